@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TOOLS := .venv/tools
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test install lint generate
+
+demo: .venv/installed
+	@$(BIN)/rankband demo
+
+test: $(TOOLS)/installed
+	$(BIN)/pytest
+
+install: .venv/installed
+
+lint: $(TOOLS)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(TOOLS)/bin/buf lint
+	$(BIN)/python tools/generate.py --check
+
+generate: .venv/dev-installed
+	$(BIN)/python tools/generate.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Rankband needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/installed
+
+$(TOOLS)/installed: .venv/dev-installed tools/install.py
+	$(BIN)/python tools/install.py $(TOOLS)
+	@touch $@
