@@ -1,0 +1,82 @@
+"""Gathers the calls that arrive while the previous batch is at work. There is no timer."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from rankband import limits
+from rankband.errors import ResourceExhausted
+from rankband.tasks import Tasks
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+LetNextStart = Callable[[], None]
+
+
+class Batcher(Generic[Item, Result]):
+    """Runs `work(items, let_next_start)` on one batch at a time, in order of arrival.
+
+    `work` gives a result or an exception for each item. It may let the next batch start before it
+    ends, so that their stages overlap. A caller that gives up does not disturb its batch.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[list[Item], LetNextStart], Awaitable[Sequence[Result | Exception]]],
+        tasks: Tasks,
+        max_weight: int,
+    ) -> None:
+        self._work = work
+        self._tasks = tasks
+        self._max_weight = max_weight
+        self._queue: deque[tuple[Item, int, asyncio.Future[Result]]] = deque()
+        self._queued_weight = 0
+        self._busy = False
+        self._new_future = asyncio.get_running_loop().create_future
+
+    def submit(self, item: Item, weight: int = 1) -> asyncio.Future[Result]:
+        future: asyncio.Future[Result] = self._new_future()
+        if self._queued_weight + weight > limits.QUEUED_ITEMS:
+            future.set_exception(ResourceExhausted("the router is overloaded; retry in a moment"))
+            return future
+        self._queue.append((item, weight, future))
+        self._queued_weight += weight
+        if not self._busy:
+            self._start_next()
+        return future
+
+    def _start_next(self) -> None:
+        self._busy = bool(self._queue)
+        if self._busy:
+            self._tasks.start("batch", self._run_batch())
+
+    async def _run_batch(self) -> None:
+        items, futures, total = [], [], 0
+        while self._queue and total < self._max_weight:
+            item, weight, future = self._queue.popleft()
+            items.append(item)
+            futures.append(future)
+            total += weight
+        self._queued_weight -= total
+        has_turn = True
+
+        def let_next_start() -> None:
+            nonlocal has_turn
+            if has_turn:
+                has_turn = False
+                self._start_next()
+
+        try:
+            results = await self._work(items, let_next_start)
+        except Exception as error:
+            results = [error] * len(items)
+        let_next_start()
+        for future, result in zip(futures, results, strict=True):
+            if future.done():
+                continue
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)

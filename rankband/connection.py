@@ -1,0 +1,63 @@
+"""A blocking connection to a router, which sends the key and raises Rankband's errors."""
+
+from typing import Any, Self, cast
+
+import grpc
+
+from rankband import limits
+from rankband.errors import RankbandError, Unavailable, error_for
+from rankband.settings import check_key_text
+from rankband.v1.admin_pb2_grpc import AdminServiceStub
+from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
+from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+]
+_DEADLINE_SECONDS = 60.0
+# These take as long as the board is large.
+_JOBS = ("/Rebalance", "/Rebuild", "/Verify")
+
+
+class Connection:
+    def __init__(self, address: str, key: str | None) -> None:
+        self.address = address
+        self._metadata = (
+            (("authorization", f"Bearer {check_key_text('the key', key)}"),) if key else ()
+        )
+        self._channel = grpc.insecure_channel(address, _OPTIONS)
+        channel = cast(grpc.Channel, self)
+        self.boards = LeaderboardServiceStub(channel)
+        self.admin = AdminServiceStub(channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+
+    def format_of(self, leaderboard: str) -> GetFormatResponse:
+        return self.boards.GetFormat(GetFormatRequest(leaderboard=leaderboard))
+
+    def unary_unary(self, path: str, **codecs: Any) -> Any:
+        """What a generated stub asks of its channel."""
+        send = self._channel.unary_unary(path, **codecs)
+        deadline = None if path.endswith(_JOBS) else _DEADLINE_SECONDS
+
+        def call(request: Any) -> Any:
+            try:
+                return send(request, metadata=self._metadata, timeout=deadline)
+            except grpc.RpcError as error:
+                raise self._translate(error) from None
+
+        return call
+
+    def _translate(self, error: grpc.RpcError) -> RankbandError:
+        code, details = error.code(), error.details() or ""
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            return Unavailable(f"{self.address} did not answer in {_DEADLINE_SECONDS:.0f} seconds")
+        if code is grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+            return Unavailable(f"nothing answers at {self.address}; is `rankband serve` running?")
+        return error_for(code.name, details)

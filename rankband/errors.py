@@ -1,0 +1,63 @@
+"""The errors that callers can meet. Each names the gRPC status that carries it."""
+
+from typing import ClassVar
+
+
+class RankbandError(Exception):
+    status: ClassVar[str] = "INTERNAL"
+
+
+class InvalidArgument(RankbandError):
+    status = "INVALID_ARGUMENT"
+
+
+class OutOfRange(RankbandError):
+    status = "OUT_OF_RANGE"
+
+
+class NotFound(RankbandError):
+    status = "NOT_FOUND"
+
+
+class AlreadyExists(RankbandError):
+    status = "ALREADY_EXISTS"
+
+
+class FailedPrecondition(RankbandError):
+    status = "FAILED_PRECONDITION"
+
+
+class Unauthenticated(RankbandError):
+    status = "UNAUTHENTICATED"
+
+
+class PermissionDenied(RankbandError):
+    status = "PERMISSION_DENIED"
+
+
+class ResourceExhausted(RankbandError):
+    status = "RESOURCE_EXHAUSTED"
+
+
+class Unimplemented(RankbandError):
+    status = "UNIMPLEMENTED"
+
+
+class Unavailable(RankbandError):
+    """Cannot tell: a write that ends in this may or may not have been recorded."""
+
+    status = "UNAVAILABLE"
+
+
+_BY_STATUS = {kind.status: kind for kind in RankbandError.__subclasses__()}
+
+
+def error_for(status: str, message: str) -> RankbandError:
+    return _BY_STATUS.get(status, RankbandError)(message)
+
+
+def quoted(text: str | bytes) -> str:
+    """A caller's text for a message: escaped, and short enough for a gRPC trailer."""
+    if isinstance(text, bytes):
+        text = text.decode(errors="backslashreplace")
+    return repr(text[:64]) + "…" * (len(text) > 64)

@@ -1,0 +1,8 @@
+"""Bands, counts and the directory on the nodes: always an image of a prefix of the ledger.
+
+What one node holds of one generation is its *share*:
+
+    rb:<generation>:meta       hash of state, version and the counts of every segment
+    rb:<generation>:b<band>    sorted set of keys, all with score 0
+    rb:<generation>:d<bucket>  hash of player id -> key prefix
+"""

@@ -1,0 +1,52 @@
+#!lua
+-- Applies steps to a share that is in `state`, each only at the cursor that it follows.
+-- Gives the state and version that result; the caller tells a repeat from a gap by the version.
+
+local root, state, next_state, prefix_bytes, steps = unpack(cmsgpack.unpack(ARGV[1]))
+local call, sub, min = redis.call, string.sub, math.min
+local meta = root .. 'meta'
+-- unpack() fails at about 8,000 values.
+local KEYS_PER_COMMAND = 2000
+
+local found, version, packed_counts = unpack(call('HMGET', meta, 'state', 'version', 'counts'))
+if found ~= state then
+  return cmsgpack.pack({found or 'missing', ''})
+end
+
+local function remove(band, keys)
+  for first = 1, #keys, KEYS_PER_COMMAND do
+    call('ZREM', band, unpack(keys, first, min(first + KEYS_PER_COMMAND - 1, #keys)))
+  end
+end
+
+local function add(band, keys)
+  for first = 1, #keys, KEYS_PER_COMMAND do
+    local members, n = {}, 0
+    for i = first, min(first + KEYS_PER_COMMAND - 1, #keys) do
+      members[n + 1], members[n + 2], n = '0', keys[i], n + 2
+    end
+    call('ZADD', band, unpack(members))
+  end
+end
+
+-- Redis does not roll back, so a script that fails halfway must leave this behind.
+call('HSET', meta, 'state', 'dirty')
+local counts = cmsgpack.unpack(packed_counts)
+local bands, directory = root .. 'b', root .. 'd'
+
+for _, step in ipairs(steps) do
+  local offset, previous, cursor, removed, added, entries, deltas = unpack(step)
+  if sub(version, offset + 1, offset + #previous) == previous then
+    for i = 1, #removed, 2 do remove(bands .. removed[i], removed[i + 1]) end
+    for i = 1, #added, 2 do add(bands .. added[i], added[i + 1]) end
+    for i = 1, #entries, 2 do
+      local key = entries[i + 1]
+      call('HSET', directory .. entries[i], sub(key, prefix_bytes + 1), sub(key, 1, prefix_bytes))
+    end
+    for segment, delta in pairs(deltas) do counts[segment + 1] = counts[segment + 1] + delta end
+    version = sub(version, 1, offset) .. cursor .. sub(version, offset + #previous + 1)
+  end
+end
+
+call('HSET', meta, 'state', next_state, 'version', version, 'counts', cmsgpack.pack(counts))
+return cmsgpack.pack({next_state, version})

@@ -1,0 +1,47 @@
+"""Where keys stand: rank = players in higher bands + rank inside the band + 1."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from rankband.index.query import Query
+
+# Key, rank, position. Both numbers count from 1; only the rank can be shared.
+Place = tuple[bytes, int, int]
+
+
+async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], list[Place]]:
+    """The places of the keys that their bands hold, and the places that the others would have."""
+    table, shares_ties = query.table, query.group_bytes > 0
+    by_band: dict[int, list[bytes]] = defaultdict(list)
+    edges = table.edges
+    for key in keys:
+        by_band[bisect_right(edges, key)].append(key)
+    given: dict[str, list[Any]] = defaultdict(list)
+    for band, some in by_band.items():
+        given[table.band_nodes[band]] += band, some
+
+    held: list[Place] = []
+    absent: list[Place] = []
+    for name, (_, counts, values) in (await query.ask("places", given)).items():
+        numbers = iter(values)
+        for band in given[name][::2]:
+            first = counts.before_band[band] + 1
+            for key, index, better in zip(by_band[band], numbers, numbers, strict=False):
+                position = first + (index if index >= 0 else -1 - index)
+                if not shares_ties:
+                    rank = position
+                elif better:
+                    rank = first + better
+                else:
+                    rank = counts.before_group(band, key, 0) + 1
+                (held if index >= 0 else absent).append((key, rank, position))
+    return held, absent
+
+
+def among_others(query: Query, place: Place, present_key: bytes) -> Place:
+    """The place of a key that its player has left for `present_key`, not counting that one."""
+    key, rank, position = place
+    width = query.group_bytes or len(key)
+    return key, rank - (present_key[:width] < key[:width]), position - (present_key < key)

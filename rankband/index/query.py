@@ -1,0 +1,80 @@
+"""Asks the nodes of one generation a question, and refuses answers that are too old."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgpack
+
+from rankband.index.node import Nodes
+from rankband.index.shares import READY, Behind, in_state, root_of
+from rankband.model.bands import BandTable, Counts
+from rankband.model.changes import reaches
+from rankband.model.rules import Leaderboard
+
+
+class Answer(NamedTuple):
+    version: bytes
+    counts: Counts
+    values: list[Any]
+
+
+class Extent(NamedTuple):
+    """A band's size and its outermost keys, which are empty if the band is."""
+
+    players: int
+    best: bytes
+    worst: bytes
+
+
+class Query:
+    """One read of a board. Every answer is from a node that has reached `floor`."""
+
+    def __init__(
+        self, nodes: Nodes, leaderboard: Leaderboard, table: BandTable, floor: bytes
+    ) -> None:
+        self._nodes = nodes
+        self._floor = floor
+        self.table = table
+        # 0 where tied players do not share a rank.
+        self.group_bytes = leaderboard.key_format.group_bytes if leaderboard.shares_ties else 0
+        # The most players that any answer knew of, so that no rank exceeds it.
+        self.total = 0
+
+    async def ask(self, question: str, given: Mapping[str, Sequence[Any]]) -> dict[str, Answer]:
+        head = root_of(self.table), question, self.group_bytes
+        replies = self._nodes.run("read", {name: (*head, some) for name, some in given.items()})
+        answers = {}
+        for name, (_, version, packed, values) in (await in_state(replies, READY)).items():
+            if not reaches(version, self._floor):
+                raise Behind(f"{name} is behind the ledger")
+            counts = _unpack_counts(self.table, packed)
+            self.total = max(self.total, counts.total)
+            answers[name] = Answer(version, counts, values)
+        return answers
+
+    async def keys_of(self, players: Sequence[bytes]) -> dict[bytes, bytes]:
+        """The directory's key for each player who has one."""
+        shares = self.table.deal_directory(players, players)
+        # With no players, one node is still asked, for the total.
+        given = {name: some for name, some in shares.items() if some} or {self.table.nodes[0]: []}
+        return {
+            player: prefix + player
+            for name, answer in (await self.ask("prefixes", given)).items()
+            for player, prefix in zip(given[name][1::2], answer.values, strict=True)
+            if prefix
+        }
+
+    async def extents(self) -> list[Extent]:
+        given = {name: self.table.bands_on(name) for name in self.table.nodes}
+        extents = {
+            band: Extent(*values)
+            for name, answer in (await self.ask("extents", given)).items()
+            for band, values in zip(given[name], answer.values, strict=True)
+        }
+        return [extents[band] for band in sorted(extents)]
+
+
+@lru_cache(maxsize=64)
+def _unpack_counts(table: BandTable, packed: bytes) -> Counts:
+    return Counts(table, msgpack.unpackb(packed))

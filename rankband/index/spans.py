@@ -1,0 +1,133 @@
+"""Runs of neighboring entries, which may lie in several bands: pages and windows."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rankband.index.places import Place
+from rankband.index.query import Answer, Query
+from rankband.model.changes import oldest
+
+# After this many rounds, pieces are joined even if their nodes are at different versions.
+_ROUNDS_TO_AGREE = 5
+
+
+class Wanted(NamedTuple):
+    """The `before` entries that precede an anchor, and the `after` that start at it."""
+
+    # A key, which need not be on the board, or an index from 0.
+    anchor: bytes | int
+    before: int
+    after: int
+    # Keep the size at an end of the board, by taking more from the other side.
+    slide: bool = False
+
+
+class Span(NamedTuple):
+    places: list[Place]
+    total: int
+    more_before: bool
+    more_after: bool
+    # The oldest version that a part of it came from.
+    version: bytes
+
+
+class _Piece(NamedTuple):
+    answer: Answer
+    anchor_index: int
+    first_index: int
+    better_than_first: int
+    keys: list[bytes]
+
+
+async def read_spans(query: Query, wanted: Sequence[Wanted]) -> list[Span]:
+    """Most spans lie in one band and take one round. The others take two, at any depth."""
+    table = query.table
+    searches = [_Search(query, one) for one in wanted]
+    pending = searches
+    while pending:
+        given: dict[str, list[Any]] = defaultdict(list)
+        for search in pending:
+            reach = search.wanted.anchor, search.before, search.after
+            for band in search.bands:
+                given[table.band_nodes[band]].append((band, table.band_segments[band], *reach))
+        answers = await query.ask("pieces", given)
+        values = {name: iter(answer.values) for name, answer in answers.items()}
+        for search in pending:
+            names = [table.band_nodes[band] for band in search.bands]
+            search.take([_Piece(answers[name], *next(values[name])) for name in names])
+        pending = [search for search in pending if search.span is None]
+    return [search.span for search in searches if search.span is not None]
+
+
+class _Search:
+    """Widens the bands that it asks until they cover what is wanted."""
+
+    def __init__(self, query: Query, wanted: Wanted) -> None:
+        self._query = query
+        self._rounds = 0
+        self.wanted = wanted
+        self.before, self.after = wanted.before, wanted.after
+        # Any node's counts say where an index lies; the top band is the best guess.
+        self._home = query.table.band_of(wanted.anchor) if isinstance(wanted.anchor, bytes) else 0
+        self.bands = [self._home]
+        self.span: Span | None = None
+
+    def take(self, pieces: list[_Piece]) -> None:
+        """Takes a piece of each of `bands`, and either sets `span` or widens the search."""
+        self._rounds += 1
+        home = pieces[self.bands.index(self._home)]
+        counts, version = home.answer.counts, home.answer.version
+        at = counts.before_band[self._home] + home.anchor_index
+        start, stop = self._bounds(at, counts.total)
+        needed = counts.bands_between(start, stop)
+        if not needed.issubset(self.bands) or start < at - self.before or stop > at + self.after:
+            self.bands = sorted(needed.union(self.bands))
+            if self.wanted.slide:
+                self.before = self.after = self.wanted.before + self.wanted.after
+            return
+        agree = all(piece.answer.version == version for piece in pieces)
+        if not agree and self._rounds < _ROUNDS_TO_AGREE:
+            return
+
+        places: list[Place] = []
+        for band, piece in zip(self.bands, pieces, strict=True):
+            places += self._number(band, piece)
+        anchor = self.wanted.anchor
+        split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
+        places = places[max(split - (at - start), 0) : max(split + stop - at, 0)]
+        if not agree:
+            places = self._without_repeats(places)
+            version = oldest([piece.answer.version for piece in pieces])
+        total = max(piece.answer.counts.total for piece in pieces)
+        more = bool(places) and start > 0, bool(places) and stop < counts.total
+        self.span = Span(places, total, *more, version)
+
+    def _bounds(self, at: int, total: int) -> tuple[int, int]:
+        start, stop = at - self.wanted.before, at + self.wanted.after
+        if self.wanted.slide:
+            start, stop = min(start, total - (stop - start)), max(stop, stop - start)
+        return max(start, 0), min(stop, total)
+
+    def _number(self, band: int, piece: _Piece) -> list[Place]:
+        """Each piece is numbered by its own node's counts, so each rank is a true one."""
+        counts, keys, group_bytes = piece.answer.counts, piece.keys, self._query.group_bytes
+        first = counts.before_band[band] + piece.first_index + 1
+        if not group_bytes or not keys:
+            return [(key, position, position) for position, key in enumerate(keys, first)]
+        rank = counts.before_group(band, keys[0], piece.better_than_first) + 1
+        group, places = keys[0][:group_bytes], []
+        for position, key in enumerate(keys, first):
+            if not key.startswith(group):
+                group, rank = key[:group_bytes], position
+            places.append((key, rank, position))
+        return places
+
+    def _without_repeats(self, places: list[Place]) -> list[Place]:
+        width = self._query.table.prefix_bytes
+        by_player: dict[bytes, Place] = {}
+        for place in places:
+            if place[0] == self.wanted.anchor or place[0][width:] not in by_player:
+                by_player[place[0][width:]] = place
+        return sorted(by_player.values())

@@ -1,0 +1,1 @@
+"""Leaderboards as pure values and functions. Nothing here does I/O."""

@@ -1,0 +1,57 @@
+"""Change batches, and the cursors that say how many of them a ledger or a node has.
+
+A *cursor* is a position followed by the random id of the batch at it, so a position that is reused
+after a ledger restore is told apart. A *version* is the cursors of a board's partitions, joined.
+Both are bytes, which Lua compares without arithmetic.
+"""
+
+import os
+from typing import NamedTuple
+
+POSITION_BYTES = 8
+CURSOR_BYTES = 16
+START = bytes(CURSOR_BYTES)
+
+
+class Batch(NamedTuple):
+    """What one commit changed on one (board, partition)."""
+
+    partition: int
+    previous: bytes
+    cursor: bytes
+    removed: list[bytes]
+    added: list[bytes]
+
+
+def next_cursor(cursor: bytes) -> bytes:
+    position = position_of(cursor) + 1
+    return position.to_bytes(POSITION_BYTES) + os.urandom(CURSOR_BYTES - POSITION_BYTES)
+
+
+def position_of(cursor: bytes) -> int:
+    return int.from_bytes(cursor[:POSITION_BYTES])
+
+
+def cursors_of(version: bytes) -> list[bytes]:
+    return [version[at : at + CURSOR_BYTES] for at in range(0, len(version), CURSOR_BYTES)]
+
+
+def advanced(version: bytes, partition: int, cursor: bytes) -> bytes:
+    """`version`, brought forward to `cursor` if it is behind it."""
+    at = partition * CURSOR_BYTES
+    if version[at : at + POSITION_BYTES] >= cursor[:POSITION_BYTES]:
+        return version
+    return version[:at] + cursor + version[at + CURSOR_BYTES :]
+
+
+def reaches(version: bytes, floor: bytes) -> bool:
+    """Whether every partition is at the floor's very batch, or past it."""
+    return version == floor or all(
+        have == need or have[:POSITION_BYTES] > need[:POSITION_BYTES]
+        for have, need in zip(cursors_of(version), cursors_of(floor), strict=True)
+    )
+
+
+def oldest(versions: list[bytes]) -> bytes:
+    """The version that all of these reach."""
+    return b"".join(min(cursors) for cursors in zip(*map(cursors_of, versions), strict=True))

@@ -1,0 +1,58 @@
+"""How an event changes a standing. The result does not depend on the order events arrive in."""
+
+from collections.abc import Callable
+
+from rankband.errors import OutOfRange
+from rankband.limits import INT64_MAX, INT64_MIN
+from rankband.model.keys import TIME_BYTES
+from rankband.model.rules import Leaderboard
+from rankband.v1 import admin_pb2 as pb
+
+# The key's prefix, the match that set it, and whether any event has moved the score.
+Standing = tuple[bytes, bytes, bool]
+# (standing so far, points, subscore, game time, match id) -> standing
+Fold = Callable[[Standing | None, int, int, int, bytes], Standing]
+
+
+def fold_for(leaderboard: Leaderboard) -> Fold:
+    encode, decode = leaderboard.key_format.encode, leaderboard.key_format.decode
+
+    def add(held: Standing | None, points: int, subscore: int, at: int, match: bytes) -> Standing:
+        """The time is that of the latest event that moved the score, or else of the first."""
+        moves = points != 0 or subscore != 0
+        if held is None:
+            return encode(points, subscore, at), match, moves
+        prefix, held_match, moved = held
+        held_score, held_subscore, held_at = decode(prefix)
+        if not moves:
+            if moved or (held_at, held_match) < (at, match):
+                return held
+        elif moved and held_at >= at and (held_at, held_match) > (at, match):
+            at, match = held_at, held_match
+        if not INT64_MIN <= held_score + points <= INT64_MAX:
+            raise _overflow("points", points, held_score)
+        if subscore and not INT64_MIN <= held_subscore + subscore <= INT64_MAX:
+            raise _overflow("subscore", subscore, held_subscore)
+        return encode(held_score + points, held_subscore + subscore, at), match, moves
+
+    def best(held: Standing | None, points: int, subscore: int, at: int, match: bytes) -> Standing:
+        offered = encode(points, subscore, at), match, True
+        return offered if held is None or offered < held else held
+
+    def latest(
+        held: Standing | None, points: int, subscore: int, at: int, match: bytes
+    ) -> Standing:
+        prefix = encode(points, subscore, at)
+        if held is not None and (held[0][-TIME_BYTES:], held[1]) > (prefix[-TIME_BYTES:], match):
+            return held
+        return prefix, match, True
+
+    folds = {pb.OPERATOR_SUM: add, pb.OPERATOR_BEST: best, pb.OPERATOR_LATEST: latest}
+    return folds[leaderboard.rules.operator]
+
+
+def _overflow(field: str, value: int, total: int) -> OutOfRange:
+    return OutOfRange(
+        f"{field}: adding {value} to the player's {total} would overflow int64"
+        f" ({INT64_MIN} to {INT64_MAX})"
+    )

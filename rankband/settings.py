@@ -1,0 +1,16 @@
+"""Defaults and checks that servers and clients share. Cheap to import."""
+
+import re
+
+from rankband.errors import InvalidArgument
+
+HOST = "127.0.0.1"
+DEFAULT_GRPC_PORT = 7420
+DEFAULT_HTTP_PORT = 7421
+
+
+def check_key_text(source: str, key: str) -> str:
+    """A key travels in a header, which cannot hold just anything."""
+    if not re.fullmatch(r"[!-~]{1,512}", key):
+        raise InvalidArgument(f"{source} must be 1 to 512 ASCII characters, without spaces")
+    return key

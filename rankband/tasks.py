@@ -1,0 +1,74 @@
+"""Background tasks that are named, never dropped, and stopped together."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+
+from rankband.errors import RankbandError
+
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, name: str, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work, name=name)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def repeat(self, name: str, step: Callable[[], Awaitable[None]], seconds: float) -> "Alarm":
+        """Runs `step` every so often, and sooner when the alarm rings. A failed step is retried."""
+        alarm = Alarm()
+
+        async def loop() -> None:
+            last_complaint = ""
+            while True:
+                try:
+                    await step()
+                    last_complaint = ""
+                except Exception as error:
+                    if repr(error) != last_complaint:
+                        complain(name, error)
+                    last_complaint = repr(error)
+                await alarm.wait(seconds)
+
+        self.start(name, loop())
+        return alarm
+
+    async def stop(self) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            complain(task.get_name(), error)
+
+
+class Alarm:
+    """Cuts one waiter's sleep short. A ring with nobody waiting is kept for the next wait."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._rung.wait()
+        self._rung.clear()
+
+
+def complain(name: str, error: BaseException) -> None:
+    if isinstance(error, RankbandError):
+        log.warning("%s: %s", name, error)
+    else:
+        log.error("%s failed", name, exc_info=error)
