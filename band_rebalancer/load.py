@@ -1,0 +1,48 @@
+"""Loads shares of a generation from a ledger snapshot, and catches them up.
+
+Opening a board, repair, rebuild and rebalance are all this one operation.
+"""
+
+from collections.abc import Collection
+
+from rankband.index import shares
+from rankband.index.apply import catch_up, send_batches
+from rankband.index.node import Nodes
+from rankband.ledger.standings import StandingStore
+from rankband.model.bands import BandTable
+from rankband.model.changes import CURSOR_BYTES, Batch
+from rankband.model.rules import Board, Leaderboard
+
+# Catching up ends with a round this short; the first router to meet the last gap closes it.
+_NEARLY_CAUGHT_UP_KEYS = 1_000
+_CATCH_UP_ROUNDS = 20
+
+
+async def load(
+    nodes: Nodes,
+    ledger: StandingStore,
+    leaderboard: Leaderboard,
+    board: Board,
+    table: BandTable,
+    names: Collection[str],
+) -> None:
+    """The caller must keep the board's batches from being pruned meanwhile."""
+    async with ledger.snapshot(leaderboard, board) as snapshot:
+        state = token = await shares.claim(nodes, table, names, snapshot.version)
+        # A chunk is a batch that leaves the cursor where it is.
+        cursor = snapshot.version[:CURSOR_BYTES]
+        in_flight, number = nodes.run("apply", {}), 0
+        async for chunk in snapshot.chunks():
+            # The state counts the chunks, so a node that missed one refuses all that follow.
+            number += 1
+            previous, state = state, b"%b:%d" % (token, number)
+            batch = Batch(0, cursor, cursor, [], chunk.keys())
+            await shares.in_state(in_flight, previous)
+            in_flight = send_batches(nodes, table, [batch], names, previous, state)
+        await shares.in_state(in_flight, state)
+
+    for _ in range(_CATCH_UP_ROUNDS):
+        sent = await catch_up(nodes, ledger, leaderboard, board, table, names, state)
+        if sent <= _NEARLY_CAUGHT_UP_KEYS:
+            break
+    await shares.in_state(send_batches(nodes, table, [], names, state, shares.READY), shares.READY)

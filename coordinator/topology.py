@@ -1,0 +1,40 @@
+"""Which generation serves each board, and which generations are to be dropped."""
+
+from collections.abc import Callable
+
+from rankband.errors import Unavailable
+from rankband.model.bands import BandTable
+
+
+class Topology:
+    """The topology of a single process. It is disposable: the ledger can make it anew."""
+
+    def __init__(self) -> None:
+        self._tables: dict[int, BandTable] = {}
+        self.retired: list[BandTable] = []
+        self._troubled: set[int] = set()
+        self.wake_leader: Callable[[], None] = lambda: None
+
+    def table(self, board_id: int) -> BandTable | None:
+        return self._tables.get(board_id)
+
+    def switch(self, board_id: int, old: BandTable | None, new: BandTable | None) -> None:
+        """Compare-and-set. The old generation is retired."""
+        if self._tables.get(board_id) is not old:
+            raise Unavailable("the board's bands were changed by someone else meanwhile")
+        if new is None:
+            self._tables.pop(board_id, None)
+        else:
+            self._tables[board_id] = new
+        if old is not None:
+            self.retired.append(old)
+
+    def report_trouble(self, board_id: int) -> None:
+        """Asks the leader to look at a board whose nodes refuse it."""
+        if board_id not in self._troubled:
+            self._troubled.add(board_id)
+            self.wake_leader()
+
+    def take_troubled(self) -> set[int]:
+        troubled, self._troubled = self._troubled, set()
+        return troubled
