@@ -1,0 +1,1 @@
+"""The router: the write path, the read path, and the gRPC and HTTP servers."""

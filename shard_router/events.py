@@ -1,0 +1,69 @@
+"""Checks submitted events, and turns them into the form that the ledger takes."""
+
+from collections.abc import Iterable
+
+from rankband import limits
+from rankband.clock import SECOND_US, Clock
+from rankband.errors import InvalidArgument, RankbandError, Unimplemented, quoted
+from rankband.model.rules import Leaderboard, check_id
+from rankband.model.settle import Event
+from rankband.v1 import leaderboard_pb2 as pb
+
+# 0001-01-01, the first second that a Timestamp can hold.
+_EARLIEST_SECONDS = -62_135_596_800
+
+
+class Reception:
+    """Gives each event a time of arrival, in rising order even across partitions."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._last_arrival = 0
+
+    def receive(
+        self, leaderboard: Leaderboard, given: Iterable[pb.ScoreEvent]
+    ) -> tuple[list[Event], dict[int, RankbandError]]:
+        """The good events, and what is wrong with the others by their index."""
+        now = self._clock()
+        arrival = max(now - 1, self._last_arrival)
+        events: list[Event] = []
+        failures: dict[int, RankbandError] = {}
+        for index, event in enumerate(given):
+            try:
+                player = check_id("player_id", event.player_id.encode())
+                match = check_id("match_id", event.match_id.encode())
+                points, subscore = event.points, event.subscore
+                if not points and not event.HasField("points"):
+                    raise InvalidArgument("points is required, even where it is 0")
+                if subscore and not leaderboard.has_subscore:
+                    raise InvalidArgument(
+                        f"subscore must be 0: {quoted(leaderboard.name)} has no subscore_order"
+                    )
+                if event.region or event.flagged or event.metadata or event.only_periods:
+                    raise _unsupported(event)
+                played_at = _game_time(event, now) if event.HasField("played_at") else None
+            except RankbandError as failure:
+                failures[index] = failure
+                continue
+            arrival += 1
+            events.append((player, match, points, subscore, played_at, arrival))
+        self._last_arrival = arrival
+        return events, failures
+
+
+def _game_time(event: pb.ScoreEvent, now: int) -> int:
+    seconds, nanos = event.played_at.seconds, event.played_at.nanos
+    if seconds < _EARLIEST_SECONDS or not 0 <= nanos < 1_000_000_000:
+        raise InvalidArgument("played_at must be from year 1 on, with nanos of 0 to 999,999,999")
+    at = seconds * SECOND_US + nanos // 1000
+    if at > now + limits.FUTURE_SECONDS * SECOND_US:
+        raise InvalidArgument(
+            f"played_at is {(at - now) // SECOND_US:,} seconds in the future;"
+            f" the limit is {limits.FUTURE_SECONDS} seconds"
+        )
+    return at
+
+
+def _unsupported(event: pb.ScoreEvent) -> Unimplemented:
+    fields = ("region", "flagged", "metadata", "only_periods")
+    return Unimplemented(f"{next(f for f in fields if getattr(event, f))} is not supported yet")

@@ -1,0 +1,67 @@
+"""Builds the API's replies from places on a board."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rankband.clock import set_time
+from rankband.index.places import Place
+from rankband.index.spans import Span
+from rankband.model.rules import Board, Leaderboard
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.page_tokens import write_token
+
+
+class Replies:
+    def __init__(self, leaderboard: Leaderboard, board: Board) -> None:
+        self._leaderboard = leaderboard
+        self._board = board
+        self.ref = pb.BoardRef(leaderboard=leaderboard.name, period=board.period)
+
+    def rank(self, own: Place | None, total: int, window: Span | None = None) -> pb.GetRankResponse:
+        reply = pb.GetRankResponse()
+        self._describe(reply.board, total)
+        if own:
+            self._fill(lambda: reply.entry, (own,), total)
+        if window:
+            self._fill(reply.window.add, window.places, total)
+            self._add_tokens(reply, window)
+        return reply
+
+    def ranks(
+        self, places: Sequence[Place], unranked: Iterable[bytes], total: int
+    ) -> pb.GetRanksResponse:
+        reply = pb.GetRanksResponse(unranked_player_ids=map(bytes.decode, unranked))
+        self._describe(reply.board, total)
+        self._fill(reply.entries.add, places, total)
+        return reply
+
+    def page(self, span: Span) -> pb.GetTopResponse:
+        reply = pb.GetTopResponse()
+        self._describe(reply.board, span.total)
+        self._fill(reply.entries.add, span.places, span.total)
+        self._add_tokens(reply, span)
+        return reply
+
+    def _describe(self, info: pb.BoardInfo, total: int) -> None:
+        info.ref.CopyFrom(self.ref)
+        info.total_players = total
+
+    def _fill(self, new_entry: Any, places: Iterable[Place], total: int) -> None:
+        key_format = self._leaderboard.key_format
+        decode, width = key_format.decode, key_format.prefix_bytes
+        for key, rank, position in places:
+            entry = new_entry()
+            entry.player_id = key[width:]
+            entry.rank = rank
+            entry.position = position
+            entry.top_percent = 100 * rank / total
+            entry.score, entry.subscore, at = decode(key)
+            set_time(entry.achieved_at, at)
+
+    def _add_tokens(self, reply: pb.GetTopResponse | pb.GetRankResponse, span: Span) -> None:
+        if span.more_before:
+            token = write_token(self._leaderboard, self._board, False, span.places[0][0])
+            reply.previous_page_token = token
+        if span.more_after:
+            token = write_token(self._leaderboard, self._board, True, span.places[-1][0])
+            reply.next_page_token = token

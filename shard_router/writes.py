@@ -1,0 +1,130 @@
+"""The write path: gather the calls of a partition, commit them, apply them, rank them."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from rankband.batcher import Batcher, LetNextStart
+from rankband.errors import RankbandError, Unavailable
+from rankband.index.places import among_others, places_of
+from rankband.index.query import Query
+from rankband.ledger import Ledger
+from rankband.ledger.commit import BoardChange
+from rankband.model.rules import Board, Leaderboard
+from rankband.model.settle import Event, Outcome
+from rankband.tasks import Tasks
+from shard_router.live_board import LiveBoard
+
+_EVENTS_PER_COMMIT = 5_000
+# The score is safe by then, so a stalled node may delay its acknowledgement only this long.
+_APPLY_PATIENCE_SECONDS = 2.0
+
+# Rank by board id and key. A key is missing where the index could not be reached.
+Ranks = dict[int, dict[bytes, int]]
+
+
+class _Submission(NamedTuple):
+    events: Sequence[Event]
+    wants_ranks: bool
+
+
+class Writer:
+    """The writes to one leaderboard."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        leaderboard: Leaderboard,
+        live_board: Callable[[Board], LiveBoard],
+        tasks: Tasks,
+    ) -> None:
+        self._ledger = ledger
+        self._leaderboard = leaderboard
+        self._live_board = live_board
+        self._tasks = tasks
+        self._queues: list[Batcher[_Submission, tuple[list[Outcome], Ranks]]] = [
+            Batcher(partial(self._write, partition), tasks, _EVENTS_PER_COMMIT)
+            for partition in range(leaderboard.partitions)
+        ]
+
+    async def submit(
+        self, events: Sequence[Event], wants_ranks: bool
+    ) -> tuple[list[Outcome], Ranks]:
+        """Each event's outcome, once it is on disk and in the index."""
+        if len(self._queues) == 1:
+            return await self._queues[0].submit(_Submission(events, wants_ranks), len(events))
+        indexes: dict[int, list[int]] = {}
+        for index, event in enumerate(events):
+            indexes.setdefault(self._leaderboard.partition_of(event[0]), []).append(index)
+        parts = await asyncio.gather(
+            *(
+                self._queues[partition].submit(
+                    _Submission([events[index] for index in some], wants_ranks), len(some)
+                )
+                for partition, some in indexes.items()
+            )
+        )
+        outcomes: dict[int, Outcome] = {}
+        ranks: Ranks = {}
+        for some, (part_outcomes, part_ranks) in zip(indexes.values(), parts, strict=True):
+            outcomes.update(zip(some, part_outcomes, strict=True))
+            for board_id, by_key in part_ranks.items():
+                ranks.setdefault(board_id, {}).update(by_key)
+        return [outcomes[index] for index in range(len(events))], ranks
+
+    async def _write(
+        self, partition: int, submissions: list[_Submission], let_next_start: LetNextStart
+    ) -> list[tuple[list[Outcome], Ranks]]:
+        events = [event for submission in submissions for event in submission.events]
+        outcomes, changes = await self._ledger.commit(self._leaderboard, partition, events)
+        let_next_start()
+
+        ranks: Ranks = {change.tally.board.id: {} for change in changes}
+        to_rank: dict[int, set[bytes]] = {board_id: set() for board_id in ranks}
+        results, first = [], 0
+        for some, wants_ranks in submissions:
+            own = outcomes[first : first + len(some)]
+            first += len(some)
+            results.append((own, ranks))
+            if wants_ranks:
+                for event, outcome in zip(some, own, strict=True):
+                    if not isinstance(outcome, RankbandError):
+                        for tally, prefix in zip(outcome[1].tallies, outcome[2], strict=True):
+                            to_rank[tally.board.id].add(prefix + event[0])
+
+        applying = [
+            self._tasks.start("apply", self._apply(partition, change, to_rank, ranks))
+            for change in changes
+        ]
+        await asyncio.wait(applying, timeout=_APPLY_PATIENCE_SECONDS)
+        for change in changes:
+            self._live_board(change.tally.board).raise_floor(partition, change.head)
+        return results
+
+    async def _apply(
+        self, partition: int, change: BoardChange, to_rank: dict[int, set[bytes]], ranks: Ranks
+    ) -> None:
+        tally, batch = change.tally, change.batch
+        live, keys = self._live_board(tally.board), to_rank[tally.board.id]
+
+        async def rank(query: Query) -> None:
+            held, left = await places_of(query, keys)
+            # A later event of the same commit has moved these players on.
+            for place in left:
+                player = place[0][query.table.prefix_bytes :]
+                standing = tally.changed.get(player) or tally.before[player]
+                held.append(among_others(query, place, standing[0] + player))
+            ranks[tally.board.id].update((key, rank) for key, rank, _ in held)
+
+        if batch:
+            sent = await live.send(batch)
+        elif live.raise_floor(partition, change.head):
+            # A duplicate of an event whose router may have died before applying it.
+            await live.sweep()
+        if keys:
+            with suppress(Unavailable):
+                await live.read(rank, patience_seconds=0)
+        if batch:
+            await live.confirm(batch, sent)
