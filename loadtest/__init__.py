@@ -1,0 +1,1 @@
+"""Generated games, and the benchmark."""

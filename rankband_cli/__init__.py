@@ -1,0 +1,1 @@
+"""The `rankband` command, which wires the other packages together."""

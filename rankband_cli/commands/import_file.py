@@ -1,0 +1,117 @@
+"""import."""
+
+import codecs
+import time
+from pathlib import Path
+
+import click
+import rich.progress
+from rich.console import Console
+
+from rankband.connection import Connection
+from rankband.errors import RankbandError
+from rankband_cli.connecting import client_command
+from rankband_cli.importing.events import Mapping, batches
+from rankband_cli.importing.table import Table
+from rankband_cli.importing.upload import Summary, upload
+from rankband_cli.output import count, print_json, printable
+from rankband_cli.values import parse_score
+
+_FAILURES_SHOWN = 20
+
+
+def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
+    try:
+        # This codec is UTF-8 that skips a byte-order mark.
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    except LookupError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command("import")
+@click.argument("leaderboard")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--player", metavar="COL", required=True, help="The column of player ids.")
+@click.option("--points", metavar="COL", help="The column of points.")
+@click.option("--each", metavar="N", help="The points that every row is worth.")
+@click.option("--time", "time_column", metavar="COL", help="The column of game times.")
+@click.option("--match", metavar="COL", help="The column of match ids.")
+@click.option("--time-format", help="For times that are not year first: like %d/%m/%Y, or unix.")
+@click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles a number like 1,234.")
+@click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding)
+@client_command
+def import_file(
+    connection: Connection,
+    leaderboard: str,
+    file: Path,
+    player: str,
+    points: str | None,
+    each: str | None,
+    time_column: str | None,
+    match: str | None,
+    time_format: str | None,
+    decimal_mark: str | None,
+    encoding: str,
+    as_json: bool,
+) -> None:
+    """Record every row of FILE, a CSV file with a header, as an event.
+
+    Importing a file again, or a longer version of it, adds only what is new. Identical rows
+    within a file each count. Bad rows are listed, and the exit status is then 1.
+    """
+    if (points is None) == (each is None):
+        raise click.UsageError("give either --points COL or --each N")
+    form = connection.format_of(leaderboard)
+    worth = 0 if each is None else parse_score(each, form.decimals)
+    mapping = Mapping(player, points, worth, time_column, match, time_format, decimal_mark)
+    summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
+    try:
+        with rich.progress.open(
+            file,
+            "rt",
+            encoding=encoding,
+            newline="",
+            description="Importing",
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        ) as text:
+            table = Table(text, mapping.columns())
+            requests = batches(table, mapping, leaderboard, form, summary.note_bad_row)
+            upload(connection, requests, summary)
+    except RankbandError as error:
+        if not summary.rows:
+            raise
+        _report(summary, started, as_json)
+        raise click.ClickException(
+            f"{error}. The import stopped there; it is safe to repeat"
+        ) from None
+    _report(summary, started, as_json)
+    if summary.failed:
+        raise click.ClickException(
+            f"{count(summary.failed, 'row')} failed; fix that and import the file again"
+        )
+
+
+def _report(summary: Summary, started: float, as_json: bool) -> None:
+    failures = sorted(summary.failures)
+    if as_json:
+        print_json(
+            {
+                "rows": summary.rows,
+                "added": summary.added,
+                "duplicates": summary.duplicates,
+                "failed": summary.failed,
+                "failures": [{"line": line, "message": cause} for line, cause in failures],
+            }
+        )
+        return
+    for line, cause in failures[:_FAILURES_SHOWN]:
+        click.echo(f"line {line}: {printable(cause)}", err=True)
+    if summary.failed > _FAILURES_SHOWN:
+        click.echo(f"and {summary.failed - _FAILURES_SHOWN:,} more", err=True)
+    click.echo(
+        f"Read {count(summary.rows, 'row')} in {time.monotonic() - started:.1f} s:"
+        f" {summary.added:,} added, {summary.duplicates:,} already recorded,"
+        f" {summary.failed:,} failed."
+    )

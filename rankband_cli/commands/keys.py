@@ -1,0 +1,60 @@
+"""keys create, keys list and keys revoke."""
+
+import click
+
+from rankband.connection import Connection
+from rankband.v1 import admin_pb2 as pb
+from rankband_cli.connecting import client_command
+from rankband_cli.output import print_json, print_table
+
+
+@click.group()
+def keys() -> None:
+    """Create, list and revoke API keys."""
+
+
+@keys.command()
+@click.argument("name", default="")
+@click.option("--role", type=click.Choice(["read", "write", "admin"]), required=True)
+@client_command
+def create(connection: Connection, name: str, role: str, as_json: bool) -> None:
+    """Make a key and print its secret, which cannot be shown again. NAME says what it is for."""
+    reply = connection.admin.CreateKey(
+        pb.CreateKeyRequest(name=name, role=pb.Role.Value(f"ROLE_{role.upper()}"))
+    )
+    if as_json:
+        print_json(reply)
+    else:
+        click.echo(f"Made {role} key {reply.key.id}. Its secret is shown only now:", err=True)
+        click.echo(reply.secret)
+
+
+@keys.command("list")
+@client_command
+def list_keys(connection: Connection, as_json: bool) -> None:
+    """List the keys in force."""
+    reply = connection.admin.ListKeys(pb.ListKeysRequest())
+    if as_json:
+        print_json(reply)
+        return
+    print_table(
+        ["Id", "Role", "Name", "Created (UTC)"],
+        (
+            [
+                key.id,
+                pb.Role.Name(key.role).removeprefix("ROLE_").lower(),
+                key.name,
+                f"{key.created_at.ToDatetime():%Y-%m-%d %H:%M}",
+            ]
+            for key in reply.keys
+        ),
+    )
+
+
+@keys.command()
+@click.argument("key_id", metavar="ID")
+@client_command
+def revoke(connection: Connection, key_id: str, as_json: bool) -> None:
+    """Stop a key from working."""
+    reply = connection.admin.RevokeKey(pb.RevokeKeyRequest(id=key_id))
+    print_json(reply) if as_json else click.echo(f"Revoked key {key_id}.")

@@ -1,0 +1,144 @@
+"""create, list, update and delete."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from rankband.connection import Connection
+from rankband.errors import FailedPrecondition
+from rankband.v1 import admin_pb2 as pb
+from rankband_cli.connecting import UINT32, client_command
+from rankband_cli.output import print_json, print_table
+
+_ORDER = click.Choice(["high-first", "low-first"])
+_TIES = click.Choice(["shared", "earliest"])
+_TIES_HELP = "Number equal scores 1, 2, 2, 4 (shared) or 1, 2, 3, 4 (earliest)."
+_PUBLIC_HELP = "Whether ranks can be read without a key."
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.option(
+    "--operator",
+    type=click.Choice(["sum", "best", "latest"]),
+    default="sum",
+    show_default=True,
+    help="How a player's events make their score.",
+)
+@click.option("--order", type=_ORDER, default="high-first", show_default=True)
+@click.option("--subscore-order", type=_ORDER, help="Rank equal scores by a subscore.")
+@click.option("--ties", type=_TIES, default="shared", show_default=True, help=_TIES_HELP)
+@click.option("--decimals", type=UINT32, default=0, help="Decimal places of a score.")
+@click.option("--time-zone", default="UTC", show_default=True, help="An IANA name.")
+@click.option("--public", is_flag=True, help=_PUBLIC_HELP)
+@click.option("--partitions", type=UINT32, default=1, show_default=True, help="Write partitions.")
+@client_command
+def create(
+    connection: Connection,
+    leaderboard: str,
+    operator: str,
+    order: str,
+    subscore_order: str | None,
+    ties: str,
+    decimals: int,
+    time_zone: str,
+    public: bool,
+    partitions: int,
+    as_json: bool,
+) -> None:
+    """Create a leaderboard. Repeating it with the same rules changes nothing."""
+    rules = pb.Leaderboard(
+        id=leaderboard,
+        operator=_enum("OPERATOR", operator),
+        order=_enum("ORDER", order),
+        subscore_order=_enum("ORDER", subscore_order),
+        ties=_enum("TIES", ties),
+        decimals=decimals,
+        time_zone=time_zone,
+        public=public,
+        partitions=partitions,
+    )
+    reply = connection.admin.CreateLeaderboard(pb.CreateLeaderboardRequest(leaderboard=rules))
+    print_json(reply) if as_json else _print_rules([reply.leaderboard])
+
+
+@click.command("list")
+@click.argument("leaderboard", required=False)
+@client_command
+def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: bool) -> None:
+    """List the rules of every leaderboard, or of one."""
+    listed = pb.ListLeaderboardsResponse()
+    if leaderboard is None:
+        request = pb.ListLeaderboardsRequest()
+        while True:
+            page = connection.admin.ListLeaderboards(request)
+            listed.leaderboards.extend(page.leaderboards)
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                break
+    else:
+        reply = connection.admin.GetLeaderboard(pb.GetLeaderboardRequest(leaderboard=leaderboard))
+        listed.leaderboards.append(reply.leaderboard)
+    print_json(listed) if as_json else _print_rules(listed.leaderboards)
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.option("--ties", type=_TIES, help=_TIES_HELP)
+@click.option("--public/--private", default=None, help=_PUBLIC_HELP)
+@client_command
+def update(
+    connection: Connection, leaderboard: str, ties: str | None, public: bool | None, as_json: bool
+) -> None:
+    """Change the rules that no stored score depends on."""
+    paths = [name for name, value in {"ties": ties, "public": public}.items() if value is not None]
+    if not paths:
+        raise click.UsageError("give --ties, --public or --private")
+    request = pb.UpdateLeaderboardRequest(
+        leaderboard=pb.Leaderboard(id=leaderboard, ties=_enum("TIES", ties), public=bool(public))
+    )
+    request.update_mask.paths.extend(paths)
+    reply = connection.admin.UpdateLeaderboard(request)
+    print_json(reply) if as_json else _print_rules([reply.leaderboard])
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.option("--force", is_flag=True, help="Delete it even though it holds scores.")
+@client_command
+def delete(connection: Connection, leaderboard: str, force: bool, as_json: bool) -> None:
+    """Delete a leaderboard and its scores, for good."""
+    request = pb.DeleteLeaderboardRequest(leaderboard=leaderboard, force=force)
+    try:
+        reply = connection.admin.DeleteLeaderboard(request)
+    except FailedPrecondition as error:
+        raise FailedPrecondition(f"{error} (--force)") from None
+    print_json(reply) if as_json else click.echo(f"Deleted {leaderboard}.")
+
+
+def _enum(kind: str, choice: str | None) -> Any:
+    return choice and f"{kind}_{choice.upper().replace('-', '_')}"
+
+
+def _choice(name: str) -> str:
+    return name.partition("_")[2].lower().replace("_", "-")
+
+
+def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
+    print_table(
+        ["Leaderboard", "Operator", "Order", "Subscore", "Ties", ">Decimals", "Zone", "Reads"],
+        (
+            [
+                rules.id,
+                _choice(pb.Operator.Name(rules.operator)),
+                _choice(pb.Order.Name(rules.order)),
+                _choice(pb.Order.Name(rules.subscore_order)) if rules.subscore_order else "-",
+                _choice(pb.Ties.Name(rules.ties)),
+                str(rules.decimals),
+                rules.time_zone,
+                "public" if rules.public else "by key",
+            ]
+            for rules in leaderboards
+        ),
+    )

@@ -1,0 +1,156 @@
+"""status, rebalance, rebuild and verify."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import click
+
+from rankband.connection import Connection
+from rankband.v1 import admin_pb2 as pb
+from rankband.v1.leaderboard_pb2 import BoardRef
+from rankband_cli.connecting import UINT32, client_command
+from rankband_cli.output import count, print_json, print_table, to_json
+from rankband_cli.values import format_score
+
+_Bands = Sequence[pb.RebalanceResponse.Band]
+
+
+@click.command()
+@click.argument("leaderboard", default="")
+@client_command
+def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
+    """Show the nodes and the boards. Name a leaderboard to see its bands."""
+    request = pb.GetStatusRequest(leaderboard=leaderboard)
+    reply = connection.admin.GetStatus(request)
+    while reply.next_page_token:
+        request.page_token = reply.next_page_token
+        page = connection.admin.GetStatus(request)
+        reply.boards.extend(page.boards)
+        reply.next_page_token = page.next_page_token
+
+    def decimals(board: pb.GetStatusResponse.Board) -> int:
+        return connection.format_of(board.ref.leaderboard).decimals
+
+    if as_json:
+        boards = [to_json(board, decimals(board)) for board in reply.boards]
+        print_json({**to_json(reply), "boards": boards})
+        return
+    state = "ready" if reply.ready else "not ready"
+    click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
+    held = _players_by_node([band for board in reply.boards for band in board.bands])
+    print_table(
+        ["Node", "State", ">Players", ">Memory"],
+        (
+            [
+                n.name,
+                "up" if n.up else "down",
+                f"{held[n.name]:,}",
+                f"{n.memory_bytes / 1e6:,.1f} MB",
+            ]
+            for n in reply.nodes
+        ),
+    )
+    click.echo()
+    print_table(
+        ["Leaderboard", "Period", ">Players", ">Bands"],
+        (
+            [board.ref.leaderboard, board.ref.period]
+            + (
+                [f"{board.players:,}", str(len(board.bands))]
+                if board.available
+                else ["loading", ""]
+            )
+            for board in reply.boards
+        ),
+    )
+    for board in reply.boards if leaderboard else ():
+        click.echo()
+        _print_bands(board.bands, decimals(board))
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.option("--bands", type=UINT32, default=0, metavar="N", help="Default: by the board's size.")
+@click.option(
+    "--now", is_flag=True, help="Move the live board. An all-time board always moves now."
+)
+@click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@client_command
+def rebalance(
+    connection: Connection, leaderboard: str, bands: int, now: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Cut a board into bands of equal size. Reads and writes go on meanwhile."""
+    decimals = connection.format_of(leaderboard).decimals
+    board = BoardRef(leaderboard=leaderboard)
+    reply = connection.admin.Rebalance(
+        pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run)
+    )
+    if as_json:
+        print_json(reply, decimals)
+        return
+    _print_bands(reply.after, decimals)
+    click.echo()
+    before, after = _players_by_node(reply.before), _players_by_node(reply.after)
+    print_table(
+        ["Node", ">Players before", ">Players after"],
+        ([node, f"{before[node]:,}", f"{after[node]:,}"] for node in sorted({*before, *after})),
+    )
+    verb = "would go" if dry_run else "went"
+    click.echo(
+        f"\n{leaderboard} {verb} from {count(len(reply.before), 'band')} to {len(reply.after)}."
+    )
+    if len(reply.after) < bands:
+        click.echo(f"Too few players differ in score or time for {bands} bands.")
+
+
+@click.command()
+@click.argument("leaderboard")
+@client_command
+def rebuild(connection: Connection, leaderboard: str, as_json: bool) -> None:
+    """Load a board afresh from the ledger. Reads and writes go on meanwhile."""
+    reply = connection.admin.Rebuild(pb.RebuildRequest(board=BoardRef(leaderboard=leaderboard)))
+    print_json(reply) if as_json else click.echo(f"Rebuilt {leaderboard}: {_size(reply)}.")
+
+
+@click.command()
+@click.argument("leaderboard")
+@client_command
+def verify(connection: Connection, leaderboard: str, as_json: bool) -> None:
+    """Compare every band, count and directory entry with the ledger. Exits 1 if any differs."""
+    reply = connection.admin.Verify(pb.VerifyRequest(board=BoardRef(leaderboard=leaderboard)))
+    if as_json:
+        print_json(reply)
+    elif reply.problem_count:
+        click.echo("\n".join(reply.problems))
+    else:
+        click.echo(f"{leaderboard} agrees with the ledger: {_size(reply)}.")
+    if reply.problem_count:
+        found = count(reply.problem_count, "problem")
+        raise click.ClickException(f"{found}; `rankband rebuild` loads the board afresh")
+
+
+def _size(reply: pb.RebuildResponse | pb.VerifyResponse) -> str:
+    return f"{count(reply.players, 'player')} in {count(reply.bands, 'band')}"
+
+
+def _players_by_node(bands: _Bands) -> Counter[str]:
+    players: Counter[str] = Counter()
+    for band in bands:
+        players.update(dict.fromkeys(band.nodes, band.players))
+    return players
+
+
+def _print_bands(bands: _Bands, decimals: int) -> None:
+    print_table(
+        [">Band", ">Best score", ">Worst score", ">Players", "Node"],
+        (
+            [
+                str(number),
+                format_score(band.best_score, decimals) if band.players else "-",
+                format_score(band.worst_score, decimals) if band.players else "-",
+                f"{band.players:,}",
+                ", ".join(band.nodes),
+            ]
+            for number, band in enumerate(bands)
+        ),
+    )

@@ -1,0 +1,98 @@
+"""serve and demo."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import uvloop
+
+from rankband.settings import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, HOST
+from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
+from rankband_cli.demo import play_demo
+from rankband_cli.embedded.service import Service, Settings, run_service
+
+_PORT = click.IntRange(0, 65535)
+_grpc_port = click.option("--grpc-port", type=_PORT, default=DEFAULT_GRPC_PORT, show_default=True)
+_http_port = click.option("--http-port", type=_PORT, default=DEFAULT_HTTP_PORT, show_default=True)
+
+
+@click.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=default_data_dir(),
+    show_default=True,
+    help="Where the ledger and the admin key are kept.",
+)
+@_grpc_port
+@_http_port
+@click.option(
+    "--nodes", type=click.IntRange(1, 64), default=3, show_default=True, help="Valkey processes."
+)
+def serve(data_dir: Path, grpc_port: int, http_port: int, nodes: int) -> None:
+    """Run the service on loopback until interrupted. Port 0 picks a free one.
+
+    RANKBAND_ADMIN_KEY sets the admin key; otherwise the first start makes one.
+    """
+
+    async def announce(service: Service) -> None:
+        click.echo(
+            f"Rankband is ready: gRPC on {HOST}:{service.grpc_port},"
+            f" HTTP on {HOST}:{service.http_port}\n"
+            f"The admin key is in {data_dir / ADMIN_KEY_FILE}"
+        )
+
+    preset = os.environ.get("RANKBAND_ADMIN_KEY")
+    _run(Settings(data_dir, grpc_port, http_port, nodes, preset), announce, logging.INFO)
+
+
+@click.command()
+@_grpc_port
+@_http_port
+def demo(grpc_port: int, http_port: int) -> None:
+    """Run a service with a generated game playing. Its data is removed when it stops."""
+    preset = os.environ.get("RANKBAND_ADMIN_KEY")
+    with tempfile.TemporaryDirectory(prefix="rankband-demo-") as folder:
+        _run(Settings(Path(folder), grpc_port, http_port, 3, preset), play_demo, logging.WARNING)
+
+
+def _run(
+    settings: Settings, once_ready: Callable[[Service], Awaitable[None]], log_level: int
+) -> None:
+    async def main() -> None:
+        this_task = asyncio.current_task()
+        assert this_task is not None
+
+        def stop() -> None:
+            if not this_task.cancelling():
+                this_task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        with suppress(asyncio.CancelledError):
+            async with run_service(settings) as service:
+                await service.wait_until_ready()
+                await once_ready(service)
+                await asyncio.Future()
+
+    logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
+    # Installing a program is always worth a line.
+    logging.getLogger("rankband_cli.embedded.programs").setLevel(logging.INFO)
+    _tune_interpreter()
+    uvloop.run(main())
+
+
+def _tune_interpreter() -> None:
+    # The ledger's thread needs the GIL between statements, and by default waits 5 ms for it.
+    sys.setswitchinterval(0.0002)
+    # A batch makes thousands of short-lived tuples and no cycles.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)

@@ -1,0 +1,58 @@
+"""The options that every client command shares, and the connection that they lead to."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rankband.connection import Connection
+from rankband.errors import InvalidArgument, Unavailable
+from rankband.settings import DEFAULT_GRPC_PORT, HOST
+from rankband_cli.data_folder import RunningService, running_services
+
+UINT32 = click.IntRange(0, 2**32 - 1)
+
+
+def client_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a connection as its first argument, and `as_json`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+    @click.option("--address", envvar="RANKBAND_ADDRESS", show_envvar=True, help="HOST:PORT.")
+    @click.option("--key", envvar="RANKBAND_KEY", show_envvar=True, help="An API key.")
+    @click.option(
+        "--data-dir",
+        type=click.Path(path_type=Path),
+        help="Use the local service that runs on this folder.",
+    )
+    @functools.wraps(command)
+    def connected(address: str | None, key: str | None, data_dir: Path | None, **rest: Any) -> None:
+        with connect(address, key, data_dir) as connection:
+            command(connection, **rest)
+
+    return connected
+
+
+def connect(address: str | None, key: str | None, data_dir: Path | None) -> Connection:
+    """A local service's admin key goes to that service alone, never to another address."""
+    local = _local_service(address, data_dir)
+    if local is None:
+        return Connection(address or f"{HOST}:{DEFAULT_GRPC_PORT}", key)
+    return Connection(f"{HOST}:{local.port}", key or local.admin_key())
+
+
+def _local_service(address: str | None, data_dir: Path | None) -> RunningService | None:
+    services = running_services()
+    if data_dir:
+        for service in services:
+            if service.data_dir.resolve() == data_dir.resolve():
+                return service
+        raise Unavailable(f"no service runs on {data_dir}; start one with `rankband serve`")
+    by_address = {f"{host}:{one.port}": one for one in services for host in (HOST, "localhost")}
+    if address:
+        return by_address.get(address)
+    if len(services) > 1 and f"{HOST}:{DEFAULT_GRPC_PORT}" not in by_address:
+        ports = ", ".join(str(service.port) for service in services)
+        raise InvalidArgument(f"services run on ports {ports}; choose one with --address")
+    return by_address.get(f"{HOST}:{DEFAULT_GRPC_PORT}", services[0] if services else None)

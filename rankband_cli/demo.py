@@ -1,0 +1,72 @@
+"""Plays a generated game on a running service, and says what to try."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import sys
+from contextlib import suppress
+
+import click
+
+from loadtest.game import Game
+from rankband import limits
+from rankband.connection import Connection
+from rankband.errors import NotFound, Unavailable
+from rankband.settings import DEFAULT_GRPC_PORT, HOST
+from rankband.v1 import admin_pb2
+from rankband.v1.leaderboard_pb2 import BoardRef
+from rankband_cli.embedded.service import Service
+
+_LEADERBOARD = "arena"
+_PLAYERS = 50_000
+_BANDS = 12
+_MATCHES_PER_SECOND = 200
+_ROUNDS_PER_SECOND = 10
+
+
+async def play_demo(service: Service) -> None:
+    game = Game(_LEADERBOARD, _PLAYERS)
+    with Connection(f"{HOST}:{service.grpc_port}", service.admin_key) as connection:
+        await asyncio.to_thread(_set_up, connection, game)
+        click.echo(_advice(service, game))
+        # The game ends if someone deletes its leaderboard.
+        with suppress(NotFound):
+            while True:
+                matches = game.more_matches(_MATCHES_PER_SECOND // _ROUNDS_PER_SECOND)
+                with suppress(Unavailable):
+                    await asyncio.to_thread(connection.boards.SubmitScores, matches)
+                await asyncio.sleep(1 / _ROUNDS_PER_SECOND)
+
+
+def _set_up(connection: Connection, game: Game) -> None:
+    rules = admin_pb2.Leaderboard(id=_LEADERBOARD, public=True)
+    connection.admin.CreateLeaderboard(admin_pb2.CreateLeaderboardRequest(leaderboard=rules))
+    for start in range(0, _PLAYERS, limits.BATCH_EVENTS):
+        connection.boards.SubmitScores(game.first_matches(start, start + limits.BATCH_EVENTS))
+    board = BoardRef(leaderboard=_LEADERBOARD)
+    connection.admin.Rebalance(admin_pb2.RebalanceRequest(board=board, bands=_BANDS, now=True))
+
+
+def _advice(service: Service, game: Game) -> str:
+    on_path = shutil.which("rankband") == sys.argv[0]
+    rankband = "rankband" if on_path else shlex.quote(os.path.relpath(sys.argv[0]))
+    address = f"{HOST}:{service.grpc_port}"
+    where = "" if service.grpc_port == DEFAULT_GRPC_PORT else f" --address {address}"
+    commands = [
+        f"top {_LEADERBOARD}",
+        f"rank {_LEADERBOARD} {game.players[0]} --neighbors 3",
+        f"submit {_LEADERBOARD} you 250",
+        f"status {_LEADERBOARD}",
+        f"rebalance {_LEADERBOARD} --bands {2 * _BANDS}",
+        f"verify {_LEADERBOARD}",
+    ]
+    return "\n".join(
+        [
+            f"\nRankband is ready: gRPC on {address}, HTTP on {HOST}:{service.http_port}",
+            f"{_PLAYERS:,} generated players are playing on `{_LEADERBOARD}`, in {_BANDS} bands.",
+            "In another terminal, in this folder, try:\n",
+            *(f"  {rankband} {command}{where}" for command in commands),
+            "\nCtrl-C stops the demo and removes its data.",
+        ]
+    )

@@ -1,0 +1,1 @@
+"""`rankband serve`: the whole service in one process, with its nodes as children."""

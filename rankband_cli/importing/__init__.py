@@ -1,0 +1,1 @@
+"""`rankband import`: from the rows of a file to events on a leaderboard."""

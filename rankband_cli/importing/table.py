@@ -1,0 +1,88 @@
+"""Reads a delimited text file: finds its header, and gives its rows with their line numbers."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import TextIO
+
+from rankband.errors import InvalidArgument, quoted
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+
+def column_name(text: str) -> str:
+    return " ".join(text.split()).casefold()
+
+
+class Table:
+    """The header is the first line that holds every needed column, so a title may precede it."""
+
+    def __init__(self, file: TextIO, needed: Sequence[str]) -> None:
+        self._line = 0
+        with self._explaining_errors():
+            opening = list(islice(file, _HEADER_WITHIN_LINES))
+        self._line, self.delimiter, self.columns = _find_header(opening, needed)
+        self._lines = chain(opening[self._line :], file)
+
+    def index_of(self, column: str) -> int:
+        return self.columns.index(column_name(column))
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Rows that are empty or repeat the header are left out. Cells lose their padding."""
+        header_line, first_column = self._line, self.columns[0]
+        reader = csv.reader(
+            self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
+        )
+        with self._explaining_errors():
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells) and not (
+                    cells[0].casefold() == first_column
+                    and len(cells) > 1
+                    and list(map(column_name, cells)) == self.columns
+                ):
+                    yield self._line + 1, cells
+                self._line = header_line + reader.line_num
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise InvalidArgument(
+                f"the text after line {self._line} cannot be decoded ({error});"
+                " save the file as UTF-8, or name its --encoding"
+            ) from None
+        except csv.Error as error:
+            raise InvalidArgument(f"line {self._line + 1}: check the quotes: {error}") from None
+
+
+def _find_header(lines: list[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
+    widest: list[str] = []
+    for number, line in enumerate(lines, 1):
+        fitting = []
+        for delimiter in _DELIMITERS:
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error:
+                continue
+            columns = [column_name(cell) for cell in cells]
+            if len(cells) > len(widest):
+                widest = cells
+            if all(column_name(name) in columns for name in needed):
+                fitting.append((delimiter, columns))
+        if fitting:
+            delimiter, columns = max(fitting, key=lambda fit: len(fit[1]))
+            for name in needed:
+                if columns.count(column_name(name)) > 1:
+                    raise InvalidArgument(f"line {number}: two columns are named {quoted(name)}")
+            return number, delimiter, columns
+    if not widest:
+        raise InvalidArgument("the file is empty")
+    missing = [name for name in needed if column_name(name) not in map(column_name, widest)]
+    raise InvalidArgument(
+        f"no column is named {' or '.join(map(quoted, missing))};"
+        f" the header seems to be {', '.join(map(quoted, widest[:20]))}"
+    )

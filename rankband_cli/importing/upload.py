@@ -1,0 +1,66 @@
+"""Sends batches in order, reading the next while the server takes the last."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from rankband import limits
+from rankband.connection import Connection
+from rankband.errors import ResourceExhausted, Unavailable
+from rankband.v1 import leaderboard_pb2 as pb
+
+_RETRY_PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4)
+
+
+@dataclass
+class Summary:
+    added: int = 0
+    duplicates: int = 0
+    failed: int = 0
+    # The line and the cause of the first ones that failed.
+    failures: list[tuple[int, str]] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return self.added + self.duplicates + self.failed
+
+    def note_bad_row(self, line: int, cause: str) -> None:
+        self.failed += 1
+        if len(self.failures) < limits.REPORTED_PROBLEMS:
+            self.failures.append((line, cause))
+
+
+def upload(
+    connection: Connection,
+    batches: Iterable[tuple[pb.SubmitScoresRequest, list[int]]],
+    summary: Summary,
+) -> None:
+    """One batch is in flight at a time, since events without a time are ordered by arrival."""
+    in_flight: list[tuple[Future[pb.SubmitScoresResponse], list[int]]] = []
+
+    def collect() -> None:
+        while in_flight:
+            sent, lines = in_flight.pop()
+            reply = sent.result()
+            summary.added += reply.accepted
+            summary.duplicates += reply.duplicates
+            for failure in reply.failures:
+                summary.note_bad_row(lines[failure.index], failure.message)
+
+    with ThreadPoolExecutor(1) as sender:
+        try:
+            for request, lines in batches:
+                collect()
+                in_flight.append((sender.submit(_send, connection, request), lines))
+        finally:
+            collect()
+
+
+def _send(connection: Connection, request: pb.SubmitScoresRequest) -> pb.SubmitScoresResponse:
+    for pause in _RETRY_PAUSES_SECONDS:
+        try:
+            return connection.boards.SubmitScores(request)
+        except (Unavailable, ResourceExhausted):
+            time.sleep(pause)
+    return connection.boards.SubmitScores(request)

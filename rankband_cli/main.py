@@ -1,0 +1,59 @@
+"""The `rankband` command. A command's module is imported only when it runs, to start quickly."""
+
+import importlib
+from typing import Any
+
+import click
+
+from rankband.errors import RankbandError
+
+# Name -> module in commands/, and the line for --help.
+_COMMANDS = {
+    "serve": ("serve", "Run the service on this machine."),
+    "demo": ("serve", "Run a throwaway service with a generated game playing."),
+    "create": ("leaderboards", "Create a leaderboard."),
+    "list": ("leaderboards", "List leaderboards and their rules."),
+    "update": ("leaderboards", "Change a leaderboard's tie rule or who may read it."),
+    "delete": ("leaderboards", "Delete a leaderboard."),
+    "submit": ("scores", "Record one score."),
+    "import": ("import_file", "Record every row of a CSV file."),
+    "top": ("scores", "Show a page of a board."),
+    "rank": ("scores", "Show where players stand."),
+    "status": ("operations", "Show the nodes, the boards and their bands."),
+    "rebalance": ("operations", "Cut a board into even bands."),
+    "rebuild": ("operations", "Load a board afresh from the ledger."),
+    "verify": ("operations", "Compare a board's index with the ledger."),
+    "keys": ("keys", "Create, list and revoke API keys."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"rankband_cli.commands.{_COMMANDS[cmd_name][0]}")
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in _COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (RankbandError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except UnicodeEncodeError as error:
+            raise click.ClickException(f"{error.object!a} is not valid text") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rankband")
+def main() -> None:
+    """A real-time game leaderboard with exact ranks."""

@@ -1,0 +1,61 @@
+"""Tables and JSON. Players' text is shown as text: never as markup or terminal codes."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from rich.cells import cell_len
+
+from rankband_cli.values import format_score
+
+_SCORE_FIELDS = ("score", "best_score", "worst_score")
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A heading that starts with `>` is of a column aligned right. Nothing is cut to fit."""
+    lines = [[heading.lstrip(">") for heading in headings]]
+    lines += ([printable(cell) for cell in row] for row in rows)
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = []
+        for heading, cell, width in zip(headings, line, widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if heading.startswith(">") else cell + padding)
+        click.secho("  ".join(cells).rstrip(), bold=number == 0)
+
+
+def to_json(message: Message, decimals: int = 0) -> dict[str, Any]:
+    """Protobuf's JSON mapping, with scores in the leaderboard's decimals."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, list):
+            return [convert(item) for item in value]
+        if isinstance(value, dict):
+            return {
+                name: format_score(int(item), decimals) if name in _SCORE_FIELDS else convert(item)
+                for name, item in value.items()
+            }
+        return value
+
+    fields = MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    return dict(convert(fields)) if decimals else fields
+
+
+def print_json(value: Message | dict[str, Any], decimals: int = 0) -> None:
+    fields = to_json(value, decimals) if isinstance(value, Message) else value
+    click.echo(json.dumps(fields, indent=2))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
