@@ -43,6 +43,10 @@ class LiveBoard:
         self.hold = asyncio.Lock()
         self._catching_up = asyncio.Lock()
 
+    def state(self) -> object:
+        """An answer holds for as long as this stays equal."""
+        return self.floor, self._topology.table(self.board.id)
+
     def raise_floor(self, partition: int, cursor: bytes) -> bool:
         before, self.floor = self.floor, advanced(self.floor, partition, cursor)
         return self.floor != before
@@ -54,8 +58,8 @@ class LiveBoard:
             table = self._topology.table(self.board.id)
             return send_batches(self._nodes, table, [batch]) if table else None
 
-    async def confirm(self, batch: Batch, sent: Replies | None) -> None:
-        """Waits until the nodes have the batch, closing any gap before it. Outages do not raise."""
+    async def confirm(self, batch: Batch, sent: Replies | None) -> bool:
+        """Whether every node took the batch at once. If not, this has closed what gaps it could."""
         try:
             replies = await in_state(sent, READY) if sent else {}
             cursors = {cursors_of(version)[batch.partition] for _, version in replies.values()}
@@ -63,6 +67,7 @@ class LiveBoard:
             cursors = set()
         if cursors != {batch.cursor}:
             await self.sweep()
+        return cursors == {batch.cursor}
 
     async def sweep(self) -> None:
         """Applies whatever the nodes lack. What cannot be caught up is left to the leader."""

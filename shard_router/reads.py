@@ -9,7 +9,6 @@ from rankband.errors import Unavailable
 from rankband.index.players import find_places, find_windows
 from rankband.index.query import Query
 from rankband.index.spans import Wanted, read_spans
-from rankband.model.changes import reaches
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.live_board import LiveBoard
@@ -22,7 +21,7 @@ _CACHED_TOPS = 8
 @dataclass(slots=True)
 class _CachedTop:
     encoded: bytes
-    version: bytes
+    state: object
     current_at: int
 
 
@@ -52,7 +51,7 @@ class Reader:
     async def top(self, limit: int) -> bytes | pb.GetTopResponse:
         """The first page, already encoded for as long as the board has not changed."""
         cached = self._tops.get(limit)
-        if cached and reaches(cached.version, self._live.floor):
+        if cached and cached.state == self._live.state():
             cached.current_at = self._clock()
             return cached.encoded
         try:
@@ -114,13 +113,13 @@ class Reader:
     async def _read_tops(self, limits: list[int], _: LetNextStart) -> Sequence[bytes]:
         """However many callers want the same top, it is read and encoded once."""
         wanted = [Wanted(0, 0, limit) for limit in set(limits)]
-        started_at = self._clock()
+        state, started_at = self._live.state(), self._clock()
         spans = await self._live.read(lambda query: read_spans(query, wanted))
         encoded = {}
         for (_anchor, _before, limit, _slide), span in zip(wanted, spans, strict=True):
             encoded[limit] = self.replies.page(span).SerializeToString()
             self._tops.pop(limit, None)
-            self._tops[limit] = _CachedTop(encoded[limit], span.version, started_at)
+            self._tops[limit] = _CachedTop(encoded[limit], state, started_at)
             if len(self._tops) > _CACHED_TOPS:
                 del self._tops[next(iter(self._tops))]
         return [encoded[limit] for limit in limits]

@@ -118,13 +118,19 @@ class Writer:
                 held.append(among_others(query, place, standing[0] + player))
             ranks[tally.board.id].update((key, rank) for key, rank, _ in held)
 
+        async def rank_if_reachable() -> None:
+            ranks[tally.board.id].clear()
+            with suppress(Unavailable):
+                if keys:
+                    await live.read(rank, patience_seconds=0)
+
         if batch:
+            # The question travels right behind the batch, in the same round trip.
             sent = await live.send(batch)
+            await rank_if_reachable()
+            if await live.confirm(batch, sent):
+                return
         elif live.raise_floor(partition, change.head):
             # A duplicate of an event whose router may have died before applying it.
             await live.sweep()
-        if keys:
-            with suppress(Unavailable):
-                await live.read(rank, patience_seconds=0)
-        if batch:
-            await live.confirm(batch, sent)
+        await rank_if_reachable()

@@ -51,6 +51,8 @@ async def catch_up(
             alike = [name for name in lagging if lagging[name] == cursor]
             batches = await ledger.batches_after(board, partition, cursor)
             if not batches:
+                # Its position may look recent enough to a reader, so it must refuse from now on.
+                await send_batches(nodes, table, [], alike, state, b"lost").each()
                 raise NotLoaded(f"the share of {alike[0]} cannot be caught up from the ledger")
             sent += sum(len(batch.added) for batch in batches)
             for name, version in (await _apply(nodes, table, batches, alike, state)).items():

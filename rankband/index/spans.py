@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from rankband.index.places import Place
 from rankband.index.query import Answer, Query
-from rankband.model.changes import oldest
 
 # After this many rounds, pieces are joined even if their nodes are at different versions.
 _ROUNDS_TO_AGREE = 5
@@ -29,8 +28,6 @@ class Span(NamedTuple):
     total: int
     more_before: bool
     more_after: bool
-    # The oldest version that a part of it came from.
-    version: bytes
 
 
 class _Piece(NamedTuple):
@@ -99,10 +96,9 @@ class _Search:
         places = places[max(split - (at - start), 0) : max(split + stop - at, 0)]
         if not agree:
             places = self._without_repeats(places)
-            version = oldest([piece.answer.version for piece in pieces])
         total = max(piece.answer.counts.total for piece in pieces)
         more = bool(places) and start > 0, bool(places) and stop < counts.total
-        self.span = Span(places, total, *more, version)
+        self.span = Span(places, total, *more)
 
     def _bounds(self, at: int, total: int) -> tuple[int, int]:
         start, stop = at - self.wanted.before, at + self.wanted.after

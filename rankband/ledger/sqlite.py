@@ -28,12 +28,14 @@ _STATEMENTS: dict[str, str] = {
 _MIGRATIONS = sorted((_SQL / "migrations").iterdir(), key=lambda file: file.name)
 FORMAT_VERSION = len(_MIGRATIONS)
 
-_ROWS_PER_STATEMENT = 1024
+# APSW prepares a statement anew each time if its text is over 16 KiB.
+_ROWS_PER_STATEMENT = 512
 _WRITER_SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
-    PRAGMA cache_size = -262144;
+    -- No larger: a commit that splits a page walks the whole cache.
+    PRAGMA cache_size = -32768;
     PRAGMA wal_autocheckpoint = 32768;
     PRAGMA journal_size_limit = 268435456;
     PRAGMA temp_store = MEMORY;

@@ -50,8 +50,3 @@ def reaches(version: bytes, floor: bytes) -> bool:
         have == need or have[:POSITION_BYTES] > need[:POSITION_BYTES]
         for have, need in zip(cursors_of(version), cursors_of(floor), strict=True)
     )
-
-
-def oldest(versions: list[bytes]) -> bytes:
-    """The version that all of these reach."""
-    return b"".join(min(cursors) for cursors in zip(*map(cursors_of, versions), strict=True))

@@ -40,6 +40,8 @@ class Settings:
     http_port: int
     nodes: int
     admin_key: str | None = None
+    # Found on PATH or installed, unless given.
+    node_program: Path | None = None
     native_grpc: bool = True
     clock: Clock = system_clock
 
@@ -65,7 +67,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         stack.enter_context(data_folder.exclusive_use(folder))
         listener = stack.enter_context(_listen(settings.http_port))
-        program = await find_node_program()
+        program = settings.node_program or await find_node_program()
 
         # SQLite gives its side files the mode of this one.
         ledger = Ledger(data_folder.private_file(folder / "ledger.sqlite3"))

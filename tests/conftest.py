@@ -1,0 +1,62 @@
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from rankband_cli.main import main
+
+from harness import running, serving
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Keeps the tests away from any Rankband that the developer is running."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        for name in [name for name in os.environ if name.startswith("RANKBAND_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="module", params=["pygrpc-native", "grpcio"])
+async def either_site(request, tmp_path_factory):
+    native = request.param == "pygrpc-native"
+    async with running(tmp_path_factory.mktemp("data"), native_grpc=native) as site:
+        yield site
+
+
+@pytest.fixture
+def api(either_site):
+    """A service shared by a module's tests, on each of the two gRPC servers."""
+    return either_site.api
+
+
+@pytest.fixture
+async def site(tmp_path):
+    """A service of a test's own, to break."""
+    async with running(tmp_path / "data") as site:
+        yield site
+
+
+class Command:
+    def __init__(self, address):
+        self.address = address
+
+    def __call__(self, *arguments, status=0):
+        env = {"RANKBAND_ADDRESS": self.address}
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), env=env, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    def json(self, *arguments, status=0):
+        return json.loads(self(*arguments, "--json", status=status).stdout)
+
+
+@pytest.fixture(scope="module")
+def rankband(tmp_path_factory):
+    """The command line, against a `rankband serve` process."""
+    with serving("--data-dir", tmp_path_factory.mktemp("data")) as process:
+        yield Command(f"127.0.0.1:{process.grpc_port}")

@@ -1,0 +1,237 @@
+"""Real services for tests, and a client that takes plain dictionaries."""
+
+import asyncio
+import itertools
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import grpc
+import pytest
+import redis.asyncio as redis
+from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from rankband.index.node import Nodes
+from rankband.index.shares import root_of
+from rankband.tasks import Tasks
+from rankband.v1 import admin_pb2, leaderboard_pb2
+from rankband_cli.embedded.service import Settings, run_service
+from shard_router.grpc_server import GrpcServer
+from shard_router.router import Router
+
+from reference import as_rows
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = ROOT / ".venv" / "tools"
+OLDEST_REDIS = TOOLS / "oldest-redis" / "bin" / "redis-server"
+RANKBAND = Path(sys.executable).with_name("rankband")
+METHODS = {
+    method.name: method
+    for module in (leaderboard_pb2, admin_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+_numbers = itertools.count()
+
+
+def timestamp(micros):
+    return Timestamp(seconds=micros // 10**6, nanos=micros % 10**6 * 1000)
+
+
+def event(player, points, match=None, at=None, **fields):
+    match = f"m{next(_numbers)}" if match is None else match
+    if at is not None:
+        fields["played_at"] = timestamp(at)
+    return {"player_id": player, "match_id": match, "points": points, **fields}
+
+
+class Api:
+    """`await api.GetTop(board={...})`, with an admin key unless `with_key` says otherwise."""
+
+    def __init__(self, channel, key):
+        self.channel, self.key = channel, key
+
+    def with_key(self, key):
+        return Api(self.channel, key)
+
+    def __getattr__(self, name):
+        method = METHODS[name]
+        request_type = GetMessageClass(method.input_type)
+        call = self.channel.unary_unary(
+            f"/{method.containing_service.full_name}/{name}",
+            request_type.SerializeToString,
+            GetMessageClass(method.output_type).FromString,
+        )
+        metadata = [("authorization", f"Bearer {self.key}")] if self.key else []
+        return lambda **fields: call(request_type(**fields), metadata=metadata, timeout=60)
+
+    async def create(self, **rules):
+        rules.setdefault("id", f"board-{next(_numbers)}")
+        await self.CreateLeaderboard(leaderboard=rules)
+        return Board(self, rules["id"])
+
+
+class Board:
+    def __init__(self, api, name, **ref):
+        self.api, self.name, self.ref = api, name, {"leaderboard": name, **ref}
+
+    def through(self, api):
+        return Board(api, self.name)
+
+    async def submit(self, player, points, **fields):
+        return await self.api.SubmitScore(
+            leaderboard=self.name, event=event(player, points, **fields)
+        )
+
+    async def submit_all(self, events, **fields):
+        return await self.api.SubmitScores(leaderboard=self.name, events=events, **fields)
+
+    async def fill(self, players):
+        """Player pN gets N points."""
+        for start in range(0, players, 5000):
+            await self.submit_all([event(f"p{n}", n) for n in range(players)[start : start + 5000]])
+        return self
+
+    async def top(self, **fields):
+        return await self.api.GetTop(board=self.ref, **fields)
+
+    async def rank(self, player, **fields):
+        return await self.api.GetRank(board=self.ref, player_id=player, **fields)
+
+    async def ranks(self, players):
+        return await self.api.GetRanks(board=self.ref, player_ids=players)
+
+    async def rows(self, limit=1000):
+        page = await self.top(limit=limit)
+        rows = as_rows(page.entries)
+        while page.next_page_token:
+            page = await self.top(limit=limit, page_token=page.next_page_token)
+            rows += as_rows(page.entries)
+        return rows
+
+    async def listing(self):
+        return [(row.player, row.rank, row.score) for row in await self.rows()]
+
+    async def rebalance(self, bands, **fields):
+        return await self.api.Rebalance(board=self.ref, bands=bands, now=True, **fields)
+
+    async def rebuild(self):
+        return await self.api.Rebuild(board=self.ref)
+
+    async def problems(self):
+        return list((await self.api.Verify(board=self.ref)).problems)
+
+
+class Site:
+    """A service in this process, with ways to reach behind its API."""
+
+    def __init__(self, service, api):
+        self.service, self.api = service, api
+        self.router, self.ledger = service.router, service.router.ledger
+        self.children = {child.name: child for child in service.children.children}
+
+    def inside(self, board):
+        leaderboard = self.router.catalog.named(board.name)
+        return leaderboard, self.router.board(leaderboard, leaderboard_pb2.BoardRef(**board.ref))
+
+    def table(self, board):
+        return self.router.topology.table(self.inside(board)[1].id)
+
+    def root(self, board):
+        return root_of(self.table(board))
+
+    async def redis(self, node, *command):
+        async with redis.Redis(unix_socket_path=str(self.children[node].socket)) as client:
+            return await client.execute_command(*command)
+
+    async def redis_keys(self):
+        return [key for node in self.children for key in await self.redis(node, "KEYS", "*")]
+
+    async def commit_without_applying(self, board, player, points, match="unapplied"):
+        """What a router leaves behind if it dies right after its commit."""
+        leaderboard, _ = self.inside(board)
+        one = player.encode(), match.encode(), points, 0, None, self.router.clock()
+        return await self.ledger.commit(leaderboard, leaderboard.partition_of(one[0]), [one])
+
+    @asynccontextmanager
+    async def second_router(self):
+        """Another router on the same ledger and nodes, with links and caches of its own."""
+        tasks = Tasks()
+        nodes = Nodes(self.service.children.urls, tasks)
+        router = Router(self.ledger, nodes, self.router.topology, self.router.clock, tasks)
+        server = GrpcServer(router, nodes.all_up)
+        port = server.bind("127.0.0.1:0")
+        await router.start()
+        await server.start()
+        await eventually(nodes.all_up)
+        try:
+            async with connected(port, self.api.key) as api:
+                yield api
+        finally:
+            await server.stop(0)
+            await tasks.stop()
+
+
+@asynccontextmanager
+async def connected(port, key):
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+        yield Api(channel, key)
+
+
+@asynccontextmanager
+async def running(folder, nodes=3, **settings):
+    async with run_service(Settings(folder, 0, 0, nodes, **settings)) as service:
+        await service.wait_until_ready()
+        async with connected(service.grpc_port, service.admin_key) as api:
+            yield Site(service, api)
+
+
+async def eventually(check, seconds=20):
+    deadline = time.monotonic() + seconds
+    while True:
+        result = check()
+        if await result if asyncio.iscoroutine(result) else result:
+            return
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.01)
+
+
+@contextmanager
+def refused(status, *phrases):
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        yield
+    assert caught.value.code().name == status, caught.value.details()
+    for phrase in phrases:
+        assert phrase in caught.value.details()
+
+
+@contextmanager
+def serving(*arguments, command=(RANKBAND, "serve"), env=None, cwd=None):
+    """The real command as a process, once it has said that it is ready."""
+    process = subprocess.Popen(
+        [*command, "--grpc-port", "0", "--http-port", "0", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+    )
+    try:
+        process.output = ""
+        while not (
+            ready := re.search(r"ready: gRPC on \S+:(\d+), HTTP on \S+:(\d+)", process.output)
+        ):
+            line = process.stdout.readline()
+            assert line, f"it ended early:\n{process.output}"
+            process.output += line
+        process.grpc_port, process.http_port = map(int, ready.groups())
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+        process.stdout.close()

@@ -1,0 +1,48 @@
+import asyncio
+
+import pytest
+
+from rankband import limits
+from rankband.batcher import Batcher
+from rankband.errors import ResourceExhausted
+from rankband.tasks import Tasks
+
+
+def recording_batcher(max_weight=100):
+    seen, go_on = [], asyncio.Event()
+
+    async def work(items, _):
+        seen.append(items)
+        await go_on.wait()
+        return [ValueError(item) if item < 0 else item * 10 for item in items]
+
+    return Batcher(work, Tasks(), max_weight), seen, go_on
+
+
+async def test_calls_that_arrive_meanwhile_share_the_next_batch():
+    batcher, seen, go_on = recording_batcher(max_weight=3)
+    first = batcher.submit(1)
+    await asyncio.sleep(0)
+    rest = [batcher.submit(n) for n in range(2, 6)]
+    go_on.set()
+    assert await asyncio.gather(first, *rest) == [10, 20, 30, 40, 50]
+    assert seen == [[1], [2, 3, 4], [5]]
+
+
+async def test_a_failure_or_a_cancelled_caller_leaves_the_others_alone():
+    batcher, _, go_on = recording_batcher()
+    gone, bad, good = batcher.submit(1), batcher.submit(-1), batcher.submit(3)
+    await asyncio.sleep(0)
+    gone.cancel()
+    go_on.set()
+    assert await good == 30
+    assert isinstance(bad.exception(), ValueError)
+
+
+async def test_a_full_queue_refuses_and_recovers():
+    batcher, _, go_on = recording_batcher()
+    queued = batcher.submit(1, limits.QUEUED_ITEMS)
+    with pytest.raises(ResourceExhausted):
+        await batcher.submit(2)
+    go_on.set()
+    assert (await queued, await batcher.submit(2)) == (10, 20)

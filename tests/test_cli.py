@@ -1,0 +1,90 @@
+import subprocess
+import sys
+
+import pytest
+
+
+def test_from_create_to_delete(rankband):
+    rankband("create", "laps", "--operator", "best", "--order", "low-first", "--decimals", 3)
+    assert rankband("submit", "laps", "ada", "61.25").stdout == "ada has 61.250: rank 1\n"
+    rankband("submit", "laps", "bo", "-0.5", "--match", "m", "--time", "1969-07-20 20:17")
+    assert "already recorded" in rankband("submit", "laps", "bo", "-0.5", "--match", "m").stdout
+
+    assert rankband("top", "laps", "-n", 1).stdout == (
+        "Rank  Player   Score  Since (UTC)\n"
+        "   1  bo      -0.500  1969-07-20 20:17:00\n"
+        "2 players on laps\n"
+    )
+    page = rankband.json("top", "laps", "-n", 1)
+    [entry] = rankband.json("top", "laps", "--page-token", page["next_page_token"])["entries"]
+    assert (entry["player_id"], entry["rank"], entry["score"]) == ("ada", 2, "61.250")
+    assert "→ 2  ada" in rankband("rank", "laps", "ada", "--neighbors", 1).stdout
+    assert "cy is not on this board" in rankband("rank", "laps", "ada", "cy").stdout
+    assert "entry" not in rankband.json("rank", "laps", "cy")
+
+    assert (
+        "would go from 1 band to 2"
+        in rankband("rebalance", "laps", "--bands", 2, "--dry-run").stdout
+    )
+    assert "Too few players" in rankband("rebalance", "laps", "--bands", 5, "--now").stdout
+    assert "2 players in 2 bands" in rankband("rebuild", "laps").stdout
+    assert "agrees with the ledger" in rankband("verify", "laps").stdout
+    assert "61.250" in rankband("status", "laps").stdout
+    assert rankband.json("status", "laps")["boards"][0]["bands"][0]["best_score"] == "-0.500"
+
+    assert "public" in rankband("update", "laps", "--public").stdout
+    assert rankband.json("list", "laps")["leaderboards"][0]["public"]
+    assert "--force" in rankband("delete", "laps", status=1).stderr
+    rankband("delete", "laps", "--force")
+    assert "laps" not in rankband("list").stdout
+
+
+def test_a_write_key_can_submit_and_import_until_it_is_revoked(rankband, tmp_path):
+    rankband("create", "keyed")
+    (tmp_path / "f.csv").write_text("who\nada\n")
+    made = rankband.json("keys", "create", "game servers", "--role", "write")
+    as_writer = "--key", made["secret"]
+    rankband("submit", "keyed", "ada", 1, *as_writer)
+    rankband("import", "keyed", tmp_path / "f.csv", "--player", "who", "--each", 1, *as_writer)
+    assert "admin role" in rankband("rebuild", "keyed", *as_writer, status=1).stderr
+    assert "game servers" in rankband("keys", "list").stdout
+    rankband("keys", "revoke", made["key"]["id"])
+    assert "revoked" in rankband("top", "keyed", *as_writer, status=1).stderr
+
+
+def test_a_players_text_stays_text(rankband):
+    rankband("create", "odd")
+    name = "[red]\x1b[2J\nfake row\u202e"
+    outputs = (
+        rankband("submit", "odd", name, 1),
+        rankband("top", "odd"),
+        rankband("rank", "odd", name),
+    )
+    for result in outputs:
+        assert r"[red]\x1b[2J\nfake row\u202e" in result.stdout
+    assert rankband.json("top", "odd")["entries"][0]["player_id"] == name
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (["top", "nope"], "leaderboard 'nope' does not exist"),
+        (["top", "plain", "-n", 1001], "limit of 1,000"),
+        (["submit", "plain", "ada", "1.5"], "0 decimals"),
+        (["submit", "plain", "ada", "ten"], "not a number"),
+        (["submit", "plain", "ada", 2**63], "outside"),
+        (["submit", "plain", "ada", 1, "--time", "soon"], "not a time"),
+        (["submit", "plain", "\udcff", 1], "not valid text"),
+        (["top", "plain", "--key", "é"], "ASCII"),
+    ],
+)
+def test_errors_are_one_line(rankband, arguments, phrase):
+    rankband("create", "plain")
+    [line] = rankband(*arguments, status=1).stderr.splitlines()
+    assert phrase in line
+
+
+def test_a_client_command_does_not_load_the_server():
+    code = "import sys, rankband_cli.commands.scores; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "redis", "apsw", "uvicorn"} & set(loaded)

@@ -1,0 +1,184 @@
+"""Things that go wrong between the ledger and the nodes."""
+
+import asyncio
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from band_rebalancer import load as loading
+from rankband.index import shares
+from rankband.index.apply import send_batches
+from rankband.model.changes import next_cursor
+
+from harness import eventually, refused
+
+EVERYONE = [(f"p{n}", 60 - n, n) for n in range(59, -1, -1)]
+
+
+@pytest.fixture
+async def board(site):
+    board = await (await site.api.create()).fill(60)
+    await board.rebalance(6)
+    return board
+
+
+async def versions(site, board):
+    meta = site.root(board) + "meta"
+    return [await site.redis(node, "HGET", meta, "version") for node in site.children]
+
+
+@contextmanager
+def frozen(child):
+    child.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        child.process.send_signal(signal.SIGCONT)
+
+
+def during_load(monkeypatch, interfere):
+    """Runs `interfere` once, after a load has taken its snapshot and claimed its shares."""
+    claim = shares.claim
+
+    async def claim_and_interfere(*arguments):
+        monkeypatch.setattr(loading.shares, "claim", claim)
+        state = await claim(*arguments)
+        await interfere(*arguments)
+        return state
+
+    monkeypatch.setattr(loading.shares, "claim", claim_and_interfere)
+
+
+async def test_the_next_write_closes_a_gap(site, board):
+    await site.commit_without_applying(board, "p0", 100)
+    assert (await board.submit("p1", 200)).results[0].rank == 1
+    assert (await board.listing())[:3] == [("p1", 1, 201), ("p0", 2, 100), ("p59", 3, 59)]
+    assert await board.problems() == []
+
+
+async def test_a_retry_applies_what_its_dead_router_did_not(site, board):
+    await site.commit_without_applying(board, "p0", 100, match="m")
+    retry = await board.submit("p0", 100, match="m")
+    assert (retry.duplicate, retry.results[0].rank) == (True, 1)
+
+
+async def test_the_sweeper_applies_a_batch_that_nobody_asks_about(site, board):
+    await board.top()
+    [change] = (await site.commit_without_applying(board, "p0", 100)).changes
+
+    async def applied():
+        return await versions(site, board) == [change.head] * 3
+
+    await eventually(applied)
+    assert (await board.top()).entries[0].player_id == "p0"
+
+
+async def test_batches_repeated_reordered_or_half_applied_do_no_harm(site, board):
+    commits = [await site.commit_without_applying(board, "p0", 20, f"m{n}") for n in range(3)]
+    first, second, third = (commit.changes[0].batch for commit in commits)
+    table, nodes = site.table(board), site.router.nodes
+    await send_batches(nodes, table, [second, first, first, third]).each()
+    await send_batches(nodes, table, [second, first], table.nodes[:1]).each()
+    await board.submit("p0", 1)
+    assert await board.listing() == [("p0", 1, 61)] + [(p, r + 1, s) for p, r, s in EVERYONE[:-1]]
+    assert await board.problems() == []
+
+
+@pytest.mark.parametrize("damage", ["flushed", "killed", "scripts flushed", "dirty"])
+async def test_a_damaged_node_never_reads_as_empty(site, board, damage):
+    if damage == "killed":
+        site.children["node-2"].process.kill()
+    else:
+        commands = {
+            "flushed": ["FLUSHALL"],
+            "scripts flushed": ["SCRIPT", "FLUSH"],
+            "dirty": ["HSET", site.root(board) + "meta", "state", "dirty"],
+        }
+        await site.redis("node-2", *commands[damage])
+    assert len((await board.ranks([player for player, _, _ in EVERYONE])).entries) == 60
+    assert await board.listing() == EVERYONE
+    assert await board.problems() == []
+
+
+async def test_a_script_that_fails_halfway_leaves_nothing_to_read(site, board):
+    table = site.table(board)
+    await site.redis(table.band_nodes[0], "SET", site.root(board) + "b0", "not a sorted set")
+    await board.submit("p1", 100)
+    assert await board.listing() == [("p1", 1, 101)] + [
+        (p, r + (s > 1), s) for p, r, s in EVERYONE if p != "p1"
+    ]
+
+
+async def test_a_node_behind_the_pruned_batches_is_loaded_afresh(site, board):
+    await site.commit_without_applying(board, "p0", 100)
+    await site.ledger.standings.prune_batches(2**62, pinned_boards=[])
+    await board.submit("p1", 200)
+    assert (await board.listing())[:2] == [("p1", 1, 201), ("p0", 2, 100)]
+
+
+@pytest.mark.parametrize("batches_ahead", [1, 5])
+async def test_a_node_with_batches_that_the_ledger_lost_is_loaded_afresh(
+    site, board, batches_ahead
+):
+    cursor, table = (await versions(site, board))[0], site.table(board)
+    for _ in range(batches_ahead):
+        cursor = next_cursor(cursor)
+    await site.redis(table.band_nodes[0], "HSET", site.root(board) + "meta", "version", cursor)
+    assert (await board.submit("p0", 58)).results[0].rank in (0, 2)
+    assert (await board.listing())[2] == ("p0", 2, 58)
+    assert await board.problems() == []
+
+
+async def test_a_stalled_node_costs_no_score_and_gives_no_wrong_answer(site, board):
+    await board.top()
+    with frozen(site.children[site.table(board).band_nodes[0]]):
+        [result] = (await board.submit("p0", 100)).results
+        assert (result.score, result.rank) == (100, 0)
+        top, rank = board.top(), asyncio.create_task(board.rank("p0"))
+        old = await top
+        assert (old.board.stale, old.entries[0].player_id) == (True, "p59")
+        assert old.board.as_of.seconds > 0
+        with refused("UNAVAILABLE"):
+            await rank
+        assert not site.service.leader.is_ready()
+    await site.service.wait_until_ready()
+    top = await board.top()
+    assert (top.board.stale, top.entries[0].player_id) == (False, "p0")
+
+
+@pytest.mark.parametrize("job", ["rebuild", "rebalance"])
+async def test_a_score_that_changes_during_a_load(site, monkeypatch, job):
+    board = await site.api.create()
+    await board.submit("A", 10)
+    await board.submit("B", 20)
+
+    async def write_and_prune(*_):
+        await board.submit("A", 20)
+        for _ in range(2):
+            await site.router.catalog.refresh()
+            await site.service.leader._catalog.refresh()
+            await site.service.leader._prune()
+
+    during_load(monkeypatch, write_and_prune)
+    await (board.rebuild() if job == "rebuild" else board.rebalance(2))
+    assert not site.service.leader._failing_since
+    assert await board.listing() == [("A", 1, 30), ("B", 2, 20)]
+
+
+@pytest.mark.parametrize("trouble", ["node flushed", "another loader"])
+async def test_a_spoiled_load_is_never_switched_to(site, board, monkeypatch, trouble):
+    spoiled = []
+
+    async def spoil(nodes, table, names, version):
+        spoiled.append(table)
+        if trouble == "node flushed":
+            await site.redis("node-1", "FLUSHALL")
+        else:
+            await shares.claim(nodes, table, ["node-1"], version)
+
+    during_load(monkeypatch, spoil)
+    await board.rebalance(4)
+    assert site.table(board) is not spoiled[0]
+    assert await board.listing() == EVERYONE
+    assert await board.problems() == []

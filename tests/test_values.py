@@ -1,0 +1,71 @@
+import random
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from rankband.errors import InvalidArgument
+from rankband.limits import INT64_MAX, INT64_MIN
+from rankband_cli.values import format_score, format_time, in_zone, parse_score, parse_time
+
+NEW_YORK = ZoneInfo("America/New_York")
+
+
+def test_scores_survive_formatting():
+    chance = random.Random(0)
+    for decimals in range(19):
+        for units in (INT64_MIN, INT64_MAX, 0, -1, chance.randint(INT64_MIN, INT64_MAX)):
+            assert parse_score(format_score(units, decimals), decimals) == units
+
+
+@pytest.mark.parametrize(
+    ("text", "mark", "hundredths"),
+    [
+        ("1,5", None, 150),
+        ("+.5", None, 50),
+        ("\u22123", None, -300),
+        ("1,234.56", None, 123456),
+        ("1.234,56", None, 123456),
+        ("1 234", None, 123400),
+        ("1,234,567", None, 123456700),
+        ("0.500", None, 50),
+        ("1,230", ",", 123),
+        ("1,230", ".", 123000),
+        ("1.230", ",", 123000),
+    ],
+)
+def test_numbers_as_people_write_them(text, mark, hundredths):
+    assert parse_score(text, 2, mark) == hundredths
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "1,230", "1.230", "1,2,3", "12 34", "0.001", "1e3", "nan", "1_000", "-", "9" * 5000],
+)
+def test_what_is_no_number_or_could_be_two(text):
+    with pytest.raises(InvalidArgument):
+        parse_score(text, 2, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "time_format", "utc"),
+    [
+        ("1916-07-02", None, "1916-07-02 05:00:00"),
+        ("2026/8/3 9:05", None, "2026-08-03 13:05:00"),
+        ("2026-08-03T09:05:00+02:00", None, "2026-08-03 07:05:00"),
+        ("2026-08-03 09:05:00 UTC", None, "2026-08-03 09:05:00"),
+        ("03/04/2026", "%d/%m/%Y", "2026-04-03 04:00:00"),
+        ("86400", "unix", "1970-01-02 00:00:00"),
+    ],
+)
+def test_a_time_without_a_zone_is_in_the_leaderboards(text, time_format, utc):
+    assert format_time(in_zone(parse_time(text, time_format), NEW_YORK), UTC) == utc
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "03/04/2026", "1701011200123", "2026-02-30", "2022-11-06 01:30", "2022-03-13 02:30"],
+)
+def test_what_is_no_time_or_could_be_two(text):
+    with pytest.raises(InvalidArgument):
+        in_zone(parse_time(text), NEW_YORK)
