@@ -14,7 +14,9 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.live_board import LiveBoard
 from shard_router.replies import Replies
 
-_ENTRIES_PER_BATCH = 2_000
+# Small enough that under load the nodes work on one batch while Python answers another.
+_CALLS_PER_BATCH = 64
+_ENTRIES_PER_BATCH = 500
 _CACHED_TOPS = 8
 
 
@@ -31,7 +33,7 @@ class Reader:
         self._clock = clock
         self.replies = Replies(live.leaderboard, live.board)
         self._tops: dict[int, _CachedTop] = {}
-        self._rank = Batcher(self._read_rank, tasks, _ENTRIES_PER_BATCH)
+        self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
         self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH)
         self._windows = Batcher(self._read_windows, tasks, _ENTRIES_PER_BATCH)
         self._pages = Batcher(self._read_pages, tasks, _ENTRIES_PER_BATCH)

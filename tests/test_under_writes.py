@@ -1,6 +1,7 @@
 """Reads, rebalances and verify while scores keep crossing band edges."""
 
 import asyncio
+import itertools
 import random
 from contextlib import AsyncExitStack
 
@@ -40,7 +41,7 @@ async def test_answers_stay_sound(site, routers, partitions):
         assert len({entry.player_id for entry in entries}) == len(entries)
         assert [e.score for e in entries] == sorted((e.score for e in entries), reverse=True)
         still = [entry for entry in entries if entry.player_id in STILL]
-        assert all(a.score - b.score == 10 for a, b in zip(still, still[1:], strict=False))
+        assert all(a.score - b.score == 10 for a, b in itertools.pairwise(still))
         assert all(0 <= e.rank - (40 - e.score // 10) <= len(MOVERS) for e in still)
         if routers == 1:
             first = entries[0].position

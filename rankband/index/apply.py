@@ -103,6 +103,8 @@ def _by_node(table: BandTable, segments: dict[int, list[bytes]]) -> dict[str, li
     shares: dict[str, list[Any]] = {name: [] for name in table.nodes}
     for segment, keys in segments.items():
         band = table.segment_bands[segment]
+        # In order, one key's walk down the skip list warms the node's CPU cache for the next.
+        keys.sort()
         shares[table.band_nodes[band]] += band, keys
     return shares
 

@@ -20,6 +20,7 @@ async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], l
         by_band[bisect_right(edges, key)].append(key)
     given: dict[str, list[Any]] = defaultdict(list)
     for band, some in by_band.items():
+        some.sort()
         given[table.band_nodes[band]] += band, some
 
     held: list[Place] = []

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rankband.ledger.backlog import Backlog
 from rankband.ledger.catalog import CatalogStore
 from rankband.ledger.commit import Committer
 from rankband.ledger.jobs import JobStore
@@ -14,11 +15,16 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self._database = SqliteDatabase(path)
         self._tasks = Tasks()
-        self.commit = Committer(self._database, self._tasks).commit
-        self.catalog = CatalogStore(self._database)
-        self.standings = StandingStore(self._database)
+        self._backlog = Backlog(self._database)
+        self.commit = Committer(self._backlog, self._tasks).commit
+        self.catalog = CatalogStore(self._database, self._backlog)
+        self.standings = StandingStore(self._database, self._backlog)
         self.jobs = JobStore(self._database)
 
     async def close(self) -> None:
         await self._tasks.stop()
-        await self._database.close()
+        try:
+            # Nothing would be lost without this, but a closed ledger should be plain tables.
+            await self._backlog.empty()
+        finally:
+            await self._database.close()

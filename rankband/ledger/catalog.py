@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from google.protobuf import json_format
 
 from rankband.errors import AlreadyExists, FailedPrecondition, NotFound, quoted
+from rankband.ledger.backlog import Backlog
 from rankband.ledger.sqlite import SqliteDatabase, Transaction
 from rankband.model.access import ApiKey, Role
 from rankband.model.rules import ALL_TIME, Board, Leaderboard, differing_rules
@@ -28,8 +29,9 @@ class Changes:
 
 
 class CatalogStore:
-    def __init__(self, database: SqliteDatabase) -> None:
+    def __init__(self, database: SqliteDatabase, backlog: Backlog) -> None:
         self._database = database
+        self._backlog = backlog
 
     def changes_since(self, tick: int) -> Awaitable[Changes]:
         def read(tx: Transaction) -> Changes:
@@ -83,7 +85,7 @@ class CatalogStore:
 
         def write(tx: Transaction) -> None:
             id, _ = _named(tx, name)
-            if not force and tx.value("has_events", id):
+            if not force and tx.value("has_scores", id):
                 raise FailedPrecondition(
                     f"leaderboard {quoted(name)} holds scores; set force to delete them"
                 )
@@ -94,6 +96,7 @@ class CatalogStore:
 
     async def purge(self, board: Board) -> None:
         """Removes a board of a deleted leaderboard, in steps that other writes can get between."""
+        await self._backlog.empty()
         await self._purge_rows("purge_events", board.leaderboard_id)
         await self._purge_rows("purge_standings", board.id)
 

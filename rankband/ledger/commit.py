@@ -9,12 +9,13 @@ import msgpack
 
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import NotFound, quoted
-from rankband.ledger.sqlite import SqliteDatabase, Transaction
+from rankband.ledger.backlog import Backlog, Target
+from rankband.ledger.sqlite import Transaction
 from rankband.ledger.standings import read_standings
 from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.fold import fold_for
 from rankband.model.rules import ALL_TIME, Board, Leaderboard
-from rankband.model.settle import Event, Known, Outcome, Route, Tally, settle, stamp
+from rankband.model.settle import Event, Outcome, Route, Stored, Tally, identities_of, settle, stamp
 from rankband.tasks import Tasks
 
 _EVENTS_PER_TRANSACTION = 20_000
@@ -42,8 +43,8 @@ class _Request(NamedTuple):
 class Committer:
     """Lets the commits of different leaderboards and partitions share one fsync."""
 
-    def __init__(self, database: SqliteDatabase, tasks: Tasks) -> None:
-        self._database = database
+    def __init__(self, backlog: Backlog, tasks: Tasks) -> None:
+        self._backlog = backlog
         self._batcher: Batcher[_Request, Commit] = Batcher(
             self._commit_all, tasks, _EVENTS_PER_TRANSACTION
         )
@@ -56,58 +57,52 @@ class Committer:
     def _commit_all(
         self, requests: list[_Request], _: LetNextStart
     ) -> Awaitable[list[Commit | NotFound]]:
-        return self._database.write(lambda tx: [_commit(tx, *request) for request in requests])
+        return self._backlog.write(lambda tx: [self._commit(tx, *one) for one in requests])
 
+    def _commit(
+        self, tx: Transaction, leaderboard: Leaderboard, partition: int, events: Sequence[Event]
+    ) -> Commit | NotFound:
+        last_stamp = tx.value("lock_partition", leaderboard.id, partition)
+        if last_stamp is None:
+            return NotFound(f"leaderboard {quoted(leaderboard.name)} has been deleted")
+        times, new_stamp = stamp(events, last_stamp)
+        identities = identities_of(events)
+        target = "insert_events", leaderboard.id, partition
+        known = self._known_events(tx, target, identities)
 
-def _commit(
-    tx: Transaction, leaderboard: Leaderboard, partition: int, events: Sequence[Event]
-) -> Commit | NotFound:
-    last_stamp = tx.value("lock_partition", leaderboard.id, partition)
-    if last_stamp is None:
-        return NotFound(f"leaderboard {quoted(leaderboard.name)} has been deleted")
-    times, new_stamp = stamp(events, last_stamp)
-    known = _known_events(tx, leaderboard, partition, events)
+        board_id = tx.value("board_of_period", leaderboard.id, ALL_TIME)
+        tally = Tally(Board(board_id, leaderboard.id, ALL_TIME))
+        self._read_standings(tx, tally, partition, [event[0] for event in events])
+        routes = [Route([tally])] * len(events)
 
-    board = Board(tx.value("board_of_period", leaderboard.id, ALL_TIME), leaderboard.id, ALL_TIME)
-    tally = Tally(board)
-    players = sorted({event[0] for event in events})
-    tally.before = read_standings(tx, board.id, partition, players)
-    routes = [Route([tally])] * len(events)
+        outcomes, new = settle(fold_for(leaderboard), events, identities, times, routes, known)
+        self._backlog.add(tx, target, new)
+        if new and new_stamp != last_stamp:
+            tx.change("save_stamp", leaderboard.id, partition, new_stamp)
+        return Commit(outcomes, [self._save(tx, tally, partition)])
 
-    outcomes, rows = settle(fold_for(leaderboard), events, times, routes, known)
-    tx.bulk("insert_events", rows, 6, leaderboard.id, partition)
-    if rows and new_stamp != last_stamp:
-        tx.change("save_stamp", leaderboard.id, partition, new_stamp)
-    return Commit(outcomes, [_save(tx, tally, partition)])
+    def _known_events(self, tx: Transaction, target: Target, identities: list[bytes]) -> Stored:
+        known, others = self._backlog.find(target, identities)
+        for first, (found,) in tx.bulk("known_events", others, 1, *target[1:]):
+            for number, *row in json.loads(found):
+                known[others[first + number]] = tuple(row)
+        return known
 
+    def _read_standings(
+        self, tx: Transaction, tally: Tally, partition: int, players: list[bytes]
+    ) -> None:
+        recent, others = self._backlog.find(("save_standings", tally.board.id, partition), players)
+        tally.before = read_standings(tx, tally.board.id, partition, others) | recent
 
-def _known_events(
-    tx: Transaction, leaderboard: Leaderboard, partition: int, events: Sequence[Event]
-) -> Known:
-    identities: list[bytes] = []
-    for event in events:
-        identities += event[:2]
-    known: Known = {}
-    for first, (found,) in tx.bulk("known_events", identities, 2, leaderboard.id, partition):
-        for number, points, subscore, at, _ in json.loads(found):
-            known[events[first + number][:2]] = points, subscore, at
-    return known
-
-
-def _save(tx: Transaction, tally: Tally, partition: int) -> BoardChange:
-    board_id = tally.board.id
-    rows: list[bytes | bool] = []
-    for player, standing in tally.changed.items():
-        rows.append(player)
-        rows += standing
-    tx.bulk("save_standings", rows, 4, board_id, partition)
-
-    head = tx.value("head", board_id, partition) or START
-    removed, added = tally.key_changes()
-    if not added:
-        return BoardChange(tally, head, None)
-    cursor = next_cursor(head)
-    changes = msgpack.packb((removed, added))
-    tx.change("insert_batch", board_id, partition, head, cursor, tx.tick, changes)
-    tx.change("save_head", board_id, partition, cursor, tx.tick)
-    return BoardChange(tally, cursor, Batch(partition, head, cursor, removed, added))
+    def _save(self, tx: Transaction, tally: Tally, partition: int) -> BoardChange:
+        board_id = tally.board.id
+        self._backlog.add(tx, ("save_standings", board_id, partition), tally.changed)
+        head = tx.value("head", board_id, partition) or START
+        removed, added = tally.key_changes()
+        if not added:
+            return BoardChange(tally, head, None)
+        cursor = next_cursor(head)
+        changes = msgpack.packb((removed, added))
+        tx.change("insert_batch", board_id, partition, head, cursor, tx.tick, changes)
+        tx.change("save_head", board_id, partition, cursor, tx.tick)
+        return BoardChange(tally, cursor, Batch(partition, head, cursor, removed, added))

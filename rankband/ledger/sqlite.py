@@ -29,15 +29,15 @@ _MIGRATIONS = sorted((_SQL / "migrations").iterdir(), key=lambda file: file.name
 FORMAT_VERSION = len(_MIGRATIONS)
 
 # APSW prepares a statement anew each time if its text is over 16 KiB.
-_ROWS_PER_STATEMENT = 512
+ROWS_PER_STATEMENT = 512
 _WRITER_SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     -- No larger: a commit that splits a page walks the whole cache.
     PRAGMA cache_size = -32768;
-    PRAGMA wal_autocheckpoint = 32768;
-    PRAGMA journal_size_limit = 268435456;
+    PRAGMA wal_autocheckpoint = 8192;
+    PRAGMA journal_size_limit = 67108864;
     PRAGMA temp_store = MEMORY;
 """
 
@@ -74,8 +74,8 @@ class Transaction:
     def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[tuple[int, Row]]:
         """Runs a statement over rows of `width` values. Gives (first row, result) for each run."""
         results = []
-        for first in range(0, len(flat) // width, _ROWS_PER_STATEMENT):
-            bound = flat[first * width : (first + _ROWS_PER_STATEMENT) * width]
+        for first in range(0, len(flat) // width, ROWS_PER_STATEMENT):
+            bound = flat[first * width : (first + ROWS_PER_STATEMENT) * width]
             # Padding to a power of two keeps the prepared statements few.
             count = 1 << (len(bound) // width - 1).bit_length()
             bound += [None] * (count * width - len(bound))

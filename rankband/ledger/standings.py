@@ -8,12 +8,13 @@ from functools import partial
 
 import msgpack
 
+from rankband.ledger.backlog import Backlog
 from rankband.ledger.sqlite import Read, SqliteDatabase, Transaction
 from rankband.model.changes import START, Batch
 from rankband.model.fold import Standing
 from rankband.model.rules import Board, Leaderboard
+from rankband.model.settle import ID_SEPARATOR
 
-_ID_SEPARATOR = b"\xff"
 _CHUNK_PLAYERS = 4_000
 _BATCH_BYTES_PER_READ = 1 << 20
 _PRUNED_PER_TRANSACTION = 500
@@ -27,7 +28,7 @@ class Chunk:
     prefixes: bytes
 
     def players(self) -> list[bytes]:
-        return self.joined_players.split(_ID_SEPARATOR)
+        return self.joined_players.split(ID_SEPARATOR)
 
     def keys(self) -> list[bytes]:
         players = self.players()
@@ -48,24 +49,27 @@ class Snapshot:
 
 
 class StandingStore:
-    def __init__(self, database: SqliteDatabase) -> None:
+    def __init__(self, database: SqliteDatabase, backlog: Backlog) -> None:
         self._database = database
+        self._backlog = backlog
 
     @asynccontextmanager
     async def snapshot(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Snapshot]:
         async with self._database.snapshot() as read:
-            version = await read(lambda tx: _version(tx, leaderboard, board))
+            async with self._backlog.emptied():
+                version = await read(lambda tx: _version(tx, leaderboard, board))
             yield Snapshot(read, leaderboard, board, version)
 
     def chunks(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Chunk]:
-        """Every standing, each as it is when the scan reaches it."""
+        """Every standing, each at least as new as in the last snapshot. So too in `keys_of`."""
         return _chunks(self._database.read, leaderboard, board)
 
     def version(self, leaderboard: Leaderboard, board: Board) -> Awaitable[bytes]:
         return self._database.read(lambda tx: _version(tx, leaderboard, board))
 
-    def count(self, board: Board) -> Awaitable[int]:
-        return self._database.read(lambda tx: int(tx.value("count_standings", board.id)))
+    async def count(self, board: Board) -> int:
+        await self._backlog.empty()
+        return int(await self._database.read(lambda tx: tx.value("count_standings", board.id)))
 
     def keys_of(
         self, leaderboard: Leaderboard, board: Board, players: Collection[bytes]
@@ -120,11 +124,11 @@ def read_standings(
         if found:
             columns = zip(
                 _cut(prefixes, len(moved)),
-                matches.split(_ID_SEPARATOR),
+                matches.split(ID_SEPARATOR),
                 map("1".__eq__, moved),
                 strict=True,
             )
-            standings.update(zip(found.split(_ID_SEPARATOR), columns, strict=True))
+            standings.update(zip(found.split(ID_SEPARATOR), columns, strict=True))
     return standings
 
 
@@ -144,7 +148,7 @@ async def _chunks(read: Read, leaderboard: Leaderboard, board: Board) -> AsyncIt
         last_player = b""
         while chunk := await read(partial(chunk_after, partition, last_player)):
             yield chunk
-            last_player = chunk.joined_players.rpartition(_ID_SEPARATOR)[2]
+            last_player = chunk.joined_players.rpartition(ID_SEPARATOR)[2]
 
 
 def _cut(joined: bytes, count: int) -> Sequence[bytes]:

@@ -13,8 +13,11 @@ Event = tuple[bytes, bytes, int, int, int | None, int]
 # Whether it was a duplicate, its boards, and the player's key prefix on each just after it.
 Recorded = tuple[bool, "Route", list[bytes]]
 Outcome = Recorded | RankbandError
-# Points, subscore and game time of the events on record, by (player, match).
-Known = dict[tuple[bytes, bytes], tuple[int, int, int]]
+# Points, subscore, game time and board ids of events, by identity.
+Stored = dict[bytes, tuple[int, int, int, str]]
+
+# UTF-8 never holds this byte.
+ID_SEPARATOR = b"\xff"
 
 
 class Tally:
@@ -55,19 +58,27 @@ def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
     return times, last_stamp
 
 
+def identities_of(events: Sequence[Event]) -> list[bytes]:
+    """With the leaderboard, what makes an event count once."""
+    return [event[0] + ID_SEPARATOR + event[1] for event in events]
+
+
 def settle(
-    fold: Fold, events: Sequence[Event], times: Sequence[int], routes: Sequence[Route], known: Known
-) -> tuple[list[Outcome], list[bytes | int | str]]:
-    """Folds new events into the tallies. Gives each one's outcome, and the rows to store, flat."""
+    fold: Fold,
+    events: Sequence[Event],
+    identities: Sequence[bytes],
+    times: Sequence[int],
+    routes: Sequence[Route],
+    known: Stored,
+) -> tuple[list[Outcome], Stored]:
+    """Folds new events into the tallies. Gives each event's outcome, and the ones to store."""
     outcomes: list[Outcome] = []
-    rows: list[bytes | int | str] = []
-    routes_of_new: dict[tuple[bytes, bytes], Route] = {}
-    for event, at, route in zip(events, times, routes, strict=True):
-        player, match, points, subscore, _, _ = event
-        identity = player, match
-        if identity in known:
-            outcomes.append(_repeat(event, known[identity], routes_of_new.get(identity, route)))
+    new: Stored = {}
+    for event, identity, at, route in zip(events, identities, times, routes, strict=True):
+        if identity in known or identity in new:
+            outcomes.append(_repeat(event, known.get(identity) or new[identity], route))
             continue
+        player, match, points, subscore, _, _ = event
         standings = []
         try:
             for tally in route.tallies:
@@ -81,17 +92,15 @@ def settle(
             if standing is not held:
                 tally.changed[player] = standing
             prefixes.append(standing[0])
-        known[identity] = points, subscore, at
-        routes_of_new[identity] = route
-        rows += player, match, points, subscore, at, route.board_ids
+        new[identity] = points, subscore, at, route.board_ids
         outcomes.append((False, route, prefixes))
-    return outcomes, rows
+    return outcomes, new
 
 
-def _repeat(event: Event, first: tuple[int, int, int], route: Route) -> Outcome:
+def _repeat(event: Event, first: tuple[int, int, int, str], route: Route) -> Outcome:
     player, match, points, subscore, at, _ = event
     given = {"points": points, "subscore": subscore, "played_at": at}
-    for (field, value), recorded in zip(given.items(), first, strict=True):
+    for (field, value), recorded in zip(given.items(), first[:3], strict=True):
         if value is not None and value != recorded:
             return AlreadyExists(
                 f"match_id {quoted(match)} of player {quoted(player)} is already recorded"

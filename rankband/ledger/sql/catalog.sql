@@ -29,8 +29,8 @@ INSERT INTO partitions (leaderboard, partition) VALUES (?, ?);
 -- name: save_rules
 UPDATE leaderboards SET rules = ?2, tick = ?3 WHERE id = ?1;
 
--- name: has_events
-SELECT 1 FROM events WHERE leaderboard = ? LIMIT 1;
+-- name: has_scores
+SELECT 1 FROM boards JOIN heads ON heads.board = boards.id WHERE leaderboard = ? LIMIT 1;
 
 -- name: mark_deleted
 UPDATE leaderboards SET name = NULL, rules = '{}', tick = ?2 WHERE id = ?1;
@@ -51,8 +51,8 @@ SELECT edges FROM boards WHERE id = ?;
 UPDATE boards SET edges = ?2 WHERE id = ?1;
 
 -- name: purge_events
-DELETE FROM events WHERE leaderboard = ?1 AND (partition, player, match) IN (
-    SELECT partition, player, match FROM events WHERE leaderboard = ?1 LIMIT ?2
+DELETE FROM events WHERE leaderboard = ?1 AND (partition, identity) IN (
+    SELECT partition, identity FROM events WHERE leaderboard = ?1 LIMIT ?2
 );
 
 -- name: purge_standings

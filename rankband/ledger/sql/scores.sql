@@ -11,14 +11,14 @@ UPDATE partitions SET last_stamp = ?3 WHERE leaderboard = ?1 AND partition = ?2;
 -- name: known_events
 SELECT json_group_array(json_array(given.column1, points, subscore, played_at, boards))
 FROM ({rows}) AS given CROSS JOIN events
-WHERE leaderboard = ? AND partition = ? AND player = given.column2 AND match = given.column3;
+WHERE leaderboard = ? AND partition = ? AND identity = given.column2;
 
 -- name: insert_events
 WITH given AS ({rows})
-INSERT OR FAIL INTO events
-    (leaderboard, partition, player, match, points, subscore, played_at, boards)
-SELECT ?, ?, column2, column3, column4, column5, column6, column7
-FROM given WHERE column2 IS NOT NULL;
+INSERT OR FAIL INTO events (leaderboard, partition, identity, points, subscore, played_at, boards)
+SELECT ?, ?, column2, column3, column4, column5, column6 FROM given WHERE column2 IS NOT NULL
+-- A merge that a crash cut short is done again.
+ON CONFLICT DO NOTHING;
 
 -- name: standings_of
 SELECT
@@ -44,6 +44,18 @@ FROM (
 
 -- name: count_standings
 SELECT count(*) FROM standings WHERE board = ?;
+
+-- name: append_backlog
+INSERT INTO backlog (rows) VALUES (?);
+
+-- name: backlog
+SELECT rows FROM backlog ORDER BY id;
+
+-- name: last_backlog_id
+SELECT max(id) FROM backlog;
+
+-- name: trim_backlog
+DELETE FROM backlog WHERE id <= ?;
 
 -- name: head
 SELECT cursor FROM heads WHERE board = ? AND partition = ?;

@@ -50,8 +50,8 @@ CREATE INDEX heads_by_tick ON heads (tick);
 CREATE TABLE events (
     leaderboard INTEGER NOT NULL,
     partition INTEGER NOT NULL,
-    player BLOB NOT NULL,
-    match BLOB NOT NULL,
+    -- The player id, the byte ff, the match id. UTF-8 never holds that byte.
+    identity BLOB NOT NULL,
     points INTEGER NOT NULL,
     subscore INTEGER NOT NULL,
     played_at INTEGER NOT NULL,
@@ -60,7 +60,7 @@ CREATE TABLE events (
     region TEXT NOT NULL DEFAULT '',
     metadata TEXT NOT NULL DEFAULT '',
     counts INTEGER NOT NULL DEFAULT 1,
-    PRIMARY KEY (leaderboard, partition, player, match)
+    PRIMARY KEY (leaderboard, partition, identity)
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE standings (
@@ -73,6 +73,9 @@ CREATE TABLE standings (
     moved INTEGER NOT NULL,
     PRIMARY KEY (board, partition, player)
 ) STRICT, WITHOUT ROWID;
+
+-- Rows of events and standings that are yet to be merged into them: see backlog.py.
+CREATE TABLE backlog (id INTEGER PRIMARY KEY AUTOINCREMENT, rows BLOB NOT NULL) STRICT;
 
 -- Recent change batches, for nodes that missed some.
 CREATE TABLE batches (

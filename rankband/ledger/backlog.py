@@ -1,0 +1,141 @@
+"""Events and standings that are on disk in a log, and not yet in their own tables.
+
+Written in place, an event rewrites two random pages, and that costs more than all else in a write.
+So a commit appends its rows to the `backlog` table and keeps them in memory. Once there are many,
+they go into their tables in key order, a few with each commit, and neighbors share a page.
+
+Whatever reads or deletes from those tables does so after `emptied`. This needs a single writing
+process, which SQLite's ledger has.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import msgpack
+
+from rankband.ledger.sqlite import ROWS_PER_STATEMENT, SqliteDatabase, Transaction
+
+T = TypeVar("T")
+
+# The statement that stores some rows, the leaderboard or board they are of, and their partition.
+Target = tuple[str, int, int]
+Rows = dict[bytes, tuple[Any, ...]]
+
+_ROWS_BEFORE_MERGING = 300_000
+# Above 1, so that one lot is merged before the next is full.
+_MERGED_PER_ROW_ADDED = 1.25
+_ROWS_PER_EMPTYING_STEP = 10_000
+# Each lot is smaller than the last, so little is left for when commits must wait.
+_EMPTYING_LOTS = 8
+
+
+class Backlog:
+    def __init__(self, database: SqliteDatabase) -> None:
+        self._database = database
+        self._turn = asyncio.Lock()
+        self._matches_the_log = False
+        self._forget()
+
+    def _forget(self) -> None:
+        self._fresh: dict[Target, Rows] = {}
+        self._fresh_count = 0
+        self._merging: dict[Target, Rows] = {}
+        self._remaining = _in_key_order(self._merging)
+        self._merged_through = 0
+        self._credit = 0.0
+
+    async def write(self, work: Callable[[Transaction], T]) -> T:
+        """A transaction in which `find` and `add` may be used."""
+        async with self._turn:
+            return await self._write(work)
+
+    @asynccontextmanager
+    async def emptied(self) -> AsyncIterator[None]:
+        """Inside this, the tables are whole and commits wait. Until then they go on."""
+        for _ in range(_EMPTYING_LOTS):
+            if self._merging or self._fresh_count > _ROWS_PER_EMPTYING_STEP:
+                while not await self.write(self._finish_some_of_a_lot):
+                    pass
+        async with self._turn:
+            if self._fresh or self._merging or not self._matches_the_log:
+                await self._write(self._merge_everything)
+            yield
+
+    async def empty(self) -> None:
+        async with self.emptied():
+            pass
+
+    def find(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
+        """The rows that are here, and the keys to look for in the table."""
+        found: Rows = {}
+        for lot in (self._merging, self._fresh):
+            if rows := lot.get(target):
+                found.update({key: rows[key] for key in rows.keys() & keys})
+        return found, [key for key in keys if key not in found] if found else keys
+
+    def add(self, tx: Transaction, target: Target, rows: Rows) -> None:
+        if not rows:
+            return
+        tx.change("append_backlog", msgpack.packb((target, rows)))
+        self._remember(target, rows)
+        if self._merging or self._fresh_count >= _ROWS_BEFORE_MERGING:
+            self._credit += len(rows) * _MERGED_PER_ROW_ADDED
+            self._credit -= self._merge(tx, self._credit)
+
+    async def _write(self, work: Callable[[Transaction], T]) -> T:
+        # After a rollback, or a caller that left, memory may hold rows that the log does not.
+        reload, self._matches_the_log = not self._matches_the_log, False
+
+        def run(tx: Transaction) -> T:
+            if reload:
+                self._forget()
+                for (packed,) in tx.stream("backlog"):
+                    self._remember(*msgpack.unpackb(packed, use_list=False))
+            return work(tx)
+
+        result = await self._database.write(run)
+        self._matches_the_log = True
+        return result
+
+    def _remember(self, target: Target, rows: Rows) -> None:
+        self._fresh.setdefault(target, {}).update(rows)
+        self._fresh_count += len(rows)
+
+    def _finish_some_of_a_lot(self, tx: Transaction) -> bool:
+        self._merge(tx, _ROWS_PER_EMPTYING_STEP)
+        return not self._merging
+
+    def _merge_everything(self, tx: Transaction) -> None:
+        while self._fresh or self._merging:
+            self._merge(tx, _ROWS_PER_EMPTYING_STEP)
+
+    def _merge(self, tx: Transaction, budget: float) -> int:
+        """Stores about `budget` rows of the lot being merged. Gives how many it stored."""
+        if not self._merging:
+            self._merging, self._fresh, self._fresh_count = self._fresh, {}, 0
+            self._merged_through = tx.value("last_backlog_id")
+            self._remaining = _in_key_order(self._merging)
+        stored = 0
+        while stored < budget:
+            if (some := next(self._remaining, None)) is None:
+                tx.change("trim_backlog", self._merged_through)
+                self._merging = {}
+                break
+            (statement, *owner), flat, count = some
+            tx.bulk(statement, flat, len(flat) // count, *owner)
+            stored += count
+        return stored
+
+
+def _in_key_order(lot: dict[Target, Rows]) -> Iterator[tuple[Target, list[Any], int]]:
+    for target, rows in sorted(lot.items()):
+        keys = sorted(rows)
+        for first in range(0, len(keys), ROWS_PER_STATEMENT):
+            some = keys[first : first + ROWS_PER_STATEMENT]
+            flat: list[Any] = []
+            for key in some:
+                flat.append(key)
+                flat += rows[key]
+            yield target, flat, len(some)
