@@ -75,7 +75,6 @@ class Leader:
                         worker.cancel()
 
     async def _reconcile(self) -> None:
-        self._nodes.ping()
         # A job that ends during this read would look as if it were still to do.
         busy = set(self._workers)
         jobs = await self._ledger.jobs.next_of_each_board()

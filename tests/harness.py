@@ -162,7 +162,7 @@ class Site:
     async def second_router(self):
         """Another router on the same ledger and nodes, with links and caches of its own."""
         tasks = Tasks()
-        nodes = Nodes(self.service.children.urls, tasks)
+        nodes = Nodes(self.service.children.sockets, tasks)
         router = Router(self.ledger, nodes, self.router.topology, self.router.clock, tasks)
         server = GrpcServer(router, nodes.all_up)
         port = server.bind("127.0.0.1:0")

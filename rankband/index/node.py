@@ -1,123 +1,153 @@
-"""The link to one Valkey or Redis node."""
+"""The links to the Valkey or Redis nodes."""
 
 import asyncio
 import hashlib
 import logging
+from collections import deque
 from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import suppress
 from importlib.resources import files
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
+import hiredis
 import msgpack
-import redis.asyncio as redis
-from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from rankband.errors import Unavailable
 from rankband.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT_SECONDS = 3.0
-_RECONNECT_SECONDS = 0.05
-_SCRIPTS = {
+_CHECK_SECONDS = 0.25
+# A node that owes a reply and is silent for this many checks counts as down.
+_SILENT_CHECKS = 12
+_RECONNECT_SECONDS = 0.02
+_SOURCES = {
     name: (files(__package__) / "lua" / f"{name}.lua").read_bytes()
     for name in ("apply", "read", "share")
 }
-_DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in _SCRIPTS.items()}
+_DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in _SOURCES.items()}
+_SOURCE_OF_DIGEST = {_DIGESTS[name]: source for name, source in _SOURCES.items()}
 
-_Call = tuple[tuple[Any, ...], asyncio.Future[Any]]
+_Command = tuple[str | int | bytes, ...]
 
 
 class NodeError(Unavailable):
     """A node is down, or could not run a command."""
 
 
-class Node:
-    """Sends commands in the order they were given; those that queue up share a round trip.
+class _Connection(asyncio.Protocol):
+    """Writes each command at once, so the node works on it while Python goes on.
 
-    Commands given to several nodes in one turn of the event loop therefore meet the same batches
+    redis-py writes only when a task gets its turn, and waits for one pipeline before the next.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reader = hiredis.Reader()
+        self.unanswered: deque[tuple[_Command, asyncio.Future[Any]]] = deque()
+        self.silent_checks = 0
+        self.closed = asyncio.get_running_loop().create_future()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, command: _Command, future: asyncio.Future[Any]) -> None:
+        if self.transport.is_closing():
+            future.set_result(_down(self._name))
+        else:
+            self.unanswered.append((command, future))
+            self.transport.write(hiredis.pack_command(command))
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_checks = 0
+        self._reader.feed(data)
+        while (reply := self._reader.gets()) is not False:
+            command, future = self.unanswered.popleft()
+            if future.done():
+                continue
+            if not isinstance(reply, hiredis.ReplyError):
+                future.set_result(reply)
+            elif str(reply).startswith("NOSCRIPT"):
+                self.send(("EVAL", _SOURCE_OF_DIGEST[str(command[1])], *command[2:]), future)
+            else:
+                future.set_result(NodeError(f"{self._name} failed: {reply}"))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for _, future in self.unanswered:
+            if not future.done():
+                future.set_result(_down(self._name))
+        self.closed.set_result(None)
+
+    async def watch(self) -> None:
+        """Returns once the node has closed the connection or stopped answering."""
+        while not self.closed.done() and self.silent_checks < _SILENT_CHECKS:
+            await asyncio.wait([self.closed], timeout=_CHECK_SECONDS)
+            self.silent_checks += bool(self.unanswered)
+            self.send(("PING",), asyncio.get_running_loop().create_future())
+
+
+class Node:
+    """One connection, on which commands run in the order they were given.
+
+    Commands given to several nodes without an await between them therefore meet the same batches
     on each, as far as this process applies them.
     """
 
-    def __init__(self, name: str, url: str) -> None:
+    def __init__(self, name: str, socket: Path) -> None:
         self.name = name
-        self.up = False
         # A node may have lost its data whenever this rises.
         self.connections_made = 0
-        self._url = url
-        self._queue: list[_Call] = []
-        self._queued = asyncio.Event()
+        self._socket = socket
+        self._connection: _Connection | None = None
+        self._loop = asyncio.get_running_loop()
 
-    def send(self, *command: Any) -> asyncio.Future[Any]:
+    @property
+    def up(self) -> bool:
+        return self._connection is not None
+
+    def send(self, *command: str | int | bytes) -> asyncio.Future[Any]:
         """The future holds the reply or a NodeError. It never raises, so it can be abandoned."""
-        future = asyncio.get_running_loop().create_future()
-        if self.up:
-            self._queue.append((command, future))
-            self._queued.set()
+        future = self._loop.create_future()
+        if self._connection:
+            self._connection.send(command, future)
         else:
             future.set_result(_down(self.name))
         return future
 
     async def keep_connected(self) -> None:
         while True:
-            # No retries or timeouts inside redis-py: a resent pipeline would reorder commands.
-            pool: Any = redis.ConnectionPool.from_url(
-                self._url, protocol=2, socket_timeout=None, driver_info=None
-            )
-            connection = pool.make_connection()
-            sent: list[_Call] = []
-            try:
-                async with asyncio.timeout(_TIMEOUT_SECONDS):
-                    await _load_scripts(connection)
-                self.up = True
-                self.connections_made += 1
-                while await self._queued.wait():
-                    self._queued.clear()
-                    sent, self._queue = self._queue, []
-                    async with asyncio.timeout(_TIMEOUT_SECONDS):
-                        await self._exchange(connection, sent)
-            except (RedisError, OSError) as error:
-                if self.up:
-                    log.warning("%s is down: %s", self.name, str(error) or "it did not answer")
-            finally:
-                self.up = False
-                for _, future in sent + self._queue:
-                    if not future.done():
-                        future.set_result(_down(self.name))
-                self._queue = []
-                await connection.disconnect(nowait=True)
+            with suppress(OSError):
+                await self._use_one_connection()
             await asyncio.sleep(_RECONNECT_SECONDS)
 
-    async def _exchange(self, connection: redis.Connection, calls: list[_Call]) -> None:
-        await connection.send_packed_command(connection.pack_commands(call[0] for call in calls))
-        forgotten = []
-        for command, future in calls:
-            try:
-                reply = await connection.read_response()
-            except NoScriptError:
-                forgotten.append((command, future))
-                continue
-            except ResponseError as error:
-                reply = NodeError(f"{self.name} failed: {error}")
-            if not future.done():
-                future.set_result(reply)
-        if forgotten:
-            await _load_scripts(connection)
-            await self._exchange(connection, forgotten)
+    async def _use_one_connection(self) -> None:
+        transport, connection = await self._loop.create_unix_connection(
+            lambda: _Connection(self.name), str(self._socket)
+        )
+        try:
+            # A stalled node accepts connections too, so it is up only once it has answered.
+            for source in _SOURCES.values():
+                loaded = self._loop.create_future()
+                connection.send(("SCRIPT", "LOAD", source), loaded)
+                if isinstance(await loaded, NodeError):
+                    return
+            self._connection = connection
+            self.connections_made += 1
+            await connection.watch()
+            log.warning("%s is down", self.name)
+        finally:
+            self._connection = None
+            transport.abort()
 
 
 def _down(name: str) -> NodeError:
     return NodeError(f"{name} is down")
 
 
-async def _load_scripts(connection: redis.Connection) -> None:
-    for source in _SCRIPTS.values():
-        await connection.send_command("SCRIPT", "LOAD", source)
-        await connection.read_response()
-
-
 class Nodes:
-    def __init__(self, urls: Mapping[str, str], tasks: Tasks) -> None:
-        self.by_name = {name: Node(name, url) for name, url in urls.items()}
+    def __init__(self, sockets: Mapping[str, Path], tasks: Tasks) -> None:
+        self.by_name = {name: Node(name, socket) for name, socket in sockets.items()}
         for node in self.by_name.values():
             tasks.start(f"link to {node.name}", node.keep_connected())
 
@@ -144,11 +174,6 @@ class Nodes:
                 for name, argument in arguments.items()
             }
         )
-
-    def ping(self) -> None:
-        """An idle link learns only this way that its node has died."""
-        for node in self.by_name.values():
-            node.send("PING")
 
     async def memory_bytes(self, name: str) -> int | None:
         info = await self.by_name[name].send("INFO", "memory")

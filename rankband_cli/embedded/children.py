@@ -7,7 +7,6 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import quote
 
 from rankband.errors import FailedPrecondition
 
@@ -90,7 +89,7 @@ class Children:
             Child(name, program, self._folder / f"{name}.sock", log_folder / f"{name}.log")
             for name in (f"node-{number}" for number in range(1, count + 1))
         ]
-        self.urls = {child.name: f"unix://{quote(str(child.socket))}" for child in self.children}
+        self.sockets = {child.name: child.socket for child in self.children}
 
     def check_started(self) -> None:
         for child in self.children:

@@ -77,7 +77,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         tasks = Tasks()
         stack.push_async_callback(tasks.stop)
 
-        nodes, topology = Nodes(children.urls, tasks), Topology()
+        nodes, topology = Nodes(children.sockets, tasks), Topology()
         leader = Leader(ledger, nodes, topology, tasks)
         router = Router(ledger, nodes, topology, settings.clock, tasks)
         grpc_server = GrpcServer(router, leader.is_ready, settings.native_grpc)
@@ -125,7 +125,5 @@ async def _wait_for_nodes(nodes: Nodes, children: Children) -> None:
     while not nodes.all_up():
         children.check_started()
         if time.monotonic() > deadline:
-            raise FailedPrecondition(
-                f"the nodes do not answer at {', '.join(children.urls.values())}"
-            )
+            raise FailedPrecondition("the nodes do not answer: see logs/ in the data folder")
         await asyncio.sleep(_POLL_SECONDS)
