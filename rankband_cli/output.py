@@ -11,13 +11,17 @@ from rich.cells import cell_len
 
 from rankband_cli.values import format_score
 
+# Emoji and several scripts are written with these.
+_JOINERS = "\u200c\u200d"
 _SCORE_FIELDS = ("score", "best_score", "worst_score")
 
 
 def printable(text: str) -> str:
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text
+    )
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -9,6 +9,9 @@ from rankband.errors import InvalidArgument, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
 
 _NUMBER = re.compile(r"([+-]?)([0-9][0-9.,' \u00a0\u202f]{0,60}|[.,][0-9]{1,60})")
+_SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,30})?[eE][+-]?[0-9]{1,2}")
+# Spreadsheets cut a number this long to six digits and an exponent.
+_ROUNDED_FROM_POWER = 11
 _COULD_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(\D)[0-9]{3}(?:\1[0-9]{3})*")
 _YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?:[T ]+([0-9].*))?")
@@ -27,6 +30,11 @@ def format_time(micros: int, zone: tzinfo) -> str:
 
 def parse_score(text: str, decimals: int, mark: str | None = ".") -> int:
     """Units of 10^-decimals. With no decimal `mark` given, only what is unambiguous is taken."""
+    if _SCIENTIFIC.fullmatch(text):
+        value = Decimal(text.replace(",", "."))
+        if value.adjusted() >= max(_ROUNDED_FROM_POWER, len(value.as_tuple().digits)):
+            raise InvalidArgument(f"{quoted(text)} was rounded by a spreadsheet; save all digits")
+        text, mark = f"{value:f}", "."
     number = _NUMBER.fullmatch(text.replace("\u2212", "-"))
     if number is None:
         raise _not_a_number(text)

@@ -70,6 +70,7 @@ def test_row_ids_do_not_change():
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
+        CLEAN.replace(" ", "\u00a0"),
         CLEAN.replace(",", ";").replace("Smith; J", "Smith, J"),
         CLEAN.replace(",", "\t").replace("Smith\t J", "Smith, J"),
         CLEAN.replace(",", ", ").replace(",  ", ", "),

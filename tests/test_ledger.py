@@ -83,7 +83,7 @@ async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
 async def test_a_commit_that_fails_leaves_no_trace(book):
     await book.commit(("a", "first", 1))
     book.sql(f"PRAGMA max_page_count = {book.sql('PRAGMA page_count')[0][0] + 15}")
-    many = [("a", "second", 1)] + [(f"{n:0100}", "m", 1) for n in range(150)]
+    many = [("a", "second", 1)] + [(f"{n:0100}", "m", 1) for n in range(300)]
     with pytest.raises(Unavailable, match="full"):
         await book.commit(*many)
     book.sql("PRAGMA max_page_count = 1000000")

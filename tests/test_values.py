@@ -29,6 +29,7 @@ def test_scores_survive_formatting():
         ("1 234", None, 123400),
         ("1,234,567", None, 123456700),
         ("0.500", None, 50),
+        ("1.2505E+03", None, 125050),
         ("1,230", ",", 123),
         ("1,230", ".", 123000),
         ("1.230", ",", 123000),
@@ -40,7 +41,19 @@ def test_numbers_as_people_write_them(text, mark, hundredths):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "1,230", "1.230", "1,2,3", "12 34", "0.001", "1e3", "nan", "1_000", "-", "9" * 5000],
+    [
+        "",
+        "1,230",
+        "1.230",
+        "1,2,3",
+        "12 34",
+        "0.001",
+        "1.23457E+11",
+        "nan",
+        "1_000",
+        "-",
+        "9" * 5000,
+    ],
 )
 def test_what_is_no_number_or_could_be_two(text):
     with pytest.raises(InvalidArgument):

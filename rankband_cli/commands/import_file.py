@@ -88,8 +88,10 @@ def import_file(
         ) from None
     _report(summary, started, as_json)
     if summary.failed:
+        line, cause = min(summary.failures)
         raise click.ClickException(
-            f"{count(summary.failed, 'row')} failed; fix that and import the file again"
+            f"{count(summary.failed, 'row')} failed, the first on line {line}: {printable(cause)}."
+            " Fix that and import the file again"
         )
 
 

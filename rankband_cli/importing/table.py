@@ -30,14 +30,14 @@ class Table:
         return self.columns.index(column_name(column))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Rows that are empty or repeat the header are left out. Cells lose their padding."""
+        """Rows that are empty or repeat the header are left out. Cells get plain, trimmed spaces."""
         header_line, first_column = self._line, self.columns[0]
         reader = csv.reader(
             self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
         )
         with self._explaining_errors():
             for row in reader:
-                cells = [cell.strip() for cell in row]
+                cells = [cell.strip().replace("\u00a0", " ") for cell in row]
                 if any(cells) and not (
                     cells[0].casefold() == first_column
                     and len(cells) > 1
