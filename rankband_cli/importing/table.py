@@ -30,7 +30,7 @@ class Table:
         return self.columns.index(column_name(column))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Rows that are empty or repeat the header are left out. Cells get plain, trimmed spaces."""
+        """Leaves out empty rows and repeats of the header. Cells get plain, trimmed spaces."""
         header_line, first_column = self._line, self.columns[0]
         reader = csv.reader(
             self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
