@@ -10,8 +10,9 @@ from rankband.index.apply import catch_up, send_batches
 from rankband.index.node import Nodes
 from rankband.ledger.standings import StandingStore
 from rankband.model.bands import BandTable
+from rankband.model.boards import Board
 from rankband.model.changes import CURSOR_BYTES, Batch
-from rankband.model.rules import Board, Leaderboard
+from rankband.model.rules import Leaderboard
 
 # Catching up ends with a round this short; the first router to meet the last gap closes it.
 _NEARLY_CAUGHT_UP_KEYS = 1_000
@@ -25,10 +26,11 @@ async def load(
     board: Board,
     table: BandTable,
     names: Collection[str],
+    used: bool,
 ) -> None:
-    """The caller must keep the board's batches from being pruned meanwhile."""
-    async with ledger.snapshot(leaderboard, board) as snapshot:
-        state = token = await shares.claim(nodes, table, names, snapshot.version)
+    """`used` shares are emptied first. The caller keeps the board's batches from being pruned."""
+    async with ledger.starting_point(leaderboard, board) as snapshot:
+        state = token = await shares.claim(nodes, table, names, snapshot.version, used)
         # A chunk is a batch that leaves the cursor where it is.
         cursor = snapshot.version[:CURSOR_BYTES]
         in_flight, number = nodes.run("apply", {}), 0
@@ -36,7 +38,7 @@ async def load(
             # The state counts the chunks, so a node that missed one refuses all that follow.
             number += 1
             previous, state = state, b"%b:%d" % (token, number)
-            batch = Batch(0, cursor, cursor, [], chunk.keys())
+            batch = Batch(0, cursor, cursor, [], chunk.sort_keys())
             await shares.in_state(in_flight, previous)
             in_flight = send_batches(nodes, table, [batch], names, previous, state)
         await shares.in_state(in_flight, state)

@@ -1,26 +1,21 @@
 """What a board looks like in the ledger, learned by streaming it in bounded memory."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from band_rebalancer.plan import Prefixes, as_bytes, as_prefixes, range_of_each
+from band_rebalancer.plan import SMALL_BOARD, Sample, as_bytes, as_prefixes, range_of_each
 from rankband.index.query import Extent
 from rankband.ledger.standings import Chunk
 
 SAMPLE_SIZE = 200_000
 
 
-class Sample(NamedTuple):
-    players: int
-    # Everyone on a small board; otherwise a random half to all of SAMPLE_SIZE.
-    prefixes: Prefixes
-
-
 async def sample_board(chunks: AsyncIterator[Chunk], width: int, seed: int = 0) -> Sample:
+    """Keeps everyone up to SAMPLE_SIZE, and from there on halves the share that it keeps."""
     random = np.random.default_rng(seed)
-    kept, size, share, players = [as_prefixes(b"", width)], 0, 1.0, 0
+    best = as_prefixes(b"", width)
+    kept, size, share, players = [best], 0, 1.0, 0
     async for chunk in chunks:
         prefixes = as_prefixes(chunk.prefixes, width)
         players += len(prefixes)
@@ -29,7 +24,10 @@ async def sample_board(chunks: AsyncIterator[Chunk], width: int, seed: int = 0) 
         if size > SAMPLE_SIZE:
             kept = [np.concatenate(kept)[random.random(size) < 0.5]]
             size, share = len(kept[0]), share / 2
-    return Sample(players, np.concatenate(kept))
+        contenders = prefixes[prefixes < best[-1]] if len(best) > SMALL_BOARD else prefixes
+        best = np.sort(np.concatenate([best, contenders]), kind="stable")[: SMALL_BOARD + 1]
+    has_top = len(best) > SMALL_BOARD and best[0] != best[-1]
+    return Sample(players, np.concatenate(kept), as_bytes(best[-1:])[0] if has_top else None)
 
 
 async def measure_ranges(

@@ -1,172 +1,219 @@
-"""The leader's loop: it compares what should be with what is, and starts the work between.
+"""The leader: it follows the ledger's feed and the clock, and asks for the work that they call for.
 
-A board has at most one worker at a time, which opens, repairs or removes it, or runs one job.
+Each piece of work reads its board afresh when it starts, so asking twice or too late does no harm.
 """
 
 import asyncio
-import logging
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
-from itertools import islice
 
+from coordinator import balancing
+from coordinator.agenda import Agenda
+from coordinator.freezing import Freezer
 from coordinator.generations import Generations
 from coordinator.jobs import run_job
-from coordinator.topology import Topology
+from coordinator.parts import Parts
+from coordinator.workers import Lane, Workers
+from rankband import limits
+from rankband.archive.store import folder_of
 from rankband.errors import NotFound, RankbandError, Unavailable
 from rankband.index import shares
-from rankband.index.node import NodeError, Nodes
-from rankband.ledger import Ledger
 from rankband.ledger.catalog import Changes
 from rankband.ledger.feed import Catalog
-from rankband.ledger.jobs import Job
-from rankband.model.rules import Board
+from rankband.ledger.jobs import Job, JobKind
+from rankband.ledger.outages import PULSE_SECONDS
+from rankband.model.boards import State
 from rankband.tasks import Tasks, complain
 
-log = logging.getLogger(__name__)
-
 _ROUND_SECONDS = 0.25
-_WORKERS = 16
-# Few, so that jobs never keep repairs waiting.
-_JOB_WORKERS = 2
-# How long a job is tried again while its nodes are down.
+# How long a job is tried again while something that it needs is down.
 _JOB_PATIENCE_SECONDS = 10.0
 # How long change batches and the results of jobs are kept, at least.
 _RETENTION_SECONDS = 30.0
 
+_Duty = Callable[[Generations], Awaitable[None]]
+
 
 class Leader:
-    def __init__(self, ledger: Ledger, nodes: Nodes, topology: Topology, tasks: Tasks) -> None:
-        self._ledger = ledger
-        self._nodes = nodes
-        self._topology = topology
+    def __init__(self, parts: Parts, tasks: Tasks) -> None:
+        self._parts = parts
+        self._ledger = parts.ledger
         self._tasks = tasks
-        self._catalog = Catalog(ledger.catalog, self._note_changes)
-        # Boards that need a look, oldest first.
-        self._due: dict[int, None] = {}
-        self._workers: dict[int, asyncio.Task[None]] = {}
-        self._running_jobs: set[int] = set()
+        self._catalog = Catalog(parts.ledger.catalog, self._note_changes)
+        self._agenda = Agenda(self._catalog)
+        self._repairs, self._jobs, self._chores = lanes = [Lane(16), Lane(4), Lane(2)]
+        self.workers = Workers(lanes, tasks)
+        self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
+        self._last_job_id = 0
         self._failing_since: dict[int, float] = {}
         self._connections_seen = 0
         self._unchecked_since_connecting: set[int] = set()
         self._tick_to_prune = 0
 
     def start(self) -> None:
-        self._alarm = self._tasks.repeat("leader", self._reconcile, _ROUND_SECONDS)
-        self._dropper = self._tasks.repeat("dropping old bands", self._drop_retired, 1.0)
-        self._tasks.repeat("pruning", self._prune, _RETENTION_SECONDS)
-        self._topology.wake_leader = self._alarm.ring
+        repeat = self._tasks.repeat
+        self._parts.topology.wake_leader = repeat("leader", self._follow, _ROUND_SECONDS).ring
+        self._parts.topology.wake_dropper = repeat("dropping bands", self._drop_retired, 1.0).ring
+        repeat("agenda", self.keep_agenda, _ROUND_SECONDS)
+        repeat("pulse", lambda: self._ledger.boards.keep_pulse(self._parts.clock()), PULSE_SECONDS)
+        repeat("pruning", self.prune, _RETENTION_SECONDS)
 
     def is_ready(self) -> bool:
         """Whether every node is up and holds its shares."""
+        nodes = self._parts.nodes
         return (
-            self._nodes.all_up()
-            and self._nodes.connections_made() == self._connections_seen
+            nodes.all_up()
+            and nodes.connections_made() == self._connections_seen
             and not self._unchecked_since_connecting
         )
 
-    def _note_changes(self, changes: Changes) -> None:
-        self._due.update(dict.fromkeys(board.id for board in changes.boards))
-        if deleted := {id for id, exists in changes.leaderboards.items() if not exists}:
-            for board in self._catalog.boards.values():
-                if board.leaderboard_id in deleted:
-                    self._due[board.id] = None
-                    if worker := self._workers.get(board.id):
-                        worker.cancel()
-
-    async def _reconcile(self) -> None:
-        # A job that ends during this read would look as if it were still to do.
-        busy = set(self._workers)
-        jobs = await self._ledger.jobs.next_of_each_board()
+    async def _follow(self) -> None:
+        # Taken before the refresh, so that the catalog knows the boards that they are about.
+        troubled = self._parts.topology.take_troubled()
+        jobs = await self._ledger.jobs.waiting_after(self._last_job_id)
         await self._catalog.refresh()
-        boards = self._catalog.boards
-
-        troubled = self._topology.take_troubled() & boards.keys()
-        if self._nodes.connections_made() != self._connections_seen:
-            self._connections_seen = self._nodes.connections_made()
-            self._unchecked_since_connecting = troubled = set(boards)
-        self._due.update(dict.fromkeys(troubled))
-
-        idle = (board_id for board_id in self._due if board_id not in self._workers)
-        for board_id in list(islice(idle, max(_WORKERS - len(self._workers), 0))):
-            del self._due[board_id]
-            if board_id in boards:
-                self._start_worker(board_id, partial(self._tend, boards[board_id]))
+        if (connections := self._parts.nodes.connections_made()) != self._connections_seen:
+            self._connections_seen = connections
+            troubled = {board.id for board in self._catalog.boards.values() if board.is_indexed}
+            self._unchecked_since_connecting = set(troubled)
+        for board_id in troubled:
+            self._ask_for_repair(board_id)
         for job in jobs:
-            if job.board_id not in boards:
-                await self._ledger.jobs.finish(job.id, NotFound("the leaderboard has been deleted"))
-            elif len(self._running_jobs) < _JOB_WORKERS and not (
-                job.board_id in busy or job.board_id in self._workers
-            ):
-                self._running_jobs.add(job.board_id)
-                self._start_worker(job.board_id, partial(self._run_job, job))
+            self._last_job_id = job.id
+            name = f"{job.kind} job {job.id}"
+            self.workers.request(self._jobs, job.board_id, name, partial(self._run_job, job))
 
-    def _start_worker(self, board_id: int, work: Callable[[], Awaitable[None]]) -> None:
-        async def run() -> None:
-            try:
-                await work()
-            except Exception as error:
-                if not isinstance(error, NodeError):
-                    complain(f"board {board_id}", error)
-                self._due[board_id] = None
-                await asyncio.sleep(_ROUND_SECONDS)
+    def _note_changes(self, changes: Changes) -> None:
+        self._agenda.note(changes, self._parts.clock())
+        for board in changes.boards:
+            if board.is_indexed:
+                self._ask_for_repair(board.id)
+            if board.state in (State.SEALED, State.PURGING):
+                self._ask(self._chores, board.id, "freezing", self._freeze)
+        for id, leaderboard in changes.leaderboards.items():
+            if leaderboard is None:
+                # No board has a negative id.
+                self.workers.request(self._jobs, -id, "removing", partial(self._remove, id))
 
-        def finished(_: object) -> None:
-            del self._workers[board_id]
-            self._running_jobs.discard(board_id)
-            self._alarm.ring()
-            self._dropper.ring()
+    async def keep_agenda(self) -> None:
+        now, agenda = self._parts.clock(), self._agenda
+        for board_id, due_at in agenda.to_plan_from(now):
+            self._ask(self._chores, board_id, "planning", partial(self._plan, due_at))
+        for board_id in agenda.to_close(now):
+            self._ask(self._chores, board_id, "freezing", self._freeze)
+        for board_id in agenda.to_publish(now):
+            self._ask(self._chores, board_id, "publishing", partial(self._freeze, revisions=True))
+        for board_id in agenda.to_balance(now):
+            self._ask(self._chores, board_id, "balancing", self._balance)
 
-        self._workers[board_id] = self._tasks.start(f"board {board_id}", run())
-        self._workers[board_id].add_done_callback(finished)
+    def _ask(self, lane: Lane, board_id: int, name: str, duty: _Duty) -> None:
+        self.workers.request(lane, board_id, name, partial(self._on_board, board_id, duty))
 
-    def _generations(self, board: Board) -> Generations | None:
-        leaderboard = self._catalog.leaderboards.get(board.leaderboard_id)
-        if leaderboard is None:
-            return None
-        return Generations(self._ledger, self._nodes, self._topology, leaderboard, board)
-
-    async def _tend(self, board: Board) -> None:
-        # A node that reconnects meanwhile brings a new set, which this look does not settle.
-        unchecked = self._unchecked_since_connecting
-        if generations := self._generations(board):
-            await generations.repair()
-        else:
-            unchecked.discard(board.id)
-            self._topology.switch(board.id, self._topology.table(board.id), None)
-            await self._ledger.catalog.purge(board)
-            del self._catalog.boards[board.id]
+    def _ask_for_repair(self, board_id: int) -> None:
+        async def repair() -> None:
+            # A node that reconnects meanwhile brings a new set, which this look does not settle.
             unchecked = self._unchecked_since_connecting
-        unchecked.discard(board.id)
+            await self._on_board(board_id, _repair)
+            unchecked.discard(board_id)
+
+        self.workers.request(self._repairs, board_id, "loading", repair)
+
+    async def _on_board(self, board_id: int, duty: _Duty) -> None:
+        """Deleting the leaderboard ends the duty, or keeps it from starting."""
+        board = await self._ledger.boards.get(board_id)
+        leaderboard = self._catalog.leaderboards.get(board.leaderboard_id) if board else None
+        if board is None or leaderboard is None:
+            return
+        running = asyncio.ensure_future(duty(Generations(self._parts, leaderboard, board)))
+        self._at_work[leaderboard.id].add(running)
+        try:
+            await running
+        except (asyncio.CancelledError, NotFound):
+            if self._tasks.stopping:
+                raise
+        finally:
+            self._at_work[leaderboard.id].discard(running)
+            if not self._at_work[leaderboard.id]:
+                del self._at_work[leaderboard.id]
+
+    async def _freeze(self, generations: Generations, revisions: bool = False) -> None:
+        leaderboard, board = generations.leaderboard, generations.board
+        if board.state is State.LIVE:
+            sealed = await self._ledger.boards.seal(leaderboard, board, self._parts.clock())
+            if isinstance(sealed, int):
+                self._agenda.closing[board.id] = sealed
+                return
+            board = sealed
+        await Freezer(self._parts, leaderboard, board).finish(revisions)
+
+    async def _plan(self, due_at: int, generations: Generations) -> None:
+        if generations.board.is_indexed:
+            await balancing.stage_next_period(generations, unless_made_since=due_at)
+
+    async def _balance(self, generations: Generations) -> None:
+        board, started = generations.board, self._parts.clock()
+        if board.state is State.LIVE and not self._agenda.is_resting(board.id, started):
+            moved = await balancing.rebalance_if_needed(generations)
+            if moved is not None:
+                self._agenda.rest(board.id, started, self._parts.clock(), helped=moved)
 
     async def _run_job(self, job: Job) -> None:
-        generations = self._generations(self._catalog.boards[job.board_id])
-        if generations is None:
-            return
-        started = time.monotonic()
-        result: bytes | RankbandError
+        result: bytes | RankbandError = NotFound("the leaderboard has been deleted")
+
+        async def run(generations: Generations) -> None:
+            nonlocal result
+            started = self._parts.clock()
+            result = (await run_job(generations, job)).SerializeToString()
+            if job.kind == JobKind.REBALANCE:
+                self._agenda.rest(job.board_id, started, self._parts.clock())
+
         try:
-            result = await run_job(generations, job)
-            log.info("%s: %s took %.2f s", generations, job.kind, time.monotonic() - started)
+            await self._on_board(job.board_id, run)
         except Unavailable as error:
             now = time.monotonic()
             if now - self._failing_since.setdefault(job.id, now) < _JOB_PATIENCE_SECONDS:
+                self._ask_for_repair(job.board_id)
                 raise
             result = error
+        except RankbandError as error:
+            result = error
         except Exception as error:
-            complain(f"{generations}: {job.kind}", error)
+            complain(f"{job.kind} job {job.id}", error)
             result = RankbandError(f"{job.kind} failed; the server's log says why")
         self._failing_since.pop(job.id, None)
         await self._ledger.jobs.finish(job.id, result)
 
-    async def _drop_retired(self) -> None:
-        for table in list(self._topology.retired):
-            if all(self._nodes.by_name[name].up for name in table.nodes):
-                await shares.drop(self._nodes, table)
-                self._topology.retired.remove(table)
+    async def _remove(self, leaderboard_id: int) -> None:
+        if running := self._at_work.get(leaderboard_id):
+            for duty in running:
+                duty.cancel()
+            await asyncio.wait(running)
+        if deleted := await self._ledger.catalog.remains_of(leaderboard_id):
+            while page := await self._ledger.boards.page(deleted, "", 0, limits.LIST_ENTRIES):
+                for board, _ in page:
+                    self._agenda.forget(board.id)
+                    self._parts.topology.retire(board.id)
+                    await self._ledger.boards.remove(board)
+            await asyncio.to_thread(self._parts.archive.delete_folder, folder_of(deleted))
+            await self._ledger.catalog.purge(deleted)
 
-    async def _prune(self) -> None:
+    async def _drop_retired(self) -> None:
+        nodes, retired = self._parts.nodes, self._parts.topology.retired
+        for table in list(retired):
+            if all(nodes.by_name[name].up for name in table.nodes):
+                await shares.drop(nodes, table)
+                retired.remove(table)
+
+    async def prune(self) -> None:
+        await self._catalog.refresh()
         through_tick, self._tick_to_prune = self._tick_to_prune, self._catalog.tick
         # A board that is being loaded or verified needs the batches since its snapshot.
-        await self._ledger.standings.prune_batches(through_tick, pinned_boards=self._workers)
+        await self._ledger.standings.prune_batches(through_tick, pinned_boards=self.workers.busy)
         await self._ledger.jobs.prune(through_tick)
+
+
+async def _repair(generations: Generations) -> None:
+    if generations.board.is_indexed:
+        await generations.repair()

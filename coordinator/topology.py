@@ -14,20 +14,22 @@ class Topology:
         self.retired: list[BandTable] = []
         self._troubled: set[int] = set()
         self.wake_leader: Callable[[], None] = lambda: None
+        self.wake_dropper: Callable[[], None] = lambda: None
 
     def table(self, board_id: int) -> BandTable | None:
         return self._tables.get(board_id)
 
-    def switch(self, board_id: int, old: BandTable | None, new: BandTable | None) -> None:
+    def switch(self, board_id: int, old: BandTable | None, new: BandTable) -> None:
         """Compare-and-set. The old generation is retired."""
         if self._tables.get(board_id) is not old:
             raise Unavailable("the board's bands were changed by someone else meanwhile")
-        if new is None:
-            self._tables.pop(board_id, None)
-        else:
-            self._tables[board_id] = new
-        if old is not None:
-            self.retired.append(old)
+        self.retire(board_id)
+        self._tables[board_id] = new
+
+    def retire(self, board_id: int) -> None:
+        if table := self._tables.pop(board_id, None):
+            self.retired.append(table)
+            self.wake_dropper()
 
     def report_trouble(self, board_id: int) -> None:
         """Asks the leader to look at a board whose nodes refuse it."""

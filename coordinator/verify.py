@@ -23,8 +23,8 @@ _KEYS_PER_SCAN = 50
 
 class Verification:
     def __init__(self, generations: Generations) -> None:
-        self._nodes = generations.nodes
-        self._ledger = generations.ledger.standings
+        self._nodes = generations.parts.nodes
+        self._ledger = generations.parts.ledger.standings
         self._leaderboard = generations.leaderboard
         self._board = generations.board
         self._table = generations.current()
@@ -71,8 +71,8 @@ class Verification:
                     self._note(f"band {band} on {name} holds {size} players, not {true}")
 
     async def _check_nothing_is_missing(self, query: Query) -> None:
-        async for chunk in self._ledger.chunks(self._leaderboard, self._board):
-            keys = chunk.keys()
+        async for chunk in self._ledger.scan(self._leaderboard, self._board):
+            keys = chunk.sort_keys()
             _, absent = await places_of(query, keys)
             await self._suspect((key for key, _, _ in absent), "is missing from its band")
             listed = set((await query.keys_of(chunk.players())).values())

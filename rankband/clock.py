@@ -9,6 +9,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 Clock = Callable[[], int]
 
 SECOND_US = 1_000_000
+DAY_US = 86_400 * SECOND_US
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 

@@ -1,6 +1,7 @@
 """A blocking connection to a router, which sends the key and raises Rankband's errors."""
 
-from typing import Any, Self, cast
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
 
 import grpc
 
@@ -11,6 +12,8 @@ from rankband.v1.admin_pb2_grpc import AdminServiceStub
 from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
 from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
 
+Reply = TypeVar("Reply")
+
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -18,7 +21,7 @@ _OPTIONS = [
 ]
 _DEADLINE_SECONDS = 60.0
 # These take as long as the board is large.
-_JOBS = ("/Rebalance", "/Rebuild", "/Verify")
+_JOBS = ("/Rebalance", "/Rebuild", "/Verify", "/Rollover", "/PublishRevisions")
 
 
 class Connection:
@@ -40,6 +43,16 @@ class Connection:
 
     def format_of(self, leaderboard: str) -> GetFormatResponse:
         return self.boards.GetFormat(GetFormatRequest(leaderboard=leaderboard))
+
+    def all_pages(self, call: Callable[[Any], Reply], request: Any, field: str) -> Reply:
+        """The first reply of a listing, with the `field` of every later page added to it."""
+        whole: Any = call(request)
+        while whole.next_page_token:
+            request.page_token = whole.next_page_token
+            page: Any = call(request)
+            getattr(whole, field).extend(getattr(page, field))
+            whole.next_page_token = page.next_page_token
+        return cast(Reply, whole)
 
     def unary_unary(self, path: str, **codecs: Any) -> Any:
         """What a generated stub asks of its channel."""

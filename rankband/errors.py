@@ -39,6 +39,14 @@ class ResourceExhausted(RankbandError):
     status = "RESOURCE_EXHAUSTED"
 
 
+class Aborted(RankbandError):
+    status = "ABORTED"
+
+
+class DataLoss(RankbandError):
+    status = "DATA_LOSS"
+
+
 class Unimplemented(RankbandError):
     status = "UNIMPLEMENTED"
 

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 class Tasks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
+        self.stopping = False
 
     def start(self, name: str, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work, name=name)
@@ -40,6 +41,7 @@ class Tasks:
         return alarm
 
     async def stop(self) -> None:
+        self.stopping = True
         while self._running:
             for task in self._running:
                 task.cancel()

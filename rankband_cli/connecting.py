@@ -13,6 +13,19 @@ from rankband.settings import DEFAULT_GRPC_PORT, HOST
 from rankband_cli.data_folder import RunningService, running_services
 
 UINT32 = click.IntRange(0, 2**32 - 1)
+period_option = click.option(
+    "--period",
+    default="",
+    help="A kind such as daily, for its current period, or a period such as 2026-08-03, 2026-W32,"
+    " 2026-08 or season-4. Default: the leaderboard's first kind.",
+)
+only_period_option = click.option(
+    "--only-period",
+    "only_periods",
+    multiple=True,
+    metavar="KIND",
+    help="Count in this kind of period alone, such as all. May be repeated.",
+)
 
 
 def client_command(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from rich.cells import cell_len
 
+from rankband.v1.admin_pb2 import RebalanceResponse
 from rankband_cli.values import format_score
 
 # Emoji and several scripts are written with these.
@@ -35,6 +36,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
             padding = " " * (width - cell_len(cell))
             cells.append(padding + cell if heading.startswith(">") else cell + padding)
         click.secho("  ".join(cells).rstrip(), bold=number == 0)
+
+
+def print_bands(bands: Sequence[RebalanceResponse.Band], decimals: int) -> None:
+    print_table(
+        [">Band", ">Best score", ">Worst score", ">Players", "Node"],
+        (
+            [
+                str(number),
+                format_score(band.best_score, decimals),
+                format_score(band.worst_score, decimals),
+                f"{band.players:,}",
+                ", ".join(band.nodes),
+            ]
+            for number, band in enumerate(bands)
+        ),
+    )
 
 
 def to_json(message: Message, decimals: int = 0) -> dict[str, Any]:

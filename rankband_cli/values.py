@@ -79,6 +79,13 @@ def parse_time(text: str, time_format: str | None = None) -> datetime:
     raise InvalidArgument(f"{quoted(text)} is not a time like 2026-08-03 or 2026-08-03 14:30:00")
 
 
+def parse_duration(text: str) -> int:
+    """Seconds. A number needs its unit, unless it is 0."""
+    if found := re.fullmatch(r"([0-9]{1,6})([smhd])|0", text):
+        return int(found[1] or 0) * {"s": 1, "m": 60, "h": 3_600, "d": 86_400}[found[2] or "s"]
+    raise InvalidArgument(f"{quoted(text)} is not a duration like 90s, 15m, 2h or 1d")
+
+
 def in_zone(moment: datetime, zone: tzinfo) -> int:
     """Microseconds since 1970. A time without a zone is in `zone`."""
     if moment.tzinfo is None:

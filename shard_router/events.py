@@ -6,11 +6,12 @@ from rankband import limits
 from rankband.clock import SECOND_US, Clock
 from rankband.errors import InvalidArgument, RankbandError, Unimplemented, quoted
 from rankband.model.rules import Leaderboard, check_id
-from rankband.model.settle import Event
+from rankband.model.settle import Event, Scope
 from rankband.v1 import leaderboard_pb2 as pb
 
 # 0001-01-01, the first second that a Timestamp can hold.
 _EARLIEST_SECONDS = -62_135_596_800
+_EVERYWHERE, _BACKFILL = Scope(), Scope(backfill=True)
 
 
 class Reception:
@@ -21,11 +22,12 @@ class Reception:
         self._last_arrival = 0
 
     def receive(
-        self, leaderboard: Leaderboard, given: Iterable[pb.ScoreEvent]
+        self, leaderboard: Leaderboard, given: Iterable[pb.ScoreEvent], backfill: bool = False
     ) -> tuple[list[Event], dict[int, RankbandError]]:
         """The good events, and what is wrong with the others by their index."""
         now = self._clock()
         arrival = max(now - 1, self._last_arrival)
+        everywhere = _BACKFILL if backfill else _EVERYWHERE
         events: list[Event] = []
         failures: dict[int, RankbandError] = {}
         for index, event in enumerate(given):
@@ -39,14 +41,17 @@ class Reception:
                     raise InvalidArgument(
                         f"subscore must be 0: {quoted(leaderboard.name)} has no subscore_order"
                     )
-                if event.region or event.flagged or event.metadata or event.only_periods:
+                if event.region or event.flagged or event.metadata:
                     raise _unsupported(event)
+                scope = (
+                    _narrowed(leaderboard, event, backfill) if event.only_periods else everywhere
+                )
                 played_at = _game_time(event, now) if event.HasField("played_at") else None
             except RankbandError as failure:
                 failures[index] = failure
                 continue
             arrival += 1
-            events.append((player, match, points, subscore, played_at, arrival))
+            events.append((player, match, points, subscore, played_at, arrival, scope))
         self._last_arrival = arrival
         return events, failures
 
@@ -64,6 +69,13 @@ def _game_time(event: pb.ScoreEvent, now: int) -> int:
     return at
 
 
+def _narrowed(leaderboard: Leaderboard, event: pb.ScoreEvent, backfill: bool) -> Scope:
+    kinds, wanted = leaderboard.calendar.kinds, set(event.only_periods)
+    for kind in wanted.difference(kinds):
+        raise InvalidArgument(f"only_periods: {quoted(kind)} is none of {', '.join(kinds)}")
+    return Scope(",".join(kind for kind in kinds if kind in wanted), backfill)
+
+
 def _unsupported(event: pb.ScoreEvent) -> Unimplemented:
-    fields = ("region", "flagged", "metadata", "only_periods")
+    fields = ("region", "flagged", "metadata")
     return Unimplemented(f"{next(f for f in fields if getattr(event, f))} is not supported yet")

@@ -3,38 +3,40 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
-from coordinator.topology import Topology
+from coordinator.parts import Parts
 from rankband.errors import Unavailable, quoted
 from rankband.index.apply import catch_up, send_batches
-from rankband.index.node import NodeError, Nodes, Replies
+from rankband.index.node import NodeError, Replies
 from rankband.index.query import Query
 from rankband.index.shares import READY, Behind, NotLoaded, in_state
-from rankband.ledger.standings import StandingStore
 from rankband.model.bands import BandTable
+from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, advanced, cursors_of
-from rankband.model.rules import Board, Leaderboard
+from rankband.model.rules import Leaderboard
 
 T = TypeVar("T")
 
 # How long a read waits for a node to come back or a share to be loaded.
 READ_PATIENCE_SECONDS = 2.0
-_RETRY_SECONDS = 0.01
+_RETRY_SECONDS = 0.005
+
+
+class BoardGone(Unavailable):
+    """The board has left the index: it is frozen, or deleted."""
 
 
 class LiveBoard:
     def __init__(
-        self,
-        ledger: StandingStore,
-        nodes: Nodes,
-        topology: Topology,
-        leaderboard: Leaderboard,
-        board: Board,
+        self, parts: Parts, leaderboard: Leaderboard, board: Board, check_feed: Callable[[], None]
     ) -> None:
-        self._ledger = ledger
-        self._nodes = nodes
-        self._topology = topology
+        self._ledger = parts.ledger.standings
+        self._nodes = parts.nodes
+        self._topology = parts.topology
+        self._check_feed = check_feed
+        self.is_gone = False
         self.leaderboard = leaderboard
         self.board = board
         # What every answer must include: this router's commits, and the others' from the feed.
@@ -82,7 +84,7 @@ class LiveBoard:
     ) -> T:
         """Runs `ask` until it succeeds: after a catch-up, a switch of generation or a repair."""
         floor, deadline, caught_up = self.floor, time.monotonic() + patience_seconds, None
-        while True:
+        while not self.is_gone:
             table = self._topology.table(self.board.id)
             try:
                 if table is None:
@@ -102,6 +104,13 @@ class LiveBoard:
                     name = quoted(self.leaderboard.name)
                     raise Unavailable(f"{name} cannot be read just now: {problem}") from None
                 await asyncio.sleep(_RETRY_SECONDS)
+        raise BoardGone(f"{self.board.period} has just been frozen or deleted; retry")
+
+    async def wait_until_open(self) -> None:
+        """A new board gets its first generation from the leader, in a few milliseconds."""
+        if self._topology.table(self.board.id) is None and self._nodes.all_up():
+            with suppress(Unavailable):
+                await self.read(Query.counts)
 
     async def _catch_up(self, table: BandTable | None) -> None:
         if table is None:
@@ -112,3 +121,5 @@ class LiveBoard:
     def _report(self, table: BandTable | None) -> None:
         if self._topology.table(self.board.id) is table:
             self._topology.report_trouble(self.board.id)
+        if table is None:
+            self._check_feed()

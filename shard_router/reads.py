@@ -1,18 +1,20 @@
-"""The read path of one live board. Concurrent calls go to the nodes together."""
+"""The read path of one board. Concurrent calls go to its source together."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rankband.batcher import Batcher, LetNextStart
 from rankband.clock import Clock
 from rankband.errors import Unavailable
-from rankband.index.players import find_places, find_windows
-from rankband.index.query import Query
-from rankband.index.spans import Wanted, read_spans
+from rankband.model.places import Wanted
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.live_board import LiveBoard
+from shard_router.live_board import BoardGone
 from shard_router.replies import Replies
+from shard_router.sources import Around, Source
+
+T = TypeVar("T")
 
 # Small enough that under load the nodes work on one batch while Python answers another.
 _CALLS_PER_BATCH = 64
@@ -28,10 +30,18 @@ class _CachedTop:
 
 
 class Reader:
-    def __init__(self, live: LiveBoard, clock: Clock, tasks: Tasks) -> None:
-        self._live = live
+    def __init__(
+        self,
+        source: Source,
+        replies: Replies,
+        find_successor: Callable[[], Awaitable["Reader"]],
+        clock: Clock,
+        tasks: Tasks,
+    ) -> None:
+        self.source = source
+        self.replies = replies
+        self._find_successor = find_successor
         self._clock = clock
-        self.replies = Replies(live.leaderboard, live.board)
         self._tops: dict[int, _CachedTop] = {}
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
         self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH)
@@ -45,7 +55,7 @@ class Reader:
         return self._rank.submit(player)
 
     def ranks(self, players: list[bytes]) -> Awaitable[pb.GetRanksResponse]:
-        return self._ranks.submit(players, len(players))
+        return self._ranks.submit(players, len(players) or 1)
 
     def page(self, wanted: Wanted) -> Awaitable[pb.GetTopResponse]:
         return self._pages.submit(wanted, wanted.before + wanted.after)
@@ -53,7 +63,7 @@ class Reader:
     async def top(self, limit: int) -> bytes | pb.GetTopResponse:
         """The first page, already encoded for as long as the board has not changed."""
         cached = self._tops.get(limit)
-        if cached and cached.state == self._live.state():
+        if cached and cached.state == self.source.state():
             cached.current_at = self._clock()
             return cached.encoded
         try:
@@ -66,60 +76,56 @@ class Reader:
             reply.board.as_of.FromMicroseconds(cached.current_at)
             return reply
 
-    def _read_rank(
-        self, players: list[bytes], let_next_start: LetNextStart
-    ) -> Awaitable[list[pb.GetRankResponse]]:
-        async def ask(query: Query) -> list[pb.GetRankResponse]:
-            places = await find_places(query, players, self._live.hold, let_next_start)
-            return [self.replies.rank(places.get(player), query.total) for player in players]
+    async def _ask(self, question: Callable[[Source], Awaitable[T]]) -> T:
+        try:
+            return await question(self.source)
+        except BoardGone:
+            # It froze under this read, and its archive has the same answer.
+            successor = await self._find_successor()
+            self.source, self.replies = successor.source, successor.replies
+            return await question(self.source)
 
-        return self._live.read(ask)
+    async def _read_rank(
+        self, players: list[bytes], halfway: LetNextStart
+    ) -> list[pb.GetRankResponse]:
+        places, total = await self._ask(lambda source: source.places(players, halfway))
+        return [self.replies.rank(places.get(player), total) for player in players]
 
-    def _read_ranks(
-        self, calls: list[list[bytes]], let_next_start: LetNextStart
-    ) -> Awaitable[list[pb.GetRanksResponse]]:
-        async def ask(query: Query) -> list[pb.GetRanksResponse]:
-            everyone = [player for players in calls for player in players]
-            places = await find_places(query, everyone, self._live.hold, let_next_start)
-            replies = []
-            for players in calls:
-                found = [place for place in map(places.get, players) if place]
-                unranked = (
-                    []
-                    if len(found) == len(players)
-                    else [player for player in players if player not in places]
-                )
-                replies.append(self.replies.ranks(found, unranked, query.total))
-            return replies
+    async def _read_ranks(
+        self, calls: list[list[bytes]], halfway: LetNextStart
+    ) -> list[pb.GetRanksResponse]:
+        everyone = [player for players in calls for player in players]
+        places, total = await self._ask(lambda source: source.places(everyone, halfway))
+        replies = []
+        for players in calls:
+            found = [place for place in map(places.get, players) if place]
+            unranked = [p for p in players if p not in places] if len(found) < len(players) else []
+            replies.append(self.replies.ranks(found, unranked, total))
+        return replies
 
-        return self._live.read(ask)
-
-    def _read_windows(
-        self, asked: list[tuple[bytes, int]], let_next_start: LetNextStart
-    ) -> Awaitable[list[pb.GetRankResponse]]:
-        async def ask(query: Query) -> list[pb.GetRankResponse]:
-            windows = await find_windows(query, asked, self._live.hold, let_next_start)
-            return [
-                self.replies.rank(window.own, window.span.total, window.span)
-                if window
-                else self.replies.rank(None, query.total)
-                for window in map(windows.get, asked)
-            ]
-
-        return self._live.read(ask)
+    async def _read_windows(
+        self, asked: list[Around], halfway: LetNextStart
+    ) -> list[pb.GetRankResponse]:
+        windows, total = await self._ask(lambda source: source.windows(asked, halfway))
+        return [
+            self.replies.rank(window.own, window.span.total, window.span)
+            if window
+            else self.replies.rank(None, total)
+            for window in map(windows.get, asked)
+        ]
 
     async def _read_pages(self, wanted: list[Wanted], _: LetNextStart) -> list[pb.GetTopResponse]:
-        spans = await self._live.read(lambda query: read_spans(query, wanted))
+        spans = await self._ask(lambda source: source.spans(wanted))
         return [self.replies.page(span) for span in spans]
 
-    async def _read_tops(self, limits: list[int], _: LetNextStart) -> Sequence[bytes]:
+    async def _read_tops(self, limits: list[int], halfway: LetNextStart) -> Sequence[bytes]:
         """However many callers want the same top, it is read and encoded once."""
-        wanted = [Wanted(0, 0, limit) for limit in set(limits)]
-        state, started_at = self._live.state(), self._clock()
-        spans = await self._live.read(lambda query: read_spans(query, wanted))
+        distinct = list(set(limits))
+        state, started_at = self.source.state(), self._clock()
+        pages = await self._read_pages([Wanted(0, 0, limit) for limit in distinct], halfway)
         encoded = {}
-        for (_anchor, _before, limit, _slide), span in zip(wanted, spans, strict=True):
-            encoded[limit] = self.replies.page(span).SerializeToString()
+        for limit, page in zip(distinct, pages, strict=True):
+            encoded[limit] = page.SerializeToString()
             self._tops.pop(limit, None)
             self._tops[limit] = _CachedTop(encoded[limit], state, started_at)
             if len(self._tops) > _CACHED_TOPS:

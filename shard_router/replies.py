@@ -1,21 +1,28 @@
 """Builds the API's replies from places on a board."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from rankband.clock import set_time
-from rankband.index.places import Place
-from rankband.index.spans import Span
-from rankband.model.rules import Board, Leaderboard
+from rankband.model.periods import NEVER, Period
+from rankband.model.places import Place, Span
+from rankband.model.rules import Leaderboard
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.page_tokens import write_token
 
 
 class Replies:
-    def __init__(self, leaderboard: Leaderboard, board: Board) -> None:
+    def __init__(
+        self, leaderboard: Leaderboard, period: Period, frozen: bool, revision: int
+    ) -> None:
         self._leaderboard = leaderboard
-        self._board = board
-        self.ref = pb.BoardRef(leaderboard=leaderboard.name, period=board.period)
+        self.revision = revision
+        self._token = partial(write_token, leaderboard, period.name, revision)
+        ref = pb.BoardRef(leaderboard=leaderboard.name, period=period.name)
+        self._info = pb.BoardInfo(ref=ref, frozen=frozen, revision=revision)
+        if period.end != NEVER:
+            set_time(self._info.ends_at, period.end)
 
     def rank(self, own: Place | None, total: int, window: Span | None = None) -> pb.GetRankResponse:
         reply = pb.GetRankResponse()
@@ -43,7 +50,7 @@ class Replies:
         return reply
 
     def _describe(self, info: pb.BoardInfo, total: int) -> None:
-        info.ref.CopyFrom(self.ref)
+        info.CopyFrom(self._info)
         info.total_players = total
 
     def _fill(self, new_entry: Any, places: Iterable[Place], total: int) -> None:
@@ -60,8 +67,6 @@ class Replies:
 
     def _add_tokens(self, reply: pb.GetTopResponse | pb.GetRankResponse, span: Span) -> None:
         if span.more_before:
-            token = write_token(self._leaderboard, self._board, False, span.places[0][0])
-            reply.previous_page_token = token
+            reply.previous_page_token = self._token(False, span.places[0][0])
         if span.more_after:
-            token = write_token(self._leaderboard, self._board, True, span.places[-1][0])
-            reply.next_page_token = token
+            reply.next_page_token = self._token(True, span.places[-1][0])

@@ -1,102 +1,164 @@
 """What a router knows: the catalog, and a writer and readers for each leaderboard in use."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 
-from coordinator.topology import Topology
-from rankband.clock import Clock
-from rankband.errors import InvalidArgument, NotFound, quoted
-from rankband.index.node import Nodes
-from rankband.ledger import Ledger
-from rankband.ledger.catalog import Changes
+from cachetools import LRUCache
+
+from coordinator.parts import Parts
+from rankband.archive.read import Cache, FrozenBoard
+from rankband.batcher import Batcher, LetNextStart
+from rankband.errors import NotFound, quoted
+from rankband.ledger.catalog import Changes, Head
 from rankband.ledger.feed import Catalog
-from rankband.model.rules import ALL_TIME, Board, Leaderboard
+from rankband.ledger.jobs import JobKind
+from rankband.ledger.rows import unknown_leaderboard
+from rankband.model.boards import Board
+from rankband.model.periods import Period
+from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.auth import KeyRing
 from shard_router.live_board import LiveBoard
 from shard_router.reads import Reader
+from shard_router.replies import Replies
+from shard_router.sources import ArchiveSource, EmptySource, IndexSource, Source
 from shard_router.writes import Writer
 
 _FEED_SECONDS = 0.25
+_FROZEN_READERS = 1_000
+_LOOKUPS_PER_BATCH = 500
+
+_Wanted = tuple[Leaderboard, Period]
 
 
 class Router:
-    def __init__(
-        self, ledger: Ledger, nodes: Nodes, topology: Topology, clock: Clock, tasks: Tasks
-    ) -> None:
-        self.ledger = ledger
-        self.nodes = nodes
-        self.topology = topology
-        self.clock = clock
+    def __init__(self, parts: Parts, tasks: Tasks) -> None:
+        self.parts = parts
         self._tasks = tasks
-        self.catalog = Catalog(ledger.catalog, self._note_changes)
+        self.catalog = Catalog(parts.ledger.catalog, self._note_changes)
         self.keys = KeyRing()
-        # Boards by leaderboard id and period.
-        self._boards: dict[int, dict[str, Board]] = {}
-        self._live: dict[int, LiveBoard] = {}
-        self._readers: dict[int, Reader] = {}
         self._writers: dict[int, Writer] = {}
-        self._new_heads: list[tuple[int, int, bytes]] = []
+        self._live: dict[int, LiveBoard] = {}
+        # By leaderboard id and period. Frozen boards are without number, so only some are kept.
+        self._live_readers: dict[int, dict[str, Reader]] = {}
+        self._frozen_readers: LRUCache[tuple[Leaderboard, str], Reader] = LRUCache(_FROZEN_READERS)
+        self._archive_cache = Cache()
+        self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
+        self._new_heads: list[Head] = []
 
     async def start(self) -> None:
         await self.catalog.refresh()
+        self._feed = self._tasks.repeat("following the ledger", self._follow_feed, _FEED_SECONDS)
         self._raise_floors()
-        self._tasks.repeat("following the ledger", self._follow_feed, _FEED_SECONDS)
 
-    def board(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Board:
+    def period(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Period:
         if ref.region:
             raise NotFound(f"{quoted(leaderboard.name)} has no region {quoted(ref.region)}")
-        if ref.period not in ("", ALL_TIME):
-            raise InvalidArgument(
-                f"board.period {quoted(ref.period)}: {quoted(leaderboard.name)} has only 'all'"
-            )
-        return self._boards[leaderboard.id][ALL_TIME]
+        return leaderboard.calendar.resolve(ref.period, self.parts.clock())
 
-    def boards(self, leaderboard: Leaderboard) -> Iterable[Board]:
-        return list(self._boards[leaderboard.id].values())
+    def known_reader(self, leaderboard: Leaderboard, period: Period) -> Reader | None:
+        live = self._live_readers.get(leaderboard.id)
+        return (live and live.get(period.name)) or self._frozen_readers.get(
+            (leaderboard, period.name)
+        )
+
+    def find_reader(self, leaderboard: Leaderboard, period: Period) -> Awaitable[Reader]:
+        """Asks the ledger, so that a board reads as empty only if nobody has played on it."""
+        return self._lookups.submit((leaderboard, period))
 
     def live(self, leaderboard: Leaderboard, board: Board) -> LiveBoard:
         if (live := self._live.get(board.id)) is None:
             # A commit can end after its leaderboard was changed or deleted.
             current = self.catalog.leaderboards.get(leaderboard.id)
-            services = self.ledger.standings, self.nodes, self.topology
-            live = LiveBoard(*services, current or leaderboard, board)
+            live = LiveBoard(self.parts, current or leaderboard, board, self._feed.ring)
             if current:
                 self._live[board.id] = live
+            live.is_gone = current is None
         return live
-
-    def reader(self, leaderboard: Leaderboard, board: Board) -> Reader:
-        if (reader := self._readers.get(board.id)) is None:
-            live = self.live(leaderboard, board)
-            reader = self._readers[board.id] = Reader(live, self.clock, self._tasks)
-        return reader
 
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
-            writer = Writer(self.ledger, leaderboard, live, self._tasks)
+            writer = Writer(self.parts.ledger, leaderboard, live, self._tasks)
             self._writers[leaderboard.id] = writer
         return writer
+
+    async def run_jobs(
+        self, board_ids: Iterable[int], kind: JobKind, request: bytes = b""
+    ) -> list[bytes]:
+        """Has the leader do a job on each board. On return this router knows what came of them."""
+        jobs = self.parts.ledger.jobs
+        job_ids = await jobs.add(board_ids, kind, request)
+        self.parts.topology.wake_leader()
+        results = [await jobs.result(job_id) for job_id in job_ids]
+        await self.catalog.refresh()
+        return results
+
+    async def _look_up(self, wanted: list[_Wanted], _: LetNextStart) -> list[Reader | NotFound]:
+        distinct = list(set(wanted))
+        async with self.catalog.refreshing:
+            found = await self.parts.ledger.boards.look_up(distinct, self.parts.clock())
+            readers = {
+                one: self._new_reader(*one, board)
+                for one, board in zip(distinct, found, strict=True)
+            }
+        return [readers[one] for one in wanted]
+
+    def _new_reader(
+        self, asked: Leaderboard, period: Period, board: Board | bool
+    ) -> Reader | NotFound:
+        if (leaderboard := self.catalog.leaderboards.get(asked.id)) is None:
+            return unknown_leaderboard(asked.name)
+        period = leaderboard.calendar.named(period.name)
+
+        def reader_of(source: Source, frozen: bool, revision: int = 0) -> Reader:
+            replies = Replies(leaderboard, period, frozen, revision)
+            successor = partial(self.find_reader, leaderboard, period)
+            return Reader(source, replies, successor, self.parts.clock, self._tasks)
+
+        if isinstance(board, bool):
+            return reader_of(EmptySource(), frozen=board)
+        if board.is_indexed:
+            reader = reader_of(IndexSource(self.live(leaderboard, board)), frozen=False)
+            return self._live_readers.setdefault(leaderboard.id, {}).setdefault(period.name, reader)
+        source: Source = EmptySource()
+        if archived := board.archived:
+            where = self.parts.archive, self._archive_cache, leaderboard, archived
+            source = ArchiveSource(partial(FrozenBoard, *where), archived.players)
+        reader = reader_of(source, True, board.revision)
+        self._frozen_readers[leaderboard, period.name] = reader
+        return reader
 
     def _note_changes(self, changes: Changes) -> None:
         if changes.keys:
             self.keys.replace(self.catalog.keys.values())
-        for board in changes.boards:
-            self._boards.setdefault(board.leaderboard_id, {})[board.period] = board
         for id, leaderboard in changes.leaderboards.items():
-            for board in self._boards.get(id, {}).values():
-                # Its cached tops were numbered under the old rules.
-                self._readers.pop(board.id, None)
-                if leaderboard is None:
-                    self._live.pop(board.id, None)
-                    del self.catalog.boards[board.id]
-                elif board.id in self._live:
-                    self._live[board.id].leaderboard = leaderboard
-            if leaderboard is None:
-                self._boards.pop(id, None)
-                self._writers.pop(id, None)
+            self._note_leaderboard(id, leaderboard)
+        for board in changes.boards:
+            if not board.is_indexed:
+                self._close(board.id)
+                self._live_readers.get(board.leaderboard_id, {}).pop(board.period, None)
+                if leaderboard := self.catalog.leaderboards.get(board.leaderboard_id):
+                    self._frozen_readers.pop((leaderboard, board.period), None)
         self._new_heads += changes.heads
+
+    def _note_leaderboard(self, id: int, leaderboard: Leaderboard | None) -> None:
+        # Their cached tops were made under the old rules.
+        self._live_readers.pop(id, None)
+        if leaderboard is None:
+            self._writers.pop(id, None)
+            for live in list(self._live.values()):
+                if live.leaderboard.id == id:
+                    self._close(live.board.id)
+        else:
+            for board in self.catalog.boards_of(id):
+                if board.id in self._live:
+                    self._live[board.id].leaderboard = leaderboard
+
+    def _close(self, board_id: int) -> None:
+        if live := self._live.pop(board_id, None):
+            live.is_gone = True
 
     async def _follow_feed(self) -> None:
         """A head gets one round for its own router to apply it. After that, this router does."""
@@ -106,8 +168,8 @@ class Router:
 
     def _raise_floors(self) -> set[LiveBoard]:
         raised = set()
-        for board_id, partition, cursor in self._new_heads:
-            if board := self.catalog.boards.get(board_id):
+        for board_id, partition, cursor, _ in self._new_heads:
+            if (board := self.catalog.boards.get(board_id)) and board.is_indexed:
                 live = self.live(self.catalog.leaderboards[board.leaderboard_id], board)
                 if live.raise_floor(partition, cursor):
                     raised.add(live)

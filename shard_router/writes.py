@@ -12,7 +12,9 @@ from rankband.index.places import among_others, places_of
 from rankband.index.query import Query
 from rankband.ledger import Ledger
 from rankband.ledger.commit import BoardChange
-from rankband.model.rules import Board, Leaderboard
+from rankband.model.boards import Board
+from rankband.model.changes import START
+from rankband.model.rules import Leaderboard
 from rankband.model.settle import Event, Outcome
 from rankband.tasks import Tasks
 from shard_router.live_board import LiveBoard
@@ -53,6 +55,8 @@ class Writer:
         self, events: Sequence[Event], wants_ranks: bool
     ) -> tuple[list[Outcome], Ranks]:
         """Each event's outcome, once it is on disk and in the index."""
+        if not events:
+            return [], {}
         if len(self._queues) == 1:
             return await self._queues[0].submit(_Submission(events, wants_ranks), len(events))
         indexes: dict[int, list[int]] = {}
@@ -92,13 +96,15 @@ class Writer:
                 for event, outcome in zip(some, own, strict=True):
                     if not isinstance(outcome, RankbandError):
                         for tally, prefix in zip(outcome[1].tallies, outcome[2], strict=True):
-                            to_rank[tally.board.id].add(prefix + event[0])
+                            if prefix and tally.board.id in to_rank:
+                                to_rank[tally.board.id].add(prefix + event[0])
 
         applying = [
             self._tasks.start("apply", self._apply(partition, change, to_rank, ranks))
             for change in changes
         ]
-        await asyncio.wait(applying, timeout=_APPLY_PATIENCE_SECONDS)
+        if applying:
+            await asyncio.wait(applying, timeout=_APPLY_PATIENCE_SECONDS)
         for change in changes:
             self._live_board(change.tally.board).raise_floor(partition, change.head)
         return results
@@ -114,8 +120,7 @@ class Writer:
             # A later event of the same commit has moved these players on.
             for place in left:
                 player = place[0][query.table.prefix_bytes :]
-                standing = tally.changed.get(player) or tally.before[player]
-                held.append(among_others(query, place, standing[0] + player))
+                held.append(among_others(query, place, (tally.prefix_of(player) or b"") + player))
             ranks[tally.board.id].update((key, rank) for key, rank, _ in held)
 
         async def rank_if_reachable() -> None:
@@ -127,6 +132,8 @@ class Writer:
         if batch:
             # The question travels right behind the batch, in the same round trip.
             sent = await live.send(batch)
+            if batch.previous == START:
+                await live.wait_until_open()
             await rank_if_reachable()
             if await live.confirm(batch, sent):
                 return

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from rankband_cli.main import main
 
-from harness import running, serving
+from harness import StillClock, running, serving
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +36,13 @@ def api(either_site):
 async def site(tmp_path):
     """A service of a test's own, to break."""
     async with running(tmp_path / "data") as site:
+        yield site
+
+
+@pytest.fixture
+async def timed_site(tmp_path):
+    """Like `site`, on a clock that the test moves. It starts on a Monday at noon."""
+    async with running(tmp_path / "data", clock=StillClock("2026-08-03T12:00Z")) as site:
         yield site
 
 

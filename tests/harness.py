@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import grpc
@@ -16,8 +18,10 @@ import redis.asyncio as redis
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from rankband.clock import to_micros
 from rankband.index.node import Nodes
 from rankband.index.shares import root_of
+from rankband.model.settle import Scope
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2, leaderboard_pb2
 from rankband_cli.embedded.service import Settings, run_service
@@ -39,6 +43,20 @@ METHODS = {
 _numbers = itertools.count()
 
 
+def micros(text):
+    return to_micros(datetime.fromisoformat(text))
+
+
+class StillClock:
+    """Stands still until `Site.move_clock`, or until a test sets `now` with the service down."""
+
+    def __init__(self, text):
+        self.now = micros(text)
+
+    def __call__(self):
+        return self.now
+
+
 def timestamp(micros):
     return Timestamp(seconds=micros // 10**6, nanos=micros % 10**6 * 1000)
 
@@ -46,7 +64,7 @@ def timestamp(micros):
 def event(player, points, match=None, at=None, **fields):
     match = f"m{next(_numbers)}" if match is None else match
     if at is not None:
-        fields["played_at"] = timestamp(at)
+        fields["played_at"] = timestamp(micros(at) if isinstance(at, str) else at)
     return {"player_id": player, "match_id": match, "points": points, **fields}
 
 
@@ -81,7 +99,18 @@ class Board:
         self.api, self.name, self.ref = api, name, {"leaderboard": name, **ref}
 
     def through(self, api):
-        return Board(api, self.name)
+        return Board(api, self.name, period=self.ref.get("period", ""))
+
+    def of(self, period):
+        return Board(self.api, self.name, period=period)
+
+    async def states(self):
+        listed = (await self.api.ListBoards(leaderboard=self.name)).boards
+        return {b.ref.period: admin_pb2.BoardState.Name(b.state).split("_")[-1] for b in listed}
+
+    async def file(self):
+        listed = (await self.api.ListBoards(leaderboard=self.name)).boards
+        return next(b.archive_file for b in listed if b.ref.period == self.ref["period"])
 
     async def submit(self, player, points, **fields):
         return await self.api.SubmitScore(
@@ -132,15 +161,43 @@ class Site:
 
     def __init__(self, service, api):
         self.service, self.api = service, api
-        self.router, self.ledger = service.router, service.router.ledger
+        self.router, self.parts = service.router, service.router.parts
+        self.ledger, self.leader = self.parts.ledger, service.leader
         self.children = {child.name: child for child in service.children.children}
 
     def inside(self, board):
         leaderboard = self.router.catalog.named(board.name)
-        return leaderboard, self.router.board(leaderboard, leaderboard_pb2.BoardRef(**board.ref))
+        period = self.router.period(leaderboard, leaderboard_pb2.BoardRef(**board.ref))
+        [inner] = (
+            b for b in self.leader._catalog.boards_of(leaderboard.id) if b.period == period.name
+        )
+        return leaderboard, inner
+
+    def is_running(self, name):
+        return any(name in work for work in self.leader.workers.busy.values())
+
+    async def move_clock(self, moment):
+        """Time passes with the ledger up, so this is no outage."""
+        now = micros(moment) if isinstance(moment, str) else moment
+
+        def move(tx):
+            self.parts.clock.now = now
+            tx.change("save_alive_at", now)
+
+        await self.ledger._database.write(move)
+
+    async def let_the_leader_work(self):
+        leader, workers = self.leader, self.leader.workers
+        for _ in range(2):
+            await leader._follow()
+            await leader.keep_agenda()
+            await eventually(
+                lambda: not (workers.busy or workers._pausing or self.parts.topology.retired)
+            )
+        await self.router.catalog.refresh()
 
     def table(self, board):
-        return self.router.topology.table(self.inside(board)[1].id)
+        return self.parts.topology.table(self.inside(board)[1].id)
 
     def root(self, board):
         return root_of(self.table(board))
@@ -155,7 +212,7 @@ class Site:
     async def commit_without_applying(self, board, player, points, match="unapplied"):
         """What a router leaves behind if it dies right after its commit."""
         leaderboard, _ = self.inside(board)
-        one = player.encode(), match.encode(), points, 0, None, self.router.clock()
+        one = player.encode(), match.encode(), points, 0, None, self.parts.clock(), Scope()
         return await self.ledger.commit(leaderboard, leaderboard.partition_of(one[0]), [one])
 
     @asynccontextmanager
@@ -163,7 +220,7 @@ class Site:
         """Another router on the same ledger and nodes, with links and caches of its own."""
         tasks = Tasks()
         nodes = Nodes(self.service.children.sockets, tasks)
-        router = Router(self.ledger, nodes, self.router.topology, self.router.clock, tasks)
+        router = Router(replace(self.parts, nodes=nodes), tasks)
         server = GrpcServer(router, nodes.all_up)
         port = server.bind("127.0.0.1:0")
         await router.start()

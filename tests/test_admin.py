@@ -2,6 +2,8 @@ import asyncio
 
 import pytest
 
+from rankband.ledger.jobs import JobKind
+
 from harness import Board, event, eventually, refused, running
 
 
@@ -27,8 +29,11 @@ async def test_creating_fills_in_defaults_and_can_be_repeated(api):
         ({"partitions": 257}, "INVALID_ARGUMENT", ["partitions", "256"]),
         ({"time_zone": "Mars/Olympus"}, "INVALID_ARGUMENT", ["Mars/Olympus"]),
         ({"time_zone": "../../etc/passwd"}, "INVALID_ARGUMENT", ["time_zone"]),
-        ({"periods": ["PERIOD_DAILY"]}, "UNIMPLEMENTED", ["periods"]),
-        ({"season_days": 42}, "UNIMPLEMENTED", ["season_days"]),
+        ({"periods": ["PERIOD_DAILY"] * 2}, "INVALID_ARGUMENT", ["periods", "twice"]),
+        ({"grace": {"seconds": -1}}, "INVALID_ARGUMENT", ["grace", "30 days"]),
+        ({"periods": [5], "season_days": 3661}, "INVALID_ARGUMENT", ["season_days", "3,660"]),
+        ({"periods": [5], "season_start": {"seconds": 2**60}}, "INVALID_ARGUMENT", ["start"]),
+        ({"season_days": 42}, "INVALID_ARGUMENT", ["season_days"]),
         ({"regions": ["eu"]}, "UNIMPLEMENTED", ["regions"]),
         ({"tiers": [{"name": "gold", "rank": 1}]}, "UNIMPLEMENTED", ["tiers"]),
     ],
@@ -89,11 +94,11 @@ async def test_a_recreated_leaderboard_starts_afresh(api):
 
 
 async def test_deleting_frees_the_nodes_and_the_ledger_even_during_a_job(site):
-    board = await (await site.api.create()).fill(20_000)
+    board = await (await site.api.create()).fill(10_000)
     await board.rebalance(6)
     _, inner = site.inside(board)
     job = asyncio.create_task(board.problems())
-    await eventually(lambda: site.service.leader._running_jobs)
+    await eventually(lambda: site.is_running("verify"))
     await site.api.DeleteLeaderboard(leaderboard=board.name, force=True)
     with refused("NOT_FOUND", "deleted"):
         await job
@@ -136,15 +141,15 @@ async def test_bad_jobs_and_unfinished_features(api):
         await board.rebalance(4097)
     with refused("NOT_FOUND"):
         await Board(api, "nope").rebuild()
-    for method in (api.Rollover, api.VoidScore, api.ErasePlayer):
+    for method in (api.VoidScore, api.ErasePlayer):
         with refused("UNIMPLEMENTED"):
             await method()
 
 
 async def test_a_job_outlives_its_caller(site):
-    board = await (await site.api.create()).fill(20_000)
+    board = await (await site.api.create()).fill(10_000)
     call = site.api.Rebalance(board=board.ref, bands=5, now=True)
-    await eventually(lambda: site.service.leader._running_jobs)
+    await eventually(lambda: site.is_running("rebalance"))
     call.cancel()
     await eventually(lambda: len(site.table(board).band_nodes) == 5)
 
@@ -154,8 +159,8 @@ async def test_bands_and_waiting_jobs_outlive_a_restart_on_other_nodes(tmp_path)
         board = await (await site.api.create()).fill(100)
         await board.rebalance(7)
         edges, rows = site.table(board).edges, await board.rows()
-        site.service.leader._running_jobs.update({-1, -2})
-        job = await site.ledger.jobs.add(site.inside(board)[1].id, "Rebuild", b"")
+        site.leader._jobs.places = 0
+        [job] = await site.ledger.jobs.add([site.inside(board)[1].id], JobKind.REBUILD, b"")
     async with running(tmp_path, nodes=2) as site:
         assert await site.ledger.jobs.result(job)
         assert (site.table(board).edges, site.table(board).nodes) == (edges, ("node-1", "node-2"))

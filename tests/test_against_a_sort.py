@@ -6,9 +6,10 @@ import random
 import grpc
 import pytest
 
+from rankband.archive import write
 from rankband.limits import INT64_MAX, INT64_MIN
 
-from harness import OLDEST_REDIS, event, running
+from harness import OLDEST_REDIS, event, micros, running
 from reference import Reference, as_rows, window
 
 ODD_IDS = [
@@ -50,10 +51,11 @@ class Game:
         self.times = chance.choice([range(3), range(-(10**15), 10**15)])
         self.sent = []
 
-    async def create(self, api):
+    async def create(self, api, **more_rules):
         names = {"operator": "OPERATOR", "ties": "TIES"}
         rules = {k: f"{names.get(k, 'ORDER')}_{v}" for k, v in self.rules.items() if v}
-        self.board = await api.create(partitions=self.chance.choice([1, 1, 3]), **rules)
+        self.partitions = self.chance.choice([1, 1, 3])
+        self.board = await api.create(partitions=self.partitions, **rules, **more_rules)
 
     def next_event(self):
         chance = self.chance
@@ -76,12 +78,13 @@ class Game:
         del events[match]
         return "overflow"
 
-    async def write(self):
+    async def write(self, backfill=False):
         events = [self.next_event() for _ in range(self.chance.choice([1, 5, 60]))]
         expected = [self.expect(*one) for one in events]
         reply = await self.board.submit_all(
             [event(p, points, match, at, subscore=sub) for p, match, points, sub, at in events],
             return_results=True,
+            backfill=backfill,
         )
         assert [
             "duplicate" if r.duplicate else r.results[0].score if r.results else "overflow"
@@ -90,7 +93,7 @@ class Game:
         assert {failure.code for failure in reply.failures} <= {
             grpc.StatusCode.OUT_OF_RANGE.value[0]
         }
-        if self.board_has_one_partition:
+        if self.partitions == 1 and not backfill:
             ranks = {row.player: row.rank for row in self.reference.rows()}
             last = {e[0]: r for e, r in zip(events, reply.results, strict=True) if r.results}
             assert {p: r.results[0].rank for p, r in last.items()} == {p: ranks[p] for p in last}
@@ -139,8 +142,6 @@ class Game:
 async def test_every_read_equals_a_sort(api, seed):
     game = Game(seed)
     await game.create(api)
-    rules = (await api.GetLeaderboard(leaderboard=game.board.name)).leaderboard
-    game.board_has_one_partition = rules.partitions == 1
     for _ in range(7):
         action = game.chance.random()
         if action < 0.4:
@@ -155,3 +156,27 @@ async def test_every_read_equals_a_sort(api, seed):
         await moving
     await game.compare()
     assert await game.board.problems() == []
+
+
+@pytest.mark.parametrize("seed", range(100, 118))
+async def test_every_read_of_an_archive_equals_a_sort(timed_site, monkeypatch, seed):
+    site, game = timed_site, Game(seed)
+    monkeypatch.setattr(write, "GROUP_ROWS", game.chance.choice([1, 3, 8, 4096]))
+    game.times = range(
+        micros("2026-08-03T00:00Z"), site.parts.clock(), game.chance.choice([1, 10**10])
+    )
+    await game.create(site.api, periods=["PERIOD_DAILY"])
+    game.board = game.board.of("2026-08-03")
+    for _ in range(4):
+        await game.write()
+    await site.move_clock("2026-08-05T00:00Z")
+    await site.let_the_leader_work()
+    assert (await game.board.top()).board.frozen
+    for _ in range(2):
+        await game.compare()
+        await game.write(backfill=True)
+        await site.api.PublishRevisions(leaderboard=game.board.name)
+    await game.compare()
+    assert await game.board.problems() == []
+    await game.board.rebuild()
+    await game.compare()

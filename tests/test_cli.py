@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -75,6 +76,9 @@ def test_a_players_text_stays_text(rankband):
         (["submit", "plain", "ada", 2**63], "outside"),
         (["submit", "plain", "ada", 1, "--time", "soon"], "not a time"),
         (["submit", "plain", "\udcff", 1], "not valid text"),
+        (["top", "plain", "--period", "2026-8"], "'2026-8'"),
+        (["create", "x", "--time-zone", "Mars", "--season-start", "2026-01-05"], "'Mars'"),
+        (["create", "x", "--grace", "15"], "15m"),
         (["top", "plain", "--key", "é"], "ASCII"),
     ],
 )
@@ -88,3 +92,24 @@ def test_a_client_command_does_not_load_the_server():
     code = "import sys, rankband_cli.commands.scores; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "redis", "apsw", "uvicorn"} & set(loaded)
+
+
+def test_seasons(rankband):
+    rankband("create", "ladder", "--period", "season", "--period", "all-time", "--grace", "2h")
+    assert "ada has 3 in season-1: rank 1" in rankband("submit", "ladder", "ada", 3).stdout
+    assert (
+        rankband("submit", "ladder", "bo", 9, "--only-period", "all").stdout == "bo has 9: rank 1\n"
+    )
+    rankband("submit", "ladder", "cy", 1)
+    assert "will start with 2 bands" in rankband("rebalance", "ladder", "--bands", 2).stdout
+    assert "now season-2.\nIt has 2 bands" in rankband("rollover", "ladder").stdout
+    assert (
+        rankband.json("rollover", "ladder", "--period", "season-1")["current_period"] == "season-2"
+    )
+    assert "0 players on ladder, season-2" in rankband("top", "ladder").stdout
+    assert "season-1  live" in rankband("boards", "ladder").stdout
+    assert rankband.json("update", "ladder", "--grace", "0")["leaderboard"]["grace"] == "0s"
+    deadline = time.monotonic() + 20
+    while "season-1  frozen" not in (listed := rankband("boards", "ladder", "--files").stdout):
+        assert time.monotonic() < deadline
+    assert ".parquet" in listed

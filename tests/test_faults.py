@@ -77,7 +77,7 @@ async def test_the_sweeper_applies_a_batch_that_nobody_asks_about(site, board):
 async def test_batches_repeated_reordered_or_half_applied_do_no_harm(site, board):
     commits = [await site.commit_without_applying(board, "p0", 20, f"m{n}") for n in range(3)]
     first, second, third = (commit.changes[0].batch for commit in commits)
-    table, nodes = site.table(board), site.router.nodes
+    table, nodes = site.table(board), site.parts.nodes
     await send_batches(nodes, table, [second, first, first, third]).each()
     await send_batches(nodes, table, [second, first], table.nodes[:1]).each()
     await board.submit("p0", 1)
@@ -153,16 +153,17 @@ async def test_a_score_that_changes_during_a_load(site, monkeypatch, job):
     await board.submit("A", 10)
     await board.submit("B", 20)
 
-    async def write_and_prune(*_):
+    loaded = []
+
+    async def write_and_prune(nodes, table, *_):
+        loaded.append(table)
         await board.submit("A", 20)
         for _ in range(2):
-            await site.router.catalog.refresh()
-            await site.service.leader._catalog.refresh()
-            await site.service.leader._prune()
+            await site.leader.prune()
 
     during_load(monkeypatch, write_and_prune)
     await (board.rebuild() if job == "rebuild" else board.rebalance(2))
-    assert not site.service.leader._failing_since
+    assert site.table(board) is loaded[0]
     assert await board.listing() == [("A", 1, 30), ("B", 2, 20)]
 
 
@@ -170,7 +171,7 @@ async def test_a_score_that_changes_during_a_load(site, monkeypatch, job):
 async def test_a_spoiled_load_is_never_switched_to(site, board, monkeypatch, trouble):
     spoiled = []
 
-    async def spoil(nodes, table, names, version):
+    async def spoil(nodes, table, names, version, used):
         spoiled.append(table)
         if trouble == "node flushed":
             await site.redis("node-1", "FLUSHALL")

@@ -151,3 +151,30 @@ def test_many_batches_equal_a_count_and_keep_their_order(rankband, tmp_path):
     latest.run(content, "--player", "who", "--points", "n")
     assert dict(wins.scores()) == {p: str(n) for p, n in Counter(who for who, _ in rows).items()}
     assert dict(latest.scores()) == {who: str(number) for who, number in rows}
+
+
+def test_an_admin_fills_past_periods_with_one_revision_a_run(rankband, tmp_path):
+    target = Target(rankband, tmp_path, "--period", "monthly,all")
+    writer = "--key", rankband.json("keys", "create", "--role", "write")["secret"]
+
+    def revisions():
+        listed = rankband.json("boards", target.name, "--kind", "monthly")["boards"]
+        assert {board["state"] for board in listed} <= {"BOARD_STATE_FROZEN"}
+        return {board["ref"]["period"]: (board["players"], board["revision"]) for board in listed}
+
+    assert "5 rows came too late" in target.run(CLEAN, *COLUMNS, *writer).stdout
+    assert "0 added" in target.run(CLEAN, *COLUMNS, "--no-history").stdout
+    assert revisions() == {}
+    assert "revision of 2 frozen boards" in target.run(CLEAN, *COLUMNS).stdout
+    assert "revision" not in target.run(CLEAN, *COLUMNS).stdout
+    assert revisions() == {"1958-06": (2, 1), "1970-06": (2, 1)}
+
+    target.run(CLEAN + "1958-06-01,Pelé,1,Brazil\n" * 11_000, *COLUMNS)
+    assert revisions() == {"1958-06": (2, 2), "1970-06": (2, 1)}
+    for period in ("1958-06", "all"):
+        assert (
+            rankband.json("rank", target.name, "Pelé", "--period", period)["entry"]["score"]
+            == "11002"
+        )
+    assert "(frozen)" in rankband("top", target.name, "--period", "1970-06").stdout
+    assert "in the archive" in rankband("verify", target.name, "--period", "1958-06").stdout

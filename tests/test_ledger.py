@@ -10,6 +10,7 @@ from rankband.errors import NotFound, Unavailable
 from rankband.ledger import Ledger, backlog
 from rankband.model.changes import START, next_cursor
 from rankband.model.rules import complete_rules
+from rankband.model.settle import Scope
 from rankband.v1 import admin_pb2 as pb
 
 
@@ -24,7 +25,9 @@ class Book:
         return self
 
     async def commit(self, *events):
-        plain = [(p.encode(), match.encode(), points, 0, None, 1) for p, match, points in events]
+        plain = [
+            (p.encode(), match.encode(), points, 0, None, 1, Scope()) for p, match, points in events
+        ]
         return await self.ledger.commit(self.leaderboard, 0, plain)
 
     async def scores(self, snapshot=None):
@@ -32,7 +35,9 @@ class Book:
             async with self.ledger.standings.snapshot(self.leaderboard, self.board) as snapshot:
                 return await self.scores(snapshot)
         decode = self.leaderboard.key_format.decode
-        return {k[16:].decode(): decode(k)[0] async for c in snapshot.chunks() for k in c.keys()}  # noqa: SIM118
+        return {
+            k[16:].decode(): decode(k)[0] async for c in snapshot.chunks() for k in c.sort_keys()
+        }
 
     async def after_a_crash(self, folder):
         folder.mkdir()
@@ -122,7 +127,8 @@ async def test_a_deleted_leaderboard_takes_nothing_and_leaves_nothing(book):
     await book.ledger.catalog.delete("game", force=True)
     with pytest.raises(NotFound):
         await book.commit(("b", "m", 1))
-    await book.ledger.catalog.purge(book.board)
+    await book.ledger.boards.remove(book.board)
+    await book.ledger.catalog.purge(book.leaderboard)
     for table in ("events", "standings", "backlog", "boards", "heads", "partitions"):
         assert book.sql(f"SELECT * FROM {table}") == []
 

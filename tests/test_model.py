@@ -8,8 +8,8 @@ from rankband.limits import INT64_MAX, INT64_MIN
 from rankband.model.changes import START, advanced, next_cursor, reaches
 from rankband.model.fold import fold_for
 from rankband.model.keys import KeyFormat
-from rankband.model.rules import Board, Leaderboard, complete_rules
-from rankband.model.settle import stamp
+from rankband.model.rules import Leaderboard, complete_rules
+from rankband.model.settle import Scope, stamp
 from rankband.v1 import admin_pb2 as pb
 from shard_router.page_tokens import read_token, write_token
 
@@ -84,8 +84,18 @@ def test_a_sum_refuses_to_overflow(start, step):
         fold(fold(None, 0, start, 0, b"a"), 0, step, 1, b"b")
 
 
+def test_recorded_events_refold_in_an_order_that_would_overflow():
+    rules = leaderboard()
+    fold, standing = fold_for(rules, may_overflow=True), None
+    for at, points in enumerate([INT64_MAX, INT64_MAX, INT64_MIN]):
+        standing = fold(standing, points, 0, at, b"m")
+    assert rules.key_format.decode(standing[0])[0] == INT64_MAX - 1
+
+
 def test_stamps_rise_even_when_the_clock_steps_back():
-    events = [(b"p", b"m", 1, 0, given, now) for given, now in [(None, 50), (7, 60), (None, 200)]]
+    events = [
+        (b"p", b"m", 1, 0, given, now, Scope()) for given, now in [(None, 50), (7, 60), (None, 200)]
+    ]
     assert stamp(events, last_stamp=100) == ([101, 7, 200], 200)
 
 
@@ -100,11 +110,11 @@ def test_a_reused_position_does_not_reach_the_floor():
 
 
 def test_page_tokens_survive_any_key_and_refuse_any_damage():
-    rules, board, chance = leaderboard(), Board(1, 1, "all"), random.Random(2)
+    rules, chance = leaderboard(), random.Random(2)
     for _ in range(300):
         key, forward = chance.randbytes(chance.randint(17, 152)), chance.random() < 0.5
-        token = write_token(rules, board, forward, key)
-        assert read_token(rules, token) == ("all", forward, key)
+        token = write_token(rules, "2026-W32", 7, forward, key)
+        assert read_token(rules, token) == ("2026-W32", 7, forward, key)
         at = chance.randrange(len(token) - 1)
         for damaged in (token[:at], token[:at] + "AB"[token[at] == "A"] + token[at + 1 :], "é"):
             with pytest.raises(InvalidArgument, match="page_token is damaged"):

@@ -5,9 +5,13 @@ from band_rebalancer import survey
 from band_rebalancer.plan import (
     as_prefixes,
     choose_band_count,
-    deal_bands,
+    is_worth_moving,
+    make_table,
+    needs_rebalance,
+    plan_edges,
     quantile_edges,
     range_of_each,
+    skew,
 )
 from rankband.ledger.standings import Chunk
 from rankband.model.keys import KeyFormat
@@ -24,29 +28,33 @@ def sizes(edges, sample):
     return np.bincount(range_of_each(edges, sample), minlength=len(edges) + 1).tolist()
 
 
+def table_of(edges, players=0, nodes="abc", first_node=0):
+    return make_table("generation", 16, edges, players, nodes, first_node)
+
+
 def test_a_tie_group_is_cut_by_time():
     sample = prefixes([1] * 900 + [2] * 100, range(1000))
-    assert sizes(quantile_edges(sample, 4), sample) == [250] * 4
+    assert sizes(quantile_edges(sample, [1] * 4), sample) == [250] * 4
 
 
 def test_edges_keep_their_trailing_zero_bytes():
     sample = prefixes([5, 5], [0, 256])
-    assert quantile_edges(sample, 2) == [ENCODE(5, 0, 256)]
+    assert quantile_edges(sample, [1] * 2) == [ENCODE(5, 0, 256)]
 
 
 def test_the_band_count_is_honored_beside_a_group_that_cannot_be_cut():
     for scores in ([0] * 1000 + list(range(1, 8)), [9] * 1000 + list(range(1, 8))):
         sample = prefixes(scores, [0] * len(scores))
-        assert sorted(sizes(quantile_edges(sample, 8), sample)) == [1] * 7 + [1000]
+        assert sorted(sizes(quantile_edges(sample, [1] * 8), sample)) == [1] * 7 + [1000]
 
 
 @pytest.mark.parametrize(("players", "bands"), [(0, 1), (1, 1), (3, 3)])
 def test_a_tiny_board_gets_no_empty_bands(players, bands):
-    assert len(quantile_edges(prefixes(range(players), range(players)), 12)) + 1 == bands
+    assert len(quantile_edges(prefixes(range(players), range(players)), [1] * 12)) + 1 == bands
 
 
 def test_neighbors_lie_on_different_nodes():
-    assert deal_bands(5, "abc", board_id=1) == tuple("bcabc")
+    assert table_of([b"x"] * 4, first_node=1).band_nodes == tuple("bcabc")
 
 
 @pytest.mark.parametrize(("players", "bands"), [(0, 1), (10_000, 1), (10_001, 3), (10**8, 24)])
@@ -62,11 +70,62 @@ async def test_a_sample_is_bounded_and_fair_to_the_whole_stream(monkeypatch):
         for part in np.split(everyone, 50):
             yield Chunk(b"", part.tobytes())
 
-    players, sample = await survey.sample_board(chunks(), 16)
-    edges = quantile_edges(sample, 4)
+    players, sample, after_the_top = await survey.sample_board(chunks(), 16)
+    edges = quantile_edges(sample, [1] * 4)
     [extents] = await survey.measure_ranges(chunks(), 16, edges)
-    assert players == 100_000
+    assert (players, after_the_top) == (100_000, ENCODE(89_999, 0, 0))
     assert 4_000 < len(sample) <= 10_000
     assert [extent.players for extent in extents] == sizes(edges, everyone)
     assert all(23_500 < extent.players < 26_500 for extent in extents)
     assert (extents[0].best, extents[-1].worst) == (ENCODE(99_999, 0, 0), ENCODE(0, 0, 0))
+
+
+SHAPES = {
+    "uniform": lambda random, n: random.integers(0, 10**6, n),
+    "log-normal": lambda random, n: random.lognormal(5, 1.2, n).astype(int),
+    "Zipf": lambda random, n: np.minimum(random.zipf(1.5, n), 10**12),
+    "60% share a score": lambda random, n: random.integers(0, 99, n) * (random.random(n) > 0.6),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_a_million_players_fill_the_nodes_evenly(shape):
+    random, players = np.random.default_rng(7), 1_000_000
+    fields = np.column_stack([SHAPES[shape](random, players), random.integers(0, 10**11, players)])
+    masks = np.array(KeyFormat(True, None).masks, np.uint64)
+    everyone = as_prefixes((fields.view(np.uint64) ^ masks).astype(">u8").tobytes(), 16)
+
+    async def chunks():
+        for part in np.split(everyone, 250):
+            yield Chunk(b"", part.tobytes())
+
+    sample = await survey.sample_board(chunks(), 16)
+    for nodes, bands in [(3, 24), (3, 12), (3, 4), (3, 7), (4, 32), (8, 64)]:
+        edges = plan_edges(sample, bands, nodes)
+        held = sizes(edges, everyone)
+        assert (len(held), held[0]) == (bands, 10_000)
+        assert skew(table_of(edges, nodes="abcdefgh"[:nodes]), held, nodes) <= 1.05
+
+
+@pytest.mark.parametrize(
+    ("held", "planned", "nodes", "needed"),
+    [
+        ([10_000], 0, "abc", False),
+        ([10_001], 0, "abc", True),
+        ([10_001], 10_001, "a", True),
+        ([15_000, 7_500, 7_500], 30_000, "abc", False),
+        ([15_001, 7_500, 7_499], 30_000, "abc", True),
+        ([20_000] * 3, 60_000, "abc", True),
+        ([100_000] * 24, 2_400_000, "abc", False),
+        ([100_000] * 24, 240_000, "abc", True),
+    ],
+)
+def test_when_a_board_needs_a_rebalance(held, planned, nodes, needed):
+    table = table_of([b"x"] * (len(held) - 1), planned, nodes)
+    assert needs_rebalance(table, held, len(nodes)) == needed
+
+
+def test_a_plan_that_is_no_better_is_not_worth_a_move():
+    table = table_of([b"x", b"y"], 30_000)
+    assert not is_worth_moving(table, [28_000, 1_000, 1_000], table, [1_000, 27_000, 2_000], 3)
+    assert is_worth_moving(table, [28_000, 1_000, 1_000], table, [10_000] * 3, 3)

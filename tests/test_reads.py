@@ -77,5 +77,8 @@ async def test_unknown_boards(board):
         await board.api.GetTop(board={"leaderboard": "nope"})
     with refused("NOT_FOUND", "region"):
         await board.api.GetTop(board={**board.ref, "region": "eu"})
+    for period in ("daily", "2026-08"):
+        with refused("NOT_FOUND", period, "only all"):
+            await board.of(period).top()
     with refused("INVALID_ARGUMENT", "period", "soon"):
         await board.api.GetTop(board={**board.ref, "period": "soon"})

@@ -25,7 +25,7 @@ BAD_EVENTS = [
     (event("p", 1, region="eu"), "UNIMPLEMENTED", ["region"]),
     (event("p", 1, flagged=True), "UNIMPLEMENTED", ["flagged"]),
     (event("p", 1, metadata="replay"), "UNIMPLEMENTED", ["metadata"]),
-    (event("p", 1, only_periods=["all"]), "UNIMPLEMENTED", ["only_periods"]),
+    (event("p", 1, only_periods=["daily"]), "INVALID_ARGUMENT", ["only_periods", "daily"]),
 ]
 
 

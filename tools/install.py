@@ -8,7 +8,7 @@ from rankband_cli.embedded.programs import install_from_conda_forge
 
 
 async def main(folder: Path) -> None:
-    await install_from_conda_forge(["buf 1.66.*", "grpcurl"], folder)
+    await install_from_conda_forge(["buf 1.66.*", "grpcurl", "seaweedfs 4.*"], folder)
     # The oldest server that Rankband supports; the tests run on it as well.
     await install_from_conda_forge(["redis-server 7.0.*"], folder / "oldest-redis")
 

@@ -9,8 +9,9 @@ from rankband.index.node import Nodes, Replies
 from rankband.index.shares import READY, NotLoaded, in_state, root_of
 from rankband.ledger.standings import StandingStore
 from rankband.model.bands import BandTable
+from rankband.model.boards import Board
 from rankband.model.changes import CURSOR_BYTES, Batch, cursors_of, reaches
-from rankband.model.rules import Board, Leaderboard
+from rankband.model.rules import Leaderboard
 
 
 def send_batches(

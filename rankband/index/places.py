@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rankband.index.query import Query
-
-# Key, rank, position. Both numbers count from 1; only the rank can be shared.
-Place = tuple[bytes, int, int]
+from rankband.model.places import Place
 
 
 async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], list[Place]]:

@@ -7,20 +7,16 @@ router holds back its own batches, so only another router's writes can disturb t
 import asyncio
 from bisect import bisect_left, insort
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from rankband.index.places import Place, among_others, places_of
+from rankband.index.places import among_others, places_of
 from rankband.index.query import Query
-from rankband.index.spans import Span, Wanted, read_spans
+from rankband.index.spans import read_spans
+from rankband.model.places import Place, Span, Window, around
 
 Asked = TypeVar("Asked")
 
 _ATTEMPTS_WHILE_HOLDING = 2
-
-
-class Window(NamedTuple):
-    own: Place
-    span: Span
 
 
 async def find_places(
@@ -63,7 +59,7 @@ async def find_windows(
         keys = await query.keys_of([player for player, _ in asked])
         after_directory()
         ranked = [one for one in asked if one[0] in keys]
-        wanted = [Wanted(keys[player], side, side + 1, True) for player, side in ranked]
+        wanted = [around(keys[player], side) for player, side in ranked]
         left_behind.clear()
         for one, span in zip(ranked, await read_spans(query, wanted), strict=True):
             key = keys[one[0]]

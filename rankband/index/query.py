@@ -65,6 +65,10 @@ class Query:
             if prefix
         }
 
+    async def counts(self) -> Counts:
+        [answer] = (await self.ask("state", {self.table.nodes[0]: []})).values()
+        return answer.counts
+
     async def extents(self) -> list[Extent]:
         given = {name: self.table.bands_on(name) for name in self.table.nodes}
         extents = {

@@ -39,12 +39,14 @@ async def in_state(replies: Replies, state: bytes) -> dict[str, list[Any]]:
     return checked
 
 
-async def claim(nodes: Nodes, table: BandTable, names: Collection[str], version: bytes) -> bytes:
+async def claim(
+    nodes: Nodes, table: BandTable, names: Collection[str], version: bytes, used: bool = True
+) -> bytes:
     """Empties some nodes' shares, and gives the state that only this caller can write them in."""
     state = f"loading:{secrets.token_hex(8)}".encode()
     no_players = msgpack.packb([0] * len(table.segment_bands))
     await _act(nodes, table, state, "claim", dict.fromkeys(names, (version, no_players)))
-    for name in names:
+    for name in names if used else ():
         await _unlink(nodes, table, state, name, (f"b{band}" for band in table.bands_on(name)))
         await _unlink(nodes, table, state, name, (f"d{n}" for n in table.buckets_on(name)))
     return state

@@ -5,29 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rankband.index.places import Place
 from rankband.index.query import Answer, Query
+from rankband.model.places import Place, Span, Wanted
 
 # After this many rounds, pieces are joined even if their nodes are at different versions.
 _ROUNDS_TO_AGREE = 5
-
-
-class Wanted(NamedTuple):
-    """The `before` entries that precede an anchor, and the `after` that start at it."""
-
-    # A key, which need not be on the board, or an index from 0.
-    anchor: bytes | int
-    before: int
-    after: int
-    # Keep the size at an end of the board, by taking more from the other side.
-    slide: bool = False
-
-
-class Span(NamedTuple):
-    places: list[Place]
-    total: int
-    more_before: bool
-    more_after: bool
 
 
 class _Piece(NamedTuple):
@@ -77,7 +59,7 @@ class _Search:
         home = pieces[self.bands.index(self._home)]
         counts, version = home.answer.counts, home.answer.version
         at = counts.before_band[self._home] + home.anchor_index
-        start, stop = self._bounds(at, counts.total)
+        start, stop = self.wanted.bounds(at, counts.total)
         needed = counts.bands_between(start, stop)
         if not needed.issubset(self.bands) or start < at - self.before or stop > at + self.after:
             self.bands = sorted(needed.union(self.bands))
@@ -96,15 +78,9 @@ class _Search:
         places = places[max(split - (at - start), 0) : max(split + stop - at, 0)]
         if not agree:
             places = self._without_repeats(places)
-        total = max(piece.answer.counts.total for piece in pieces)
-        more = bool(places) and start > 0, bool(places) and stop < counts.total
-        self.span = Span(places, total, *more)
-
-    def _bounds(self, at: int, total: int) -> tuple[int, int]:
-        start, stop = at - self.wanted.before, at + self.wanted.after
-        if self.wanted.slide:
-            start, stop = min(start, total - (stop - start)), max(stop, stop - start)
-        return max(start, 0), min(stop, total)
+        self.span = Span.of(places, start, stop, counts.total)
+        if not agree:
+            self.span = self.span._replace(total=self._query.total)
 
     def _number(self, band: int, piece: _Piece) -> list[Place]:
         """Each piece is numbered by its own node's counts, so each rank is a true one."""

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from rankband.ledger.backlog import Backlog
+from rankband.ledger.boards import BoardStore
 from rankband.ledger.catalog import CatalogStore
 from rankband.ledger.commit import Committer
 from rankband.ledger.jobs import JobStore
+from rankband.ledger.restoring import Restoring
 from rankband.ledger.sqlite import SqliteDatabase
 from rankband.ledger.standings import StandingStore
 from rankband.tasks import Tasks
@@ -17,8 +19,10 @@ class Ledger:
         self._tasks = Tasks()
         self._backlog = Backlog(self._database)
         self.commit = Committer(self._backlog, self._tasks).commit
-        self.catalog = CatalogStore(self._database, self._backlog)
+        self.catalog = CatalogStore(self._database)
+        self.boards = BoardStore(self._database, self._backlog)
         self.standings = StandingStore(self._database, self._backlog)
+        self.restoring = Restoring(self._database, self._backlog)
         self.jobs = JobStore(self._database)
 
     async def close(self) -> None:

@@ -9,7 +9,7 @@ process, which SQLite's ledger has.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -129,13 +129,17 @@ class Backlog:
         return stored
 
 
+def flatten(keys: Iterable[bytes], rows: Mapping[bytes, tuple[Any, ...]]) -> list[Any]:
+    flat: list[Any] = []
+    for key in keys:
+        flat.append(key)
+        flat += rows[key]
+    return flat
+
+
 def _in_key_order(lot: dict[Target, Rows]) -> Iterator[tuple[Target, list[Any], int]]:
     for target, rows in sorted(lot.items()):
         keys = sorted(rows)
         for first in range(0, len(keys), ROWS_PER_STATEMENT):
             some = keys[first : first + ROWS_PER_STATEMENT]
-            flat: list[Any] = []
-            for key in some:
-                flat.append(key)
-                flat += rows[key]
-            yield target, flat, len(some)
+            yield target, flatten(some, rows), len(some)

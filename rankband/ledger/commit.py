@@ -1,23 +1,38 @@
 """The transaction that records events, folds them into standings and appends change batches."""
 
 import json
+from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgpack
+from cachetools import LRUCache
 
 from rankband.batcher import Batcher, LetNextStart
-from rankband.errors import NotFound, quoted
+from rankband.errors import NotFound
+from rankband.ledger import rows
 from rankband.ledger.backlog import Backlog, Target
+from rankband.ledger.outages import keep_pulse
+from rankband.ledger.routing import Routing
 from rankband.ledger.sqlite import Transaction
 from rankband.ledger.standings import read_standings
 from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.fold import fold_for
-from rankband.model.rules import ALL_TIME, Board, Leaderboard
-from rankband.model.settle import Event, Outcome, Route, Stored, Tally, identities_of, settle, stamp
+from rankband.model.rules import Leaderboard
+from rankband.model.settle import (
+    Event,
+    Outcome,
+    Route,
+    StoredEvent,
+    Tally,
+    identities_of,
+    settle,
+    stamp,
+)
 from rankband.tasks import Tasks
 
+_CACHED_LEADERBOARDS = 20_000
 _EVENTS_PER_TRANSACTION = 20_000
 
 
@@ -31,6 +46,7 @@ class BoardChange:
 
 class Commit(NamedTuple):
     outcomes: list[Outcome]
+    # Of the boards that are on the nodes.
     changes: list[BoardChange]
 
 
@@ -45,6 +61,7 @@ class Committer:
 
     def __init__(self, backlog: Backlog, tasks: Tasks) -> None:
         self._backlog = backlog
+        self._leaderboards: LRUCache[tuple[int, int], Leaderboard] = LRUCache(_CACHED_LEADERBOARDS)
         self._batcher: Batcher[_Request, Commit] = Batcher(
             self._commit_all, tasks, _EVENTS_PER_TRANSACTION
         )
@@ -62,26 +79,41 @@ class Committer:
     def _commit(
         self, tx: Transaction, leaderboard: Leaderboard, partition: int, events: Sequence[Event]
     ) -> Commit | NotFound:
-        last_stamp = tx.value("lock_partition", leaderboard.id, partition)
-        if last_stamp is None:
-            return NotFound(f"leaderboard {quoted(leaderboard.name)} has been deleted")
+        locked = tx.rows("lock_partition", leaderboard.id, partition)
+        if not locked:
+            return rows.unknown_leaderboard(leaderboard.name)
+        [(last_stamp, rules_tick)] = locked
+        leaderboard = self._as_of_this_commit(tx, leaderboard, rules_tick)
+        # The first arrival, so that waiting for this commit makes no event late.
+        now = events[0][5]
+        keep_pulse(tx, now)
         times, new_stamp = stamp(events, last_stamp)
         identities = identities_of(events)
         target = "insert_events", leaderboard.id, partition
         known = self._known_events(tx, target, identities)
 
-        board_id = tx.value("board_of_period", leaderboard.id, ALL_TIME)
-        tally = Tally(Board(board_id, leaderboard.id, ALL_TIME))
-        self._read_standings(tx, tally, partition, [event[0] for event in events])
-        routes = [Route([tally])] * len(events)
+        routing = Routing(tx, leaderboard, now)
+        routes = routing.route_all(events, identities, times, known)
+        self._read_standings(tx, partition, events, routes)
+        routed = zip(events, identities, times, routes, strict=True)
+        outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_recorded)
 
-        outcomes, new = settle(fold_for(leaderboard), events, identities, times, routes, known)
         self._backlog.add(tx, target, new)
         if new and new_stamp != last_stamp:
             tx.change("save_stamp", leaderboard.id, partition, new_stamp)
-        return Commit(outcomes, [self._save(tx, tally, partition)])
+        changes = [self._save(tx, tally, partition) for tally in routing.tallies.values()]
+        return Commit(outcomes, [change for change in changes if change.tally.board.is_indexed])
 
-    def _known_events(self, tx: Transaction, target: Target, identities: list[bytes]) -> Stored:
+    def _as_of_this_commit(self, tx: Transaction, known: Leaderboard, tick: int) -> Leaderboard:
+        """The router's copy may not have the latest rollover or grace yet."""
+        key = known.id, tick
+        if key not in self._leaderboards:
+            self._leaderboards[key] = rows.latest_of(tx, known)
+        return self._leaderboards[key]
+
+    def _known_events(
+        self, tx: Transaction, target: Target, identities: list[bytes]
+    ) -> dict[bytes, StoredEvent]:
         known, others = self._backlog.find(target, identities)
         for first, (found,) in tx.bulk("known_events", others, 1, *target[1:]):
             for number, *row in json.loads(found):
@@ -89,20 +121,31 @@ class Committer:
         return known
 
     def _read_standings(
-        self, tx: Transaction, tally: Tally, partition: int, players: list[bytes]
+        self, tx: Transaction, partition: int, events: Sequence[Event], routes: Sequence[Route]
     ) -> None:
-        recent, others = self._backlog.find(("save_standings", tally.board.id, partition), players)
-        tally.before = read_standings(tx, tally.board.id, partition, others) | recent
+        by_route: dict[Route, list[bytes]] = defaultdict(list)
+        for event, route in zip(events, routes, strict=True):
+            by_route[route].append(event[0])
+        by_tally: dict[Tally, list[bytes]] = defaultdict(list)
+        for route, players in by_route.items():
+            for tally in route.tallies:
+                if tally.board.has_standings:
+                    by_tally[tally] += players
+        for tally, players in by_tally.items():
+            target = "save_standings", tally.board.id, partition
+            recent, others = self._backlog.find(target, players)
+            tally.before = read_standings(tx, tally.board.id, partition, others) | recent
 
     def _save(self, tx: Transaction, tally: Tally, partition: int) -> BoardChange:
-        board_id = tally.board.id
-        self._backlog.add(tx, ("save_standings", board_id, partition), tally.changed)
-        head = tx.value("head", board_id, partition) or START
-        removed, added = tally.key_changes()
-        if not added:
+        board = tally.board
+        head = tx.value("head", board.id, partition) or START
+        if not tally.changed:
             return BoardChange(tally, head, None)
+        self._backlog.add(tx, ("save_standings", board.id, partition), tally.changed)
+        removed, added = tally.key_changes()
         cursor = next_cursor(head)
-        changes = msgpack.packb((removed, added))
-        tx.change("insert_batch", board_id, partition, head, cursor, tx.tick, changes)
-        tx.change("save_head", board_id, partition, cursor, tx.tick)
+        tx.change("save_head", board.id, partition, cursor, len(added) - len(removed), tx.tick)
+        if board.is_indexed:
+            changes = msgpack.packb((removed, added))
+            tx.change("insert_batch", board.id, partition, head, cursor, tx.tick, changes)
         return BoardChange(tally, cursor, Batch(partition, head, cursor, removed, added))

@@ -1,7 +1,8 @@
 """Long admin work, kept in the ledger so that it outlives its caller and a restart."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
+from enum import StrEnum
 from typing import NamedTuple
 
 from rankband.errors import RankbandError, Unavailable, error_for
@@ -10,6 +11,16 @@ from rankband.ledger.sqlite import SqliteDatabase
 _OK = "OK"
 _FIRST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.05
+
+
+class JobKind(StrEnum):
+    REBALANCE = "rebalance"
+    # Plans the next period's bands, unless an operator has.
+    STAGE = "stage"
+    REBUILD = "rebuild"
+    VERIFY = "verify"
+    THAW = "thaw"
+    PUBLISH = "publish"
 
 
 class Job(NamedTuple):
@@ -23,13 +34,17 @@ class JobStore:
     def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
 
-    def add(self, board_id: int, kind: str, request: bytes) -> Awaitable[int]:
+    def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> Awaitable[list[int]]:
         return self._database.write(
-            lambda tx: int(tx.value("insert_job", board_id, kind, request, tx.tick))
+            lambda tx: [
+                tx.value("insert_job", id, kind.value, request, tx.tick) for id in board_ids
+            ]
         )
 
-    def next_of_each_board(self) -> Awaitable[list[Job]]:
-        return self._database.read(lambda tx: [Job(*row) for row in tx.rows("next_jobs")])
+    def waiting_after(self, job_id: int) -> Awaitable[list[Job]]:
+        return self._database.read(
+            lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id)]
+        )
 
     def finish(self, id: int, result: bytes | RankbandError) -> Awaitable[int]:
         ended = (

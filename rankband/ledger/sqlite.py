@@ -20,7 +20,7 @@ Row = tuple[Any, ...]
 _SQL = files(__package__) / "sql"
 _STATEMENTS: dict[str, str] = {
     name: text.strip()
-    for file in ("catalog.sql", "jobs.sql", "scores.sql")
+    for file in ("boards.sql", "catalog.sql", "jobs.sql", "scores.sql")
     for name, text in re.findall(
         r"^-- name: (\w+)\n(.*?);$", (_SQL / file).read_text(), re.M | re.S
     )
@@ -30,6 +30,7 @@ FORMAT_VERSION = len(_MIGRATIONS)
 
 # APSW prepares a statement anew each time if its text is over 16 KiB.
 ROWS_PER_STATEMENT = 512
+_ROWS_PER_DELETE = 2_000
 _WRITER_SETTINGS = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -149,6 +150,13 @@ class SqliteDatabase:
     def read(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
         return self._reader.run(work, "BEGIN")
 
+    async def delete_in_steps(self, name: str, *values: Any) -> None:
+        """Repeats a statement whose last value is a limit, so that other writes get in between."""
+        while await self.write(lambda tx: tx.change(name, *values, _ROWS_PER_DELETE)) == (
+            _ROWS_PER_DELETE
+        ):
+            pass
+
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Read]:
         """Reads that all see the database as the first of them did, while writes go on."""
@@ -157,6 +165,7 @@ class SqliteDatabase:
             session.connection.execute("BEGIN")
             yield lambda work: session.run(work, None)
         finally:
+            session.connection.interrupt()
             await session.close()
 
     async def close(self) -> None:

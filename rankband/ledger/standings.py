@@ -1,7 +1,7 @@
 """Reads a board back from the ledger: as a snapshot of its standings, or as change batches."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
@@ -10,42 +10,71 @@ import msgpack
 
 from rankband.ledger.backlog import Backlog
 from rankband.ledger.sqlite import Read, SqliteDatabase, Transaction
-from rankband.model.changes import START, Batch
+from rankband.model.boards import Board
+from rankband.model.changes import START, Batch, cursors_of, position_of
 from rankband.model.fold import Standing
-from rankband.model.rules import Board, Leaderboard
+from rankband.model.rules import Leaderboard
 from rankband.model.settle import ID_SEPARATOR
 
 _CHUNK_PLAYERS = 4_000
 _BATCH_BYTES_PER_READ = 1 << 20
-_PRUNED_PER_TRANSACTION = 500
+_YOUNG_BATCHES = 50
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some standings, by column: `prefixes` is the players' key prefixes, joined."""
+    """Some standings, by column, each joined into one string. A scan may leave out the last two."""
 
     joined_players: bytes
     prefixes: bytes
+    joined_matches: bytes = b""
+    # "1" or "0" for each player.
+    moved: str = ""
 
     def players(self) -> list[bytes]:
         return self.joined_players.split(ID_SEPARATOR)
 
-    def keys(self) -> list[bytes]:
+    def matches(self) -> list[bytes]:
+        return self.joined_matches.split(ID_SEPARATOR)
+
+    def sort_keys(self) -> list[bytes]:
         players = self.players()
-        return list(map(bytes.__add__, _cut(self.prefixes, len(players)), players))
+        return list(map(bytes.__add__, self._cut_prefixes(len(players)), players))
+
+    def standings(self) -> dict[bytes, Standing]:
+        prefixes = self._cut_prefixes(len(self.moved))
+        columns = zip(prefixes, self.matches(), map("1".__eq__, self.moved), strict=True)
+        return dict(zip(self.players(), columns, strict=True))
+
+    def _cut_prefixes(self, count: int) -> list[bytes]:
+        joined, width = self.prefixes, len(self.prefixes) // count
+        return [joined[at : at + width] for at in range(0, len(joined), width)]
 
 
 class Snapshot:
     """A board's standings as they were at `version`."""
 
-    def __init__(self, read: Read, leaderboard: Leaderboard, board: Board, version: bytes) -> None:
+    def __init__(
+        self, read: Read, leaderboard: Leaderboard, board: Board, version: bytes, players: int
+    ) -> None:
         self._read = read
         self._leaderboard = leaderboard
         self._board = board
         self.version = version
+        self.players = players
 
-    def chunks(self) -> AsyncIterator[Chunk]:
-        return _chunks(self._read, self._leaderboard, self._board)
+    def chunks(self, size: int = _CHUNK_PLAYERS) -> AsyncIterator[Chunk]:
+        """By partition, and within it by player."""
+        partitions = self._leaderboard.partitions if self.players else 0
+        return _chunks(self._read, self._board, partitions, size)
+
+    async def best_first(self, size: int) -> AsyncIterator[Chunk]:
+        """With every column. The database sorts, on disk where it must."""
+        await self._read(lambda tx: tx.change("sort_standings", self._board.id))
+        taken = 0
+        while chunk := await self._read(partial(_read_chunk, "ranked_after", (taken, size))):
+            yield chunk
+            taken += size
 
 
 class StandingStore:
@@ -57,30 +86,50 @@ class StandingStore:
     async def snapshot(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Snapshot]:
         async with self._database.snapshot() as read:
             async with self._backlog.emptied():
-                version = await read(lambda tx: _version(tx, leaderboard, board))
-            yield Snapshot(read, leaderboard, board, version)
+                version = await read(lambda tx: read_version(tx, leaderboard, board))
+            players = await read(lambda tx: tx.value("count_players", board.id))
+            yield Snapshot(read, leaderboard, board, version, players)
 
-    def chunks(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Chunk]:
-        """Every standing, each at least as new as in the last snapshot. So too in `keys_of`."""
-        return _chunks(self._database.read, leaderboard, board)
+    @asynccontextmanager
+    async def starting_point(
+        self, leaderboard: Leaderboard, board: Board
+    ) -> AsyncIterator[Snapshot]:
+        """A snapshot to catch up from. A new board takes the empty one, which costs nothing."""
+
+        def is_young(tx: Transaction) -> bool:
+            positions = list(map(position_of, cursors_of(read_version(tx, leaderboard, board))))
+            return sum(positions) <= _YOUNG_BATCHES and all(
+                not position or tx.value("has_first_batch", board.id, partition, START)
+                for partition, position in enumerate(positions)
+            )
+
+        if await self.count(board) <= 2 * _CHUNK_PLAYERS and await self._database.read(is_young):
+            yield Snapshot(
+                self._database.read, leaderboard, board, START * leaderboard.partitions, 0
+            )
+        else:
+            async with self.snapshot(leaderboard, board) as snapshot:
+                yield snapshot
+
+    def scan(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Chunk]:
+        """Every standing, each as in the last snapshot or newer, without holding one open."""
+        return _chunks(self._database.read, board, leaderboard.partitions, _CHUNK_PLAYERS)
 
     def version(self, leaderboard: Leaderboard, board: Board) -> Awaitable[bytes]:
-        return self._database.read(lambda tx: _version(tx, leaderboard, board))
+        return self._database.read(lambda tx: read_version(tx, leaderboard, board))
 
-    async def count(self, board: Board) -> int:
-        await self._backlog.empty()
-        return int(await self._database.read(lambda tx: tx.value("count_standings", board.id)))
+    def count(self, board: Board) -> Awaitable[int]:
+        return self._database.read(lambda tx: int(tx.value("count_players", board.id)))
 
     def keys_of(
         self, leaderboard: Leaderboard, board: Board, players: Collection[bytes]
     ) -> Awaitable[set[bytes]]:
+        """Each as in the last snapshot, or newer."""
+
         def read(tx: Transaction) -> set[bytes]:
-            by_partition: dict[int, list[bytes]] = {}
-            for player in players:
-                by_partition.setdefault(leaderboard.partition_of(player), []).append(player)
             return {
                 standing[0] + player
-                for partition, some in by_partition.items()
+                for partition, some in leaderboard.by_partition(players).items()
                 for player, standing in read_standings(tx, board.id, partition, some).items()
             }
 
@@ -104,53 +153,34 @@ class StandingStore:
 
         return self._database.read(read)
 
-    async def prune_batches(self, through_tick: int, pinned_boards: Collection[int]) -> None:
+    def prune_batches(self, through_tick: int, pinned_boards: Collection[int]) -> Awaitable[None]:
         pinned = json.dumps(list(pinned_boards))
-
-        def prune(tx: Transaction) -> int:
-            return tx.change("prune_batches", through_tick, pinned, _PRUNED_PER_TRANSACTION)
-
-        while await self._database.write(prune) == _PRUNED_PER_TRANSACTION:
-            pass
+        return self._database.delete_in_steps("prune_batches", through_tick, pinned)
 
 
 def read_standings(
     tx: Transaction, board_id: int, partition: int, players: list[bytes]
 ) -> dict[bytes, Standing]:
     standings: dict[bytes, Standing] = {}
-    for _, (found, prefixes, matches, moved) in tx.bulk(
-        "standings_of", players, 1, board_id, partition
-    ):
-        if found:
-            columns = zip(
-                _cut(prefixes, len(moved)),
-                matches.split(ID_SEPARATOR),
-                map("1".__eq__, moved),
-                strict=True,
-            )
-            standings.update(zip(found.split(ID_SEPARATOR), columns, strict=True))
+    for _, columns in tx.bulk("standings_of", players, 1, board_id, partition):
+        if columns[0]:
+            standings.update(Chunk(*columns).standings())
     return standings
 
 
-def _version(tx: Transaction, leaderboard: Leaderboard, board: Board) -> bytes:
+def read_version(tx: Transaction, leaderboard: Leaderboard, board: Board) -> bytes:
     heads: dict[int, bytes] = dict(tx.rows("heads", board.id))
     return b"".join(heads.get(partition, START) for partition in range(leaderboard.partitions))
 
 
-async def _chunks(read: Read, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Chunk]:
-    def chunk_after(partition: int, player: bytes, tx: Transaction) -> Chunk | None:
-        [(players, prefixes)] = tx.rows(
-            "standings_after", board.id, partition, player, _CHUNK_PLAYERS
-        )
-        return Chunk(players, prefixes) if players else None
-
-    for partition in range(leaderboard.partitions):
-        last_player = b""
-        while chunk := await read(partial(chunk_after, partition, last_player)):
+async def _chunks(read: Read, board: Board, partitions: int, size: int) -> AsyncIterator[Chunk]:
+    for partition in range(partitions):
+        values = board.id, partition, b"", size
+        while chunk := await read(partial(_read_chunk, "standings_after", values)):
             yield chunk
-            last_player = chunk.joined_players.rpartition(ID_SEPARATOR)[2]
+            values = board.id, partition, chunk.joined_players.rpartition(ID_SEPARATOR)[2], size
 
 
-def _cut(joined: bytes, count: int) -> Sequence[bytes]:
-    width = len(joined) // count
-    return [joined[at : at + width] for at in range(0, len(joined), width)]
+def _read_chunk(statement: str, values: tuple[int | bytes, ...], tx: Transaction) -> Chunk | None:
+    [columns] = tx.rows(statement, *values)
+    return Chunk(*columns) if columns[0] else None

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 from zlib import crc32
 
@@ -85,6 +85,9 @@ class Counts:
 
     def band_size(self, band: int) -> int:
         return self.before_band[band + 1] - self.before_band[band]
+
+    def band_sizes(self) -> list[int]:
+        return [after - before for before, after in pairwise(self.before_band)]
 
     def bands_between(self, start: int, stop: int) -> set[int]:
         """The bands that hold the players from index `start` up to `stop`."""

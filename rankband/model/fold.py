@@ -14,7 +14,8 @@ Standing = tuple[bytes, bytes, bool]
 Fold = Callable[[Standing | None, int, int, int, bytes], Standing]
 
 
-def fold_for(leaderboard: Leaderboard) -> Fold:
+def fold_for(leaderboard: Leaderboard, may_overflow: bool = False) -> Fold:
+    """Recorded events have a sum that fits, but in another order it `may_overflow` on the way."""
     encode, decode = leaderboard.key_format.encode, leaderboard.key_format.decode
 
     def add(held: Standing | None, points: int, subscore: int, at: int, match: bytes) -> Standing:
@@ -29,11 +30,20 @@ def fold_for(leaderboard: Leaderboard) -> Fold:
                 return held
         elif moved and held_at >= at and (held_at, held_match) > (at, match):
             at, match = held_at, held_match
-        if not INT64_MIN <= held_score + points <= INT64_MAX:
-            raise _overflow("points", points, held_score)
-        if subscore and not INT64_MIN <= held_subscore + subscore <= INT64_MAX:
-            raise _overflow("subscore", subscore, held_subscore)
-        return encode(held_score + points, held_subscore + subscore, at), match, moves
+        score, sub_total = held_score + points, held_subscore + subscore
+        if not INT64_MIN <= score <= INT64_MAX:
+            score = overflow("points", points, held_score)
+        if subscore and not INT64_MIN <= sub_total <= INT64_MAX:
+            sub_total = overflow("subscore", subscore, held_subscore)
+        return encode(score, sub_total, at), match, moves
+
+    def overflow(field: str, value: int, total: int) -> int:
+        if may_overflow:
+            return (total + value - INT64_MIN) % 2**64 + INT64_MIN
+        raise OutOfRange(
+            f"{field}: adding {value} to the player's {total} would overflow int64"
+            f" ({INT64_MIN} to {INT64_MAX})"
+        )
 
     def best(held: Standing | None, points: int, subscore: int, at: int, match: bytes) -> Standing:
         offered = encode(points, subscore, at), match, True
@@ -49,10 +59,3 @@ def fold_for(leaderboard: Leaderboard) -> Fold:
 
     folds = {pb.OPERATOR_SUM: add, pb.OPERATOR_BEST: best, pb.OPERATOR_LATEST: latest}
     return folds[leaderboard.rules.operator]
-
-
-def _overflow(field: str, value: int, total: int) -> OutOfRange:
-    return OutOfRange(
-        f"{field}: adding {value} to the player's {total} would overflow int64"
-        f" ({INT64_MIN} to {INT64_MAX})"
-    )

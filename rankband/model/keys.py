@@ -23,6 +23,10 @@ class KeyFormat:
         sub_bias, sub_sign = _direction(bool(subscore_high_first))
         layout = struct.Struct(">QQ" if subscore_high_first is None else ">QQQ")
         pack, unpack = layout.pack, layout.unpack_from
+        # A field of a prefix is its value XOR its mask, which is how arrays are converted.
+        self.masks = (
+            (bias, _TIME_BIAS) if subscore_high_first is None else (bias, sub_bias, _TIME_BIAS)
+        )
         self.prefix_bytes = layout.size
         self.group_bytes = layout.size - TIME_BYTES
 
@@ -46,6 +50,14 @@ class KeyFormat:
                 return sign * (score - bias), sub_sign * (subscore - sub_bias), at - _TIME_BIAS
 
         self.encode, self.decode = encode, decode
+
+    def later_by(self, prefix: bytes, micros: int) -> bytes:
+        score, subscore, at = self.decode(prefix)
+        return self.encode(score, subscore, at + micros)
+
+    def split(self, joined: bytes) -> list[bytes]:
+        width = self.prefix_bytes
+        return [joined[at : at + width] for at in range(0, len(joined), width)]
 
 
 def _direction(high_first: bool) -> tuple[int, int]:

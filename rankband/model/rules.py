@@ -2,26 +2,42 @@
 
 import unicodedata
 import zoneinfo
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 from zlib import crc32
 
 from rankband import limits
+from rankband.clock import DAY_US, SECOND_US
 from rankband.errors import InvalidArgument, Unimplemented, quoted
+from rankband.model import periods
 from rankband.model.keys import KeyFormat
 from rankband.v1 import admin_pb2 as pb
 
-ALL_TIME = "all"
 # No stored standing depends on these.
-CHANGEABLE_RULES = ("ties", "public")
-_UNSUPPORTED_RULES = ("grace", "season_start", "season_days", "regions", "tiers")
+CHANGEABLE_RULES = ("ties", "public", "grace")
+_UNSUPPORTED_RULES = ("regions", "tiers")
+_DEFAULT_GRACE_SECONDS = 15 * 60
+KIND_OF_PERIOD = {
+    pb.PERIOD_ALL_TIME: periods.ALL_TIME,
+    pb.PERIOD_DAILY: periods.DAILY,
+    pb.PERIOD_WEEKLY: periods.WEEKLY,
+    pb.PERIOD_MONTHLY: periods.MONTHLY,
+    pb.PERIOD_SEASON: periods.SEASON,
+}
 
 
 class Leaderboard:
     """One incarnation of a leaderboard: a new one of the same name has another `id`."""
 
-    def __init__(self, id: int, incarnation: bytes, rules: pb.Leaderboard) -> None:
+    def __init__(
+        self,
+        id: int,
+        incarnation: bytes,
+        rules: pb.Leaderboard,
+        created_at: int = 0,
+        rollovers: Sequence[tuple[int, int]] = (),
+    ) -> None:
         self.id = id
         self.incarnation = incarnation
         self.rules = rules
@@ -34,19 +50,27 @@ class Leaderboard:
             rules.order == pb.ORDER_HIGH_FIRST,
             rules.subscore_order == pb.ORDER_HIGH_FIRST if self.has_subscore else None,
         )
+        self.grace_us = rules.grace.ToMicroseconds()
+        self.rollovers = rollovers
+        first = (
+            rules.season_start.ToMicroseconds() if rules.HasField("season_start") else created_at
+        )
+        self.calendar = periods.Calendar(
+            [KIND_OF_PERIOD[period] for period in rules.periods],
+            zoneinfo.ZoneInfo(rules.time_zone),
+            [(1, first), *rollovers],
+            rules.season_days,
+        )
 
     def partition_of(self, player: bytes) -> int:
         # Stored rows depend on this function.
         return crc32(player) % self.partitions
 
-
-@dataclass(frozen=True, slots=True)
-class Board:
-    """One ranking of a leaderboard."""
-
-    id: int
-    leaderboard_id: int
-    period: str
+    def by_partition(self, players: Iterable[bytes]) -> dict[int, list[bytes]]:
+        shares: dict[int, list[bytes]] = {}
+        for player in players:
+            shares.setdefault(self.partition_of(player), []).append(player)
+        return shares
 
 
 def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
@@ -55,36 +79,61 @@ def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
     for field, _ in given.ListFields():
         if field.name in _UNSUPPORTED_RULES:
             raise Unimplemented(f"leaderboard.{field.name} is not supported yet")
-    for period in given.periods:
-        if _enum("periods", pb.Period, period) != pb.PERIOD_ALL_TIME:
-            raise Unimplemented("leaderboard.periods: only all-time boards are supported yet")
     check_at_most("leaderboard.decimals", given.decimals, limits.DECIMALS)
     check_at_most("leaderboard.partitions", given.partitions, limits.PARTITIONS)
-    if given.time_zone and given.time_zone not in _time_zones():
-        raise InvalidArgument(
-            f"leaderboard.time_zone {quoted(given.time_zone)} is not an IANA zone"
-            " such as Europe/Paris"
-        )
-    has_subscore = given.HasField("subscore_order")
-    return pb.Leaderboard(
+    check_time_zone(given.time_zone or "UTC")
+    rules = pb.Leaderboard(
         id=given.id,
         operator=_enum("operator", pb.Operator, given.operator),
         order=_enum("order", pb.Order, given.order),
-        subscore_order=(
-            _enum("subscore_order", pb.Order, given.subscore_order) if has_subscore else None
-        ),
         ties=_enum("ties", pb.Ties, given.ties),
-        periods=[pb.PERIOD_ALL_TIME],
         time_zone=given.time_zone or "UTC",
         decimals=given.decimals,
         public=given.public,
         partitions=given.partitions or 1,
     )
+    if given.HasField("subscore_order"):
+        rules.subscore_order = _enum("subscore_order", pb.Order, given.subscore_order)
+    _complete_periods(given, rules)
+    return rules
+
+
+def _complete_periods(given: pb.Leaderboard, rules: pb.Leaderboard) -> None:
+    kinds = [_enum("periods", pb.Period, period) for period in given.periods]
+    if len(set(kinds)) < len(kinds):
+        raise InvalidArgument("leaderboard.periods names a kind twice")
+    rules.periods.extend(kinds or [pb.PERIOD_ALL_TIME])
+
+    if given.HasField("grace"):
+        grace = given.grace.ToMicroseconds()
+        if not 0 <= grace <= limits.GRACE_DAYS * DAY_US:
+            raise InvalidArgument(f"leaderboard.grace must be 0 to {limits.GRACE_DAYS} days")
+        rules.grace.FromMicroseconds(grace)
+    elif rules.periods != [pb.PERIOD_ALL_TIME]:
+        rules.grace.FromSeconds(_DEFAULT_GRACE_SECONDS)
+
+    has_start = given.HasField("season_start")
+    if (has_start or given.season_days) and pb.PERIOD_SEASON not in kinds:
+        raise InvalidArgument("season_start and season_days need PERIOD_SEASON among the periods")
+    check_at_most("leaderboard.season_days", given.season_days, limits.SEASON_DAYS)
+    rules.season_days = given.season_days
+    if has_start:
+        start = given.season_start.seconds * SECOND_US + given.season_start.nanos // 1000
+        if not periods.EARLIEST <= start < periods.LATEST:
+            raise InvalidArgument("leaderboard.season_start must be in the years 2 to 9899")
+        rules.season_start.FromMicroseconds(start)
 
 
 def differing_rules(one: pb.Leaderboard, other: pb.Leaderboard) -> list[str]:
     ours, theirs = dict(one.ListFields()), dict(other.ListFields())
     return sorted(f.name for f in ours.keys() | theirs.keys() if ours.get(f) != theirs.get(f))
+
+
+def check_time_zone(name: str) -> None:
+    if name not in _time_zones():
+        raise InvalidArgument(
+            f"leaderboard.time_zone {quoted(name)} is not an IANA zone such as Europe/Paris"
+        )
 
 
 def check_name(field: str, name: str) -> None:

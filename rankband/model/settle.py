@@ -1,23 +1,34 @@
 """Decides what each event of a commit does: it counts, it is a duplicate, or it fails alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from rankband.errors import AlreadyExists, OutOfRange, RankbandError, quoted
+from rankband.model.boards import Board
 from rankband.model.fold import Fold, Standing
-from rankband.model.rules import Board
-
-# Plain tuples, since a busy router makes a hundred thousand of each a second.
-
-# Player, match, points, subscore, game time if given, time of arrival.
-Event = tuple[bytes, bytes, int, int, int | None, int]
-# Whether it was a duplicate, its boards, and the player's key prefix on each just after it.
-Recorded = tuple[bool, "Route", list[bytes]]
-Outcome = Recorded | RankbandError
-# Points, subscore, game time and board ids of events, by identity.
-Stored = dict[bytes, tuple[int, int, int, str]]
 
 # UTF-8 never holds this byte.
 ID_SEPARATOR = b"\xff"
+
+
+class Scope(NamedTuple):
+    """Which boards an event may count on."""
+
+    # Kinds of period, with commas between; empty for all.
+    only_periods: str = ""
+    backfill: bool = False
+
+
+# Plain tuples, since a busy router makes a hundred thousand of each a second.
+
+# Player, match, points, subscore, game time if given, time of arrival, scope.
+Event = tuple[bytes, bytes, int, int, int | None, int, Scope]
+# Points, subscore, game time, the ids of the boards it counted on, only_periods.
+StoredEvent = tuple[int, int, int, str, str]
+# Whether it was a duplicate, its route, and the player's key prefix just after it on each of the
+# route's tallies. A frozen board gives none: its standings are in the archive.
+Recorded = tuple[bool, "Route", list[bytes | None]]
+Outcome = Recorded | RankbandError
 
 
 class Tally:
@@ -27,6 +38,10 @@ class Tally:
         self.board = board
         self.before: dict[bytes, Standing] = {}
         self.changed: dict[bytes, Standing] = {}
+
+    def prefix_of(self, player: bytes) -> bytes | None:
+        standing = self.changed.get(player) or self.before.get(player)
+        return standing[0] if standing else None
 
     def key_changes(self) -> tuple[list[bytes], list[bytes]]:
         """The keys to remove from the index, and the keys to add."""
@@ -41,17 +56,28 @@ class Tally:
 
 
 class Route:
-    """The boards that an event counts on. Events with the same boards share one."""
+    """What an event does in each of its periods. Events that do the same share one."""
 
-    def __init__(self, tallies: Sequence[Tally]) -> None:
-        self.tallies = tallies
-        self.board_ids = ",".join(str(tally.board.id) for tally in tallies)
+    def __init__(
+        self,
+        periods: dict[str, Tally | None],
+        to_fold: Sequence[Tally],
+        refusal: RankbandError | None = None,
+    ) -> None:
+        # By period name, in the leaderboard's order. None where the event is too late.
+        self.periods = periods
+        self.tallies = [tally for tally in periods.values() if tally]
+        # The tallies that it does not count on yet: all of a new event's, none of a duplicate's.
+        self.to_fold = to_fold
+        self.refusal = refusal
+        self.too_late = len(self.tallies) < len(periods)
+        self.board_ids = ",".join(str(tally.board.id) for tally in self.tallies)
 
 
 def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
     """Each event's game time, and the new last stamp. Stamps rise even if the clock steps back."""
     times = []
-    for _, _, _, _, at, arrived_at in events:
+    for _, _, _, _, at, arrived_at, _ in events:
         if at is None:
             at = last_stamp = arrived_at if arrived_at > last_stamp else last_stamp + 1
         times.append(at)
@@ -65,45 +91,63 @@ def identities_of(events: Sequence[Event]) -> list[bytes]:
 
 def settle(
     fold: Fold,
-    events: Sequence[Event],
-    identities: Sequence[bytes],
-    times: Sequence[int],
-    routes: Sequence[Route],
-    known: Stored,
-) -> tuple[list[Outcome], Stored]:
-    """Folds new events into the tallies. Gives each event's outcome, and the ones to store."""
+    routed: Iterable[tuple[Event, bytes, int, Route]],
+    known: dict[bytes, StoredEvent],
+    route_of_duplicate: Callable[[StoredEvent], Route],
+) -> tuple[list[Outcome], dict[bytes, StoredEvent]]:
+    """Folds each (event, identity, game time, route) into its tallies.
+
+    Gives every event's outcome, and the rows to store.
+    """
     outcomes: list[Outcome] = []
-    new: Stored = {}
-    for event, identity, at, route in zip(events, identities, times, routes, strict=True):
-        if identity in known or identity in new:
-            outcomes.append(_repeat(event, known.get(identity) or new[identity], route))
+    rows: dict[bytes, StoredEvent] = {}
+    for event, identity, at, route in routed:
+        player, match, points, subscore, _, _, (only_periods, _) = event
+        if stored := rows.get(identity) or known.get(identity):
+            if conflict := _conflict(event, stored):
+                outcomes.append(conflict)
+                continue
+            if identity in rows:
+                route = route_of_duplicate(stored)
+            if not route.to_fold:
+                outcomes.append((True, route, [tally.prefix_of(player) for tally in route.tallies]))
+                continue
+            # A backfill counts it where it was once too late.
+            _, _, at, _, only_periods = stored
+        if route.refusal:
+            outcomes.append(route.refusal)
             continue
-        player, match, points, subscore, _, _ = event
         standings = []
         try:
-            for tally in route.tallies:
+            for tally in route.to_fold:
                 held = tally.changed.get(player) or tally.before.get(player)
                 standings.append((tally, held, fold(held, points, subscore, at, match)))
         except OutOfRange as overflow:
             outcomes.append(overflow)
             continue
-        prefixes = []
+        prefixes: list[bytes | None] = []
         for tally, held, standing in standings:
             if standing is not held:
                 tally.changed[player] = standing
             prefixes.append(standing[0])
-        new[identity] = points, subscore, at, route.board_ids
+        if stored:
+            prefixes = [tally.prefix_of(player) for tally in route.tallies]
+        rows[identity] = points, subscore, at, route.board_ids, only_periods
         outcomes.append((False, route, prefixes))
-    return outcomes, new
+    return outcomes, rows
 
 
-def _repeat(event: Event, first: tuple[int, int, int, str], route: Route) -> Outcome:
-    player, match, points, subscore, at, _ = event
-    given = {"points": points, "subscore": subscore, "played_at": at}
-    for (field, value), recorded in zip(given.items(), first[:3], strict=True):
-        if value is not None and value != recorded:
+def _conflict(event: Event, stored: StoredEvent) -> AlreadyExists | None:
+    player, match, points, subscore, at, _, scope = event
+    for field, given, recorded in (
+        ("points", points, stored[0]),
+        ("subscore", subscore, stored[1]),
+        ("played_at", at, stored[2]),
+        ("only_periods", scope.only_periods or None, stored[4]),
+    ):
+        if given is not None and given != recorded:
             return AlreadyExists(
                 f"match_id {quoted(match)} of player {quoted(player)} is already recorded"
                 f" with another value of {field}"
             )
-    return True, route, [(t.changed.get(player) or t.before[player])[0] for t in route.tallies]
+    return None

@@ -127,6 +127,33 @@ ROLE_WRITE: Role.ValueType  # 2
 ROLE_ADMIN: Role.ValueType  # 3
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
+class _BoardState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BoardStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BoardState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BOARD_STATE_UNSPECIFIED: _BoardState.ValueType  # 0
+    BOARD_STATE_LIVE: _BoardState.ValueType  # 1
+    """Takes events, until its period and the grace have ended."""
+    BOARD_STATE_FREEZING: _BoardState.ValueType  # 2
+    """Takes no more; its archive is being written."""
+    BOARD_STATE_FROZEN: _BoardState.ValueType  # 3
+    BOARD_STATE_REVISING: _BoardState.ValueType  # 4
+    """Frozen, with a backfill that is not published yet."""
+
+class BoardState(_BoardState, metaclass=_BoardStateEnumTypeWrapper): ...
+
+BOARD_STATE_UNSPECIFIED: BoardState.ValueType  # 0
+BOARD_STATE_LIVE: BoardState.ValueType  # 1
+"""Takes events, until its period and the grace have ended."""
+BOARD_STATE_FREEZING: BoardState.ValueType  # 2
+"""Takes no more; its archive is being written."""
+BOARD_STATE_FROZEN: BoardState.ValueType  # 3
+BOARD_STATE_REVISING: BoardState.ValueType  # 4
+"""Frozen, with a backfill that is not published yet."""
+Global___BoardState: _TypeAlias = BoardState  # noqa: Y015
+
 @_typing.final
 class Tier(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -522,6 +549,9 @@ class RebalanceResponse(_message.Message):
 
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    STAGED_FIELD_NUMBER: _builtins.int
+    staged: _builtins.bool
+    """The plan is for the next period, and the board has not moved."""
     @_builtins.property
     def before(self) -> _containers.RepeatedCompositeFieldContainer[Global___RebalanceResponse.Band]: ...
     @_builtins.property
@@ -531,10 +561,11 @@ class RebalanceResponse(_message.Message):
         *,
         before: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
         after: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
+        staged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "staged", b"staged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -633,6 +664,137 @@ class VerifyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___VerifyResponse: _TypeAlias = VerifyResponse  # noqa: Y015
+
+@_typing.final
+class ListBoardsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEADERBOARD_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    leaderboard: _builtins.str
+    kind: _builtins.str
+    """Only this kind of period, such as "daily"."""
+    limit: _builtins.int
+    """1,000 if unset, and at most that."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        leaderboard: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "leaderboard", b"leaderboard", "limit", b"limit", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBoardsRequest: _TypeAlias = ListBoardsRequest  # noqa: Y015
+
+@_typing.final
+class ListBoardsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Board(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        REF_FIELD_NUMBER: _builtins.int
+        STATE_FIELD_NUMBER: _builtins.int
+        PLAYERS_FIELD_NUMBER: _builtins.int
+        STARTS_AT_FIELD_NUMBER: _builtins.int
+        ENDS_AT_FIELD_NUMBER: _builtins.int
+        REVISION_FIELD_NUMBER: _builtins.int
+        ARCHIVE_FILE_FIELD_NUMBER: _builtins.int
+        state: Global___BoardState.ValueType
+        players: _builtins.int
+        revision: _builtins.int
+        archive_file: _builtins.str
+        """The Parquet file of a frozen board, within the archive."""
+        @_builtins.property
+        def ref(self) -> _leaderboard_pb2.BoardRef: ...
+        @_builtins.property
+        def starts_at(self) -> _timestamp_pb2.Timestamp: ...
+        @_builtins.property
+        def ends_at(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            ref: _leaderboard_pb2.BoardRef | None = ...,
+            state: Global___BoardState.ValueType = ...,
+            players: _builtins.int = ...,
+            starts_at: _timestamp_pb2.Timestamp | None = ...,
+            ends_at: _timestamp_pb2.Timestamp | None = ...,
+            revision: _builtins.int = ...,
+            archive_file: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["ends_at", b"ends_at", "ref", b"ref", "starts_at", b"starts_at"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["archive_file", b"archive_file", "ends_at", b"ends_at", "players", b"players", "ref", b"ref", "revision", b"revision", "starts_at", b"starts_at", "state", b"state"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BOARDS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def boards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListBoardsResponse.Board]: ...
+    def __init__(
+        self,
+        *,
+        boards: _abc.Iterable[Global___ListBoardsResponse.Board] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBoardsResponse: _TypeAlias = ListBoardsResponse  # noqa: Y015
+
+@_typing.final
+class PublishRevisionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEADERBOARD_FIELD_NUMBER: _builtins.int
+    leaderboard: _builtins.str
+    def __init__(
+        self,
+        *,
+        leaderboard: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboard", b"leaderboard"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PublishRevisionsRequest: _TypeAlias = PublishRevisionsRequest  # noqa: Y015
+
+@_typing.final
+class PublishRevisionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARDS_FIELD_NUMBER: _builtins.int
+    boards: _builtins.int
+    """How many boards got a new revision."""
+    def __init__(
+        self,
+        *,
+        boards: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PublishRevisionsResponse: _TypeAlias = PublishRevisionsResponse  # noqa: Y015
 
 @_typing.final
 class GetStatusRequest(_message.Message):
@@ -919,15 +1081,21 @@ class RolloverResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CURRENT_PERIOD_FIELD_NUMBER: _builtins.int
+    BANDS_FIELD_NUMBER: _builtins.int
     current_period: _builtins.str
+    @_builtins.property
+    def bands(self) -> _containers.RepeatedCompositeFieldContainer[Global___RebalanceResponse.Band]:
+        """The bands of that period's board. An empty band shows the scores at its edges."""
+
     def __init__(
         self,
         *,
         current_period: _builtins.str = ...,
+        bands: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_period", b"current_period"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "current_period", b"current_period"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -74,6 +74,16 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.VerifyRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.VerifyResponse.FromString,
                 _registered_method=True)
+        self.ListBoards = channel.unary_unary(
+                '/rankband.v1.AdminService/ListBoards',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListBoardsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListBoardsResponse.FromString,
+                _registered_method=True)
+        self.PublishRevisions = channel.unary_unary(
+                '/rankband.v1.AdminService/PublishRevisions',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.PublishRevisionsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.PublishRevisionsResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/rankband.v1.AdminService/GetStatus',
                 request_serializer=rankband_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
@@ -134,7 +144,7 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateLeaderboard(self, request, context):
-        """Changes the rules that no stored standing depends on: `ties` and `public`.
+        """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -154,21 +164,37 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Rebuild(self, request, context):
-        """Loads a board afresh from the ledger, with the same edges, and switches to it.
+        """Loads a board afresh from the ledger, with the same edges, and switches to it. A frozen board's
+        archive is written afresh from its events.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Verify(self, request, context):
-        """Compares every band, count and directory entry with the ledger. Writes may go on.
+        """Compares every band, count and directory entry with the ledger, or a frozen board's archive with
+        its events. Writes may go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBoards(self, request, context):
+        """A leaderboard's boards, latest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PublishRevisions(self, request, context):
+        """Writes one new revision of each frozen board that a backfill has changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetStatus(self, request, context):
-        """The nodes, and a page of boards with their bands.
+        """The nodes, and a page of the boards that are on them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -256,6 +282,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.Verify,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.VerifyRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.VerifyResponse.SerializeToString,
+            ),
+            'ListBoards': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBoards,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListBoardsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListBoardsResponse.SerializeToString,
+            ),
+            'PublishRevisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.PublishRevisions,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.PublishRevisionsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.PublishRevisionsResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -509,6 +545,60 @@ class AdminService:
             '/rankband.v1.AdminService/Verify',
             rankband_dot_v1_dot_admin__pb2.VerifyRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.VerifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBoards(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListBoards',
+            rankband_dot_v1_dot_admin__pb2.ListBoardsRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListBoardsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PublishRevisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/PublishRevisions',
+            rankband_dot_v1_dot_admin__pb2.PublishRevisionsRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.PublishRevisionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,16 +36,24 @@ class AdminServiceStub:
     GetLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]
     ListLeaderboards: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]
     UpdateLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]
-    """Changes the rules that no stored standing depends on: `ties` and `public`."""
+    """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`."""
     DeleteLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]
     Rebalance: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]
     """Recomputes band edges from the board's quantiles. The work outlives a caller that hangs up."""
     Rebuild: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RebuildRequest, _admin_pb2.RebuildResponse]
-    """Loads a board afresh from the ledger, with the same edges, and switches to it."""
+    """Loads a board afresh from the ledger, with the same edges, and switches to it. A frozen board's
+    archive is written afresh from its events.
+    """
     Verify: _grpc.UnaryUnaryMultiCallable[_admin_pb2.VerifyRequest, _admin_pb2.VerifyResponse]
-    """Compares every band, count and directory entry with the ledger. Writes may go on."""
+    """Compares every band, count and directory entry with the ledger, or a frozen board's archive with
+    its events. Writes may go on.
+    """
+    ListBoards: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListBoardsRequest, _admin_pb2.ListBoardsResponse]
+    """A leaderboard's boards, latest first."""
+    PublishRevisions: _grpc.UnaryUnaryMultiCallable[_admin_pb2.PublishRevisionsRequest, _admin_pb2.PublishRevisionsResponse]
+    """Writes one new revision of each frozen board that a backfill has changed."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]
-    """The nodes, and a page of boards with their bands."""
+    """The nodes, and a page of the boards that are on them."""
     CreateKey: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CreateKeyRequest, _admin_pb2.CreateKeyResponse]
     """Makes a key. Its secret is in the reply and cannot be read again."""
     ListKeys: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListKeysRequest, _admin_pb2.ListKeysResponse]
@@ -65,16 +73,24 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]  # type: ignore[assignment]
     ListLeaderboards: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]  # type: ignore[assignment]
     UpdateLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]  # type: ignore[assignment]
-    """Changes the rules that no stored standing depends on: `ties` and `public`."""
+    """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`."""
     DeleteLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]  # type: ignore[assignment]
     Rebalance: _aio.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]  # type: ignore[assignment]
     """Recomputes band edges from the board's quantiles. The work outlives a caller that hangs up."""
     Rebuild: _aio.UnaryUnaryMultiCallable[_admin_pb2.RebuildRequest, _admin_pb2.RebuildResponse]  # type: ignore[assignment]
-    """Loads a board afresh from the ledger, with the same edges, and switches to it."""
+    """Loads a board afresh from the ledger, with the same edges, and switches to it. A frozen board's
+    archive is written afresh from its events.
+    """
     Verify: _aio.UnaryUnaryMultiCallable[_admin_pb2.VerifyRequest, _admin_pb2.VerifyResponse]  # type: ignore[assignment]
-    """Compares every band, count and directory entry with the ledger. Writes may go on."""
+    """Compares every band, count and directory entry with the ledger, or a frozen board's archive with
+    its events. Writes may go on.
+    """
+    ListBoards: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListBoardsRequest, _admin_pb2.ListBoardsResponse]  # type: ignore[assignment]
+    """A leaderboard's boards, latest first."""
+    PublishRevisions: _aio.UnaryUnaryMultiCallable[_admin_pb2.PublishRevisionsRequest, _admin_pb2.PublishRevisionsResponse]  # type: ignore[assignment]
+    """Writes one new revision of each frozen board that a backfill has changed."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]  # type: ignore[assignment]
-    """The nodes, and a page of boards with their bands."""
+    """The nodes, and a page of the boards that are on them."""
     CreateKey: _aio.UnaryUnaryMultiCallable[_admin_pb2.CreateKeyRequest, _admin_pb2.CreateKeyResponse]  # type: ignore[assignment]
     """Makes a key. Its secret is in the reply and cannot be read again."""
     ListKeys: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListKeysRequest, _admin_pb2.ListKeysResponse]  # type: ignore[assignment]
@@ -115,7 +131,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.UpdateLeaderboardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.UpdateLeaderboardResponse, _abc.Awaitable[_admin_pb2.UpdateLeaderboardResponse]]:
-        """Changes the rules that no stored standing depends on: `ties` and `public`."""
+        """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`."""
 
     @_abc_1.abstractmethod
     def DeleteLeaderboard(
@@ -138,7 +154,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.RebuildRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.RebuildResponse, _abc.Awaitable[_admin_pb2.RebuildResponse]]:
-        """Loads a board afresh from the ledger, with the same edges, and switches to it."""
+        """Loads a board afresh from the ledger, with the same edges, and switches to it. A frozen board's
+        archive is written afresh from its events.
+        """
 
     @_abc_1.abstractmethod
     def Verify(
@@ -146,7 +164,25 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.VerifyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.VerifyResponse, _abc.Awaitable[_admin_pb2.VerifyResponse]]:
-        """Compares every band, count and directory entry with the ledger. Writes may go on."""
+        """Compares every band, count and directory entry with the ledger, or a frozen board's archive with
+        its events. Writes may go on.
+        """
+
+    @_abc_1.abstractmethod
+    def ListBoards(
+        self,
+        request: _admin_pb2.ListBoardsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListBoardsResponse, _abc.Awaitable[_admin_pb2.ListBoardsResponse]]:
+        """A leaderboard's boards, latest first."""
+
+    @_abc_1.abstractmethod
+    def PublishRevisions(
+        self,
+        request: _admin_pb2.PublishRevisionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.PublishRevisionsResponse, _abc.Awaitable[_admin_pb2.PublishRevisionsResponse]]:
+        """Writes one new revision of each frozen board that a backfill has changed."""
 
     @_abc_1.abstractmethod
     def GetStatus(
@@ -154,7 +190,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.GetStatusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.GetStatusResponse, _abc.Awaitable[_admin_pb2.GetStatusResponse]]:
-        """The nodes, and a page of boards with their bands."""
+        """The nodes, and a page of the boards that are on them."""
 
     @_abc_1.abstractmethod
     def CreateKey(

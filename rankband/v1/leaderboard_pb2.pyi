@@ -305,8 +305,13 @@ class SubmitScoresRequest(_message.Message):
     LEADERBOARD_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     RETURN_RESULTS_FIELD_NUMBER: _builtins.int
+    BACKFILL_FIELD_NUMBER: _builtins.int
     leaderboard: _builtins.str
     return_results: _builtins.bool
+    backfill: _builtins.bool
+    """Counts events that have a `played_at` on frozen boards too, also where they were once too late.
+    That shows after AdminService.PublishRevisions. Needs an admin key.
+    """
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoreEvent]: ...
     def __init__(
@@ -315,10 +320,11 @@ class SubmitScoresRequest(_message.Message):
         leaderboard: _builtins.str = ...,
         events: _abc.Iterable[Global___ScoreEvent] | None = ...,
         return_results: _builtins.bool = ...,
+        backfill: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "leaderboard", b"leaderboard", "return_results", b"return_results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backfill", b"backfill", "events", b"events", "leaderboard", b"leaderboard", "return_results", b"return_results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,10 +10,12 @@ from rich.console import Console
 
 from rankband.connection import Connection
 from rankband.errors import RankbandError
-from rankband_cli.connecting import client_command
+from rankband.v1.admin_pb2 import PublishRevisionsRequest
+from rankband.v1.leaderboard_pb2 import SubmitScoresRequest
+from rankband_cli.connecting import client_command, only_period_option
 from rankband_cli.importing.events import Mapping, batches
 from rankband_cli.importing.table import Table
-from rankband_cli.importing.upload import Summary, upload
+from rankband_cli.importing.upload import Summary, may_backfill, upload
 from rankband_cli.output import count, print_json, printable
 from rankband_cli.values import parse_score
 
@@ -39,6 +41,10 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 @click.option("--time-format", help="For times that are not year first: like %d/%m/%Y, or unix.")
 @click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles a number like 1,234.")
 @click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding)
+@only_period_option
+@click.option(
+    "--no-history", is_flag=True, help="Leave frozen boards alone, even with an admin key."
+)
 @client_command
 def import_file(
     connection: Connection,
@@ -52,18 +58,26 @@ def import_file(
     time_format: str | None,
     decimal_mark: str | None,
     encoding: str,
+    only_periods: tuple[str, ...],
+    no_history: bool,
     as_json: bool,
 ) -> None:
     """Record every row of FILE, a CSV file with a header, as an event.
 
     Importing a file again, or a longer version of it, adds only what is new. Identical rows
     within a file each count. Bad rows are listed, and the exit status is then 1.
+
+    With an admin key, rows from past periods fill those periods' frozen boards.
     """
     if (points is None) == (each is None):
         raise click.UsageError("give either --points COL or --each N")
     form = connection.format_of(leaderboard)
     worth = 0 if each is None else parse_score(each, form.decimals)
-    mapping = Mapping(player, points, worth, time_column, match, time_format, decimal_mark)
+    mapping = Mapping(
+        player, points, worth, time_column, match, time_format, decimal_mark, only_periods
+    )
+    backfill = time_column is not None and not no_history and may_backfill(connection, leaderboard)
+    template = SubmitScoresRequest(leaderboard=leaderboard, backfill=backfill)
     summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
     try:
         with rich.progress.open(
@@ -77,8 +91,12 @@ def import_file(
             disable=not console.is_terminal,
         ) as text:
             table = Table(text, mapping.columns())
-            requests = batches(table, mapping, leaderboard, form, summary.note_bad_row)
+            requests = batches(table, mapping, template, form, summary.note_bad_row)
             upload(connection, requests, summary)
+        if backfill:
+            with console.status("Writing frozen boards"):
+                request = PublishRevisionsRequest(leaderboard=leaderboard)
+                summary.revised_boards = connection.admin.PublishRevisions(request).boards
     except RankbandError as error:
         if not summary.rows:
             raise
@@ -104,6 +122,8 @@ def _report(summary: Summary, started: float, as_json: bool) -> None:
                 "added": summary.added,
                 "duplicates": summary.duplicates,
                 "failed": summary.failed,
+                "too_late": summary.too_late,
+                "revised_boards": summary.revised_boards,
                 "failures": [{"line": line, "message": cause} for line, cause in failures],
             }
         )
@@ -117,3 +137,10 @@ def _report(summary: Summary, started: float, as_json: bool) -> None:
         f" {summary.added:,} added, {summary.duplicates:,} already recorded,"
         f" {summary.failed:,} failed."
     )
+    if summary.revised_boards:
+        click.echo(f"Wrote a new revision of {count(summary.revised_boards, 'frozen board')}.")
+    if summary.too_late:
+        click.echo(
+            f"{count(summary.too_late, 'row')} came too late for a frozen board;"
+            " an import with an admin key fills those in."
+        )

@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 
+from rankband.clock import set_time
 from rankband.connection import Connection
 from rankband.errors import FailedPrecondition
+from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import UINT32, client_command
 from rankband_cli.output import print_json, print_table
+from rankband_cli.values import in_zone, parse_duration, parse_time
 
 _ORDER = click.Choice(["high-first", "low-first"])
 _TIES = click.Choice(["shared", "earliest"])
 _TIES_HELP = "Number equal scores 1, 2, 2, 4 (shared) or 1, 2, 3, 4 (earliest)."
+_GRACE_HELP = "How long an ended period takes late events, such as 90s, 15m or 2h."
 _PUBLIC_HELP = "Whether ranks can be read without a key."
 
 
@@ -29,6 +34,17 @@ _PUBLIC_HELP = "Whether ranks can be read without a key."
 @click.option("--order", type=_ORDER, default="high-first", show_default=True)
 @click.option("--subscore-order", type=_ORDER, help="Rank equal scores by a subscore.")
 @click.option("--ties", type=_TIES, default="shared", show_default=True, help=_TIES_HELP)
+@click.option(
+    "--period",
+    "--periods",
+    "periods",
+    multiple=True,
+    metavar="KIND",
+    help="all (the default), daily, weekly, monthly or season. Repeat it, or use commas.",
+)
+@click.option("--grace", metavar="DURATION", help=f"{_GRACE_HELP} Default: 15m.")
+@click.option("--season-start", metavar="TIME", help="When season 1 starts. Default: now.")
+@click.option("--season-days", type=UINT32, default=0, metavar="N", help="Default: until rollover.")
 @click.option("--decimals", type=UINT32, default=0, help="Decimal places of a score.")
 @click.option("--time-zone", default="UTC", show_default=True, help="An IANA name.")
 @click.option("--public", is_flag=True, help=_PUBLIC_HELP)
@@ -41,6 +57,10 @@ def create(
     order: str,
     subscore_order: str | None,
     ties: str,
+    periods: tuple[str, ...],
+    grace: str | None,
+    season_start: str | None,
+    season_days: int,
     decimals: int,
     time_zone: str,
     public: bool,
@@ -58,7 +78,14 @@ def create(
         time_zone=time_zone,
         public=public,
         partitions=partitions,
+        periods=[_period(kind.strip()) for kinds in periods for kind in kinds.split(",")],
+        season_days=season_days,
     )
+    if grace is not None:
+        rules.grace.FromSeconds(parse_duration(grace))
+    if season_start is not None:
+        check_time_zone(time_zone)
+        set_time(rules.season_start, in_zone(parse_time(season_start), ZoneInfo(time_zone)))
     reply = connection.admin.CreateLeaderboard(pb.CreateLeaderboardRequest(leaderboard=rules))
     print_json(reply) if as_json else _print_rules([reply.leaderboard])
 
@@ -68,18 +95,12 @@ def create(
 @client_command
 def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: bool) -> None:
     """List the rules of every leaderboard, or of one."""
-    listed = pb.ListLeaderboardsResponse()
     if leaderboard is None:
         request = pb.ListLeaderboardsRequest()
-        while True:
-            page = connection.admin.ListLeaderboards(request)
-            listed.leaderboards.extend(page.leaderboards)
-            request.page_token = page.next_page_token
-            if not request.page_token:
-                break
+        listed = connection.all_pages(connection.admin.ListLeaderboards, request, "leaderboards")
     else:
         reply = connection.admin.GetLeaderboard(pb.GetLeaderboardRequest(leaderboard=leaderboard))
-        listed.leaderboards.append(reply.leaderboard)
+        listed = pb.ListLeaderboardsResponse(leaderboards=[reply.leaderboard])
     print_json(listed) if as_json else _print_rules(listed.leaderboards)
 
 
@@ -87,17 +108,26 @@ def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: 
 @click.argument("leaderboard")
 @click.option("--ties", type=_TIES, help=_TIES_HELP)
 @click.option("--public/--private", default=None, help=_PUBLIC_HELP)
+@click.option("--grace", metavar="DURATION", help=_GRACE_HELP)
 @client_command
 def update(
-    connection: Connection, leaderboard: str, ties: str | None, public: bool | None, as_json: bool
+    connection: Connection,
+    leaderboard: str,
+    ties: str | None,
+    public: bool | None,
+    grace: str | None,
+    as_json: bool,
 ) -> None:
     """Change the rules that no stored score depends on."""
-    paths = [name for name, value in {"ties": ties, "public": public}.items() if value is not None]
+    given = {"ties": ties, "public": public, "grace": grace}
+    paths = [name for name, value in given.items() if value is not None]
     if not paths:
-        raise click.UsageError("give --ties, --public or --private")
+        raise click.UsageError("give --ties, --public, --private or --grace")
     request = pb.UpdateLeaderboardRequest(
         leaderboard=pb.Leaderboard(id=leaderboard, ties=_enum("TIES", ties), public=bool(public))
     )
+    if grace is not None:
+        request.leaderboard.grace.FromSeconds(parse_duration(grace))
     request.update_mask.paths.extend(paths)
     reply = connection.admin.UpdateLeaderboard(request)
     print_json(reply) if as_json else _print_rules([reply.leaderboard])
@@ -121,16 +151,34 @@ def _enum(kind: str, choice: str | None) -> Any:
     return choice and f"{kind}_{choice.upper().replace('-', '_')}"
 
 
+def _period(kind: str) -> pb.Period.ValueType:
+    for period, name in KIND_OF_PERIOD.items():
+        if name == kind.removesuffix("-time"):
+            return period
+    raise click.BadParameter(f"{kind!r} is none of {', '.join(KIND_OF_PERIOD.values())}")
+
+
 def _choice(name: str) -> str:
     return name.partition("_")[2].lower().replace("_", "-")
 
 
 def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
     print_table(
-        ["Leaderboard", "Operator", "Order", "Subscore", "Ties", ">Decimals", "Zone", "Reads"],
+        [
+            "Leaderboard",
+            "Periods",
+            "Operator",
+            "Order",
+            "Subscore",
+            "Ties",
+            ">Decimals",
+            "Zone",
+            "Reads",
+        ],
         (
             [
                 rules.id,
+                ",".join(KIND_OF_PERIOD[period] for period in rules.periods),
                 _choice(pb.Operator.Name(rules.operator)),
                 _choice(pb.Order.Name(rules.order)),
                 _choice(pb.Order.Name(rules.subscore_order)) if rules.subscore_order else "-",

@@ -8,9 +8,8 @@ import click
 from rankband.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
-from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import count, print_json, print_table, to_json
-from rankband_cli.values import format_score
+from rankband_cli.connecting import UINT32, client_command, period_option
+from rankband_cli.output import count, print_bands, print_json, print_table, to_json
 
 _Bands = Sequence[pb.RebalanceResponse.Band]
 
@@ -21,12 +20,7 @@ _Bands = Sequence[pb.RebalanceResponse.Band]
 def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
     """Show the nodes and the boards. Name a leaderboard to see its bands."""
     request = pb.GetStatusRequest(leaderboard=leaderboard)
-    reply = connection.admin.GetStatus(request)
-    while reply.next_page_token:
-        request.page_token = reply.next_page_token
-        page = connection.admin.GetStatus(request)
-        reply.boards.extend(page.boards)
-        reply.next_page_token = page.next_page_token
+    reply = connection.all_pages(connection.admin.GetStatus, request, "boards")
 
     def decimals(board: pb.GetStatusResponse.Board) -> int:
         return connection.format_of(board.ref.leaderboard).decimals
@@ -64,8 +58,8 @@ def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
         ),
     )
     for board in reply.boards if leaderboard else ():
-        click.echo()
-        _print_bands(board.bands, decimals(board))
+        click.echo(f"\nBands of {board.ref.period}:")
+        print_bands(board.bands, decimals(board))
 
 
 @click.command()
@@ -75,49 +69,70 @@ def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
     "--now", is_flag=True, help="Move the live board. An all-time board always moves now."
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@period_option
 @client_command
 def rebalance(
-    connection: Connection, leaderboard: str, bands: int, now: bool, dry_run: bool, as_json: bool
+    connection: Connection,
+    leaderboard: str,
+    bands: int,
+    now: bool,
+    dry_run: bool,
+    period: str,
+    as_json: bool,
 ) -> None:
-    """Cut a board into bands of equal size. Reads and writes go on meanwhile."""
+    """Cut a board into bands that fill the nodes evenly. Reads and writes go on meanwhile.
+
+    Without --now, the plan is staged for the next period.
+    """
     decimals = connection.format_of(leaderboard).decimals
-    board = BoardRef(leaderboard=leaderboard)
+    board = BoardRef(leaderboard=leaderboard, period=period)
     reply = connection.admin.Rebalance(
         pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run)
     )
     if as_json:
         print_json(reply, decimals)
         return
-    _print_bands(reply.after, decimals)
-    click.echo()
+    for title, shown in (("Before", reply.before), ("After", reply.after)):
+        click.echo(f"{title}:")
+        print_bands(shown, decimals)
+        click.echo()
     before, after = _players_by_node(reply.before), _players_by_node(reply.after)
     print_table(
         ["Node", ">Players before", ">Players after"],
         ([node, f"{before[node]:,}", f"{after[node]:,}"] for node in sorted({*before, *after})),
     )
-    verb = "would go" if dry_run else "went"
-    click.echo(
-        f"\n{leaderboard} {verb} from {count(len(reply.before), 'band')} to {len(reply.after)}."
-    )
+    was, now_has = count(len(reply.before), "band"), count(len(reply.after), "band")
+    if reply.staged:
+        verb = "would start" if dry_run else "will start"
+        click.echo(f"\nThe next period {verb} with {now_has}. --now moves this one instead.")
+    else:
+        verb = "would go" if dry_run else "went"
+        click.echo(f"\n{leaderboard} {verb} from {was} to {len(reply.after)}.")
     if len(reply.after) < bands:
         click.echo(f"Too few players differ in score or time for {bands} bands.")
 
 
 @click.command()
 @click.argument("leaderboard")
+@period_option
 @client_command
-def rebuild(connection: Connection, leaderboard: str, as_json: bool) -> None:
+def rebuild(connection: Connection, leaderboard: str, period: str, as_json: bool) -> None:
     """Load a board afresh from the ledger. Reads and writes go on meanwhile."""
-    reply = connection.admin.Rebuild(pb.RebuildRequest(board=BoardRef(leaderboard=leaderboard)))
+    reply = connection.admin.Rebuild(
+        pb.RebuildRequest(board=BoardRef(leaderboard=leaderboard, period=period))
+    )
     print_json(reply) if as_json else click.echo(f"Rebuilt {leaderboard}: {_size(reply)}.")
 
 
 @click.command()
 @click.argument("leaderboard")
+@period_option
 @client_command
-def verify(connection: Connection, leaderboard: str, as_json: bool) -> None:
+def verify(connection: Connection, leaderboard: str, period: str, as_json: bool) -> None:
     """Compare every band, count and directory entry with the ledger. Exits 1 if any differs."""
-    reply = connection.admin.Verify(pb.VerifyRequest(board=BoardRef(leaderboard=leaderboard)))
+    reply = connection.admin.Verify(
+        pb.VerifyRequest(board=BoardRef(leaderboard=leaderboard, period=period))
+    )
     if as_json:
         print_json(reply)
     elif reply.problem_count:
@@ -130,7 +145,8 @@ def verify(connection: Connection, leaderboard: str, as_json: bool) -> None:
 
 
 def _size(reply: pb.RebuildResponse | pb.VerifyResponse) -> str:
-    return f"{count(reply.players, 'player')} in {count(reply.bands, 'band')}"
+    where = count(reply.bands, "band") if reply.bands else "the archive"
+    return f"{count(reply.players, 'player')} in {where}"
 
 
 def _players_by_node(bands: _Bands) -> Counter[str]:
@@ -138,19 +154,3 @@ def _players_by_node(bands: _Bands) -> Counter[str]:
     for band in bands:
         players.update(dict.fromkeys(band.nodes, band.players))
     return players
-
-
-def _print_bands(bands: _Bands, decimals: int) -> None:
-    print_table(
-        [">Band", ">Best score", ">Worst score", ">Players", "Node"],
-        (
-            [
-                str(number),
-                format_score(band.best_score, decimals) if band.players else "-",
-                format_score(band.worst_score, decimals) if band.players else "-",
-                f"{band.players:,}",
-                ", ".join(band.nodes),
-            ]
-            for number, band in enumerate(bands)
-        ),
-    )

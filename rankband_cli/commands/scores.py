@@ -10,7 +10,7 @@ from rankband import limits
 from rankband.clock import set_time
 from rankband.connection import Connection
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.connecting import UINT32, client_command
+from rankband_cli.connecting import UINT32, client_command, only_period_option, period_option
 from rankband_cli.output import count, print_json, print_table, printable
 from rankband_cli.values import format_score, format_time, in_zone, parse_score, parse_time
 
@@ -25,6 +25,7 @@ _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 @click.option("--match", help="Makes a retry safe: a player's match counts once. Default: new.")
 @click.option("--subscore", type=_INT64, default=0, metavar="INTEGER")
 @click.option("--time", help="Game time, such as 2026-08-03T14:30. Default: now.")
+@only_period_option
 @client_command
 def submit(
     connection: Connection,
@@ -34,6 +35,7 @@ def submit(
     match: str | None,
     subscore: int,
     time: str | None,
+    only_periods: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Record POINTS for PLAYER."""
@@ -43,6 +45,7 @@ def submit(
         match_id=uuid.uuid4().hex if match is None else match,
         points=parse_score(points, form.decimals),
         subscore=subscore,
+        only_periods=only_periods,
     )
     if time is not None:
         set_time(event.played_at, in_zone(parse_time(time), ZoneInfo(form.time_zone)))
@@ -56,7 +59,12 @@ def submit(
         click.echo("That match was already recorded; nothing changed.")
     for result in reply.results:
         place = f"rank {result.rank:,}" if result.rank else "rank not available yet"
-        click.echo(f"{printable(player)} has {format_score(result.score, form.decimals)}: {place}")
+        score, period = format_score(result.score, form.decimals), result.board.period
+        where = "" if period == "all" and len(reply.results) == 1 else f" in {period}"
+        if result.too_late:
+            click.echo(f"Too late for {period}, which is closed.")
+        else:
+            click.echo(f"{printable(player)} has {score}{where}: {place}")
 
 
 @click.command()
@@ -64,6 +72,7 @@ def submit(
 @click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
 @click.option("--offset", type=UINT32, default=0, metavar="N", help="Entries to skip.")
 @click.option("--page-token", default="", help="Go on from an earlier --json reply.")
+@period_option
 @client_command
 def top(
     connection: Connection,
@@ -71,11 +80,12 @@ def top(
     limit: int,
     offset: int,
     page_token: str,
+    period: str,
     as_json: bool,
 ) -> None:
     """Show a page of a board, best first."""
     form = connection.format_of(leaderboard)
-    board = pb.BoardRef(leaderboard=leaderboard)
+    board = pb.BoardRef(leaderboard=leaderboard, period=period)
     reply = connection.boards.GetTop(
         pb.GetTopRequest(board=board, limit=limit, offset=offset, page_token=page_token)
     )
@@ -89,19 +99,21 @@ def top(
 @click.argument("leaderboard")
 @click.argument("players", nargs=-1, required=True, metavar="PLAYER...")
 @click.option("-n", "--neighbors", type=UINT32, default=0, metavar="N", help="Players each side.")
+@period_option
 @client_command
 def rank(
     connection: Connection,
     leaderboard: str,
     players: tuple[str, ...],
     neighbors: int,
+    period: str,
     as_json: bool,
 ) -> None:
     """Show where one or more players stand."""
     if neighbors and len(players) > 1:
         raise click.UsageError("--neighbors goes with one player")
     form = connection.format_of(leaderboard)
-    board = pb.BoardRef(leaderboard=leaderboard)
+    board = pb.BoardRef(leaderboard=leaderboard, period=period)
     reply: pb.GetRankResponse | pb.GetRanksResponse
     if len(players) == 1:
         request = pb.GetRankRequest(board=board, player_id=players[0], neighbors=neighbors)
@@ -140,7 +152,14 @@ def _print_entries(
         del columns[">Subscore"]
     if entries:
         print_table(list(columns), zip(*columns.values(), strict=True))
-    click.echo(f"{count(board.total_players, 'player')} on {board.ref.leaderboard}")
+    about = f"{count(board.total_players, 'player')} on {board.ref.leaderboard}"
+    if board.ref.period != "all":
+        about += f", {board.ref.period}"
+    if board.frozen:
+        about += " (frozen)"
+    elif board.HasField("ends_at"):
+        about += f" (until {format_time(board.ends_at.ToMicroseconds(), zone)})"
+    click.echo(about)
     if board.stale:
         click.echo(
             f"Stale: this is the board as of {format_time(board.as_of.ToMicroseconds(), zone)}."

@@ -37,7 +37,12 @@ _http_port = click.option("--http-port", type=_PORT, default=DEFAULT_HTTP_PORT, 
 @click.option(
     "--nodes", type=click.IntRange(1, 64), default=3, show_default=True, help="Valkey processes."
 )
-def serve(data_dir: Path, grpc_port: int, http_port: int, nodes: int) -> None:
+@click.option(
+    "--archive",
+    metavar="FOLDER|s3://BUCKET/PREFIX",
+    help="Where frozen boards go; remembered for later starts. Default: in the data folder.",
+)
+def serve(data_dir: Path, grpc_port: int, http_port: int, nodes: int, archive: str | None) -> None:
     """Run the service on loopback until interrupted. Port 0 picks a free one.
 
     RANKBAND_ADMIN_KEY sets the admin key; otherwise the first start makes one.
@@ -51,7 +56,7 @@ def serve(data_dir: Path, grpc_port: int, http_port: int, nodes: int) -> None:
         )
 
     preset = os.environ.get("RANKBAND_ADMIN_KEY")
-    _run(Settings(data_dir, grpc_port, http_port, nodes, preset), announce, logging.INFO)
+    _run(Settings(data_dir, grpc_port, http_port, nodes, preset, archive), announce, logging.INFO)
 
 
 @click.command()

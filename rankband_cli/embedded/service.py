@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.leader import Leader
+from coordinator.parts import Parts
 from coordinator.topology import Topology
+from rankband.archive.store import Store
 from rankband.clock import Clock, system_clock
 from rankband.errors import FailedPrecondition
 from rankband.index.node import Nodes
@@ -40,6 +42,8 @@ class Settings:
     http_port: int
     nodes: int
     admin_key: str | None = None
+    # A folder or an S3 address. Unless given, the last one given, or a folder in `data_dir`.
+    archive: str | None = None
     # Found on PATH or installed, unless given.
     node_program: Path | None = None
     native_grpc: bool = True
@@ -72,14 +76,15 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         # SQLite gives its side files the mode of this one.
         ledger = Ledger(data_folder.private_file(folder / "ledger.sqlite3"))
         stack.push_async_callback(ledger.close)
+        archive = _open_archive(folder, settings.archive)
         children = Children(program, settings.nodes, folder / "logs")
         stack.callback(children.stop)
         tasks = Tasks()
         stack.push_async_callback(tasks.stop)
 
-        nodes, topology = Nodes(children.sockets, tasks), Topology()
-        leader = Leader(ledger, nodes, topology, tasks)
-        router = Router(ledger, nodes, topology, settings.clock, tasks)
+        nodes = Nodes(children.sockets, tasks)
+        parts = Parts(ledger, nodes, Topology(), archive, settings.clock)
+        leader, router = Leader(parts, tasks), Router(parts, tasks)
         grpc_server = GrpcServer(router, leader.is_ready, settings.native_grpc)
         try:
             grpc_port = grpc_server.bind(f"{HOST}:{settings.grpc_port}")
@@ -106,6 +111,18 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         tasks.repeat("reporting health", grpc_server.report_health, 0.05)
         await stack.enter_async_context(serving_http(listener, leader.is_ready))
         yield Service(grpc_port, listener.getsockname()[1], admin_key, router, leader, children)
+
+
+def _open_archive(folder: Path, given: str | None) -> Store:
+    """The location is remembered, so that a start without it does not split the archive in two."""
+    remembered = folder / "archive.location"
+    if given is None:
+        return Store(remembered.read_text() if remembered.exists() else str(folder / "archive"))
+    location = given if "://" in given else str(Path(given).absolute())
+    store = Store(location)
+    store.check_writable()
+    remembered.write_text(location)
+    return store
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,6 +1,7 @@
 """Turns the rows of a table into batches of events."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -28,6 +29,7 @@ class Mapping:
     match: str | None
     time_format: str | None
     decimal_mark: str | None
+    only_periods: tuple[str, ...]
 
     def columns(self) -> list[str]:
         named = self.player, self.points, self.time, self.match
@@ -37,13 +39,13 @@ class Mapping:
 def batches(
     table: Table,
     mapping: Mapping,
-    leaderboard: str,
+    template: pb.SubmitScoresRequest,
     form: pb.GetFormatResponse,
     on_bad_row: Callable[[int, str], None],
 ) -> Iterator[tuple[pb.SubmitScoresRequest, list[int]]]:
     """Requests, each with the line that every event came from."""
     convert = _converter(table, mapping, form)
-    request, lines = pb.SubmitScoresRequest(leaderboard=leaderboard), []
+    request, lines = copy(template), []
     for line, cells in table.rows():
         try:
             player, match, points, at = convert(cells)
@@ -54,10 +56,12 @@ def batches(
         event.player_id, event.match_id, event.points = player, match, points
         if at is not None:
             set_time(event.played_at, at)
+        if mapping.only_periods:
+            event.only_periods.extend(mapping.only_periods)
         lines.append(line)
         if len(lines) == limits.BATCH_EVENTS:
             yield request, lines
-            request, lines = pb.SubmitScoresRequest(leaderboard=leaderboard), []
+            request, lines = copy(template), []
     if lines:
         yield request, lines
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rankband import limits
 from rankband.connection import Connection
-from rankband.errors import ResourceExhausted, Unavailable
+from rankband.errors import PermissionDenied, ResourceExhausted, Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 
 _RETRY_PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4)
@@ -18,6 +18,9 @@ class Summary:
     added: int = 0
     duplicates: int = 0
     failed: int = 0
+    # Rows that were added, but not to every board.
+    too_late: int = 0
+    revised_boards: int = 0
     # The line and the cause of the first ones that failed.
     failures: list[tuple[int, str]] = field(default_factory=list)
 
@@ -45,6 +48,7 @@ def upload(
             reply = sent.result()
             summary.added += reply.accepted
             summary.duplicates += reply.duplicates
+            summary.too_late += len(reply.too_late_indexes)
             for failure in reply.failures:
                 summary.note_bad_row(lines[failure.index], failure.message)
 
@@ -55,6 +59,16 @@ def upload(
                 in_flight.append((sender.submit(_send, connection, request), lines))
         finally:
             collect()
+
+
+def may_backfill(connection: Connection, leaderboard: str) -> bool:
+    try:
+        connection.boards.SubmitScores(
+            pb.SubmitScoresRequest(leaderboard=leaderboard, backfill=True)
+        )
+    except PermissionDenied:
+        return False
+    return True
 
 
 def _send(connection: Connection, request: pb.SubmitScoresRequest) -> pb.SubmitScoresResponse:

@@ -1,11 +1,15 @@
 -- name: insert_job
 INSERT INTO jobs (board, kind, request, tick) VALUES (?, ?, ?, ?) RETURNING id;
 
--- name: next_jobs
-SELECT min(id), board, kind, request FROM jobs WHERE status IS NULL GROUP BY board ORDER BY 1;
+-- name: waiting_jobs
+SELECT id, board, kind, request FROM jobs WHERE status IS NULL AND id > ? ORDER BY id;
 
 -- name: finish_job
 UPDATE jobs SET status = ?2, result = ?3, tick = ?4 WHERE id = ?1 AND status IS NULL;
+
+-- name: fail_jobs_of_leaderboard
+UPDATE jobs SET status = ?2, result = ?3, tick = ?4
+WHERE status IS NULL AND board IN (SELECT id FROM boards WHERE leaderboard = ?1);
 
 -- name: job_result
 SELECT status, result FROM jobs WHERE id = ?;

@@ -5,14 +5,21 @@
 CREATE TABLE feed (tick INTEGER NOT NULL) STRICT;
 INSERT INTO feed VALUES (0);
 
+-- When the ledger last took a write, to the second, and the gaps in that. See outages.py.
+CREATE TABLE pulse (alive_at INTEGER) STRICT;
+INSERT INTO pulse VALUES (NULL);
+CREATE TABLE outages (down_at INTEGER NOT NULL, up_at INTEGER NOT NULL) STRICT;
+
 CREATE TABLE leaderboards (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     -- NULL once deleted: the name is free at once, and the row tells the routers.
     name TEXT UNIQUE,
     incarnation BLOB NOT NULL,
-    -- A rankband.v1.Leaderboard, as JSON.
-    rules TEXT NOT NULL,
+    -- A rankband.v1.Leaderboard, as JSON. NULL once all that was deleted has been removed.
+    rules TEXT,
     created_at INTEGER NOT NULL,
+    -- JSON: [season, its start] for each season that a rollover began.
+    rollovers TEXT NOT NULL DEFAULT '[]',
     tick INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX leaderboards_by_tick ON leaderboards (tick);
@@ -30,18 +37,43 @@ CREATE TABLE boards (
     leaderboard INTEGER NOT NULL,
     period TEXT NOT NULL,
     region TEXT NOT NULL DEFAULT '',
-    -- The last edges chosen, joined, so that the bands outlive the topology.
-    edges BLOB NOT NULL DEFAULT x'',
+    kind TEXT NOT NULL,
+    starts_at INTEGER NOT NULL,
+    -- See rankband.model.boards.State.
+    state TEXT NOT NULL,
+    revision INTEGER NOT NULL DEFAULT 0,
+    -- JSON: the files that hold it once it is frozen.
+    archive TEXT,
+    -- The last edges chosen, joined, and for how many players, so that bands outlive the topology.
+    edges BLOB NOT NULL,
+    planned_players INTEGER NOT NULL,
     tick INTEGER NOT NULL,
     UNIQUE (leaderboard, period, region)
 ) STRICT;
 CREATE INDEX boards_by_tick ON boards (tick);
+CREATE INDEX boards_by_start ON boards (leaderboard, starts_at);
+CREATE INDEX boards_in_use ON boards (leaderboard) WHERE state != 'frozen';
 
--- The cursor of the last change batch. There is no row before the first.
+-- The edges that the next boards of a kind start with.
+CREATE TABLE plans (
+    leaderboard INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    region TEXT NOT NULL DEFAULT '',
+    -- The start of the period that it was made from; the edges' times are in that period.
+    period_start INTEGER NOT NULL,
+    made_at INTEGER NOT NULL,
+    by_operator INTEGER NOT NULL,
+    edges BLOB NOT NULL,
+    players INTEGER NOT NULL,
+    PRIMARY KEY (leaderboard, kind, region)
+) STRICT;
+
+-- The cursor of the last change batch. There is no row before the first, or after freezing.
 CREATE TABLE heads (
     board INTEGER NOT NULL,
     partition INTEGER NOT NULL,
     cursor BLOB NOT NULL,
+    players INTEGER NOT NULL,
     tick INTEGER NOT NULL,
     PRIMARY KEY (board, partition)
 ) STRICT, WITHOUT ROWID;
@@ -57,6 +89,7 @@ CREATE TABLE events (
     played_at INTEGER NOT NULL,
     -- The ids of the boards it counted on, with commas between.
     boards TEXT NOT NULL,
+    only_periods TEXT NOT NULL,
     region TEXT NOT NULL DEFAULT '',
     metadata TEXT NOT NULL DEFAULT '',
     counts INTEGER NOT NULL DEFAULT 1,
@@ -103,7 +136,7 @@ CREATE TABLE api_keys (
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     board INTEGER NOT NULL,
-    -- The AdminService method; the request and the result are its messages.
+    -- See JobKind. The request and the result are messages of AdminService.
     kind TEXT NOT NULL,
     request BLOB NOT NULL,
     -- NULL until it ends; then a gRPC status name, with the reply or the error's text.

@@ -1,0 +1,136 @@
+"""Takes a board from sealed to frozen, and back into the ledger for a correction.
+
+The ledger records each step before the next begins, so the work resumes after a crash at any point.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from coordinator.parts import Parts
+from rankband.archive.read import Cache, FrozenBoard, check_archive, fingerprint
+from rankband.archive.store import damaged
+from rankband.archive.write import revision_prefix, write_archive
+from rankband.errors import DataLoss, FailedPrecondition, Unavailable
+from rankband.ledger.standings import Snapshot
+from rankband.model.boards import Archived, Board, State
+from rankband.model.changes import START
+from rankband.model.fold import Standing
+from rankband.model.rules import Leaderboard
+from rankband.v1 import admin_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+# Long enough for every router to have learned of a new file.
+_READERS_MOVE_ON_SECONDS = 1.0
+
+
+class Freezer:
+    def __init__(self, parts: Parts, leaderboard: Leaderboard, board: Board) -> None:
+        self._parts = parts
+        self._ledger = parts.ledger
+        self._leaderboard = leaderboard
+        self.board = board
+
+    async def finish(self, revisions_too: bool = False) -> None:
+        """Goes on from wherever the board is to frozen. A live board stays live."""
+        state = self.board.state
+        if state is State.SEALED or (state is State.REVISING and revisions_too):
+            await self._publish()
+        if self.board.state is State.PURGING:
+            await self._purge()
+
+    async def thaw(self) -> None:
+        await self.finish()
+        if self.board.state is State.FROZEN:
+            await self._put_back(self._archived_standings())
+            self.board = await self._ledger.boards.set_state(self.board, State.REVISING)
+
+    async def rebuild(self) -> int:
+        """Writes the archive afresh from the events. Gives the number of players."""
+        await self.finish(revisions_too=True)
+        await self._put_back(self._ledger.restoring.refold(self._leaderboard, self.board))
+        await self._publish()
+        await self._purge()
+        return self.board.archived.players if self.board.archived else 0
+
+    async def verify(self) -> pb.VerifyResponse:
+        if self.board.state is State.REVISING:
+            raise FailedPrecondition(
+                f"{self.board.period} has a backfill that is not published yet"
+            )
+        report, expected = pb.VerifyResponse(), 0
+        async for standings in self._ledger.restoring.refold(self._leaderboard, self.board):
+            report.players += len(standings)
+            expected += fingerprint(held[0] + player for player, held in standings.items())
+        try:
+            await self._check(self.board.archived, expected)
+        except DataLoss as problem:
+            report.problem_count = 1
+            report.problems.append(str(problem))
+        return report
+
+    async def _publish(self) -> None:
+        leaderboard, frozen = self._leaderboard, self.board
+        async with self._ledger.standings.snapshot(leaderboard, frozen) as snapshot:
+            revising = frozen.state is State.REVISING
+            if not revising or snapshot.version != START * leaderboard.partitions:
+                frozen = replace(frozen, revision=frozen.revision + revising)
+                frozen = replace(frozen, archived=await self._write(frozen, snapshot))
+        if published := await self._ledger.boards.publish(leaderboard, frozen, snapshot.version):
+            self.board = published
+        else:
+            raise Unavailable(
+                f"{frozen.period} was changed by a backfill while it was being frozen"
+            )
+
+    async def _write(self, board: Board, snapshot: Snapshot) -> Archived | None:
+        if not snapshot.players:
+            return None
+        # What earlier attempts left behind must not pile up while the store is failing.
+        await self._delete_strays(board)
+        archived = await write_archive(self._parts.archive, self._leaderboard, board, snapshot)
+        expected = 0
+        async for chunk in snapshot.chunks():
+            expected += fingerprint(chunk.sort_keys())
+        await self._check(archived, expected)
+        return archived
+
+    async def _check(self, archived: Archived | None, expected: int) -> None:
+        store, found = self._parts.archive, 0
+        if archived:
+            found = await asyncio.to_thread(check_archive, store, self._leaderboard, archived)
+        if found != expected:
+            raise damaged(archived.stem if archived else "", "it differs from the ledger")
+
+    async def _purge(self) -> None:
+        self._parts.topology.retire(self.board.id)
+        await self._ledger.boards.purge_standings(self.board)
+        await self._delete_strays(self.board, pause_seconds=_READERS_MOVE_ON_SECONDS)
+        self.board = await self._ledger.boards.set_state(self.board, State.FROZEN)
+        log.debug("%s/%s is frozen", self._leaderboard.name, self.board.period)
+
+    async def _delete_strays(self, board: Board, pause_seconds: float = 0) -> None:
+        """Deletes the files of a revision that the ledger does not point to."""
+        store, prefix = self._parts.archive, revision_prefix(self._leaderboard, board)
+        kept = self.board.archived.stem if self.board.archived else None
+        names = await asyncio.to_thread(store.names_in, prefix.rpartition("/")[0])
+        strays = [n for n in names if n.startswith(prefix) and n.rpartition(".")[0] != kept]
+        if strays:
+            await asyncio.sleep(pause_seconds)
+        for name in strays:
+            await asyncio.to_thread(store.delete, name)
+
+    async def _put_back(self, standings: AsyncIterator[dict[bytes, Standing]]) -> None:
+        # An earlier attempt may have got halfway.
+        await self._ledger.boards.purge_standings(self.board)
+        async for some in standings:
+            await self._ledger.restoring.put_back(self._leaderboard, self.board, some)
+
+    async def _archived_standings(self) -> AsyncIterator[dict[bytes, Standing]]:
+        if archived := self.board.archived:
+            where = self._parts.archive, Cache(0), self._leaderboard, archived
+            groups = (await asyncio.to_thread(FrozenBoard, *where)).standings()
+            while standings := await asyncio.to_thread(next, groups, None):
+                yield standings

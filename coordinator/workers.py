@@ -1,0 +1,70 @@
+"""Runs the leader's work: one thing at a time for each board, and only so much at once."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from rankband.index.node import NodeError
+from rankband.tasks import Tasks, complain
+
+Work = Callable[[], Awaitable[None]]
+# A board's id, and what is to be done.
+_Key = tuple[int, str]
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 10.0
+_LONGEST_PAUSE_FOR_A_NODE_SECONDS = 0.25
+
+
+@dataclass
+class Lane:
+    """Work in one lane never waits for a place in another."""
+
+    places: int
+    waiting: OrderedDict[_Key, Work] = field(default_factory=OrderedDict)
+
+
+class Workers:
+    def __init__(self, lanes: list[Lane], tasks: Tasks) -> None:
+        self._lanes = lanes
+        self._tasks = tasks
+        self.busy: dict[int, str] = {}
+        self._pauses: dict[_Key, float] = {}
+        self._pausing: set[_Key] = set()
+
+    def request(self, lane: Lane, board_id: int, name: str, work: Work) -> None:
+        """Asking for what is already waiting adds nothing. Work that raises is tried again."""
+        if (board_id, name) not in self._pausing:
+            lane.waiting.setdefault((board_id, name), work)
+            self._dispatch()
+
+    def _dispatch(self) -> None:
+        for lane in self._lanes:
+            while lane.places and not self._tasks.stopping:
+                key = next((key for key in lane.waiting if key[0] not in self.busy), None)
+                if key is None:
+                    break
+                lane.places -= 1
+                self.busy[key[0]] = key[1]
+                self._tasks.start(key[1], self._run(lane, key, lane.waiting.pop(key)))
+
+    async def _run(self, lane: Lane, key: _Key, work: Work) -> None:
+        pause = self._pauses.pop(key, _FIRST_PAUSE_SECONDS / 2) * 2
+        try:
+            await work()
+            return
+        except NodeError:
+            pause = min(pause, _LONGEST_PAUSE_FOR_A_NODE_SECONDS)
+        except Exception as error:
+            complain(f"{key[1]}, board {key[0]}", error)
+        finally:
+            lane.places += 1
+            del self.busy[key[0]]
+            self._dispatch()
+
+        self._pauses[key] = pause = min(pause, _LONGEST_PAUSE_SECONDS)
+        self._pausing.add(key)
+        await asyncio.sleep(pause)
+        self._pausing.discard(key)
+        self.request(lane, *key, work)

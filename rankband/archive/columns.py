@@ -1,0 +1,107 @@
+"""Standings to Parquet columns, and a row group's columns back to keys."""
+
+import base64
+import hashlib
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import msgpack
+import numpy as np
+import pyarrow as pa
+
+from rankband.ledger.standings import Chunk
+from rankband.model.keys import KeyFormat
+
+FORMAT = 1
+RANKS, DIRECTORY = ".parquet", ".players"
+MANIFEST_KEY = b"rankband.manifest"
+
+_STANDING = [
+    ("player_id", pa.string()),
+    ("score", pa.int64()),
+    ("subscore", pa.int64()),
+    ("achieved_at", pa.timestamp("us", "UTC")),
+]
+_NUMBERS = [("rank", pa.int64()), ("position", pa.int64())]
+SCHEMAS = {
+    RANKS: pa.schema([*_NUMBERS, *_STANDING, ("match_id", pa.string()), ("moved", pa.bool_())]),
+    DIRECTORY: pa.schema(_STANDING),
+}
+# What reading a rank takes of each file.
+READ_COLUMNS = {
+    RANKS: ["rank", *(name for name, _ in _STANDING)],
+    DIRECTORY: [name for name, _ in _STANDING],
+}
+
+
+class Manifest(NamedTuple):
+    """Every row group of the ranks file but the last has `group_rows` rows."""
+
+    format: int
+    group_rows: int
+    # A key in the ranks file; in the directory, a `directory_order`.
+    firsts: list[bytes]
+    checksums: list[int]
+
+    def encode(self) -> bytes:
+        return base64.b64encode(msgpack.packb(self))
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Manifest":
+        return cls(*msgpack.unpackb(base64.b64decode(encoded)))
+
+
+def digest_of(encoded_manifest: bytes) -> str:
+    return hashlib.sha256(encoded_manifest).hexdigest()[:16]
+
+
+def directory_order(partition: int, player: bytes) -> bytes:
+    return partition.to_bytes(2) + player
+
+
+def standing_columns(key_format: KeyFormat, chunk: Chunk) -> dict[str, Any]:
+    masks = np.array(key_format.masks, np.uint64)
+    fields = (np.frombuffer(chunk.prefixes, ">u8").reshape(-1, len(masks)) ^ masks).view(np.int64)
+    return {
+        "player_id": chunk.players(),
+        "score": fields[:, 0],
+        "subscore": fields[:, 1] if len(masks) == 3 else np.zeros(len(fields), np.int64),
+        "achieved_at": fields[:, -1],
+    }
+
+
+class Rows:
+    """One row group, compact, with its keys made on demand."""
+
+    def __init__(self, key_format: KeyFormat, table: Any) -> None:
+        masks = np.array(key_format.masks, np.uint64)
+        names = (
+            ["score", "subscore", "achieved_at"] if len(masks) == 3 else ["score", "achieved_at"]
+        )
+        fields = np.column_stack([table[name].to_numpy().view(np.uint64) for name in names])
+        self._prefixes: bytes = (fields ^ masks).astype(">u8").tobytes()
+        self._width = key_format.prefix_bytes
+        self.count = len(fields)
+
+        players = table["player_id"].combine_chunks()
+        _, offsets, text = players.buffers()
+        starts = np.frombuffer(offsets, np.int32)[players.offset :][: self.count + 1]
+        self._ids: bytes = text[int(starts[0]) : int(starts[-1])].to_pybytes()
+        self._starts = (starts - starts[0]).data
+        ranks = table["rank"].to_numpy() if "rank" in table.column_names else []
+        self.ranks = np.array(ranks, np.int64).data
+
+    def player(self, row: int) -> bytes:
+        return self._ids[self._starts[row] : self._starts[row + 1]]
+
+    def key(self, row: int) -> bytes:
+        return self._prefixes[row * self._width : (row + 1) * self._width] + self.player(row)
+
+    def keys(self) -> list[bytes]:
+        return list(map(self.key, range(self.count)))
+
+    def checksum(self) -> int:
+        return crc32(self.ranks, crc32(self._starts, crc32(self._ids, crc32(self._prefixes))))
+
+    def size_bytes(self) -> int:
+        return len(self._prefixes) + len(self._ids) + 12 * self.count

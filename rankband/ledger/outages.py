@@ -1,0 +1,35 @@
+"""Notices when the ledger has been out, so that retries queued meanwhile are not too late.
+
+Commits and the leader both keep the pulse going. The first write after a silence records it, in the
+very transaction that needs to know.
+"""
+
+from rankband import limits
+from rankband.clock import DAY_US, SECOND_US
+from rankband.ledger.sqlite import Transaction
+from rankband.model.periods import NEVER, Period, closing_time
+from rankband.model.rules import Leaderboard
+
+PULSE_SECONDS = 2
+_SILENCE_US = 5 * SECOND_US
+_KEPT_US = 2 * limits.GRACE_DAYS * DAY_US
+
+
+def keep_pulse(tx: Transaction, now: int) -> None:
+    alive_at = tx.value("alive_at")
+    if alive_at is not None and now - alive_at > _SILENCE_US:
+        tx.change("prune_outages", now - _KEPT_US)
+        tx.change("insert_outage", alive_at, now)
+    # A commit's `now` is a little old; one that is much older means the clock was set back.
+    if alive_at is None or not -60 * SECOND_US < now - alive_at < SECOND_US:
+        tx.change("save_alive_at", now)
+
+
+def closes_at(tx: Transaction, leaderboard: Leaderboard, period: Period) -> int:
+    if period.end == NEVER:
+        return NEVER
+    return closing_time(period.end, leaderboard.grace_us, tx.rows("outages_since", period.end))
+
+
+def is_closed(tx: Transaction, leaderboard: Leaderboard, period: Period, now: int) -> bool:
+    return now >= period.end and now >= closes_at(tx, leaderboard, period)
