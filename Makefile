@@ -3,7 +3,7 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test install lint generate
+.PHONY: demo test install lint generate benchmark
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -20,6 +20,9 @@ lint: $(TOOLS)/installed
 	$(BIN)/lint-imports
 	$(TOOLS)/bin/buf lint
 	$(BIN)/python tools/generate.py --check
+
+benchmark: .venv/dev-installed
+	$(BIN)/python -m loadtest.benchmark $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

@@ -14,6 +14,8 @@ from rankband.model.boards import Board
 from rankband.model.changes import CURSOR_BYTES, Batch
 from rankband.model.rules import Leaderboard
 
+# A read may wait behind one chunk on each of its two trips.
+_CHUNK_PLAYERS = 1_500
 # Catching up ends with a round this short; the first router to meet the last gap closes it.
 _NEARLY_CAUGHT_UP_KEYS = 1_000
 _CATCH_UP_ROUNDS = 20
@@ -34,7 +36,7 @@ async def load(
         # A chunk is a batch that leaves the cursor where it is.
         cursor = snapshot.version[:CURSOR_BYTES]
         in_flight, number = nodes.run("apply", {}), 0
-        async for chunk in snapshot.chunks():
+        async for chunk in snapshot.chunks(_CHUNK_PLAYERS):
             # The state counts the chunks, so a node that missed one refuses all that follow.
             number += 1
             previous, state = state, b"%b:%d" % (token, number)

@@ -133,6 +133,16 @@ async def test_a_deleted_leaderboard_takes_nothing_and_leaves_nothing(book):
         assert book.sql(f"SELECT * FROM {table}") == []
 
 
+@pytest.mark.parametrize("statement", ["purge_standings", "purge_events"])
+async def test_a_step_of_purging_does_not_read_what_it_leaves(book, statement):
+    await book.commit(*((f"p{n}", "m", 1) for n in range(5_000)))
+    await book.ledger._backlog.empty()
+    database, instructions = book.ledger._database, []
+    database._writer.connection.set_progress_handler(lambda: bool(instructions.append(1)), 1)
+    assert await database.write(lambda tx: tx.change(statement, 1, 10)) == 10
+    assert len(instructions) < 1_000
+
+
 async def test_a_closed_ledger_is_plain_tables(tmp_path):
     book = await Book().open(tmp_path / "ledger")
     await book.commit(("é", "m", -7))

@@ -51,8 +51,11 @@ UPDATE partitions SET last_stamp = ?2 WHERE leaderboard = ?1 AND last_stamp < ?2
 UPDATE leaderboards SET rollovers = ?2, tick = ?3 WHERE id = ?1;
 
 -- name: purge_standings
-DELETE FROM standings WHERE board = ?1 AND (partition, player) IN (
-    SELECT partition, player FROM standings WHERE board = ?1 LIMIT ?2
+-- As a range: with IN, SQLite would scan the whole table at every step.
+DELETE FROM standings WHERE board = ?1 AND (partition, player) <= (
+    SELECT partition, player
+    FROM (SELECT partition, player FROM standings WHERE board = ?1 ORDER BY 1, 2 LIMIT ?2)
+    ORDER BY 1 DESC, 2 DESC LIMIT 1
 );
 
 -- name: delete_heads

@@ -40,8 +40,11 @@ UPDATE leaderboards SET name = NULL, tick = ?2 WHERE id = ?1;
 DELETE FROM partitions WHERE leaderboard = ?;
 
 -- name: purge_events
-DELETE FROM events WHERE leaderboard = ?1 AND (partition, identity) IN (
-    SELECT partition, identity FROM events WHERE leaderboard = ?1 LIMIT ?2
+DELETE FROM events WHERE leaderboard = ?1 AND (partition, identity) <= (
+    SELECT partition, identity FROM (
+        SELECT partition, identity FROM events WHERE leaderboard = ?1 ORDER BY 1, 2 LIMIT ?2
+    )
+    ORDER BY 1 DESC, 2 DESC LIMIT 1
 );
 
 -- name: delete_plans
