@@ -108,10 +108,10 @@ def skew(table: BandTable, band_sizes: Sequence[int], nodes: int) -> float:
 
 
 def is_outgrown(table: BandTable, players: int, nodes: int) -> bool:
-    return (
-        choose_band_count(players, nodes) >= 2 * len(table.band_nodes)
-        or players > table.buckets * _PLAYERS_PER_BUCKET * _BUCKET_GROWTH
-    )
+    """Measured from when the table was planned, so that a count an operator chose stands."""
+    growth = players / (table.buckets * _PLAYERS_PER_BUCKET)
+    wants_more_bands = choose_band_count(players, nodes) > len(table.band_nodes)
+    return growth > _BUCKET_GROWTH or (growth >= 2 and wants_more_bands)
 
 
 def needs_rebalance(table: BandTable, band_sizes: Sequence[int], nodes: int) -> bool:

@@ -21,6 +21,7 @@ from rankband_cli.embedded.service import Service
 _LEADERBOARD = "arena"
 _PLAYERS = 50_000
 _BANDS = 12
+_PERIODS = admin_pb2.PERIOD_ALL_TIME, admin_pb2.PERIOD_DAILY
 _MATCHES_PER_SECOND = 200
 _ROUNDS_PER_SECOND = 10
 
@@ -40,7 +41,7 @@ async def play_demo(service: Service) -> None:
 
 
 def _set_up(connection: Connection, game: Game) -> None:
-    rules = admin_pb2.Leaderboard(id=_LEADERBOARD, public=True)
+    rules = admin_pb2.Leaderboard(id=_LEADERBOARD, public=True, periods=_PERIODS)
     connection.admin.CreateLeaderboard(admin_pb2.CreateLeaderboardRequest(leaderboard=rules))
     for start in range(0, _PLAYERS, limits.BATCH_EVENTS):
         connection.boards.SubmitScores(game.first_matches(start, start + limits.BATCH_EVENTS))
@@ -57,6 +58,7 @@ def _advice(service: Service, game: Game) -> str:
         f"top {_LEADERBOARD}",
         f"rank {_LEADERBOARD} {game.players[0]} --neighbors 3",
         f"submit {_LEADERBOARD} you 250",
+        f"top {_LEADERBOARD} --period daily",
         f"status {_LEADERBOARD}",
         f"rebalance {_LEADERBOARD} --bands {2 * _BANDS}",
         f"verify {_LEADERBOARD}",

@@ -36,6 +36,8 @@ class LiveBoard:
         self._nodes = parts.nodes
         self._topology = parts.topology
         self._check_feed = check_feed
+        # Whether this router saw the board's first batch, and so may be ahead of its opening.
+        self.is_new = False
         self.is_gone = False
         self.leaderboard = leaderboard
         self.board = board
@@ -55,6 +57,7 @@ class LiveBoard:
 
     async def send(self, batch: Batch) -> Replies | None:
         """Queues a batch on the nodes. Reads from now on are queued behind it."""
+        self.is_new |= batch.previous == START
         async with self.hold:
             self.raise_floor(batch.partition, batch.cursor)
             table = self._topology.table(self.board.id)

@@ -13,7 +13,6 @@ from rankband.index.query import Query
 from rankband.ledger import Ledger
 from rankband.ledger.commit import BoardChange
 from rankband.model.boards import Board
-from rankband.model.changes import START
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import Event, Outcome
 from rankband.tasks import Tasks
@@ -115,29 +114,35 @@ class Writer:
         tally, batch = change.tally, change.batch
         live, keys = self._live_board(tally.board), to_rank[tally.board.id]
 
-        async def rank(query: Query) -> None:
-            held, left = await places_of(query, keys)
-            # A later event of the same commit has moved these players on.
-            for place in left:
-                player = place[0][query.table.prefix_bytes :]
-                held.append(among_others(query, place, (tally.prefix_of(player) or b"") + player))
-            ranks[tally.board.id].update((key, rank) for key, rank, _ in held)
+        async def rank(read_at_this_batch: bool) -> None:
+            async def ask(query: Query) -> None:
+                held, left = await places_of(query, keys)
+                # Later events have moved these players on, and a player is not their own rival.
+                players = [key[query.table.prefix_bytes :] for key, _, _ in left]
+                if read_at_this_batch or not left:
+                    present = {p: prefix + p for p in players if (prefix := tally.prefix_of(p))}
+                else:
+                    present = await query.keys_of(players)
+                for player, place in zip(players, left, strict=True):
+                    held.append(among_others(query, place, present.get(player, place[0])))
+                ranks[tally.board.id].update((key, rank) for key, rank, _ in held)
 
-        async def rank_if_reachable() -> None:
             ranks[tally.board.id].clear()
             with suppress(Unavailable):
                 if keys:
-                    await live.read(rank, patience_seconds=0)
+                    await live.read(ask, patience_seconds=0)
 
         if batch:
             # The question travels right behind the batch, in the same round trip.
             sent = await live.send(batch)
-            if batch.previous == START:
-                await live.wait_until_open()
-            await rank_if_reachable()
+            await rank(read_at_this_batch=True)
             if await live.confirm(batch, sent):
                 return
         elif live.raise_floor(partition, change.head):
             # A duplicate of an event whose router may have died before applying it.
             await live.sweep()
-        await rank_if_reachable()
+        if live.is_new:
+            await live.wait_until_open()
+        if keys:
+            async with live.hold:
+                await rank(read_at_this_batch=False)

@@ -144,5 +144,7 @@ async def test_45_days(tmp_path, monkeypatch):
         for name in game.boards:
             assert await game.board.of(name).problems() == []
     assert {"2020-12-20", "2020-12-31", "2020-W53", "2021-01", "2021-01-17"} <= game.boards.keys()
+    offsets = {(START + timedelta(days=day)).astimezone(ZONE).utcoffset() for day in range(45)}
+    assert offsets == {12 * HOUR, 13 * HOUR}
     assert len(game.boards) > 50
     assert game.late > 500

@@ -33,6 +33,18 @@ async def test_one_event_counts_in_every_period_by_its_game_time(site):
         assert not (await board.of(kind).top()).board.HasField("ends_at")
 
 
+async def test_the_rush_that_opens_a_board_gets_right_ranks(site):
+    board = await site.api.create(periods=["PERIOD_DAILY"])
+
+    async def play(delay):
+        await asyncio.sleep(delay)
+        return results(await board.submit("only player", 1))[0][1]
+
+    assert sorted(await asyncio.gather(*(play(n / 2000) for n in range(40)))) == [
+        (score, 1) for score in range(1, 41)
+    ]
+
+
 async def test_a_new_york_day_of_23_hours(tmp_path):
     async with running(tmp_path, clock=StillClock("2022-03-14T04:00Z")) as site:
         rules = {"time_zone": "America/New_York", "grace": {"seconds": 86_400}}

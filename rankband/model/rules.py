@@ -119,8 +119,8 @@ def _complete_periods(given: pb.Leaderboard, rules: pb.Leaderboard) -> None:
     rules.season_days = given.season_days
     if has_start:
         start = given.season_start.seconds * SECOND_US + given.season_start.nanos // 1000
-        if not periods.EARLIEST <= start < periods.LATEST:
-            raise InvalidArgument("leaderboard.season_start must be in the years 2 to 9899")
+        if not periods.EARLIEST <= start < periods.LATEST - 100 * 366 * DAY_US:
+            raise InvalidArgument("leaderboard.season_start must be in the years 2 to 9798")
         rules.season_start.FromMicroseconds(start)
 
 

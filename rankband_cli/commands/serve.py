@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import socket
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -20,8 +21,6 @@ from rankband_cli.demo import play_demo
 from rankband_cli.embedded.service import Service, Settings, run_service
 
 _PORT = click.IntRange(0, 65535)
-_grpc_port = click.option("--grpc-port", type=_PORT, default=DEFAULT_GRPC_PORT, show_default=True)
-_http_port = click.option("--http-port", type=_PORT, default=DEFAULT_HTTP_PORT, show_default=True)
 
 
 @click.command()
@@ -32,8 +31,8 @@ _http_port = click.option("--http-port", type=_PORT, default=DEFAULT_HTTP_PORT, 
     show_default=True,
     help="Where the ledger and the admin key are kept.",
 )
-@_grpc_port
-@_http_port
+@click.option("--grpc-port", type=_PORT, default=DEFAULT_GRPC_PORT, show_default=True)
+@click.option("--http-port", type=_PORT, default=DEFAULT_HTTP_PORT, show_default=True)
 @click.option(
     "--nodes", type=click.IntRange(1, 64), default=3, show_default=True, help="Valkey processes."
 )
@@ -59,9 +58,15 @@ def serve(data_dir: Path, grpc_port: int, http_port: int, nodes: int, archive: s
     _run(Settings(data_dir, grpc_port, http_port, nodes, preset, archive), announce, logging.INFO)
 
 
+def _free_or_any(port: int) -> int:
+    with suppress(OSError), socket.create_server((HOST, port)):
+        return port
+    return 0
+
+
 @click.command()
-@_grpc_port
-@_http_port
+@click.option("--grpc-port", type=_PORT, default=lambda: _free_or_any(DEFAULT_GRPC_PORT))
+@click.option("--http-port", type=_PORT, default=lambda: _free_or_any(DEFAULT_HTTP_PORT))
 def demo(grpc_port: int, http_port: int) -> None:
     """Run a service with a generated game playing. Its data is removed when it stops."""
     preset = os.environ.get("RANKBAND_ADMIN_KEY")
@@ -80,7 +85,9 @@ def _run(
             if not this_task.cancelling():
                 this_task.cancel()
 
-        for number in (signal.SIGINT, signal.SIGTERM):
+        # Under nohup a hang-up is ignored, and stays so.
+        hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN)
+        for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
             asyncio.get_running_loop().add_signal_handler(number, stop)
         with suppress(asyncio.CancelledError):
             async with run_service(settings) as service:
@@ -91,6 +98,8 @@ def _run(
     logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
     # Installing a program is always worth a line.
     logging.getLogger("rankband_cli.embedded.programs").setLevel(logging.INFO)
+    # The archive holds private boards too.
+    os.umask(0o077)
     _tune_interpreter()
     uvloop.run(main())
 
