@@ -70,6 +70,8 @@ class Snapshot:
 
     async def best_first(self, size: int) -> AsyncIterator[Chunk]:
         """With every column. The database sorts, on disk where it must."""
+        if not self.players:
+            return
         await self._read(lambda tx: tx.change("sort_standings", self._board.id))
         taken = 0
         while chunk := await self._read(partial(_read_chunk, "ranked_after", (taken, size))):
