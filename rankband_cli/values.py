@@ -14,6 +14,7 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,30})?[eE][+-]?[0-9]{1,2}")
 _ROUNDED_FROM_POWER = 11
 _COULD_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(\D)[0-9]{3}(?:\1[0-9]{3})*")
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[-+:.0-9Z]*)?")
 _YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?:[T ]+([0-9].*))?")
 
 
@@ -68,6 +69,8 @@ def parse_time(text: str, time_format: str | None = None) -> datetime:
             return to_datetime(parse_score(text, 6))
         if time_format:
             return datetime.strptime(text, time_format)  # noqa: DTZ007 (see `in_zone`)
+        if _ISO.fullmatch(text):
+            return datetime.fromisoformat(text)
         if date := _YEAR_FIRST.fullmatch(text):
             year, _, month, day, clock = date.groups()
             clock = re.sub(r"^(?=\d:)", "0", (clock or "00").replace(" UTC", "Z"))
@@ -89,12 +92,13 @@ def parse_duration(text: str) -> int:
 def in_zone(moment: datetime, zone: tzinfo) -> int:
     """Microseconds since 1970. A time without a zone is in `zone`."""
     if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=zone)
+        offset = zone.utcoffset(moment)
         # A date alone is the start of its day, even where the clocks change at midnight.
-        if moment.time() != time.min and moment.utcoffset() != moment.replace(fold=1).utcoffset():
+        if offset != zone.utcoffset(moment.replace(fold=1)) and moment.time() != time.min:
             raise InvalidArgument(
                 f"the clocks in {zone} change at {moment:%Y-%m-%d %H:%M}; add the offset from UTC"
             )
+        moment = datetime.combine(moment, moment.time(), zone)
     return to_micros(moment)
 
 

@@ -92,7 +92,7 @@ def import_file(
         ) as text:
             table = Table(text, mapping.columns())
             requests = batches(table, mapping, template, form, summary.note_bad_row)
-            upload(connection, requests, summary)
+            upload(connection, requests, summary, in_order=time_column is None)
         if backfill:
             with console.status("Writing frozen boards"):
                 request = PublishRevisionsRequest(leaderboard=leaderboard)

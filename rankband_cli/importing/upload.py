@@ -1,6 +1,7 @@
-"""Sends batches in order, reading the next while the server takes the last."""
+"""Sends batches of events, reading the next while the server takes the last."""
 
 import time
+from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from rankband.connection import Connection
 from rankband.errors import PermissionDenied, ResourceExhausted, Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 
+_BATCHES_IN_FLIGHT = 3
 _RETRY_PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4)
 
 
@@ -38,13 +40,15 @@ def upload(
     connection: Connection,
     batches: Iterable[tuple[pb.SubmitScoresRequest, list[int]]],
     summary: Summary,
+    in_order: bool,
 ) -> None:
-    """One batch is in flight at a time, since events without a time are ordered by arrival."""
-    in_flight: list[tuple[Future[pb.SubmitScoresResponse], list[int]]] = []
+    """Events without a time are ordered by arrival, so their batches must go one at a time."""
+    at_once = 1 if in_order else _BATCHES_IN_FLIGHT
+    in_flight: deque[tuple[Future[pb.SubmitScoresResponse], list[int]]] = deque()
 
-    def collect() -> None:
-        while in_flight:
-            sent, lines = in_flight.pop()
+    def collect(leaving: int) -> None:
+        while len(in_flight) > leaving:
+            sent, lines = in_flight.popleft()
             reply = sent.result()
             summary.added += reply.accepted
             summary.duplicates += reply.duplicates
@@ -52,13 +56,13 @@ def upload(
             for failure in reply.failures:
                 summary.note_bad_row(lines[failure.index], failure.message)
 
-    with ThreadPoolExecutor(1) as sender:
+    with ThreadPoolExecutor(at_once) as senders:
         try:
             for request, lines in batches:
-                collect()
-                in_flight.append((sender.submit(_send, connection, request), lines))
+                collect(leaving=at_once - 1)
+                in_flight.append((senders.submit(_send, connection, request), lines))
         finally:
-            collect()
+            collect(leaving=0)
 
 
 def may_backfill(connection: Connection, leaderboard: str) -> bool:

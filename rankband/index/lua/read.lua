@@ -16,14 +16,15 @@ local function count_before(band, bound)
 end
 
 -- The members of a band that beat `key` outright. group_bytes is 0 where ties are not shared.
-local counted = {}
+-- Keys come in order, so the last count is the only one worth keeping.
+local last_band, last_group, last_count
 local function count_better(band, key)
   if group_bytes == 0 then return 0 end
   local group = sub(key, 1, group_bytes)
-  local memo = band .. ':' .. group
-  local count = counted[memo] or count_before(band, group)
-  counted[memo] = count
-  return count
+  if group ~= last_group or band ~= last_band then
+    last_band, last_group, last_count = band, group, count_before(band, group)
+  end
+  return last_count
 end
 
 local answers, n = {}, 0
