@@ -53,7 +53,7 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
     if staged is None:
         if await ledger.standings.count(board) <= plan.SMALL_BOARD:
             return
-    elif staged.made_at >= unless_made_since or (
+    elif unless_made_since <= staged.made_at <= generations.parts.clock() or (
         staged.by_operator and staged.period_start >= leaderboard.calendar.named(board.period).start
     ):
         return

@@ -6,13 +6,14 @@ The ledger records each step before the next begins, so the work resumes after a
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from coordinator.parts import Parts
 from rankband.archive.read import Cache, FrozenBoard, check_archive, fingerprint
 from rankband.archive.store import damaged
 from rankband.archive.write import revision_prefix, write_archive
-from rankband.errors import DataLoss, FailedPrecondition, Unavailable
+from rankband.errors import DataLoss, FailedPrecondition, RankbandError, Unavailable
 from rankband.ledger.standings import Snapshot
 from rankband.model.boards import Archived, Board, State
 from rankband.model.changes import START
@@ -44,14 +45,14 @@ class Freezer:
     async def thaw(self) -> None:
         await self.finish()
         if self.board.state is State.FROZEN:
-            await self._put_back(self._archived_standings())
-            self.board = await self._ledger.boards.set_state(self.board, State.REVISING)
+            async with self._putting_back(self._archived_standings()):
+                self.board = await self._ledger.boards.set_state(self.board, State.REVISING)
 
     async def rebuild(self) -> int:
         """Writes the archive afresh from the events. Gives the number of players."""
         await self.finish(revisions_too=True)
-        await self._put_back(self._ledger.restoring.refold(self._leaderboard, self.board))
-        await self._publish()
+        async with self._putting_back(self._ledger.restoring.refold(self._leaderboard, self.board)):
+            await self._publish()
         await self._purge()
         return self.board.archived.players if self.board.archived else 0
 
@@ -122,11 +123,22 @@ class Freezer:
         for name in strays:
             await asyncio.to_thread(store.delete, name)
 
-    async def _put_back(self, standings: AsyncIterator[dict[bytes, Standing]]) -> None:
-        # An earlier attempt may have got halfway.
+    @asynccontextmanager
+    async def _putting_back(
+        self, standings: AsyncIterator[dict[bytes, Standing]]
+    ) -> AsyncIterator[None]:
+        """Inside, a frozen board's standings are in the ledger. A failure takes them out again."""
+        # An attempt that a crash cut short may have got halfway.
         await self._ledger.boards.purge_standings(self.board)
-        async for some in standings:
-            await self._ledger.restoring.put_back(self._leaderboard, self.board, some)
+        try:
+            async for some in standings:
+                await self._ledger.restoring.put_back(self._leaderboard, self.board, some)
+            yield
+        except RankbandError:
+            # A commit that reported a failure may still have gone through.
+            if await self._ledger.boards.get(self.board.id) == self.board:
+                await self._ledger.boards.purge_standings(self.board)
+            raise
 
     async def _archived_standings(self) -> AsyncIterator[dict[bytes, Standing]]:
         if archived := self.board.archived:

@@ -1,5 +1,6 @@
 """The methods of AdminService that work on boards: jobs, rollover and listing."""
 
+import asyncio
 from contextlib import suppress
 
 from google.protobuf.message import Message
@@ -19,6 +20,7 @@ from rankband.v1.leaderboard_pb2 import BoardRef
 from shard_router.live_board import READ_PATIENCE_SECONDS
 from shard_router.router import Router
 
+_PLANNING_SECONDS = 1.5
 _STATES = {
     State.LIVE: pb.BOARD_STATE_LIVE,
     State.SEALED: pb.BOARD_STATE_FREEZING,
@@ -59,9 +61,9 @@ class BoardAdmin:
             raise FailedPrecondition(f"{ending.name} has not started")
         if ending == current:
             board = await self._ledger.boards.open_current(leaderboard, SEASON, now)
-            # A season must be able to end while nodes are down; the last plan then stands.
-            if self._router.parts.nodes.all_up():
-                with suppress(Unavailable):
+            # The season ends on time whatever the leader is busy with; the last plan then stands.
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(_PLANNING_SECONDS):
                     await self._router.run_jobs([board.id], JobKind.STAGE)
             await self._ledger.catalog.end_season(leaderboard, ending, self._clock())
         board = await self._ledger.boards.open_current(leaderboard, SEASON, self._clock())

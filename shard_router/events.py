@@ -6,7 +6,7 @@ from rankband import limits
 from rankband.clock import SECOND_US, Clock
 from rankband.errors import InvalidArgument, RankbandError, Unimplemented, quoted
 from rankband.model.rules import Leaderboard, check_id
-from rankband.model.settle import Event, Scope
+from rankband.model.settle import Event, Scope, resume_stamps
 from rankband.v1 import leaderboard_pb2 as pb
 
 # 0001-01-01, the first second that a Timestamp can hold.
@@ -26,7 +26,7 @@ class Reception:
     ) -> tuple[list[Event], dict[int, RankbandError]]:
         """The good events, and what is wrong with the others by their index."""
         now = self._clock()
-        arrival = max(now - 1, self._last_arrival)
+        arrival = max(now - 1, resume_stamps(self._last_arrival, now))
         everywhere = _BACKFILL if backfill else _EVERYWHERE
         events: list[Event] = []
         failures: dict[int, RankbandError] = {}

@@ -80,7 +80,7 @@ class Router:
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
-            writer = Writer(self.parts.ledger, leaderboard, live, self._tasks)
+            writer = Writer(self.parts, leaderboard, live, self._tasks)
             self._writers[leaderboard.id] = writer
         return writer
 
@@ -91,7 +91,7 @@ class Router:
         jobs = self.parts.ledger.jobs
         job_ids = await jobs.add(board_ids, kind, request)
         self.parts.topology.wake_leader()
-        results = [await jobs.result(job_id) for job_id in job_ids]
+        results = await jobs.results(job_ids)
         await self.catalog.refresh()
         return results
 

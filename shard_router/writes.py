@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from coordinator.parts import Parts
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import RankbandError, Unavailable
 from rankband.index.places import among_others, places_of
 from rankband.index.query import Query
-from rankband.ledger import Ledger
 from rankband.ledger.commit import BoardChange
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
@@ -36,12 +36,12 @@ class Writer:
 
     def __init__(
         self,
-        ledger: Ledger,
+        parts: Parts,
         leaderboard: Leaderboard,
         live_board: Callable[[Board], LiveBoard],
         tasks: Tasks,
     ) -> None:
-        self._ledger = ledger
+        self._commit, self._clock = parts.ledger.commit, parts.clock
         self._leaderboard = leaderboard
         self._live_board = live_board
         self._tasks = tasks
@@ -81,7 +81,7 @@ class Writer:
         self, partition: int, submissions: list[_Submission], let_next_start: LetNextStart
     ) -> list[tuple[list[Outcome], Ranks]]:
         events = [event for submission in submissions for event in submission.events]
-        outcomes, changes = await self._ledger.commit(self._leaderboard, partition, events)
+        outcomes, changes = await self._commit(self._leaderboard, partition, events, self._clock())
         let_next_start()
 
         ranks: Ranks = {change.tally.board.id: {} for change in changes}

@@ -213,7 +213,9 @@ class Site:
         """What a router leaves behind if it dies right after its commit."""
         leaderboard, _ = self.inside(board)
         one = player.encode(), match.encode(), points, 0, None, self.parts.clock(), Scope()
-        return await self.ledger.commit(leaderboard, leaderboard.partition_of(one[0]), [one])
+        return await self.ledger.commit(
+            leaderboard, leaderboard.partition_of(one[0]), [one], one[5]
+        )
 
     @asynccontextmanager
     async def second_router(self):

@@ -102,3 +102,9 @@ def test_a_malformed_period_is_named(name):
 )
 def test_the_grace_starts_again_after_an_outage_that_cut_into_it(outages, closes):
     assert closing_time(100, 15, outages) == closes
+
+
+def test_daily_restarts_do_not_keep_a_long_grace_open():
+    restarts = [(day * DAY_US + 1_000, day * DAY_US + 1_010) for day in range(30)]
+    assert closing_time(0, 2 * DAY_US, restarts) == 2 * DAY_US + 20
+    assert closing_time(0, 2 * DAY_US, [(-1, 5 * DAY_US)]) == 7 * DAY_US

@@ -7,11 +7,14 @@ import duckdb
 import pandas as pd
 import pytest
 
+from coordinator import leader
 from coordinator.freezing import Freezer
 from rankband.archive import write
 from rankband.archive.read import Cache, FrozenBoard, check_archive
 from rankband.errors import DataLoss
 from rankband.ledger.boards import BoardStore
+from rankband.ledger.routing import NeedsThaw
+from rankband.model.settle import Scope
 
 from harness import StillClock, event, eventually, micros, refused, running
 
@@ -275,3 +278,65 @@ async def test_only_an_admin_may_backfill(site):
     writer = site.api.with_key((await site.api.CreateKey(role="ROLE_WRITE")).secret)
     with refused("PERMISSION_DENIED"):
         await board.through(writer).submit_all([event("p", 1, at=NOON)], backfill=True)
+
+
+async def test_a_backfill_that_shares_a_commit_with_its_late_twin_counts(site):
+    board = await site.api.create(periods=["PERIOD_DAILY", "PERIOD_ALL_TIME"])
+    leaderboard, now = site.router.catalog.named(board.name), site.parts.clock()
+    fields = b"p", b"m", 5, 0, micros("2020-01-01T00:00Z"), now
+    twins = [(*fields, Scope()), (*fields, Scope(backfill=True))]
+    first, second = (await site.ledger.commit(leaderboard, 0, twins, now)).outcomes
+    assert (first[1].too_late, type(second)) == (True, NeedsThaw)
+
+    events = [event(f"p{n}", 1, at="2020-01-01T00:00Z") for n in range(30)]
+    calls = [board.submit_all([one], backfill=flag) for one in events for flag in (False, True)]
+    assert not any(reply.failures for reply in await asyncio.gather(*calls))
+    await site.api.PublishRevisions(leaderboard=board.name)
+    assert [row.score for row in await board.of("2020-01-01").rows()] == [1] * 30
+    assert [row.score for row in await board.of("all").rows()] == [5] + [1] * 30
+
+
+async def test_a_slow_thaw_is_no_outage_for_other_boards(site, monkeypatch):
+    board, thaw = await played(site), Freezer.thaw
+    await freeze(site)
+    other = await site.api.create(periods=["PERIOD_DAILY"])
+    await site.move_clock("2026-08-04T23:59Z")
+
+    async def slow_thaw(freezer):
+        await site.move_clock("2026-08-05T00:20Z")
+        await thaw(freezer)
+
+    monkeypatch.setattr(Freezer, "thaw", slow_thaw)
+    assert (await board.submit_all([event("p", 1, at=NOON)], backfill=True)).accepted == 1
+    with refused("FAILED_PRECONDITION", "too late"):
+        await other.submit("p", 1, at="2026-08-04T12:00Z")
+
+
+async def test_publishing_succeeds_although_one_board_takes_long(site, monkeypatch):
+    board, publish = await site.api.create(periods=["PERIOD_DAILY"]), Freezer._publish
+    events = [event("p", 1, at=f"2020-01-0{day}T00:00Z") for day in (1, 2)]
+    await board.submit_all(events, backfill=True)
+
+    async def slow_at_first(freezer):
+        monkeypatch.setattr(Freezer, "_publish", publish)
+        await eventually(lambda: len(site.leader.workers.busy) == 1)
+        for _ in range(2):
+            await asyncio.sleep(0.3)
+            await site.leader.prune()
+        await publish(freezer)
+
+    monkeypatch.setattr(Freezer, "_publish", slow_at_first)
+    assert (await site.api.PublishRevisions(leaderboard=board.name)).boards == 2
+
+
+async def test_a_rebuild_that_fails_leaves_the_board_as_it_was(site, archive, monkeypatch):
+    board = await played(site)
+    await freeze(site)
+    monkeypatch.setattr(leader, "_JOB_PATIENCE_SECONDS", 0)
+    archive.rename(archive.with_name("moved"))
+    archive.write_text("in the way")
+    with refused("UNAVAILABLE", "archive"):
+        await board.rebuild()
+    archive.unlink()
+    archive.with_name("moved").rename(archive)
+    assert (await hot_rows(site), len(await board.rows())) == ([[], []], 30)

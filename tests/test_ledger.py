@@ -28,7 +28,7 @@ class Book:
         plain = [
             (p.encode(), match.encode(), points, 0, None, 1, Scope()) for p, match, points in events
         ]
-        return await self.ledger.commit(self.leaderboard, 0, plain)
+        return await self.ledger.commit(self.leaderboard, 0, plain, 1)
 
     async def scores(self, snapshot=None):
         if snapshot is None:

@@ -230,3 +230,22 @@ async def test_boards_are_listed_latest_first_in_pages(site):
     assert len((await site.api.ListBoards(leaderboard=board.name, kind="daily")).boards) == 3
     with refused("INVALID_ARGUMENT", "weekly"):
         await site.api.ListBoards(leaderboard=board.name, kind="weekly")
+
+
+async def test_a_clock_that_was_far_ahead_leaves_no_lasting_harm(site):
+    board = await site.api.create(periods=["PERIOD_DAILY"])
+    await board.submit("before", 1)
+    for moment in ("2027-08-03T12:00Z", "2026-08-03T12:01Z"):
+        site.parts.clock.now = micros(moment)
+        assert results(await board.submit(moment, 2))[0][0] == moment[:10]
+    await site.move_clock("2026-08-04T00:15Z")
+    await site.let_the_leader_work()
+    assert await board.states() == {"2026-08-03": "FROZEN", "2027-08-03": "LIVE"}
+    assert len(await board.of("2026-08-03").rows()) == 2
+
+
+async def test_a_rollover_does_not_wait_for_a_busy_leader(site):
+    board = await (await site.api.create(periods=["PERIOD_SEASON"])).fill(3)
+    site.leader._jobs.places = 0
+    reply = await site.api.Rollover(leaderboard=board.name, period="season-1")
+    assert (reply.current_period, len(reply.bands)) == ("season-2", 1)

@@ -27,6 +27,7 @@ from rankband.model.settle import (
     StoredEvent,
     Tally,
     identities_of,
+    resume_stamps,
     settle,
     stamp,
 )
@@ -54,6 +55,7 @@ class _Request(NamedTuple):
     leaderboard: Leaderboard
     partition: int
     events: Sequence[Event]
+    now: int
 
 
 class Committer:
@@ -67,9 +69,9 @@ class Committer:
         )
 
     def commit(
-        self, leaderboard: Leaderboard, partition: int, events: Sequence[Event]
+        self, leaderboard: Leaderboard, partition: int, events: Sequence[Event], now: int
     ) -> Awaitable[Commit]:
-        return self._batcher.submit(_Request(leaderboard, partition, events), len(events))
+        return self._batcher.submit(_Request(leaderboard, partition, events, now), len(events))
 
     def _commit_all(
         self, requests: list[_Request], _: LetNextStart
@@ -77,26 +79,32 @@ class Committer:
         return self._backlog.write(lambda tx: [self._commit(tx, *one) for one in requests])
 
     def _commit(
-        self, tx: Transaction, leaderboard: Leaderboard, partition: int, events: Sequence[Event]
+        self,
+        tx: Transaction,
+        leaderboard: Leaderboard,
+        partition: int,
+        events: Sequence[Event],
+        now: int,
     ) -> Commit | NotFound:
         locked = tx.rows("lock_partition", leaderboard.id, partition)
         if not locked:
             return rows.unknown_leaderboard(leaderboard.name)
         [(last_stamp, rules_tick)] = locked
         leaderboard = self._as_of_this_commit(tx, leaderboard, rules_tick)
-        # The first arrival, so that waiting for this commit makes no event late.
-        now = events[0][5]
         keep_pulse(tx, now)
-        times, new_stamp = stamp(events, last_stamp)
+        # No stamp goes back into a season that a rollover has ended.
+        season_start = leaderboard.rollovers[-1][1] if leaderboard.rollovers else 0
+        times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
         identities = identities_of(events)
         target = "insert_events", leaderboard.id, partition
         known = self._known_events(tx, target, identities)
 
-        routing = Routing(tx, leaderboard, now)
+        # As of the first arrival, so that waiting for this commit makes no event late.
+        routing = Routing(tx, leaderboard, now=events[0][5])
         routes = routing.route_all(events, identities, times, known)
         self._read_standings(tx, partition, events, routes)
         routed = zip(events, identities, times, routes, strict=True)
-        outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_recorded)
+        outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_twin)
 
         self._backlog.add(tx, target, new)
         if new and new_stamp != last_stamp:

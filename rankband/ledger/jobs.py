@@ -1,12 +1,14 @@
 """Long admin work, kept in the ledger so that it outlives its caller and a restart."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import json
+from collections.abc import Awaitable, Iterable, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from rankband.errors import RankbandError, Unavailable, error_for
-from rankband.ledger.sqlite import SqliteDatabase
+from rankband.ledger.sqlite import Row, SqliteDatabase, Transaction
 
 _OK = "OK"
 _FIRST_POLL_SECONDS = 0.002
@@ -52,18 +54,27 @@ class JobStore:
         )
         return self._database.write(lambda tx: tx.change("finish_job", id, *ended, tx.tick))
 
-    async def result(self, id: int) -> bytes:
-        """Waits for a job to end, and gives its reply or raises its error."""
+    async def results(self, ids: Sequence[int]) -> list[bytes]:
+        """Waits for jobs that were added together, and gives their replies or raises an error."""
+        replies: dict[int, bytes] = {}
         pause = _FIRST_POLL_SECONDS
-        while rows := await self._database.read(lambda tx: tx.rows("job_result", id)):
-            [(status, result)] = rows
-            if status == _OK:
-                return bytes(result)
-            if status is not None:
-                raise error_for(status, result.decode())
+        # All are polled each time, since the result of one that has ended is not kept for long.
+        while waiting := [id for id in ids if id not in replies]:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _SLOWEST_POLL_SECONDS)
-        raise Unavailable("the job ended, but its result is no longer kept")
+            rows = await self._database.read(partial(_read_results, waiting))
+            if len(rows) < len(waiting):
+                raise Unavailable("the job ended, but its result is no longer kept")
+            for id, status, result in rows:
+                if status == _OK:
+                    replies[id] = result
+                elif status is not None:
+                    raise error_for(status, result.decode())
+        return [replies[id] for id in ids]
 
     def prune(self, through_tick: int) -> Awaitable[int]:
         return self._database.write(lambda tx: tx.change("prune_jobs", through_tick))
+
+
+def _read_results(ids: list[int], tx: Transaction) -> list[Row]:
+    return tx.rows("job_results", json.dumps(ids))

@@ -20,8 +20,11 @@ def keep_pulse(tx: Transaction, now: int) -> None:
     if alive_at is not None and now - alive_at > _SILENCE_US:
         tx.change("prune_outages", now - _KEPT_US)
         tx.change("insert_outage", alive_at, now)
-    # A commit's `now` is a little old; one that is much older means the clock was set back.
-    if alive_at is None or not -60 * SECOND_US < now - alive_at < SECOND_US:
+    # A write may have waited a little for its turn; a time much older means the clock was set back.
+    set_back = alive_at is not None and alive_at - now > limits.FUTURE_SECONDS * SECOND_US
+    if set_back:
+        tx.change("forget_outages_after", now)
+    if alive_at is None or set_back or now - alive_at >= SECOND_US:
         tx.change("save_alive_at", now)
 
 

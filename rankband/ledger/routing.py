@@ -12,7 +12,7 @@ from rankband.model.settle import Event, Route, StoredEvent, Tally
 
 
 class NeedsThaw(Unavailable):
-    """A backfill reached frozen boards, whose standings must come back to the ledger first."""
+    """A backfill must be submitted again, once these boards' standings are back in the ledger."""
 
     def __init__(self, board_ids: Sequence[int]) -> None:
         super().__init__("a frozen board could not be opened for the backfill; retry")
@@ -39,7 +39,7 @@ class Routing:
         start, end, scope, route = 0, 0, None, Route({}, ())
         for event, identity, at in zip(events, identities, times, strict=True):
             if identity in known:
-                routes.append(self.of_recorded(known[identity], event[6].backfill))
+                routes.append(self._of_recorded(known[identity], event[6].backfill))
                 continue
             # Nearly always, an event goes where the one before it went.
             if not (start <= at < end and event[6] == scope):
@@ -49,7 +49,13 @@ class Routing:
             routes.append(route)
         return routes
 
-    def of_recorded(self, stored: StoredEvent, backfill: bool = False) -> Route:
+    def of_twin(self, stored: StoredEvent, backfill: bool) -> Route:
+        """The route of a second copy of an event that this very commit records."""
+        route = self._of_recorded(stored, backfill=False)
+        # Standings on the boards that the first copy missed have not been read.
+        return Route({}, (), NeedsThaw([])) if backfill and route.too_late else route
+
+    def _of_recorded(self, stored: StoredEvent, backfill: bool) -> Route:
         _, _, at, board_ids, only_periods = stored
         return self._route(self._periods(at, only_periods)[0], board_ids, backfill)
 
@@ -87,7 +93,7 @@ class Routing:
         refusal: RankbandError | None = None
         if frozen := [tally.board.id for tally in to_fold if not tally.board.has_standings]:
             refusal = NeedsThaw(frozen)
-        elif not to_fold:
+        elif not to_fold and not counted:
             refusal = _no_board(periods)
         route = self._routes[key] = Route(slots, to_fold, refusal)
         return route

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from rankband.clock import DAY_US, to_datetime, to_micros
+from rankband.clock import DAY_US, SECOND_US, to_datetime, to_micros
 from rankband.errors import InvalidArgument, NotFound, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
 
@@ -20,6 +20,7 @@ NEVER = INT64_MAX
 EARLIEST = to_micros(datetime(2, 1, 1, tzinfo=UTC))
 LATEST = to_micros(datetime(9900, 1, 1, tzinfo=UTC))
 
+_RETRIES_US = 15 * 60 * SECOND_US
 _NAMES = {
     DAILY: re.compile(r"([0-9]{4})-([0-9]{2})-([0-9]{2})"),
     WEEKLY: re.compile(r"([0-9]{4})-W([0-9]{2})"),
@@ -135,11 +136,15 @@ def season_number(period: Period) -> int:
 
 
 def closing_time(end: int, grace_us: int, outages: Iterable[tuple[int, int]]) -> int:
-    """When a period stops taking events. The grace starts again after an outage cuts into it."""
+    """When a period stops taking events. The grace stands still during an outage.
+
+    After one there is always time for queued retries. Starting a long grace all over instead would
+    keep boards from ever freezing on a service that is restarted daily.
+    """
     closes = end + grace_us
     for down_at, up_at in outages:
-        if down_at < closes:
-            closes = max(closes, up_at + grace_us)
+        if down_at < closes and up_at > end:
+            closes = max(closes + up_at - max(down_at, end), up_at + min(grace_us, _RETRIES_US))
     return closes
 
 

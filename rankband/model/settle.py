@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from rankband.clock import SECOND_US
 from rankband.errors import AlreadyExists, OutOfRange, RankbandError, quoted
+from rankband.limits import FUTURE_SECONDS
 from rankband.model.boards import Board
 from rankband.model.fold import Fold, Standing
 
@@ -74,6 +76,11 @@ class Route:
         self.board_ids = ",".join(str(tally.board.id) for tally in self.tallies)
 
 
+def resume_stamps(last_stamp: int, now: int) -> int:
+    """Stamps run on past a clock that steps back a little, but not past one that was far out."""
+    return last_stamp if last_stamp <= now + FUTURE_SECONDS * SECOND_US else now - 1
+
+
 def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
     """Each event's game time, and the new last stamp. Stamps rise even if the clock steps back."""
     times = []
@@ -93,7 +100,7 @@ def settle(
     fold: Fold,
     routed: Iterable[tuple[Event, bytes, int, Route]],
     known: dict[bytes, StoredEvent],
-    route_of_duplicate: Callable[[StoredEvent], Route],
+    route_of_duplicate: Callable[[StoredEvent, bool], Route],
 ) -> tuple[list[Outcome], dict[bytes, StoredEvent]]:
     """Folds each (event, identity, game time, route) into its tallies.
 
@@ -102,14 +109,14 @@ def settle(
     outcomes: list[Outcome] = []
     rows: dict[bytes, StoredEvent] = {}
     for event, identity, at, route in routed:
-        player, match, points, subscore, _, _, (only_periods, _) = event
+        player, match, points, subscore, _, _, (only_periods, backfill) = event
         if stored := rows.get(identity) or known.get(identity):
             if conflict := _conflict(event, stored):
                 outcomes.append(conflict)
                 continue
             if identity in rows:
-                route = route_of_duplicate(stored)
-            if not route.to_fold:
+                route = route_of_duplicate(stored, backfill)
+            if not (route.to_fold or route.refusal):
                 outcomes.append((True, route, [tally.prefix_of(player) for tally in route.tallies]))
                 continue
             # A backfill counts it where it was once too late.

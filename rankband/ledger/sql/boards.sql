@@ -76,5 +76,8 @@ INSERT INTO outages (down_at, up_at) VALUES (?, ?);
 -- name: outages_since
 SELECT down_at, up_at FROM outages WHERE up_at > ? ORDER BY down_at;
 
+-- name: forget_outages_after
+DELETE FROM outages WHERE up_at > ?;
+
 -- name: prune_outages
 DELETE FROM outages WHERE up_at < ?;

@@ -11,8 +11,8 @@ UPDATE jobs SET status = ?2, result = ?3, tick = ?4 WHERE id = ?1 AND status IS 
 UPDATE jobs SET status = ?2, result = ?3, tick = ?4
 WHERE status IS NULL AND board IN (SELECT id FROM boards WHERE leaderboard = ?1);
 
--- name: job_result
-SELECT status, result FROM jobs WHERE id = ?;
+-- name: job_results
+SELECT id, status, result FROM jobs WHERE id IN (SELECT value FROM json_each(?));
 
 -- name: prune_jobs
 DELETE FROM jobs WHERE status IS NOT NULL AND tick <= ?;
