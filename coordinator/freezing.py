@@ -59,7 +59,8 @@ class Freezer:
     async def verify(self) -> pb.VerifyResponse:
         if self.board.state is State.REVISING:
             raise FailedPrecondition(
-                f"{self.board.period} has a backfill that is not published yet"
+                f"{self.board.period} has a backfill that is not published yet;"
+                " finish the import, or call PublishRevisions"
             )
         report, expected = pb.VerifyResponse(), 0
         async for standings in self._ledger.restoring.refold(self._leaderboard, self.board):

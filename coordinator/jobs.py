@@ -14,6 +14,13 @@ from rankband.v1 import admin_pb2 as pb
 
 
 async def run_job(generations: Generations, job: Job) -> Message:
+    reply = await _run(generations, job)
+    if isinstance(reply, pb.RebalanceResponse | pb.RebuildResponse | pb.VerifyResponse):
+        reply.period = generations.board.period
+    return reply
+
+
+async def _run(generations: Generations, job: Job) -> Message:
     board = generations.board
     freezer = Freezer(generations.parts, generations.leaderboard, board)
     match JobKind(job.kind), board.is_indexed:

@@ -43,8 +43,9 @@ class Leader:
         self._tasks = tasks
         self._catalog = Catalog(parts.ledger.catalog, self._note_changes)
         self._agenda = Agenda(self._catalog)
-        self._repairs, self._jobs, self._chores = lanes = [Lane(16), Lane(4), Lane(2)]
-        self.workers = Workers(lanes, tasks)
+        lanes = [Lane(16), Lane(4), Lane(4), Lane(2)]
+        self._repairs, self._jobs, self._backfills, self._chores = lanes
+        self.workers = Workers(lanes, parts.topology.failures, tasks)
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
         self._last_job_id = 0
         self._failing_since: dict[int, float] = {}
@@ -82,8 +83,10 @@ class Leader:
             self._ask_for_repair(board_id)
         for job in jobs:
             self._last_job_id = job.id
-            name = f"{job.kind} job {job.id}"
-            self.workers.request(self._jobs, job.board_id, name, partial(self._run_job, job))
+            name = f"{job.kind} job {job.id} on {self._label(job.board_id)}"
+            # An import can bring thousands, which must not keep an operator waiting.
+            lane = self._backfills if job.kind in (JobKind.THAW, JobKind.PUBLISH) else self._jobs
+            self.workers.request(lane, job.board_id, name, partial(self._run_job, job))
 
     def _note_changes(self, changes: Changes) -> None:
         self._agenda.note(changes, self._parts.clock())
@@ -95,7 +98,8 @@ class Leader:
         for id, leaderboard in changes.leaderboards.items():
             if leaderboard is None:
                 # No board has a negative id.
-                self.workers.request(self._jobs, -id, "removing", partial(self._remove, id))
+                name = "removing a deleted leaderboard"
+                self.workers.request(self._jobs, -id, name, partial(self._remove, id))
 
     async def keep_agenda(self) -> None:
         now, agenda = self._parts.clock(), self._agenda
@@ -109,7 +113,13 @@ class Leader:
             self._ask(self._chores, board_id, "balancing", self._balance)
 
     def _ask(self, lane: Lane, board_id: int, name: str, duty: _Duty) -> None:
-        self.workers.request(lane, board_id, name, partial(self._on_board, board_id, duty))
+        work = partial(self._on_board, board_id, duty)
+        self.workers.request(lane, board_id, f"{name} {self._label(board_id)}", work)
+
+    def _label(self, board_id: int) -> str:
+        if board := self._catalog.boards.get(board_id):
+            return f"{self._catalog.leaderboards[board.leaderboard_id].name}/{board.period}"
+        return "a frozen board"
 
     def _ask_for_repair(self, board_id: int) -> None:
         async def repair() -> None:
@@ -118,7 +128,7 @@ class Leader:
             await self._on_board(board_id, _repair)
             unchecked.discard(board_id)
 
-        self.workers.request(self._repairs, board_id, "loading", repair)
+        self.workers.request(self._repairs, board_id, f"loading {self._label(board_id)}", repair)
 
     async def _on_board(self, board_id: int, duty: _Duty) -> None:
         """Deleting the leaderboard ends the duty, or keeps it from starting."""

@@ -12,6 +12,8 @@ class Topology:
     def __init__(self) -> None:
         self._tables: dict[int, BandTable] = {}
         self.retired: list[BandTable] = []
+        # What the leader tells operators: why some work failed, by board id and the work's name.
+        self.failures: dict[tuple[int, str], str] = {}
         self._troubled: set[int] = set()
         self.wake_leader: Callable[[], None] = lambda: None
         self.wake_dropper: Callable[[], None] = lambda: None

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from rankband.errors import RankbandError
 from rankband.index.node import NodeError
 from rankband.tasks import Tasks, complain
 
@@ -26,7 +27,8 @@ class Lane:
 
 
 class Workers:
-    def __init__(self, lanes: list[Lane], tasks: Tasks) -> None:
+    def __init__(self, lanes: list[Lane], failures: dict[_Key, str], tasks: Tasks) -> None:
+        self._failures = failures
         self._lanes = lanes
         self._tasks = tasks
         self.busy: dict[int, str] = {}
@@ -53,11 +55,15 @@ class Workers:
         pause = self._pauses.pop(key, _FIRST_PAUSE_SECONDS / 2) * 2
         try:
             await work()
+            self._failures.pop(key, None)
             return
         except NodeError:
             pause = min(pause, _LONGEST_PAUSE_FOR_A_NODE_SECONDS)
         except Exception as error:
-            complain(f"{key[1]}, board {key[0]}", error)
+            why = str(error) if isinstance(error, RankbandError) else "see the server's log"
+            if self._failures.get(key) != why:
+                complain(key[1], error)
+            self._failures[key] = why
         finally:
             lane.places += 1
             del self.busy[key[0]]

@@ -73,4 +73,6 @@ class Connection:
             return Unavailable(f"{self.address} did not answer in {_DEADLINE_SECONDS:.0f} seconds")
         if code is grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
             return Unavailable(f"nothing answers at {self.address}; is `rankband serve` running?")
+        if code is grpc.StatusCode.UNAVAILABLE and "Socket closed" in details:
+            return Unavailable(f"the service at {self.address} went away during the call")
         return error_for(code.name, details)

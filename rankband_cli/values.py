@@ -14,6 +14,7 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,30})?[eE][+-]?[0-9]{1,2}")
 _ROUNDED_FROM_POWER = 11
 _COULD_BE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(\D)[0-9]{3}(?:\1[0-9]{3})*")
+_UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[-+:.0-9Z]*)?")
 _YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?:[T ]+([0-9].*))?")
 
@@ -82,10 +83,15 @@ def parse_time(text: str, time_format: str | None = None) -> datetime:
     raise InvalidArgument(f"{quoted(text)} is not a time like 2026-08-03 or 2026-08-03 14:30:00")
 
 
+def format_duration(seconds: int) -> str:
+    unit = next(unit for unit, size in _UNIT_SECONDS.items() if seconds % size == 0)
+    return f"{seconds // _UNIT_SECONDS[unit]}{unit}" if seconds else "0"
+
+
 def parse_duration(text: str) -> int:
     """Seconds. A number needs its unit, unless it is 0."""
     if found := re.fullmatch(r"([0-9]{1,6})([smhd])|0", text):
-        return int(found[1] or 0) * {"s": 1, "m": 60, "h": 3_600, "d": 86_400}[found[2] or "s"]
+        return int(found[1] or 0) * _UNIT_SECONDS[found[2] or "s"]
     raise InvalidArgument(f"{quoted(text)} is not a duration like 90s, 15m, 2h or 1d")
 
 

@@ -5,6 +5,7 @@ import heapq
 import secrets
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import islice
 
 from rankband import limits
 from rankband.errors import FailedPrecondition, InvalidArgument, Unimplemented, quoted
@@ -97,6 +98,8 @@ class AdminService(BoardAdmin):
             boards=boards,
             next_page_token=token,
         )
+        failures = islice(self._router.parts.topology.failures.items(), limits.REPORTED_PROBLEMS)
+        reply.failing_work.extend(f"{name}: {why}" for (_, name), why in failures)
         for name in self._router.parts.nodes.by_name:
             memory = await self._router.parts.nodes.memory_bytes(name)
             reply.nodes.add(name=name, up=memory is not None, memory_bytes=memory)

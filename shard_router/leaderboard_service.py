@@ -65,8 +65,11 @@ class LeaderboardService:
         return await reader.top(limit)
 
     async def GetFormat(self, request: pb.GetFormatRequest, role: Role) -> pb.GetFormatResponse:
-        rules = self._readable(request.leaderboard, role).rules
-        return pb.GetFormatResponse(decimals=rules.decimals, time_zone=rules.time_zone)
+        leaderboard = self._readable(request.leaderboard, role)
+        rules, kinds = leaderboard.rules, leaderboard.calendar.kinds
+        return pb.GetFormatResponse(
+            decimals=rules.decimals, time_zone=rules.time_zone, periods=kinds
+        )
 
     async def GetFriendsBoard(self, request: pb.GetFriendsBoardRequest, role: Role) -> None:
         self._readable(request.board.leaderboard, role)

@@ -98,7 +98,8 @@ def test_seasons(rankband):
     rankband("create", "ladder", "--period", "season", "--period", "all-time", "--grace", "2h")
     assert "ada has 3 in season-1: rank 1" in rankband("submit", "ladder", "ada", 3).stdout
     assert (
-        rankband("submit", "ladder", "bo", 9, "--only-period", "all").stdout == "bo has 9: rank 1\n"
+        rankband("submit", "ladder", "bo", 9, "--only-period", "all").stdout
+        == "bo has 9 all-time: rank 1\n"
     )
     rankband("submit", "ladder", "cy", 1)
     assert "will start with 2 bands" in rankband("rebalance", "ladder", "--bands", 2).stdout
@@ -107,6 +108,8 @@ def test_seasons(rankband):
         rankband.json("rollover", "ladder", "--period", "season-1")["current_period"] == "season-2"
     )
     assert "0 players on ladder, season-2" in rankband("top", "ladder").stdout
+    assert "ladder (season-2) agrees" in rankband("verify", "ladder").stdout
+    assert " 2h " in rankband("list", "ladder").stdout
     assert "season-1  live" in rankband("boards", "ladder").stdout
     assert rankband.json("update", "ladder", "--grace", "0")["leaderboard"]["grace"] == "0s"
     deadline = time.monotonic() + 20

@@ -11,7 +11,7 @@ from coordinator import leader
 from coordinator.freezing import Freezer
 from rankband.archive import write
 from rankband.archive.read import Cache, FrozenBoard, check_archive
-from rankband.errors import DataLoss
+from rankband.errors import DataLoss, FailedPrecondition
 from rankband.ledger.boards import BoardStore
 from rankband.ledger.routing import NeedsThaw
 from rankband.model.settle import Scope
@@ -141,8 +141,11 @@ async def test_a_board_stays_readable_while_the_archive_cannot_be_written(site, 
     await site.move_clock(AFTER_THE_GRACE)
     await eventually(lambda: site.leader.workers._pausing)
     assert (await board.states(), await board.rows()) == ({DAY: "FREEZING"}, rows)
+    [failure] = (await site.api.GetStatus()).failing_work
+    assert failure.startswith(f"freezing {board.name}/{DAY}: the archive failed")
     archive.unlink()
     await site.let_the_leader_work()
+    assert not (await site.api.GetStatus()).failing_work
     assert (await board.states(), await board.rows()) == ({DAY: "FROZEN"}, rows)
 
 
@@ -271,6 +274,20 @@ async def test_an_abandoned_backfill_is_published_by_itself(site):
         await site.let_the_leader_work()
         assert await board.states() == {DAY: state}
     assert (await board.listing())[0] == ("new", 1, 99)
+
+
+async def test_the_archive_moves_only_with_its_files(tmp_path):
+    clock, data, elsewhere = StillClock(NOON), tmp_path / "data", tmp_path / "elsewhere"
+    async with running(data, clock=clock) as site:
+        board = await played(site)
+        await freeze(site)
+    with pytest.raises(FailedPrecondition, match="lacks frozen boards"):
+        async with running(data, clock=clock, archive=str(elsewhere)):
+            pass
+    (data / "archive").rename(elsewhere)
+    for given in (str(elsewhere), None):
+        async with running(data, clock=clock, archive=given) as site:
+            assert len(await board.through(site.api).rows()) == 30
 
 
 async def test_only_an_admin_may_backfill(site):

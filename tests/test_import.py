@@ -125,6 +125,17 @@ def test_a_file_that_cannot_be_read_says_why(target, content, phrase):
     assert target.scores() == []
 
 
+def test_what_precedes_an_undecodable_line_is_readable(rankband, tmp_path):
+    target = Target(rankband, tmp_path, "--period", "monthly")
+    content = "p,t\n" + "".join(f"p{n},2020-01-05\n" for n in range(7_000)) + "José,2020-01-05\n"
+    options = "--player", "p", "--each", 1, "--time", "t"
+    assert "line 7002 " in target.run(content.encode("cp1252"), *options, status=1).stderr
+    assert "5,000 players" in rankband("top", target.name, "--period", "2020-01").stdout
+    assert (
+        "not a text encoding" in target.run(content, *options, "--encoding", "hex", status=2).stderr
+    )
+
+
 def test_options_settle_what_is_ambiguous(rankband, tmp_path):
     target = Target(rankband, tmp_path, "--decimals", 3, "--time-zone", "Europe/Paris")
     content = "day;scorer;goals\n03/04/2026;Zoé;1,234\n".encode("cp1252")

@@ -21,6 +21,9 @@ class BoardStore:
     def get(self, board_id: int) -> Awaitable[Board | None]:
         return self._database.read(lambda tx: rows.find_board(tx, "board", board_id))
 
+    def last_archived(self) -> Awaitable[Board | None]:
+        return self._database.read(lambda tx: rows.find_board(tx, "last_archived_board"))
+
     def look_up(
         self, wanted: Sequence[tuple[Leaderboard, Period]], now: int
     ) -> Awaitable[list[Board | bool]]:

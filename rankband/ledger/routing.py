@@ -124,7 +124,9 @@ class Routing:
 
 def _no_board(periods: Sequence[Period]) -> FailedPrecondition:
     if not periods:
-        return FailedPrecondition("played_at is before the leaderboard's first period")
+        return FailedPrecondition(
+            "the event's time is before the leaderboard's first period, such as its season_start"
+        )
     names = ", ".join(period.name for period in periods)
     return FailedPrecondition(
         f"played_at is too late for every board: the grace of {names} is over"

@@ -93,6 +93,7 @@ class Calendar:
                     period = self._numbered(kind, *map(int, found.groups()))
                     if period.end == NEVER or period.end < LATEST:
                         return period
+                raise InvalidArgument(f"period {quoted(name)} is not on the calendar")
         raise InvalidArgument(
             f"period {quoted(name)} is neither a kind ({', '.join(KINDS)}) nor a period such as"
             " 2026-08-03, 2026-W32, 2026-08 or season-4"

@@ -550,8 +550,11 @@ class RebalanceResponse(_message.Message):
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     STAGED_FIELD_NUMBER: _builtins.int
+    PERIOD_FIELD_NUMBER: _builtins.int
     staged: _builtins.bool
     """The plan is for the next period, and the board has not moved."""
+    period: _builtins.str
+    """That of the board, resolved."""
     @_builtins.property
     def before(self) -> _containers.RepeatedCompositeFieldContainer[Global___RebalanceResponse.Band]: ...
     @_builtins.property
@@ -562,10 +565,11 @@ class RebalanceResponse(_message.Message):
         before: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
         after: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
         staged: _builtins.bool = ...,
+        period: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "staged", b"staged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "period", b"period", "staged", b"staged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -597,17 +601,21 @@ class RebuildResponse(_message.Message):
 
     PLAYERS_FIELD_NUMBER: _builtins.int
     BANDS_FIELD_NUMBER: _builtins.int
+    PERIOD_FIELD_NUMBER: _builtins.int
     players: _builtins.int
     bands: _builtins.int
+    """0 for a frozen board."""
+    period: _builtins.str
     def __init__(
         self,
         *,
         players: _builtins.int = ...,
         bands: _builtins.int = ...,
+        period: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "players", b"players"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "period", b"period", "players", b"players"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -641,10 +649,12 @@ class VerifyResponse(_message.Message):
     BANDS_FIELD_NUMBER: _builtins.int
     PROBLEM_COUNT_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
+    PERIOD_FIELD_NUMBER: _builtins.int
     players: _builtins.int
     bands: _builtins.int
     problem_count: _builtins.int
     """0 where the index agrees with the ledger."""
+    period: _builtins.str
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 100."""
@@ -656,10 +666,11 @@ class VerifyResponse(_message.Message):
         bands: _builtins.int = ...,
         problem_count: _builtins.int = ...,
         problems: _abc.Iterable[_builtins.str] | None = ...,
+        period: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "players", b"players", "problem_count", b"problem_count", "problems", b"problems"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "period", b"period", "players", b"players", "problem_count", b"problem_count", "problems", b"problems"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -884,6 +895,7 @@ class GetStatusResponse(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     BOARDS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    FAILING_WORK_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     ready: _builtins.bool
     next_page_token: _builtins.str
@@ -891,6 +903,10 @@ class GetStatusResponse(_message.Message):
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Node]: ...
     @_builtins.property
     def boards(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Board]: ...
+    @_builtins.property
+    def failing_work(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Work that the leader keeps trying, such as a freeze, with why it fails. The first 100."""
+
     def __init__(
         self,
         *,
@@ -899,10 +915,11 @@ class GetStatusResponse(_message.Message):
         nodes: _abc.Iterable[Global___GetStatusResponse.Node] | None = ...,
         boards: _abc.Iterable[Global___GetStatusResponse.Board] | None = ...,
         next_page_token: _builtins.str = ...,
+        failing_work: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,7 +9,7 @@ import rich.progress
 from rich.console import Console
 
 from rankband.connection import Connection
-from rankband.errors import RankbandError
+from rankband.errors import InvalidArgument, RankbandError
 from rankband.v1.admin_pb2 import PublishRevisionsRequest
 from rankband.v1.leaderboard_pb2 import SubmitScoresRequest
 from rankband_cli.connecting import client_command, only_period_option
@@ -24,6 +24,7 @@ _FAILURES_SHOWN = 20
 
 def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
     try:
+        "".encode(name)
         # This codec is UTF-8 that skips a byte-order mark.
         return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
     except LookupError as error:
@@ -79,6 +80,7 @@ def import_file(
     backfill = time_column is not None and not no_history and may_backfill(connection, leaderboard)
     template = SubmitScoresRequest(leaderboard=leaderboard, backfill=backfill)
     summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
+    unreadable: InvalidArgument | None = None
     try:
         with rich.progress.open(
             file,
@@ -92,11 +94,17 @@ def import_file(
         ) as text:
             table = Table(text, mapping.columns())
             requests = batches(table, mapping, template, form, summary.note_bad_row)
-            upload(connection, requests, summary, in_order=time_column is None)
+            try:
+                upload(connection, requests, summary, in_order=time_column is None)
+            except InvalidArgument as error:
+                # What was added before the file turned unreadable is still published.
+                unreadable = error
         if backfill:
             with console.status("Writing frozen boards"):
                 request = PublishRevisionsRequest(leaderboard=leaderboard)
                 summary.revised_boards = connection.admin.PublishRevisions(request).boards
+        if unreadable:
+            raise unreadable
     except RankbandError as error:
         if not summary.rows:
             raise
@@ -142,5 +150,5 @@ def _report(summary: Summary, started: float, as_json: bool) -> None:
     if summary.too_late:
         click.echo(
             f"{count(summary.too_late, 'row')} came too late for a frozen board;"
-            " an import with an admin key fills those in."
+            " an admin key, without --no-history, fills those in."
         )

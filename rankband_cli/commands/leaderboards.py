@@ -12,8 +12,8 @@ from rankband.errors import FailedPrecondition
 from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import print_json, print_table
-from rankband_cli.values import in_zone, parse_duration, parse_time
+from rankband_cli.output import count, print_json, print_table
+from rankband_cli.values import format_duration, format_time, in_zone, parse_duration, parse_time
 
 _ORDER = click.Choice(["high-first", "low-first"])
 _TIES = click.Choice(["shared", "earliest"])
@@ -167,6 +167,7 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
         [
             "Leaderboard",
             "Periods",
+            "Grace",
             "Operator",
             "Order",
             "Subscore",
@@ -179,6 +180,7 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
             [
                 rules.id,
                 ",".join(KIND_OF_PERIOD[period] for period in rules.periods),
+                format_duration(rules.grace.seconds) if rules.HasField("grace") else "-",
                 _choice(pb.Operator.Name(rules.operator)),
                 _choice(pb.Order.Name(rules.order)),
                 _choice(pb.Order.Name(rules.subscore_order)) if rules.subscore_order else "-",
@@ -190,3 +192,9 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
             for rules in leaderboards
         ),
     )
+    for rules in leaderboards:
+        if pb.PERIOD_SEASON in rules.periods:
+            length = count(rules.season_days, "day") if rules.season_days else "until a rollover"
+            start = format_time(rules.season_start.ToMicroseconds(), ZoneInfo(rules.time_zone))
+            since = f", from {start}" if rules.HasField("season_start") else ""
+            click.echo(f"Seasons of {rules.id} last {length}{since}.")

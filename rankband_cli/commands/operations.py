@@ -9,7 +9,7 @@ from rankband.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.connecting import UINT32, client_command, period_option
-from rankband_cli.output import count, print_bands, print_json, print_table, to_json
+from rankband_cli.output import count, print_bands, print_json, print_table, printable, to_json
 
 _Bands = Sequence[pb.RebalanceResponse.Band]
 
@@ -31,6 +31,8 @@ def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
         return
     state = "ready" if reply.ready else "not ready"
     click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
+    for failure in reply.failing_work:
+        click.echo(f"Failing, and being retried: {printable(failure)}\n")
     held = _players_by_node([band for board in reply.boards for band in board.bands])
     print_table(
         ["Node", "State", ">Players", ">Memory"],
@@ -104,10 +106,14 @@ def rebalance(
     was, now_has = count(len(reply.before), "band"), count(len(reply.after), "band")
     if reply.staged:
         verb = "would start" if dry_run else "will start"
-        click.echo(f"\nThe next period {verb} with {now_has}. --now moves this one instead.")
+        click.echo(
+            f"\nThe period after {reply.period} {verb} with {now_has}; --now moves this one."
+        )
     else:
         verb = "would go" if dry_run else "went"
-        click.echo(f"\n{leaderboard} {verb} from {was} to {len(reply.after)}.")
+        click.echo(
+            f"\n{_named(leaderboard, reply.period)} {verb} from {was} to {len(reply.after)}."
+        )
     if len(reply.after) < bands:
         click.echo(f"Too few players differ in score or time for {bands} bands.")
 
@@ -121,7 +127,9 @@ def rebuild(connection: Connection, leaderboard: str, period: str, as_json: bool
     reply = connection.admin.Rebuild(
         pb.RebuildRequest(board=BoardRef(leaderboard=leaderboard, period=period))
     )
-    print_json(reply) if as_json else click.echo(f"Rebuilt {leaderboard}: {_size(reply)}.")
+    print_json(reply) if as_json else click.echo(
+        f"Rebuilt {_named(leaderboard, reply.period)}: {_size(reply)}."
+    )
 
 
 @click.command()
@@ -138,10 +146,14 @@ def verify(connection: Connection, leaderboard: str, period: str, as_json: bool)
     elif reply.problem_count:
         click.echo("\n".join(reply.problems))
     else:
-        click.echo(f"{leaderboard} agrees with the ledger: {_size(reply)}.")
+        click.echo(f"{_named(leaderboard, reply.period)} agrees with the ledger: {_size(reply)}.")
     if reply.problem_count:
         found = count(reply.problem_count, "problem")
         raise click.ClickException(f"{found}; `rankband rebuild` loads the board afresh")
+
+
+def _named(leaderboard: str, period: str) -> str:
+    return leaderboard if period == "all" else f"{leaderboard} ({period})"
 
 
 def _size(reply: pb.RebuildResponse | pb.VerifyResponse) -> str:

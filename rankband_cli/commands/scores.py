@@ -60,7 +60,9 @@ def submit(
     for result in reply.results:
         place = f"rank {result.rank:,}" if result.rank else "rank not available yet"
         score, period = format_score(result.score, form.decimals), result.board.period
-        where = "" if period == "all" and len(reply.results) == 1 else f" in {period}"
+        where = (
+            "" if form.periods == ["all"] else " all-time" if period == "all" else f" in {period}"
+        )
         if result.too_late:
             click.echo(f"Too late for {period}, which is closed.")
         else:

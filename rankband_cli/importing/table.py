@@ -20,11 +20,12 @@ class Table:
     """The header is the first line that holds every needed column, so a title may precede it."""
 
     def __init__(self, file: TextIO, needed: Sequence[str]) -> None:
-        self._line = 0
+        self._line = self._lines_decoded = 0
+        lines = self._counted(file)
         with self._explaining_errors():
-            opening = list(islice(file, _HEADER_WITHIN_LINES))
+            opening = list(islice(lines, _HEADER_WITHIN_LINES))
         self._line, self.delimiter, self.columns = _find_header(opening, needed)
-        self._lines = chain(opening[self._line :], file)
+        self._lines = chain(opening[self._line :], lines)
 
     def index_of(self, column: str) -> int:
         return self.columns.index(column_name(column))
@@ -46,14 +47,21 @@ class Table:
                     yield self._line + 1, cells
                 self._line = header_line + reader.line_num
 
+    def _counted(self, file: TextIO) -> Iterator[str]:
+        for line in file:
+            self._lines_decoded += 1
+            yield line
+
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
+            # The error holds the block of bytes that follows the lines decoded so far.
+            skipped = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            line = self._lines_decoded + skipped.count(b"\n") + 1
             raise InvalidArgument(
-                f"the text after line {self._line} cannot be decoded ({error});"
-                " save the file as UTF-8, or name its --encoding"
+                f"line {line} cannot be decoded; save the file as UTF-8, or name its --encoding"
             ) from None
         except csv.Error as error:
             raise InvalidArgument(f"line {self._line + 1}: check the quotes: {error}") from None

@@ -20,6 +20,11 @@ WHERE leaderboard = ?1 AND ?2 IN ('', kind)
     AND (?3 = 0 OR (starts_at, id) < (SELECT starts_at, id FROM boards WHERE id = ?3))
 ORDER BY starts_at DESC, id DESC LIMIT ?4;
 
+-- name: last_archived_board
+SELECT boards.id, leaderboard, kind, period, state, revision, archive
+FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
+WHERE archive IS NOT NULL AND name IS NOT NULL ORDER BY boards.tick DESC LIMIT 1;
+
 -- name: insert_board
 INSERT INTO boards (leaderboard, kind, period, starts_at, state, edges, planned_players, tick)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id;
