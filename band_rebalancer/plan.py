@@ -50,6 +50,16 @@ def choose_band_count(players: int, nodes: int, at_least: int = 1) -> int:
 
 
 def plan_edges(sample: Sample, bands: int, nodes: int) -> list[bytes]:
+    """Edges for `bands` bands, given that many players. Some are empty if few players differ."""
+    bands = max(min(bands, sample.players), 1)
+    edges = _even_edges(sample, bands, nodes)
+    if missing := bands - 1 - len(edges):
+        last = max([*as_bytes(np.sort(sample.prefixes)[-1:]), *edges])
+        edges += [(int.from_bytes(last) + n + 1).to_bytes(len(last)) for n in range(missing)]
+    return edges
+
+
+def _even_edges(sample: Sample, bands: int, nodes: int) -> list[bytes]:
     """Edges that give every node the same number of players, with the bands dealt round."""
     on_node = Counter(band % nodes for band in range(bands))
     weights = [1 / on_node[band % nodes] for band in range(bands)]

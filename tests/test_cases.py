@@ -48,6 +48,12 @@ async def test_the_numbering_of_ties(board_with, ties, ranks):
     assert [entry.rank for entry in (await board.ranks(list(scores))).entries] == ranks
 
 
+async def test_players_equal_in_score_and_time_are_listed_by_id(board_with):
+    board = await board_with(*(event(player, 7, at=0) for player in "cab"), event("z", 1))
+    assert await board.listing() == [("a", 1, 7), ("b", 1, 7), ("c", 1, 7), ("z", 4, 1)]
+    assert [entry.player_id for entry in (await board.rank("z", neighbors=1)).window] == list("bcz")
+
+
 async def test_pages_through_a_tie_group(board_with):
     board = await board_with(*(event(player, 7) for player in "abcde"))
     by_token = await board.rows(limit=2)

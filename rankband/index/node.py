@@ -29,7 +29,7 @@ _SOURCES = {
 _DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in _SOURCES.items()}
 _SOURCE_OF_DIGEST = {_DIGESTS[name]: source for name, source in _SOURCES.items()}
 
-_Command = Any
+_Command = tuple[Any, ...]
 
 
 class NodeError(Unavailable):

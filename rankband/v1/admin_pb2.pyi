@@ -490,9 +490,7 @@ class RebalanceRequest(_message.Message):
     NOW_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     bands: _builtins.int
-    """0 lets the rebalancer choose. Any other count is honored, given that many players who differ
-    in score, subscore or time.
-    """
+    """0 lets the rebalancer choose. Any other count is honored, given that many players."""
     now: _builtins.bool
     """Move the live board and reply once it has switched. Otherwise the plan takes effect at the
     next rollover. An all-time board always moves now.

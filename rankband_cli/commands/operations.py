@@ -115,7 +115,7 @@ def rebalance(
             f"\n{_named(leaderboard, reply.period)} {verb} from {was} to {len(reply.after)}."
         )
     if len(reply.after) < bands:
-        click.echo(f"Too few players differ in score or time for {bands} bands.")
+        click.echo(f"Too few players for {bands} bands.")
 
 
 @click.command()
