@@ -4,7 +4,6 @@ The ledger records each step before the next begins, so the work resumes after a
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -20,8 +19,6 @@ from rankband.model.changes import START
 from rankband.model.fold import Standing
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
-
-log = logging.getLogger(__name__)
 
 # Long enough for every router to have learned of a new file.
 _READERS_MOVE_ON_SECONDS = 1.0
@@ -111,7 +108,6 @@ class Freezer:
         await self._ledger.boards.purge_standings(self.board)
         await self._delete_strays(self.board, pause_seconds=_READERS_MOVE_ON_SECONDS)
         self.board = await self._ledger.boards.set_state(self.board, State.FROZEN)
-        log.debug("%s/%s is frozen", self._leaderboard.name, self.board.period)
 
     async def _delete_strays(self, board: Board, pause_seconds: float = 0) -> None:
         """Deletes the files of a revision that the ledger does not point to."""

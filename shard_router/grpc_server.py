@@ -37,7 +37,7 @@ Method = Callable[[Any, Role], Awaitable[Message | bytes]]
 
 class GrpcServer:
     def __init__(self, router: Router, is_ready: Callable[[], bool], native: bool = True) -> None:
-        """pygrpc-native answers several times as many calls as grpcio, but has no TLS."""
+        """pygrpc-native does the HTTP/2 work outside the GIL, but only grpcio has TLS."""
         self._server: grpc.aio.Server = (
             pygrpc_native.aio.Server(options=_OPTIONS, io_threads=1)
             if native

@@ -76,11 +76,10 @@ class _Search:
         anchor = self.wanted.anchor
         split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
         places = places[max(split - (at - start), 0) : max(split + stop - at, 0)]
-        if not agree:
-            places = self._without_repeats(places)
         self.span = Span.of(places, start, stop, counts.total)
         if not agree:
-            self.span = self.span._replace(total=self._query.total)
+            places = self._without_repeats(places)
+            self.span = self.span._replace(places=places, total=self._query.total)
 
     def _number(self, band: int, piece: _Piece) -> list[Place]:
         """Each piece is numbered by its own node's counts, so each rank is a true one."""
