@@ -36,7 +36,7 @@ async def load(
         # A chunk is a batch that leaves the cursor where it is.
         cursor = snapshot.version[:CURSOR_BYTES]
         in_flight, number = nodes.run("apply", {}), 0
-        # In order, each key is added beside the last, which a node does several times as fast.
+        # In order, each key is added beside the last, so the node finds its place in cache.
         async for chunk in snapshot.best_first(_CHUNK_PLAYERS):
             # The state counts the chunks, so a node that missed one refuses all that follow.
             number += 1

@@ -11,9 +11,9 @@ from rankband.ledger.standings import Chunk
 SAMPLE_SIZE = 200_000
 
 
-async def sample_board(chunks: AsyncIterator[Chunk], width: int, seed: int = 0) -> Sample:
+async def sample_board(chunks: AsyncIterator[Chunk], width: int) -> Sample:
     """Keeps everyone up to SAMPLE_SIZE, and from there on halves the share that it keeps."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     best = as_prefixes(b"", width)
     kept, size, share, players = [best], 0, 1.0, 0
     async for chunk in chunks:

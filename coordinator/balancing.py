@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from band_rebalancer import plan
@@ -10,6 +11,7 @@ from band_rebalancer.survey import measure_ranges, sample_board
 from coordinator.generations import Generations
 from rankband.index.query import Extent, Query
 from rankband.ledger.rows import StagedPlan
+from rankband.ledger.standings import Snapshot
 from rankband.model.bands import BandTable
 from rankband.model.changes import START
 from rankband.model.periods import ALL_TIME
@@ -32,7 +34,7 @@ async def rebalance(generations: Generations, request: pb.RebalanceRequest) -> p
     staged = not request.now and generations.board.kind != ALL_TIME
     if not request.dry_run:
         if staged:
-            await _stage(generations, proposal, by_operator=True)
+            await _stage(generations, proposal.new.edges, proposal.players, by_operator=True)
         else:
             await generations.switch_to(proposal.new, proposal.players)
     return pb.RebalanceResponse(
@@ -57,7 +59,9 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
         staged.by_operator and staged.period_start >= leaderboard.calendar.named(board.period).start
     ):
         return
-    await _stage(generations, await _propose(generations, 0), by_operator=False)
+    async with _snapshot(generations) as snapshot:
+        edges = await _choose_edges(generations, snapshot)
+    await _stage(generations, edges, snapshot.players, by_operator=False)
 
 
 async def rebalance_if_needed(generations: Generations) -> bool | None:
@@ -92,26 +96,37 @@ def describe_bands(
     ]
 
 
+def _snapshot(generations: Generations) -> AbstractAsyncContextManager[Snapshot]:
+    return generations.parts.ledger.standings.snapshot(generations.leaderboard, generations.board)
+
+
+async def _choose_edges(
+    generations: Generations, snapshot: Snapshot, bands: int = 0, keep_band_count: bool = True
+) -> list[bytes]:
+    old, nodes = generations.current(), len(generations.parts.nodes.by_name)
+    sample = await sample_board(snapshot.chunks(), old.prefix_bytes)
+    at_least = len(old.band_nodes) if keep_band_count else 1
+    bands = bands or plan.choose_band_count(sample.players, nodes, at_least)
+    return await asyncio.to_thread(plan.plan_edges, sample, bands, nodes)
+
+
 async def _propose(generations: Generations, bands: int, keep_band_count: bool = True) -> _Proposal:
-    parts, leaderboard = generations.parts, generations.leaderboard
-    width, nodes = leaderboard.key_format.prefix_bytes, len(parts.nodes.by_name)
+    """New edges, and a second pass over the board to measure both the old bands and the new."""
     old = generations.current()
-    async with parts.ledger.standings.snapshot(leaderboard, generations.board) as snapshot:
-        sample = await sample_board(snapshot.chunks(), width)
-        at_least = len(old.band_nodes) if keep_band_count else 1
-        bands = bands or plan.choose_band_count(sample.players, nodes, at_least)
-        edges = await asyncio.to_thread(plan.plan_edges, sample, bands, nodes)
-        before, after = await measure_ranges(snapshot.chunks(), width, old.edges, edges)
-    return _Proposal(sample.players, old, before, generations.plan(edges, sample.players), after)
+    async with _snapshot(generations) as snapshot:
+        edges = await _choose_edges(generations, snapshot, bands, keep_band_count)
+        before, after = await measure_ranges(snapshot.chunks(), old.prefix_bytes, old.edges, edges)
+    new = generations.plan(edges, snapshot.players)
+    return _Proposal(snapshot.players, old, before, new, after)
 
 
-async def _stage(generations: Generations, proposal: _Proposal, by_operator: bool) -> None:
+async def _stage(
+    generations: Generations, edges: Sequence[bytes], players: int, by_operator: bool
+) -> None:
     parts, board = generations.parts, generations.board
     start = generations.leaderboard.calendar.named(board.period).start
-    edges = b"".join(proposal.new.edges)
-    await parts.ledger.boards.stage(
-        board, StagedPlan(start, parts.clock(), by_operator, edges, proposal.players)
-    )
+    staged = StagedPlan(start, parts.clock(), by_operator, b"".join(edges), players)
+    await parts.ledger.boards.stage(board, staged)
 
 
 def _sizes(extents: Sequence[Extent]) -> list[int]:

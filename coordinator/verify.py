@@ -66,8 +66,9 @@ class Verification:
                     self._note(
                         f"{name} counts {cached} players in a part of band {band}, not {true}"
                     )
+            true_sizes = Counts(table, expected).band_sizes()
             for band, (size, _, _) in zip(table.bands_on(name), answer.values, strict=True):
-                if size != (true := Counts(table, expected).band_size(band)):
+                if size != (true := true_sizes[band]):
                     self._note(f"band {band} on {name} holds {size} players, not {true}")
 
     async def _check_nothing_is_missing(self, query: Query) -> None:

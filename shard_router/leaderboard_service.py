@@ -38,7 +38,7 @@ class LeaderboardService:
         check_at_most("neighbors", request.neighbors, limits.NEIGHBORS)
         if request.include_metadata:
             raise Unimplemented("include_metadata is not supported yet")
-        reader = self._router.known_reader(*board) or await self._router.find_reader(*board)
+        reader = await self._router.reader(*board)
         return await reader.rank(player, request.neighbors)
 
     async def GetRanks(self, request: pb.GetRanksRequest, role: Role) -> pb.GetRanksResponse:
@@ -48,7 +48,7 @@ class LeaderboardService:
         if players and not (all(players) and max(map(len, players)) <= limits.ID_BYTES):
             for index, player in enumerate(players):
                 check_id(f"player_ids[{index}]", player)
-        reader = self._router.known_reader(*board) or await self._router.find_reader(*board)
+        reader = await self._router.reader(*board)
         return await reader.ranks(list(dict.fromkeys(players)))
 
     async def GetTop(self, request: pb.GetTopRequest, role: Role) -> pb.GetTopResponse | bytes:
@@ -59,7 +59,7 @@ class LeaderboardService:
             raise Unimplemented("include_metadata is not supported yet")
         if request.page_token:
             return await self._page_after_token(request, board[0], limit)
-        reader = self._router.known_reader(*board) or await self._router.find_reader(*board)
+        reader = await self._router.reader(*board)
         if request.offset:
             return await reader.page(Wanted(request.offset, 0, limit))
         return await reader.top(limit)
@@ -84,7 +84,7 @@ class LeaderboardService:
         if request.board.period not in ("", period, *KINDS):
             raise InvalidArgument(f"page_token is of {quoted(period)}, not of board.period")
         board = leaderboard, leaderboard.calendar.resolve(period, 0)
-        reader = self._router.known_reader(*board) or await self._router.find_reader(*board)
+        reader = await self._router.reader(*board)
         if revision != reader.replies.revision:
             raise Aborted(f"{period} has been corrected since that page; start from the top again")
         # No key lies between a key and itself with a zero byte added.

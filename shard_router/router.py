@@ -57,10 +57,12 @@ class Router:
             raise NotFound(f"{quoted(leaderboard.name)} has no region {quoted(ref.region)}")
         return leaderboard.calendar.resolve(ref.period, self.parts.clock())
 
-    def known_reader(self, leaderboard: Leaderboard, period: Period) -> Reader | None:
+    async def reader(self, leaderboard: Leaderboard, period: Period) -> Reader:
         live = self._live_readers.get(leaderboard.id)
-        return (live and live.get(period.name)) or self._frozen_readers.get(
-            (leaderboard, period.name)
+        return (
+            (live and live.get(period.name))
+            or self._frozen_readers.get((leaderboard, period.name))
+            or await self.find_reader(leaderboard, period)
         )
 
     def find_reader(self, leaderboard: Leaderboard, period: Period) -> Awaitable[Reader]:

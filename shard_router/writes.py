@@ -118,13 +118,11 @@ class Writer:
             async def ask(query: Query) -> None:
                 held, left = await places_of(query, keys)
                 # Later events have moved these players on, and a player is not their own rival.
-                players = [key[query.table.prefix_bytes :] for key, _, _ in left]
-                if read_at_this_batch or not left:
+                present = None
+                if read_at_this_batch:
+                    players = (key[query.table.prefix_bytes :] for key, _, _ in left)
                     present = {p: prefix + p for p in players if (prefix := tally.prefix_of(p))}
-                else:
-                    present = await query.keys_of(players)
-                for player, place in zip(players, left, strict=True):
-                    held.append(among_others(query, place, present.get(player, place[0])))
+                held += await among_others(query, left, present)
                 ranks[tally.board.id].update((key, rank) for key, rank, _ in held)
 
             ranks[tally.board.id].clear()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rankband.index.query import Query
@@ -39,8 +39,18 @@ async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], l
     return held, absent
 
 
-def among_others(query: Query, place: Place, present_key: bytes) -> Place:
-    """The place of a key that its player has left for `present_key`, not counting that one."""
-    key, rank, position = place
-    width = query.group_bytes or len(key)
-    return key, rank - (present_key[:width] < key[:width]), position - (present_key < key)
+async def among_others(
+    query: Query, left: Sequence[Place], present: Mapping[bytes, bytes] | None = None
+) -> list[Place]:
+    """The places of keys that their players have left, not counting the players' present keys.
+
+    Those come from the directory, unless the caller knows them.
+    """
+    players = [key[query.table.prefix_bytes :] for key, _, _ in left]
+    if present is None:
+        present = await query.keys_of(players) if players else {}
+    places = []
+    for player, (key, rank, position) in zip(players, left, strict=True):
+        now, width = present.get(player, key), query.group_bytes or len(key)
+        places.append((key, rank - (now[:width] < key[:width]), position - (now < key)))
+    return places

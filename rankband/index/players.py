@@ -38,9 +38,7 @@ async def find_places(
         return [key[width:] for key, _, _ in left_behind]
 
     if moving := await _until_settled(attempt, players, hold):
-        present = await query.keys_of(moving)
-        for player, place in zip(moving, left_behind, strict=True):
-            found[player] = among_others(query, place, present.get(player, place[0]))
+        found.update(zip(moving, await among_others(query, left_behind), strict=True))
     return found
 
 
@@ -74,8 +72,7 @@ async def find_windows(
         own = next((place for place in span.places if place[0][width:] == player), None)
         if own is None:
             held, absent = await places_of(query, [key])
-            present = await query.keys_of([player])
-            own = held[0] if held else among_others(query, absent[0], present.get(player, key))
+            [own] = held or await among_others(query, absent)
             _squeeze_in(own, span.places, 2 * side + 1)
         found[player, side] = Window(own, span)
     return found

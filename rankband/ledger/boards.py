@@ -9,6 +9,7 @@ from rankband.ledger.rows import StagedPlan
 from rankband.ledger.sqlite import SqliteDatabase, Transaction
 from rankband.ledger.standings import read_version
 from rankband.model.boards import Board, State
+from rankband.model.keys import cut
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
 
@@ -66,7 +67,7 @@ class BoardStore:
     async def edges(self, leaderboard: Leaderboard, board: Board) -> tuple[list[bytes], int]:
         """The edges on record, and how many players they were planned for."""
         [(joined, players)] = await self._database.read(lambda tx: tx.rows("edges", board.id))
-        return leaderboard.key_format.split(joined), players
+        return cut(joined, leaderboard.key_format.prefix_bytes), players
 
     def save_edges(self, board: Board, edges: Sequence[bytes], players: int) -> Awaitable[int]:
         row = board.id, b"".join(edges), players

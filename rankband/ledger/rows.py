@@ -8,6 +8,7 @@ from google.protobuf import json_format
 from rankband.errors import NotFound, quoted
 from rankband.ledger.sqlite import Row, Transaction
 from rankband.model.boards import Archived, Board, State
+from rankband.model.keys import cut
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
@@ -75,7 +76,8 @@ def insert_board(tx: Transaction, leaderboard: Leaderboard, period: Period, stat
     plan = staged_plan(tx, leaderboard, period.kind)
     if plan and state is State.LIVE and plan.period_start < period.start:
         key_format, shift = leaderboard.key_format, period.start - plan.period_start
-        edges = b"".join(key_format.later_by(e, shift) for e in key_format.split(plan.joined_edges))
+        staged = cut(plan.joined_edges, key_format.prefix_bytes)
+        edges = b"".join(key_format.later_by(edge, shift) for edge in staged)
         players = plan.players
     row = period.kind, period.name, period.start, state.value, edges, players
     id = tx.value("insert_board", leaderboard.id, *row, tx.tick)

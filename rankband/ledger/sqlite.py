@@ -100,7 +100,6 @@ class _Session:
     """One connection, and the one thread that uses it."""
 
     def __init__(self, path: Path, flags: int) -> None:
-        self.path = path
         with self.translating_errors():
             self.connection = apsw.Connection(str(path), flags, statementcachesize=200)
         self.connection.set_busy_timeout(5_000)

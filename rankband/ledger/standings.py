@@ -13,6 +13,7 @@ from rankband.ledger.sqlite import Read, SqliteDatabase, Transaction
 from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, cursors_of, position_of
 from rankband.model.fold import Standing
+from rankband.model.keys import cut
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import ID_SEPARATOR
 
@@ -47,8 +48,7 @@ class Chunk:
         return dict(zip(self.players(), columns, strict=True))
 
     def _cut_prefixes(self, count: int) -> list[bytes]:
-        joined, width = self.prefixes, len(self.prefixes) // count
-        return [joined[at : at + width] for at in range(0, len(joined), width)]
+        return cut(self.prefixes, len(self.prefixes) // count)
 
 
 class Snapshot:

@@ -8,6 +8,8 @@ Both are bytes, which Lua compares without arithmetic.
 import os
 from typing import NamedTuple
 
+from rankband.model.keys import cut
+
 POSITION_BYTES = 8
 CURSOR_BYTES = 16
 START = bytes(CURSOR_BYTES)
@@ -33,7 +35,7 @@ def position_of(cursor: bytes) -> int:
 
 
 def cursors_of(version: bytes) -> list[bytes]:
-    return [version[at : at + CURSOR_BYTES] for at in range(0, len(version), CURSOR_BYTES)]
+    return cut(version, CURSOR_BYTES)
 
 
 def advanced(version: bytes, partition: int, cursor: bytes) -> bytes:

@@ -55,9 +55,10 @@ class KeyFormat:
         score, subscore, at = self.decode(prefix)
         return self.encode(score, subscore, at + micros)
 
-    def split(self, joined: bytes) -> list[bytes]:
-        width = self.prefix_bytes
-        return [joined[at : at + width] for at in range(0, len(joined), width)]
+
+def cut(joined: bytes, width: int) -> list[bytes]:
+    """Parts fields of one width, such as prefixes or cursors."""
+    return [joined[at : at + width] for at in range(0, len(joined), width)]
 
 
 def _direction(high_first: bool) -> tuple[int, int]:

@@ -19,7 +19,6 @@ from rankband.errors import FailedPrecondition
 from rankband.index.node import Nodes
 from rankband.ledger import Ledger
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of
-from rankband.model.boards import Board
 from rankband.settings import HOST
 from rankband.tasks import Tasks
 from rankband_cli import data_folder
@@ -78,7 +77,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         # SQLite gives its side files the mode of this one.
         ledger = Ledger(data_folder.private_file(folder / "ledger.sqlite3"))
         stack.push_async_callback(ledger.close)
-        archive = _open_archive(folder, settings.archive, await ledger.boards.last_archived())
+        archive = await _open_archive(folder, settings.archive, ledger)
         children = Children(program, settings.nodes, folder / "logs")
         stack.callback(children.stop)
         tasks = Tasks()
@@ -115,13 +114,14 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         yield Service(grpc_port, listener.getsockname()[1], admin_key, router, leader, children)
 
 
-def _open_archive(folder: Path, given: str | None, last_frozen: Board | None) -> Store:
+async def _open_archive(folder: Path, given: str | None, ledger: Ledger) -> Store:
     """The location is remembered, so that a start without it does not split the archive in two."""
     remembered = folder / "archive.location"
     if given is None:
         return Store(remembered.read_text() if remembered.exists() else str(folder / "archive"))
-    location = given if "://" in given else str(Path(given).absolute())
+    location = given if "://" in given else str(Path.cwd() / given)
     store = Store(location)
+    last_frozen = await ledger.boards.last_archived()
     if last_frozen and last_frozen.archived:
         name = last_frozen.archived.stem + RANKS
         if name not in store.names_in(name.rpartition("/")[0]):
