@@ -1,3 +1,4 @@
+import asyncio
 import random
 import shutil
 from collections import Counter
@@ -83,6 +84,33 @@ async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
             await survivor.ledger.close()
     assert mid_merge > 10
     assert book.sql("SELECT count(*) FROM backlog")[0][0] < 40
+
+
+async def test_steady_commits_neither_starve_a_snapshot_nor_merge_in_bursts(book, monkeypatch):
+    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 1_200)
+    monkeypatch.setattr(backlog, "_ROWS_PER_EMPTYING_STEP", 40)
+    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 4)
+    merge, merged, commits = backlog.Backlog._merge, [], 0
+
+    def counting_merge(*arguments):
+        merged.append(merge(*arguments))
+        return merged[-1]
+
+    async def commit_steadily():
+        nonlocal commits
+        for commits in range(150):
+            await book.commit(*((f"p{commits}-{n}", "m", 1) for n in range(20)))
+
+    monkeypatch.setattr(backlog.Backlog, "_merge", counting_merge)
+    writing = asyncio.create_task(commit_steadily())
+    while commits < 3:
+        await book.ledger.standings.count(book.board)
+    async with book.ledger.standings.snapshot(book.leaderboard, book.board):
+        commits_until_snapshot = commits
+    await writing
+    assert commits_until_snapshot < 60
+    assert max(merged) <= 44
+    assert len(await book.scores()) == 150 * 20
 
 
 async def test_a_commit_that_fails_leaves_no_trace(book):

@@ -27,7 +27,7 @@ _ROWS_BEFORE_MERGING = 300_000
 # Above 1, so that one lot is merged before the next is full.
 _MERGED_PER_ROW_ADDED = 1.25
 _ROWS_PER_EMPTYING_STEP = 10_000
-# Each lot is smaller than the last, so little is left for when commits must wait.
+# Lots shrink towards the size of one commit, so little is left for when commits must wait.
 _EMPTYING_LOTS = 8
 
 
@@ -36,6 +36,7 @@ class Backlog:
         self._database = database
         self._turn = asyncio.Lock()
         self._matches_the_log = False
+        self._lots_merged = 0
         self._forget()
 
     def _forget(self) -> None:
@@ -56,8 +57,7 @@ class Backlog:
         """Inside this, the tables are whole and commits wait. Until then they go on."""
         for _ in range(_EMPTYING_LOTS):
             if self._merging or self._fresh_count > _ROWS_PER_EMPTYING_STEP:
-                while not await self.write(self._finish_some_of_a_lot):
-                    pass
+                await self._merge_one_lot()
         async with self._turn:
             if self._fresh or self._merging or not self._matches_the_log:
                 await self._write(self._merge_everything)
@@ -83,6 +83,8 @@ class Backlog:
         if self._merging or self._fresh_count >= _ROWS_BEFORE_MERGING:
             self._credit += len(rows) * _MERGED_PER_ROW_ADDED
             self._credit -= self._merge(tx, self._credit)
+            # Saved up, it would all be spent in one long transaction on the next lot.
+            self._credit = min(self._credit, 0.0)
 
     async def _write(self, work: Callable[[Transaction], T]) -> T:
         # After a rollback, or a caller that left, memory may hold rows that the log does not.
@@ -103,9 +105,16 @@ class Backlog:
         self._fresh.setdefault(target, {}).update(rows)
         self._fresh_count += len(rows)
 
-    def _finish_some_of_a_lot(self, tx: Transaction) -> bool:
-        self._merge(tx, _ROWS_PER_EMPTYING_STEP)
-        return not self._merging
+    async def _merge_one_lot(self) -> None:
+        """Commits merge too, so one of them may be what ends it."""
+        before = self._lots_merged
+
+        def step(tx: Transaction) -> None:
+            if self._lots_merged == before:
+                self._merge(tx, _ROWS_PER_EMPTYING_STEP)
+
+        while self._lots_merged == before:
+            await self.write(step)
 
     def _merge_everything(self, tx: Transaction) -> None:
         while self._fresh or self._merging:
@@ -122,6 +131,7 @@ class Backlog:
             if (some := next(self._remaining, None)) is None:
                 tx.change("trim_backlog", self._merged_through)
                 self._merging = {}
+                self._lots_merged += 1
                 break
             (statement, *owner), flat, count = some
             tx.bulk(statement, flat, len(flat) // count, *owner)
