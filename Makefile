@@ -3,10 +3,13 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test install lint generate benchmark
+.PHONY: demo cluster test install lint generate benchmark
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
+
+cluster: .venv/installed
+	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
 	$(BIN)/pytest

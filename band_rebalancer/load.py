@@ -3,11 +3,13 @@
 Opening a board, repair, rebuild and rebalance are all this one operation.
 """
 
-from collections.abc import Collection
+import asyncio
+from collections.abc import AsyncIterator, Collection
 
 from rankband.index import shares
 from rankband.index.apply import catch_up, send_batches
 from rankband.index.node import Nodes
+from rankband.ledger.chunks import Chunk
 from rankband.ledger.standings import StandingStore
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
@@ -37,7 +39,7 @@ async def load(
         cursor = snapshot.version[:CURSOR_BYTES]
         in_flight, number = nodes.run("apply", {}), 0
         # In order, each key is added beside the last, so the node finds its place in cache.
-        async for chunk in snapshot.best_first(_CHUNK_PLAYERS):
+        async for chunk in _in_turn(snapshot.best_first_by_server(_CHUNK_PLAYERS)):
             # The state counts the chunks, so a node that missed one refuses all that follow.
             number += 1
             previous, state = state, b"%b:%d" % (token, number)
@@ -46,8 +48,23 @@ async def load(
             in_flight = send_batches(nodes, table, [batch], names, previous, state)
         await shares.in_state(in_flight, state)
 
+    where = nodes, ledger, leaderboard, board, table, names
     for _ in range(_CATCH_UP_ROUNDS):
-        sent = await catch_up(nodes, ledger, leaderboard, board, table, names, state)
-        if sent <= _NEARLY_CAUGHT_UP_KEYS:
+        _, keys_sent, problems = await catch_up(*where, state)
+        if problems:
+            raise problems[0]
+        if keys_sent <= _NEARLY_CAUGHT_UP_KEYS:
             break
     await shares.in_state(send_batches(nodes, table, [], names, state, shares.READY), shares.READY)
+    if used:
+        # Routers have been acknowledging writes without these copies, and now read from them.
+        await catch_up(*where)
+
+
+async def _in_turn(streams: list[AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:
+    """The servers sort and send at the same time."""
+    while streams:
+        chunks = await asyncio.gather(*(anext(stream, None) for stream in streams))
+        streams = [stream for stream, chunk in zip(streams, chunks, strict=True) if chunk]
+        for chunk in filter(None, chunks):
+            yield chunk

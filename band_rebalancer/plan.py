@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankband.model.bands import BandTable
+from rankband.model.roster import NodeEntry
 
 Prefixes = NDArray[np.bytes_]
 
@@ -99,28 +100,58 @@ def make_table(
     prefix_bytes: int,
     edges: Sequence[bytes],
     players: int,
-    nodes: Sequence[str],
+    nodes: Sequence[NodeEntry],
+    copies: int,
     first_node: int,
 ) -> BandTable:
     """Neighbors lie on different nodes. `first_node` keeps small boards from sharing one."""
-    band_nodes = tuple(nodes[(first_node + band) % len(nodes)] for band in range(len(edges) + 1))
-    holders = len(set(band_nodes))
-    buckets = holders * max(math.ceil(players / _PLAYERS_PER_BUCKET / holders), 1)
-    return BandTable(generation, prefix_bytes, tuple(edges), band_nodes, buckets)
+    everywhere = place_copies(nodes, copies)
+    count = min(len(edges) + 1, len(nodes))
+    shards = tuple(everywhere[(first_node + shard) % len(nodes)] for shard in range(count))
+    buckets = count * max(math.ceil(players / _PLAYERS_PER_BUCKET / count), 1)
+    return BandTable(generation, prefix_bytes, tuple(edges), shards, buckets, len(nodes))
+
+
+def zone_of(node: NodeEntry) -> str:
+    """A node that is given no zone is one of its own."""
+    return node.zone or f" {node.name}"
+
+
+def place_copies(nodes: Sequence[NodeEntry], copies: int) -> list[tuple[str, ...]]:
+    """A shard for each node, with copies in as many zones as can be, and else on the emptiest."""
+    zones: dict[str, list[NodeEntry]] = {}
+    for node in nodes:
+        zones.setdefault(zone_of(node), []).append(node)
+    # With zones side by side, the nodes at even steps round the ring are all in different ones.
+    ring = [node for zone in zones.values() for node in zone]
+    copies, held, shards = min(copies, len(ring)), Counter[NodeEntry](), []
+    for first, node in enumerate(ring):
+        shard = [node]
+        for copy in range(1, copies):
+            start, taken = first + copy * len(ring) // copies, Counter(map(zone_of, shard))
+            others = (ring[(start + step) % len(ring)] for step in range(len(ring)))
+            *_, chosen = min(
+                (taken[zone_of(one)], held[one] >= copies - 1 and held[one], step, one)
+                for step, one in enumerate(others)
+                if one not in shard
+            )
+            shard.append(chosen)
+            held[chosen] += 1
+        shards.append(tuple(one.name for one in shard))
+    return shards
 
 
 def skew(table: BandTable, band_sizes: Sequence[int], nodes: int) -> float:
-    """The fullest node's players, as a multiple of an even share."""
-    held: Counter[str] = Counter()
-    for node, size in zip(table.band_nodes, band_sizes, strict=True):
-        held[node] += size
-    return max(held.values()) * nodes / max(sum(band_sizes), 1)
+    """The fullest shard's players, as a multiple of an even share."""
+    step = len(table.shards)
+    fullest = max(sum(band_sizes[shard::step]) for shard in range(step))
+    return fullest * nodes / max(sum(band_sizes), 1)
 
 
 def is_outgrown(table: BandTable, players: int, nodes: int) -> bool:
     """Measured from when the table was planned, so that a count an operator chose stands."""
     growth = players / (table.buckets * _PLAYERS_PER_BUCKET)
-    wants_more_bands = choose_band_count(players, nodes) > len(table.band_nodes)
+    wants_more_bands = choose_band_count(players, nodes) > table.band_count
     return growth > _BUCKET_GROWTH or (growth >= 2 and wants_more_bands)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from band_rebalancer.plan import SMALL_BOARD, Sample, as_bytes, as_prefixes, range_of_each
 from rankband.index.query import Extent
-from rankband.ledger.standings import Chunk
+from rankband.ledger.chunks import Chunk
 
 SAMPLE_SIZE = 200_000
 

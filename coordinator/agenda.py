@@ -1,12 +1,11 @@
 """When each board next needs the leader. No I/O: it is told what changed, and the time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from band_rebalancer.plan import SMALL_BOARD
 from rankband.clock import SECOND_US
-from rankband.ledger.catalog import Changes
-from rankband.ledger.feed import Catalog
+from rankband.ledger.feed import Catalog, Changes, Head
 from rankband.model.boards import Board, State
 from rankband.model.periods import ALL_TIME, DAILY, NEVER
 from rankband.model.rules import Leaderboard
@@ -43,8 +42,10 @@ class Agenda:
                 self._note_board(board, now)
         for board in changes.boards:
             self._note_board(board, now)
-        for board_id, partition, _, players in changes.heads:
-            if changed := catalog.boards.get(board_id):
+
+    def note_heads(self, heads: Iterable[Head], now: int) -> None:
+        for board_id, partition, _, players in heads:
+            if changed := self._catalog.boards.get(board_id):
                 if changed.is_indexed:
                     self._players[board_id][partition] = players
                     if self.players_on(board_id) > SMALL_BOARD:

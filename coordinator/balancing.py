@@ -1,4 +1,4 @@
-"""Rebalancing a board: when an operator asks, for the next period, and when it is skewed."""
+"""Rebalancing a board: when an operator asks, for the next period, on skew, and as nodes change."""
 
 import asyncio
 import logging
@@ -9,6 +9,8 @@ from typing import NamedTuple
 from band_rebalancer import plan
 from band_rebalancer.survey import measure_ranges, sample_board
 from coordinator.generations import Generations
+from rankband.errors import RankbandError
+from rankband.index.copies import Copies
 from rankband.index.query import Extent, Query
 from rankband.ledger.rows import StagedPlan
 from rankband.ledger.standings import Snapshot
@@ -53,7 +55,7 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
     )
     staged = await ledger.boards.staged_plan(leaderboard, board.kind)
     if staged is None:
-        if await ledger.standings.count(board) <= plan.SMALL_BOARD:
+        if await generations.count_players() <= plan.SMALL_BOARD:
             return
     elif unless_made_since <= staged.made_at <= generations.parts.clock() or (
         staged.by_operator and staged.period_start >= leaderboard.calendar.named(board.period).start
@@ -67,8 +69,9 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
 async def rebalance_if_needed(generations: Generations) -> bool | None:
     """Whether it moved the board; None if the board needed no plan."""
     table, nodes = generations.current(), generations.parts.nodes
-    leaderboard, node_count = generations.leaderboard, len(nodes.by_name)
-    counts = await Query(nodes, leaderboard, table, START * leaderboard.partitions).counts()
+    leaderboard, node_count = generations.leaderboard, len(generations.parts.placement.candidates())
+    floor, sources = START * leaderboard.partitions, Copies(nodes).choose(table)
+    counts = await Query(nodes, leaderboard, table, floor, sources).counts()
     if not plan.needs_rebalance(table, counts.band_sizes(), node_count):
         return None
     players, old, before, new, after = await _propose(generations, 0)
@@ -77,6 +80,35 @@ async def rebalance_if_needed(generations: Generations) -> bool | None:
     await generations.switch_to(new, players)
     log.info("%s: rebalanced %d players into %d bands", generations, players, len(after))
     return True
+
+
+async def keep_whole(generations: Generations) -> None:
+    """Opens a board, mends its shares, and moves it if the nodes are no longer the right ones."""
+    placement, table = generations.parts.placement, generations.layout().current
+    if table is None:
+        await generations.rebuild()
+    elif placement.has_lost_nodes(table):
+        try:
+            await _move(generations)
+        except RankbandError:
+            # The copies that are left must serve meanwhile.
+            await generations.repair()
+            raise
+    else:
+        await generations.repair()
+    if placement.is_outdated(generations.current()):
+        await _move(generations)
+
+
+async def _move(generations: Generations) -> None:
+    old, node_count = generations.current(), len(generations.parts.placement.candidates())
+    if old.planned_nodes == node_count or await generations.count_players() <= plan.SMALL_BOARD:
+        await generations.rebuild()
+    else:
+        async with _snapshot(generations) as snapshot:
+            edges = await _choose_edges(generations, snapshot)
+        await generations.switch_to(generations.plan(edges, snapshot.players), snapshot.players)
+    log.info("%s: moved to %s", generations, ", ".join(generations.current().nodes))
 
 
 def describe_bands(
@@ -90,7 +122,7 @@ def describe_bands(
             best_score=decode(best or bounds[band])[0],
             worst_score=decode(worst or bounds[band + 1])[0],
             players=players,
-            nodes=[table.band_nodes[band]],
+            nodes=table.nodes_of(band),
         )
         for band, (players, best, worst) in enumerate(extents)
     ]
@@ -103,9 +135,9 @@ def _snapshot(generations: Generations) -> AbstractAsyncContextManager[Snapshot]
 async def _choose_edges(
     generations: Generations, snapshot: Snapshot, bands: int = 0, keep_band_count: bool = True
 ) -> list[bytes]:
-    old, nodes = generations.current(), len(generations.parts.nodes.by_name)
+    old, nodes = generations.current(), len(generations.parts.placement.candidates())
     sample = await sample_board(snapshot.chunks(), old.prefix_bytes)
-    at_least = len(old.band_nodes) if keep_band_count else 1
+    at_least = old.band_count if keep_band_count else 1
     bands = bands or plan.choose_band_count(sample.players, nodes, at_least)
     return await asyncio.to_thread(plan.plan_edges, sample, bands, nodes)
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from coordinator.generations import Generations
 from coordinator.parts import Parts
 from rankband.archive.read import Cache, FrozenBoard, check_archive, fingerprint
 from rankband.archive.store import damaged
@@ -104,8 +105,8 @@ class Freezer:
             raise damaged(archived.stem if archived else "", "it differs from the ledger")
 
     async def _purge(self) -> None:
-        self._parts.topology.retire(self.board.id)
-        await self._ledger.boards.purge_standings(self.board)
+        await Generations(self._parts, self._leaderboard, self.board).retire()
+        await self._ledger.boards.purge_standings(self._leaderboard, self.board)
         await self._delete_strays(self.board, pause_seconds=_READERS_MOVE_ON_SECONDS)
         self.board = await self._ledger.boards.set_state(self.board, State.FROZEN)
 
@@ -117,6 +118,8 @@ class Freezer:
         strays = [n for n in names if n.startswith(prefix) and n.rpartition(".")[0] != kept]
         if strays:
             await asyncio.sleep(pause_seconds)
+            # To a leader that has been replaced, its successor's files look like strays.
+            await self._ledger.boards.confirm(self.board)
         for name in strays:
             await asyncio.to_thread(store.delete, name)
 
@@ -126,7 +129,7 @@ class Freezer:
     ) -> AsyncIterator[None]:
         """Inside, a frozen board's standings are in the ledger. A failure takes them out again."""
         # An attempt that a crash cut short may have got halfway.
-        await self._ledger.boards.purge_standings(self.board)
+        await self._ledger.boards.purge_standings(self._leaderboard, self.board)
         try:
             async for some in standings:
                 await self._ledger.restoring.put_back(self._leaderboard, self.board, some)
@@ -134,7 +137,7 @@ class Freezer:
         except RankbandError:
             # A commit that reported a failure may still have gone through.
             if await self._ledger.boards.get(self.board.id) == self.board:
-                await self._ledger.boards.purge_standings(self.board)
+                await self._ledger.boards.purge_standings(self._leaderboard, self.board)
             raise
 
     async def _archived_standings(self) -> AsyncIterator[dict[bytes, Standing]]:

@@ -2,15 +2,18 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from band_rebalancer.load import load
 from band_rebalancer.plan import make_table
 from coordinator.parts import Parts
+from rankband.errors import Unavailable
+from rankband.index import shares
 from rankband.index.apply import catch_up
-from rankband.index.shares import NotLoaded
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
+from rankband.model.layouts import Layout, layout_name
 from rankband.model.rules import Leaderboard
 
 log = logging.getLogger(__name__)
@@ -23,59 +26,77 @@ class Generations:
         self.parts = parts
         self.leaderboard = leaderboard
         self.board = board
+        self._name = layout_name(leaderboard, board)
         self._where = parts.nodes, parts.ledger.standings, leaderboard, board
 
     def __str__(self) -> str:
         return f"{self.leaderboard.name}/{self.board.period}"
 
+    def layout(self) -> Layout:
+        return self.parts.atlas.layout(self._name)
+
     def current(self) -> BandTable:
-        if (table := self.parts.topology.table(self.board.id)) is None:
-            raise NotLoaded(f"{self} is not loaded")
+        if (table := self.layout().current) is None:
+            raise Unavailable(f"{self} is not loaded")
         return table
 
+    async def count_players(self) -> int:
+        return await self.parts.ledger.standings.count(self.leaderboard, self.board)
+
     def plan(self, edges: Sequence[bytes], players: int) -> BandTable:
-        leaderboard = self.leaderboard
+        leaderboard, placement = self.leaderboard, self.parts.placement
         # The same for every period of a kind, so a staged plan shows where its bands will lie.
         first_node = leaderboard.id + leaderboard.calendar.kinds.index(self.board.kind)
-        width, names = leaderboard.key_format.prefix_bytes, list(self.parts.nodes.by_name)
-        return make_table(secrets.token_hex(8), width, edges, players, names, first_node)
+        width, where = leaderboard.key_format.prefix_bytes, placement.candidates()
+        generation = secrets.token_hex(8)
+        return make_table(generation, width, edges, players, where, placement.copies, first_node)
 
     async def repair(self) -> None:
-        """Opens the board if it has no table; else catches up or reloads each share."""
-        table = self.parts.topology.table(self.board.id)
-        if table is None:
-            await self.rebuild()
-            return
-        broken = []
-        for name in table.nodes:
-            try:
-                await catch_up(*self._where, table, [name])
-            except NotLoaded as problem:
-                log.warning("%s: %s; loading it from the ledger", self, problem)
-                broken.append(name)
-        if broken:
-            await load(*self._where, table, broken, used=True)
+        """Catches up or reloads the share of each node that is up."""
+        nodes, table = self.parts.nodes, self.current()
+        if loading := self.layout().loading:
+            # Whoever began it has gone.
+            await self._change(lambda layout: layout.abandon(loading))
+        problems = (await catch_up(*self._where, table)).problems
+        if broken := [one for one in problems if isinstance(one, shares.NotLoaded)]:
+            # The embedded service's nodes are empty at every start.
+            level = logging.WARNING if self.parts.is_cluster else logging.DEBUG
+            log.log(level, "%s: %s; loading from the ledger", self, ", ".join(map(str, broken)))
+            await load(*self._where, table, [problem.node for problem in broken], used=True)
+        for problem in problems:
+            if problem not in broken and nodes.is_up(problem.node):
+                raise problem
 
     async def rebuild(self) -> tuple[BandTable, int]:
         """Loads a new generation with the edges on record. Gives it and its number of players."""
         edges, planned = await self.parts.ledger.boards.edges(self.leaderboard, self.board)
-        players = await self.parts.ledger.standings.count(self.board)
+        players = await self.count_players()
         table = self.plan(edges, max(players, planned))
-        await self.switch_to(table)
+        await self.switch_to(table, players, record_edges=False)
         return table, players
 
-    async def switch_to(self, table: BandTable, record_for_players: int | None = None) -> None:
-        """Loads `table` while the current generation serves, then switches."""
-        topology = self.parts.topology
-        old = topology.table(self.board.id)
-        self.parts.nodes.require_up(table.nodes)
+    async def switch_to(self, table: BandTable, players: int, record_edges: bool = True) -> None:
+        """Loads `table` while the current generation serves, then switches by compare-and-set."""
+        parts, old = self.parts, self.layout().current
+        parts.nodes.require_up(table.nodes)
+        parts.placement.check_headroom(table, players, table.nodes)
+        await self._change(lambda layout: layout.start_loading(table, old))
         try:
             await load(*self._where, table, table.nodes, used=False)
-            if record_for_players is not None:
-                await self.parts.ledger.boards.save_edges(
-                    self.board, table.edges, record_for_players
-                )
-            topology.switch(self.board.id, old, table)
-        except BaseException:
-            topology.retired.append(table)
+            if record_edges:
+                await parts.ledger.boards.save_edges(self.board, table.edges, players)
+            await self._change(lambda layout: layout.switch_to(table))
+        except Exception:
+            with suppress(Unavailable):
+                await self._change(lambda layout: layout.abandon(table))
             raise
+        if old:
+            await shares.retire(parts.nodes, [old])
+            with suppress(Unavailable):
+                await catch_up(*self._where, table)
+
+    async def retire(self) -> None:
+        await self.parts.atlas.change_layout(self._name, Layout.retire_all)
+
+    async def _change(self, change: Callable[[Layout], Layout]) -> None:
+        await self.parts.atlas.change_layout(self._name, change, while_indexed=self.board.id)

@@ -34,7 +34,7 @@ async def _run(generations: Generations, job: Job) -> Message:
             await balancing.stage_next_period(generations, unless_made_since=NEVER)
         case JobKind.REBUILD, True:
             table, players = await generations.rebuild()
-            return pb.RebuildResponse(players=players, bands=len(table.band_nodes))
+            return pb.RebuildResponse(players=players, bands=table.band_count)
         case JobKind.REBUILD, False:
             return pb.RebuildResponse(players=await freezer.rebuild())
         case JobKind.VERIFY, True:

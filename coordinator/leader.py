@@ -8,20 +8,20 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import islice
 
 from coordinator import balancing
 from coordinator.agenda import Agenda
 from coordinator.freezing import Freezer
 from coordinator.generations import Generations
+from coordinator.housekeeping import Housekeeping
 from coordinator.jobs import run_job
 from coordinator.parts import Parts
 from coordinator.workers import Lane, Workers
 from rankband import limits
 from rankband.archive.store import folder_of
 from rankband.errors import NotFound, RankbandError, Unavailable
-from rankband.index import shares
-from rankband.ledger.catalog import Changes
-from rankband.ledger.feed import Catalog
+from rankband.ledger.feed import Catalog, Changes
 from rankband.ledger.jobs import Job, JobKind
 from rankband.ledger.outages import PULSE_SECONDS
 from rankband.model.boards import State
@@ -41,33 +41,38 @@ class Leader:
         self._parts = parts
         self._ledger = parts.ledger
         self._tasks = tasks
-        self._catalog = Catalog(parts.ledger.catalog, self._note_changes)
+        self._catalog = Catalog(parts.ledger.servers, self._note_changes)
         self._agenda = Agenda(self._catalog)
         lanes = [Lane(16), Lane(4), Lane(4), Lane(2)]
         self._repairs, self._jobs, self._backfills, self._chores = lanes
-        self.workers = Workers(lanes, parts.topology.failures, tasks)
+        self.workers = Workers(lanes, tasks)
+        self.housekeeping = Housekeeping(parts, self._catalog, self.workers.busy)
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
         self._last_job_id = 0
         self._failing_since: dict[int, float] = {}
-        self._connections_seen = 0
-        self._unchecked_since_connecting: set[int] = set()
-        self._tick_to_prune = 0
+        self._situation: object = None
+        self._unchecked_in_this_situation: set[int] = set()
 
     def start(self) -> None:
-        repeat = self._tasks.repeat
-        self._parts.topology.wake_leader = repeat("leader", self._follow, _ROUND_SECONDS).ring
-        self._parts.topology.wake_dropper = repeat("dropping bands", self._drop_retired, 1.0).ring
+        repeat, parts = self._tasks.repeat, self._parts
+        parts.topology.on_trouble = repeat("leader", self._follow, _ROUND_SECONDS).ring
+        announcing = repeat("announcing", self._announce, _ROUND_SECONDS)
+        parts.atlas.on_change = announcing.ring
+        repeat("dropping bands", self.housekeeping.drop_retired, _ROUND_SECONDS)
         repeat("agenda", self.keep_agenda, _ROUND_SECONDS)
-        repeat("pulse", lambda: self._ledger.boards.keep_pulse(self._parts.clock()), PULSE_SECONDS)
-        repeat("pruning", self.prune, _RETENTION_SECONDS)
+        repeat("pruning", self.housekeeping.prune_catalog, _RETENTION_SECONDS)
+        # Each server apart, so that one that is down holds up nothing but its own partitions.
+        for server in range(len(self._ledger.servers.all)):
+            repeat("following heads", partial(self.follow_heads, server), _ROUND_SECONDS)
+            repeat("pulse", partial(self._keep_pulse, server), PULSE_SECONDS)
+            repeat("pruning", partial(self.housekeeping.prune_batches, server), _RETENTION_SECONDS)
 
     def is_ready(self) -> bool:
         """Whether every node is up and holds its shares."""
-        nodes = self._parts.nodes
         return (
-            nodes.all_up()
-            and nodes.connections_made() == self._connections_seen
-            and not self._unchecked_since_connecting
+            self._parts.nodes.all_up()
+            and self._parts.placement.situation() == self._situation
+            and not self._unchecked_in_this_situation
         )
 
     async def _follow(self) -> None:
@@ -75,11 +80,11 @@ class Leader:
         troubled = self._parts.topology.take_troubled()
         jobs = await self._ledger.jobs.waiting_after(self._last_job_id)
         await self._catalog.refresh()
-        if (connections := self._parts.nodes.connections_made()) != self._connections_seen:
-            self._connections_seen = connections
+        if (situation := self._parts.placement.situation()) != self._situation:
+            self._situation = situation
             troubled = {board.id for board in self._catalog.boards.values() if board.is_indexed}
-            self._unchecked_since_connecting = set(troubled)
-        for board_id in troubled:
+            self._unchecked_in_this_situation = set(troubled)
+        for board_id in troubled & self._catalog.boards.keys():
             self._ask_for_repair(board_id)
         for job in jobs:
             self._last_job_id = job.id
@@ -88,8 +93,30 @@ class Leader:
             lane = self._backfills if job.kind in (JobKind.THAW, JobKind.PUBLISH) else self._jobs
             self.workers.request(lane, job.board_id, name, partial(self._run_job, job))
 
+    async def follow_heads(self, server: int) -> None:
+        heads, whole = await self._catalog.new_heads(server)
+        self._agenda.note_heads(heads, self._parts.clock())
+        if whole and server:
+            # It may have been set back, under nodes that are now ahead of it.
+            self._situation = None
+
+    async def _keep_pulse(self, server: int) -> None:
+        await self._ledger.boards.keep_pulse(server, self._parts.clock())
+
+    async def _announce(self) -> None:
+        topology = self._parts.topology
+        if self._catalog.tick:
+            await self._parts.atlas.announce()
+        failing = islice(self.workers.failures.items(), limits.REPORTED_PROBLEMS)
+        failures = tuple(f"{name}: {why}" for (_, name), why in failing)
+        if failures != topology.me.failures:
+            await topology.tell_failures(failures)
+
     def _note_changes(self, changes: Changes) -> None:
+        self._parts.atlas.note_changes(changes)
         self._agenda.note(changes, self._parts.clock())
+        if changes.whole:
+            self._last_job_id = 0
         for board in changes.boards:
             if board.is_indexed:
                 self._ask_for_repair(board.id)
@@ -123,8 +150,8 @@ class Leader:
 
     def _ask_for_repair(self, board_id: int) -> None:
         async def repair() -> None:
-            # A node that reconnects meanwhile brings a new set, which this look does not settle.
-            unchecked = self._unchecked_since_connecting
+            # A change to the nodes meanwhile brings a new set, which this look does not settle.
+            unchecked = self._unchecked_in_this_situation
             await self._on_board(board_id, _repair)
             unchecked.discard(board_id)
 
@@ -170,6 +197,9 @@ class Leader:
                 self._agenda.rest(board.id, started, self._parts.clock(), helped=moved)
 
     async def _run_job(self, job: Job) -> None:
+        # It is asked for again after a restart of the ledger, or a failure to record its end.
+        if not await self._ledger.jobs.is_waiting(job.id):
+            return
         result: bytes | RankbandError = NotFound("the leaderboard has been deleted")
 
         async def run(generations: Generations) -> None:
@@ -204,26 +234,12 @@ class Leader:
             while page := await self._ledger.boards.page(deleted, "", 0, limits.LIST_ENTRIES):
                 for board, _ in page:
                     self._agenda.forget(board.id)
-                    self._parts.topology.retire(board.id)
-                    await self._ledger.boards.remove(board)
+                    await Generations(self._parts, deleted, board).retire()
+                    await self._ledger.boards.remove(deleted, board)
             await asyncio.to_thread(self._parts.archive.delete_folder, folder_of(deleted))
             await self._ledger.catalog.purge(deleted)
-
-    async def _drop_retired(self) -> None:
-        nodes, retired = self._parts.nodes, self._parts.topology.retired
-        for table in list(retired):
-            if all(nodes.by_name[name].up for name in table.nodes):
-                await shares.drop(nodes, table)
-                retired.remove(table)
-
-    async def prune(self) -> None:
-        await self._catalog.refresh()
-        through_tick, self._tick_to_prune = self._tick_to_prune, self._catalog.tick
-        # A board that is being loaded or verified needs the batches since its snapshot.
-        await self._ledger.standings.prune_batches(through_tick, pinned_boards=self.workers.busy)
-        await self._ledger.jobs.prune(through_tick)
 
 
 async def _repair(generations: Generations) -> None:
     if generations.board.is_indexed:
-        await generations.repair()
+        await balancing.keep_whole(generations)

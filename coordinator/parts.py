@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from coordinator.atlas import Atlas
+from coordinator.placement import Placement
 from coordinator.topology import Topology
 from rankband.archive.store import Store
 from rankband.clock import Clock
@@ -14,5 +16,9 @@ class Parts:
     ledger: Ledger
     nodes: Nodes
     topology: Topology
+    atlas: Atlas
+    placement: Placement
     archive: Store
     clock: Clock
+    # Whether other processes write too, so that what this one has seen is not all there is.
+    is_cluster: bool

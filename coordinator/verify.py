@@ -5,11 +5,12 @@ change batch since the start of the check removed or added the very key in quest
 """
 
 from collections.abc import AsyncIterator, Iterable, Sequence
+from itertools import islice
 
 from band_rebalancer.survey import measure_ranges
 from coordinator.generations import Generations
 from rankband import limits
-from rankband.errors import quoted
+from rankband.errors import Unavailable, quoted
 from rankband.index.apply import catch_up, count_deltas
 from rankband.index.places import places_of
 from rankband.index.query import Query
@@ -28,7 +29,7 @@ class Verification:
         self._leaderboard = generations.leaderboard
         self._board = generations.board
         self._table = generations.current()
-        self._report = pb.VerifyResponse(bands=len(self._table.band_nodes))
+        self._report = pb.VerifyResponse(bands=self._table.band_count)
         self._cursors: list[bytes] = []
         self._moved_keys: set[bytes] = set()
 
@@ -39,13 +40,19 @@ class Verification:
         counts = [segment.players for segment in segments]
         self._report.players = sum(counts)
         self._cursors = cursors_of(snapshot.version)
-        query = Query(self._nodes, leaderboard, table, snapshot.version)
+        # The first copy of every shard, then the second, and so on.
+        queries = [
+            Query(self._nodes, leaderboard, table, snapshot.version, sources)
+            for sources in zip(*table.shards, strict=True)
+        ]
         try:
-            await catch_up(self._nodes, self._ledger, leaderboard, board, table)
-            await self._check_counts(query, counts)
-            await self._check_nothing_is_missing(query)
+            caught_up = await catch_up(self._nodes, self._ledger, leaderboard, board, table)
+            if caught_up.problems:
+                raise caught_up.problems[0]
+            await self._check_counts(queries[0], counts)
+            await self._check_nothing_is_missing(queries)
             for name in table.nodes:
-                await self._check_nothing_is_extra(query, name)
+                await self._check_nothing_is_extra(queries[0], name)
         except NotLoaded as problem:
             self._note(str(problem))
         return self._report
@@ -71,13 +78,14 @@ class Verification:
                 if size != (true := true_sizes[band]):
                     self._note(f"band {band} on {name} holds {size} players, not {true}")
 
-    async def _check_nothing_is_missing(self, query: Query) -> None:
+    async def _check_nothing_is_missing(self, queries: Sequence[Query]) -> None:
         async for chunk in self._ledger.scan(self._leaderboard, self._board):
             keys = chunk.sort_keys()
-            _, absent = await places_of(query, keys)
-            await self._suspect((key for key, _, _ in absent), "is missing from its band")
-            listed = set((await query.keys_of(chunk.players())).values())
-            await self._suspect(set(keys) - listed, "is missing from the directory")
+            for query in queries:
+                _, absent = await places_of(query, keys)
+                await self._suspect((key for key, _, _ in absent), "is missing from its band")
+                listed = set((await query.keys_of(chunk.players())).values())
+                await self._suspect(set(keys) - listed, "is missing from the directory")
 
     async def _check_nothing_is_extra(self, query: Query, name: str) -> None:
         table = self._table
@@ -107,9 +115,11 @@ class Verification:
         heads = cursors_of(await self._ledger.version(self._leaderboard, self._board))
         for partition, head in enumerate(heads):
             while (cursor := self._cursors[partition]) < head:
-                batches = await self._ledger.batches_after(self._board, partition, cursor)
+                batches = await self._ledger.batches_after(
+                    self._leaderboard, self._board, partition, cursor
+                )
                 if not batches:
-                    raise NotLoaded("the ledger's change batches have a gap")
+                    raise Unavailable("the ledger's change batches have a gap")
                 self._cursors[partition] = batches[-1].cursor
                 new += batches
         for batch in new:
@@ -130,13 +140,13 @@ class Verification:
 
 
 async def _scan(
-    query: Query, name: str, command: str, kind: str, numbers: Sequence[int]
+    query: Query, name: str, command: str, kind: str, numbers: Iterable[int]
 ) -> AsyncIterator[list[tuple[int, bytes, bytes]]]:
     """Every (band, member, score) or (bucket, player, prefix) on a node, some at a time."""
     # A step of a band's scan is large; a bucket is small, so several are taken together.
     together = 1 if kind == "b" else _KEYS_PER_SCAN
-    for first in range(0, len(numbers), together):
-        cursors = dict.fromkeys(numbers[first : first + together], b"0")
+    remaining = iter(numbers)
+    while cursors := dict.fromkeys(islice(remaining, together), b"0"):
         while cursors:
             steps = [(command, f"{kind}{number}", cursor) for number, cursor in cursors.items()]
             answer = (await query.ask("scan", {name: steps}))[name]

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from rankband.errors import RankbandError
-from rankband.index.node import NodeError
+from rankband.index.connection import NodeError
 from rankband.tasks import Tasks, complain
 
 Work = Callable[[], Awaitable[None]]
@@ -27,8 +27,9 @@ class Lane:
 
 
 class Workers:
-    def __init__(self, lanes: list[Lane], failures: dict[_Key, str], tasks: Tasks) -> None:
-        self._failures = failures
+    def __init__(self, lanes: list[Lane], tasks: Tasks) -> None:
+        # Why each piece of work that is being retried failed.
+        self.failures: dict[_Key, str] = {}
         self._lanes = lanes
         self._tasks = tasks
         self.busy: dict[int, str] = {}
@@ -55,15 +56,15 @@ class Workers:
         pause = self._pauses.pop(key, _FIRST_PAUSE_SECONDS / 2) * 2
         try:
             await work()
-            self._failures.pop(key, None)
+            self.failures.pop(key, None)
             return
         except NodeError:
             pause = min(pause, _LONGEST_PAUSE_FOR_A_NODE_SECONDS)
         except Exception as error:
             why = str(error) if isinstance(error, RankbandError) else "see the server's log"
-            if self._failures.get(key) != why:
+            if self.failures.get(key) != why:
                 complain(key[1], error)
-            self._failures[key] = why
+            self.failures[key] = why
         finally:
             lane.places += 1
             del self.busy[key[0]]

@@ -1,12 +1,13 @@
 """A blocking connection to a router, which sends the key and raises Rankband's errors."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 import grpc
 
 from rankband import limits
-from rankband.errors import RankbandError, Unavailable, error_for
+from rankband.errors import RankbandError, Unavailable, Unimplemented, error_for
 from rankband.settings import check_key_text
 from rankband.v1.admin_pb2_grpc import AdminServiceStub
 from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
@@ -25,12 +26,18 @@ _JOBS = ("/Rebalance", "/Rebuild", "/Verify", "/Rollover", "/PublishRevisions")
 
 
 class Connection:
-    def __init__(self, address: str, key: str | None) -> None:
+    def __init__(
+        self, address: str, key: str | None, tls: grpc.ChannelCredentials | None = None
+    ) -> None:
         self.address = address
         self._metadata = (
             (("authorization", f"Bearer {check_key_text('the key', key)}"),) if key else ()
         )
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._channel = (
+            grpc.secure_channel(address, tls, _OPTIONS)
+            if tls
+            else grpc.insecure_channel(address, _OPTIONS)
+        )
         channel = cast(grpc.Channel, self)
         self.boards = LeaderboardServiceStub(channel)
         self.admin = AdminServiceStub(channel)
@@ -72,7 +79,14 @@ class Connection:
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return Unavailable(f"{self.address} did not answer in {_DEADLINE_SECONDS:.0f} seconds")
         if code is grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+            if re.search("handshake|verification", details, re.I):
+                why = details.rpartition("last error: ")[2]
+                return Unavailable(f"TLS with {self.address} failed; check --ca-file ({why})")
+            if re.search("Socket closed|reset by peer|End of TCP", details):
+                return Unavailable(f"{self.address} hung up; if it serves TLS, use --tls")
             return Unavailable(f"nothing answers at {self.address}; is `rankband serve` running?")
         if code is grpc.StatusCode.UNAVAILABLE and "Socket closed" in details:
             return Unavailable(f"the service at {self.address} went away during the call")
+        if code is grpc.StatusCode.UNIMPLEMENTED and "not supported yet" not in details:
+            return Unimplemented(f"{self.address} lacks that call; is it a read-only router?")
         return error_for(code.name, details)

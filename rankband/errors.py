@@ -19,6 +19,10 @@ class NotFound(RankbandError):
     status = "NOT_FOUND"
 
 
+class UnknownLeaderboard(NotFound):
+    pass
+
+
 class AlreadyExists(RankbandError):
     status = "ALREADY_EXISTS"
 

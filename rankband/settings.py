@@ -9,6 +9,10 @@ DEFAULT_GRPC_PORT = 7420
 DEFAULT_HTTP_PORT = 7421
 
 
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def check_key_text(source: str, key: str) -> str:
     """A key travels in a header, which cannot hold just anything."""
     if not re.fullmatch(r"[!-~]{1,512}", key):

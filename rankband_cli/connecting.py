@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import grpc
 
 from rankband.connection import Connection
 from rankband.errors import InvalidArgument, Unavailable
@@ -39,19 +40,40 @@ def client_command(command: Callable[..., None]) -> Callable[..., None]:
         type=click.Path(path_type=Path),
         help="Use the local service that runs on this folder.",
     )
+    @click.option(
+        "--tls", is_flag=True, envvar="RANKBAND_USE_TLS", show_envvar=True, help="Connect with TLS."
+    )
+    @click.option(
+        "--ca-file",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        envvar="RANKBAND_CA_FILE",
+        show_envvar=True,
+        help="Connect with TLS, and trust these PEM certificates.",
+    )
     @functools.wraps(command)
-    def connected(address: str | None, key: str | None, data_dir: Path | None, **rest: Any) -> None:
-        with connect(address, key, data_dir) as connection:
+    def connected(
+        address: str | None,
+        key: str | None,
+        data_dir: Path | None,
+        tls: bool,
+        ca_file: Path | None,
+        **rest: Any,
+    ) -> None:
+        trusted = ca_file.read_bytes() if ca_file else None
+        credentials = grpc.ssl_channel_credentials(trusted) if tls or ca_file else None
+        with connect(address, key, data_dir, credentials) as connection:
             command(connection, **rest)
 
     return connected
 
 
-def connect(address: str | None, key: str | None, data_dir: Path | None) -> Connection:
+def connect(
+    address: str | None, key: str | None, data_dir: Path | None, tls: grpc.ChannelCredentials | None
+) -> Connection:
     """A local service's admin key goes to that service alone, never to another address."""
-    local = _local_service(address, data_dir)
+    local = None if tls else _local_service(address, data_dir)
     if local is None:
-        return Connection(address or f"{HOST}:{DEFAULT_GRPC_PORT}", key)
+        return Connection(address or f"{HOST}:{DEFAULT_GRPC_PORT}", key, tls)
     return Connection(f"{HOST}:{local.port}", key or local.admin_key())
 
 
@@ -65,7 +87,8 @@ def _local_service(address: str | None, data_dir: Path | None) -> RunningService
     by_address = {f"{host}:{one.port}": one for one in services for host in (HOST, "localhost")}
     if address:
         return by_address.get(address)
-    if len(services) > 1 and f"{HOST}:{DEFAULT_GRPC_PORT}" not in by_address:
+    several = len({service.data_dir for service in services}) > 1
+    if several and f"{HOST}:{DEFAULT_GRPC_PORT}" not in by_address:
         ports = ", ".join(str(service.port) for service in services)
         raise InvalidArgument(f"services run on ports {ports}; choose one with --address")
     return by_address.get(f"{HOST}:{DEFAULT_GRPC_PORT}", services[0] if services else None)

@@ -15,6 +15,8 @@ from rankband.model.access import new_secret
 from rankband.settings import check_key_text
 
 ADMIN_KEY_FILE = "admin.key"
+LEDGER_FILE = "ledger.sqlite3"
+ARCHIVE_LOCATION_FILE = "archive.location"
 
 
 class RunningService(NamedTuple):
@@ -37,10 +39,15 @@ def exclusive_use(data_dir: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise FailedPrecondition(
-                f"the data folder {data_dir} is in use by another `rankband serve`;"
+                f"the data folder {data_dir} is in use by a running Rankband;"
                 " stop that one or choose another --data-dir"
             ) from None
         yield
+
+
+def archive_location(data_dir: Path) -> str:
+    remembered = data_dir / ARCHIVE_LOCATION_FILE
+    return remembered.read_text() if remembered.exists() else str(data_dir / "archive")
 
 
 def private_file(path: Path) -> Path:

@@ -11,6 +11,10 @@ from rankband.errors import RankbandError
 _COMMANDS = {
     "serve": ("serve", "Run the service on this machine."),
     "demo": ("serve", "Run a throwaway service with a generated game playing."),
+    "router": ("cluster", "Run one of a cluster's routers."),
+    "coordinator": ("cluster", "Run one of a cluster's coordinators."),
+    "local-cluster": ("cluster", "Run a whole cluster on this machine, to rehearse failures."),
+    "migrate": ("cluster", "Move the data folder of `serve` into a cluster."),
     "create": ("leaderboards", "Create a leaderboard."),
     "list": ("leaderboards", "List leaderboards and their rules."),
     "update": ("leaderboards", "Change a leaderboard's ties, grace or who may read it."),
@@ -21,10 +25,11 @@ _COMMANDS = {
     "rank": ("scores", "Show where players stand."),
     "boards": ("periods", "List a leaderboard's boards, live and frozen."),
     "rollover": ("periods", "End a season now."),
-    "status": ("operations", "Show the nodes, the boards and their bands."),
+    "status": ("status", "Show the processes, the nodes, the boards and their bands."),
     "rebalance": ("operations", "Cut a board into even bands."),
     "rebuild": ("operations", "Load a board afresh from the ledger."),
     "verify": ("operations", "Compare a board's index with the ledger."),
+    "nodes": ("nodes", "List, add, drain and remove a cluster's nodes."),
     "keys": ("keys", "Create, list and revoke API keys."),
 }
 

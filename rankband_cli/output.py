@@ -1,7 +1,8 @@
 """Tables and JSON. Players' text is shown as text: never as markup or terminal codes."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 from rich.cells import cell_len
 
-from rankband.v1.admin_pb2 import RebalanceResponse
+from rankband.v1.admin_pb2 import GetStatusResponse, RebalanceResponse
 from rankband_cli.values import format_score
 
 # Emoji and several scripts are written with these.
@@ -25,22 +26,31 @@ def printable(text: str) -> str:
     )
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A heading that starts with `>` is of a column aligned right. Nothing is cut to fit."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], optional: Sequence[str] = ()
+) -> None:
+    """A heading that starts with `>` is of a column aligned right. Nothing is cut to fit.
+
+    An optional column is left out where it is empty.
+    """
     lines = [[heading.lstrip(">") for heading in headings]]
     lines += ([printable(cell) for cell in row] for row in rows)
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [
+        max(map(cell_len, column)) if column[0] not in optional or any(column[1:]) else 0
+        for column in zip(*lines, strict=True)
+    ]
     for number, line in enumerate(lines):
         cells = []
         for heading, cell, width in zip(headings, line, widths, strict=True):
             padding = " " * (width - cell_len(cell))
-            cells.append(padding + cell if heading.startswith(">") else cell + padding)
+            if width:
+                cells.append(padding + cell if heading.startswith(">") else cell + padding)
         click.secho("  ".join(cells).rstrip(), bold=number == 0)
 
 
 def print_bands(bands: Sequence[RebalanceResponse.Band], decimals: int) -> None:
     print_table(
-        [">Band", ">Best score", ">Worst score", ">Players", "Node"],
+        [">Band", ">Best score", ">Worst score", ">Players", "Nodes"],
         (
             [
                 str(number),
@@ -52,6 +62,38 @@ def print_bands(bands: Sequence[RebalanceResponse.Band], decimals: int) -> None:
             for number, band in enumerate(bands)
         ),
     )
+
+
+def print_nodes(
+    nodes: Sequence[GetStatusResponse.Node], more: Mapping[str, Counter[str]] = {}
+) -> None:
+    """`more` has further columns, by their headings."""
+    print_table(
+        ["Node", "Address", "Zone", "State", ">Boards", *more, ">Memory"],
+        (
+            [
+                node.name,
+                node.address,
+                node.zone,
+                ("up" if node.up else "down") + ", draining" * node.draining,
+                f"{node.boards:,}",
+                *(f"{column[node.name]:,}" for column in more.values()),
+                f"{node.memory_bytes / 1e6:,.1f} MB",
+            ]
+            for node in nodes
+        ),
+        optional=["Address", "Zone"],
+    )
+    for node in nodes:
+        if node.problem:
+            click.echo(printable(node.problem))
+
+
+def players_by_node(bands: Iterable[RebalanceResponse.Band]) -> Counter[str]:
+    players: Counter[str] = Counter()
+    for band in bands:
+        players.update(dict.fromkeys(band.nodes, band.players))
+    return players
 
 
 def to_json(message: Message, decimals: int = 0) -> dict[str, Any]:

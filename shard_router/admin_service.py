@@ -1,12 +1,10 @@
 """AdminService, apart from any transport. The transport lets only admin keys reach it."""
 
-import asyncio
 import heapq
 import secrets
 from collections.abc import Callable
-from importlib.metadata import version
-from itertools import islice
 
+from coordinator.topology import NO_BOARD
 from rankband import limits
 from rankband.errors import FailedPrecondition, InvalidArgument, Unimplemented, quoted
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of, new_secret
@@ -19,12 +17,15 @@ from rankband.model.rules import (
 )
 from rankband.v1 import admin_pb2 as pb
 from shard_router.board_admin import BoardAdmin
+from shard_router.node_admin import NodeAdmin
 from shard_router.router import Router
+from shard_router.status import describe_service
 
 
-class AdminService(BoardAdmin):
+class AdminService(BoardAdmin, NodeAdmin):
     def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
-        super().__init__(router)
+        BoardAdmin.__init__(self, router)
+        NodeAdmin.__init__(self, router)
         self._is_ready = is_ready
 
     async def CreateLeaderboard(
@@ -45,6 +46,7 @@ class AdminService(BoardAdmin):
     async def ListLeaderboards(
         self, request: pb.ListLeaderboardsRequest
     ) -> pb.ListLeaderboardsResponse:
+        await self._router.following.refresh()
         page, token = self._page(request.page_token, request.limit, limits.LIST_ENTRIES)
         return pb.ListLeaderboardsResponse(
             leaderboards=[leaderboard.rules for leaderboard in page], next_page_token=token
@@ -66,44 +68,28 @@ class AdminService(BoardAdmin):
             request.update_mask.MergeMessage(request.leaderboard, rules, replace_message_field=True)
             return complete_rules(rules)
 
-        rules = await self._ledger.catalog.update(request.leaderboard.id, change)
-        await self._catalog.refresh()
+        leaderboard = self._catalog.named(request.leaderboard.id)
+        rules = await self._ledger.catalog.update(leaderboard, change)
+        await self._router.following.let_others_hear()
         return pb.UpdateLeaderboardResponse(leaderboard=rules)
 
     async def DeleteLeaderboard(
         self, request: pb.DeleteLeaderboardRequest
     ) -> pb.DeleteLeaderboardResponse:
-        await self._ledger.catalog.delete(request.leaderboard, request.force)
-        await self._catalog.refresh()
-        self._router.parts.topology.wake_leader()
+        await self._ledger.catalog.delete(self._catalog.named(request.leaderboard), request.force)
+        self._router.parts.topology.report_trouble(NO_BOARD)
+        await self._router.following.let_others_hear()
         return pb.DeleteLeaderboardResponse()
 
     async def GetStatus(self, request: pb.GetStatusRequest) -> pb.GetStatusResponse:
-        await self._catalog.refresh()
+        await self._router.following.refresh()
         if request.leaderboard:
             page, token = [self._catalog.named(request.leaderboard)], ""
         else:
             page, token = self._page(request.page_token, request.limit, limits.STATUS_LEADERBOARDS)
-        boards = await asyncio.gather(
-            *(
-                self._describe_live(leaderboard, board)
-                for leaderboard in page
-                for board in self._catalog.boards_of(leaderboard.id)
-                if board.is_indexed
-            )
-        )
-        reply = pb.GetStatusResponse(
-            version=version("rankband"),
-            ready=self._is_ready(),
-            boards=boards,
-            next_page_token=token,
-        )
-        failures = islice(self._router.parts.topology.failures.items(), limits.REPORTED_PROBLEMS)
-        reply.failing_work.extend(f"{name}: {why}" for (_, name), why in failures)
-        for name in self._router.parts.nodes.by_name:
-            memory = await self._router.parts.nodes.memory_bytes(name)
-            reply.nodes.add(name=name, up=memory is not None, memory_bytes=memory)
-        return reply
+        status = await describe_service(self._router, page)
+        status.ready, status.next_page_token = self._is_ready(), token
+        return status
 
     async def CreateKey(self, request: pb.CreateKeyRequest) -> pb.CreateKeyResponse:
         if request.role not in (pb.ROLE_READ, pb.ROLE_WRITE, pb.ROLE_ADMIN):
@@ -117,6 +103,7 @@ class AdminService(BoardAdmin):
         return pb.CreateKeyResponse(key=_describe_key(key), secret=secret)
 
     async def ListKeys(self, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
+        await self._router.following.refresh()
         keys = sorted(self._catalog.keys.values(), key=lambda key: key.created_at)
         return pb.ListKeysResponse(keys=map(_describe_key, keys))
 
@@ -127,7 +114,7 @@ class AdminService(BoardAdmin):
                 " or set RANKBAND_ADMIN_KEY, and restart"
             )
         await self._ledger.catalog.revoke_key(request.id)
-        await self._catalog.refresh()
+        await self._router.following.let_others_hear()
         return pb.RevokeKeyResponse()
 
     async def VoidScore(self, request: pb.VoidScoreRequest) -> None:

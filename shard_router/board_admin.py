@@ -5,20 +5,18 @@ from contextlib import suppress
 
 from google.protobuf.message import Message
 
-from coordinator.balancing import describe_bands
 from rankband import limits
 from rankband.archive.columns import RANKS
 from rankband.clock import set_time
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable, quoted
-from rankband.index.query import Query
 from rankband.ledger.jobs import JobKind
-from rankband.model.boards import Board, State
+from rankband.model.boards import State
 from rankband.model.periods import ALL_TIME, NEVER, SEASON, season_number
-from rankband.model.rules import Leaderboard, check_at_most
+from rankband.model.rules import check_at_most
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
-from shard_router.live_board import READ_PATIENCE_SECONDS
 from shard_router.router import Router
+from shard_router.status import describe_board
 
 _PLANNING_SECONDS = 1.5
 _STATES = {
@@ -65,10 +63,10 @@ class BoardAdmin:
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(_PLANNING_SECONDS):
                     await self._router.run_jobs([board.id], JobKind.STAGE)
-            await self._ledger.catalog.end_season(leaderboard, ending, self._clock())
+        await self._ledger.catalog.end_season(leaderboard, ending, self._clock())
         board = await self._ledger.boards.open_current(leaderboard, SEASON, self._clock())
-        await self._catalog.refresh()
-        bands = (await self._describe_live(leaderboard, board, READ_PATIENCE_SECONDS)).bands
+        await self._router.following.let_others_hear()
+        bands = (await describe_board(self._router, leaderboard, board, patient=True)).bands
         return pb.RolloverResponse(current_period=board.period, bands=bands)
 
     async def PublishRevisions(
@@ -79,6 +77,8 @@ class BoardAdmin:
         changed = [board.id for board in boards if board.state is State.REVISING]
         results = await self._router.run_jobs(changed, JobKind.PUBLISH)
         published = sum(pb.PublishRevisionsResponse.FromString(one).boards for one in results)
+        if published:
+            await self._router.following.let_others_hear()
         return pb.PublishRevisionsResponse(boards=published)
 
     async def ListBoards(self, request: pb.ListBoardsRequest) -> pb.ListBoardsResponse:
@@ -119,18 +119,3 @@ class BoardAdmin:
             board = await self._ledger.boards.open_current(leaderboard, period.kind, now)
         [result] = await self._router.run_jobs([board.id], kind, request.SerializeToString())
         return result
-
-    async def _describe_live(
-        self, leaderboard: Leaderboard, board: Board, patience_seconds: float = 0
-    ) -> pb.GetStatusResponse.Board:
-        status = pb.GetStatusResponse.Board(
-            ref=BoardRef(leaderboard=leaderboard.name, period=board.period)
-        )
-
-        async def ask(query: Query) -> None:
-            status.bands.extend(describe_bands(leaderboard, query.table, await query.extents()))
-            status.players, status.available = query.total, True
-
-        with suppress(Unavailable):
-            await self._router.live(leaderboard, board).read(ask, patience_seconds)
-        return status

@@ -2,24 +2,30 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from coordinator.parts import Parts
 from rankband.errors import Unavailable, quoted
+from rankband.index import shares
 from rankband.index.apply import catch_up, send_batches
-from rankband.index.node import NodeError, Replies
+from rankband.index.connection import NodeError, ShareProblem
+from rankband.index.copies import Copies
+from rankband.index.node import Replies
 from rankband.index.query import Query
-from rankband.index.shares import READY, Behind, NotLoaded, in_state
+from rankband.index.shares import READY, Behind, Retired, sort_out
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
-from rankband.model.changes import START, Batch, advanced, cursors_of
+from rankband.model.changes import START, Batch, advanced, cursors_of, furthest, reaches
+from rankband.model.layouts import layout_name
 from rankband.model.rules import Leaderboard
+from rankband.tasks import Tasks
+from shard_router.opening import Opener
 
 T = TypeVar("T")
 
-# How long a read waits for a node to come back or a share to be loaded.
+# How long reads wait, from the start of an outage, for a node to come back or a share to be loaded.
 READ_PATIENCE_SECONDS = 2.0
 _RETRY_SECONDS = 0.005
 
@@ -28,16 +34,28 @@ class BoardGone(Unavailable):
     """The board has left the index: it is frozen, or deleted."""
 
 
+class Sent(NamedTuple):
+    table: BandTable
+    replies: Replies
+
+
 class LiveBoard:
     def __init__(
-        self, parts: Parts, leaderboard: Leaderboard, board: Board, check_feed: Callable[[], None]
+        self,
+        parts: Parts,
+        leaderboard: Leaderboard,
+        board: Board,
+        refresh: Callable[[], Awaitable[object]],
+        tasks: Tasks,
     ) -> None:
-        self._ledger = parts.ledger.standings
+        self._parts = parts
         self._nodes = parts.nodes
-        self._topology = parts.topology
-        self._check_feed = check_feed
-        # Whether this router saw the board's first batch, and so may be ahead of its opening.
-        self.is_new = False
+        self._refresh = refresh
+        self._tasks = tasks
+        self._name = layout_name(leaderboard, board)
+        self._copies = Copies(parts.nodes)
+        self._opener = Opener(parts, board, tasks)
+        self._in_use: BandTable | None = None
         self.is_gone = False
         self.leaderboard = leaderboard
         self.board = board
@@ -46,83 +64,157 @@ class LiveBoard:
         # Whoever has this keeps this router's batches off the nodes.
         self.hold = asyncio.Lock()
         self._catching_up = asyncio.Lock()
+        self._sweep_is_due = self._is_sweeping = False
+        self._outage_began = self._last_failure = -READ_PATIENCE_SECONDS
 
-    def state(self) -> object:
-        """An answer holds for as long as this stays equal."""
-        return self.floor, self._topology.table(self.board.id)
+    @property
+    def table(self) -> BandTable | None:
+        return self._parts.atlas.layout(self._name).current
 
     def raise_floor(self, partition: int, cursor: bytes) -> bool:
         before, self.floor = self.floor, advanced(self.floor, partition, cursor)
         return self.floor != before
 
-    async def send(self, batch: Batch) -> Replies | None:
+    async def send(self, batch: Batch) -> Sent | None:
         """Queues a batch on the nodes. Reads from now on are queued behind it."""
-        self.is_new |= batch.previous == START
         async with self.hold:
+            table = await self._table_to_use()
             self.raise_floor(batch.partition, batch.cursor)
-            table = self._topology.table(self.board.id)
-            return send_batches(self._nodes, table, [batch]) if table else None
+            return Sent(table, send_batches(self._nodes, table, [batch])) if table else None
 
-    async def confirm(self, batch: Batch, sent: Replies | None) -> bool:
-        """Whether every node took the batch at once. If not, this has closed what gaps it could."""
-        try:
-            replies = await in_state(sent, READY) if sent else {}
-            cursors = {cursors_of(version)[batch.partition] for _, version in replies.values()}
-        except Unavailable:
-            cursors = set()
-        if cursors != {batch.cursor}:
-            await self.sweep()
-        return cursors == {batch.cursor}
+    async def confirm(self, batch: Batch, sent: Sent | None) -> bool:
+        """Returns once every copy that answers has the batch. True if they all took it at once."""
+        if sent is None:
+            await self.wait_until_open()
+        else:
+            versions = await self._versions(*sent)
+            at = batch.partition
+            if gaps := [n for n, one in versions.items() if cursors_of(one)[at] != batch.cursor]:
+                with suppress(Unavailable):
+                    await self._catch_up(sent.table, gaps)
+            if self.table is sent.table:
+                return not gaps
+        await self.sweep()
+        return False
 
     async def sweep(self) -> None:
-        """Applies whatever the nodes lack. What cannot be caught up is left to the leader."""
-        table = self._topology.table(self.board.id)
-        try:
-            await self._catch_up(table)
-        except Unavailable:
-            self._report(table)
+        """Brings the nodes up to the floor. What cannot be caught up is left to the leader."""
+        swept = None
+        while (table := await self._table_to_use()) and table is not swept:
+            floor, swept = self.floor, table
+            versions = await self._versions(table, send_batches(self._nodes, table, []))
+            if lagging := [name for name, one in versions.items() if not reaches(one, floor)]:
+                with suppress(Unavailable):
+                    await self._catch_up(table, lagging)
 
-    async def read(
-        self, ask: Callable[[Query], Awaitable[T]], patience_seconds: float = READ_PATIENCE_SECONDS
-    ) -> T:
-        """Runs `ask` until it succeeds: after a catch-up, a switch of generation or a repair."""
-        floor, deadline, caught_up = self.floor, time.monotonic() + patience_seconds, None
+    def sweep_soon(self) -> None:
+        async def sweep_while_due() -> None:
+            try:
+                while self._sweep_is_due:
+                    self._sweep_is_due = False
+                    await self.sweep()
+            finally:
+                self._is_sweeping = False
+
+        self._sweep_is_due = True
+        if not self._is_sweeping:
+            self._is_sweeping = True
+            self._tasks.start("sweep", sweep_while_due())
+
+    async def read(self, ask: Callable[[Query], Awaitable[T]], patient: bool = True) -> T:
+        """Runs `ask` until it succeeds: on another copy, or after a catch-up, switch or repair."""
+        table, floor, at_fault, caught_up = None, self.floor, set[str](), set[str]()
+        has_waited = False
         while not self.is_gone:
-            table = self._topology.table(self.board.id)
+            if (latest := await self._table_to_use()) is not table:
+                table, floor, at_fault, caught_up = latest, self.floor, set(), set()
             try:
                 if table is None:
-                    raise NotLoaded("it is being loaded")
+                    self._opener.ask(self.leaderboard)
+                    await self._refresh()
+                    raise Unavailable("it is being loaded")
                 try:
-                    return await ask(Query(self._nodes, self.leaderboard, table, floor))
-                except Behind:
-                    if caught_up is table and time.monotonic() > deadline:
+                    sources = self._copies.choose(table)
+                    answer = await ask(Query(self._nodes, self.leaderboard, table, floor, sources))
+                    if has_waited:
+                        self._last_failure = -READ_PATIENCE_SECONDS
+                    return answer
+                except ShareProblem as problem:
+                    await self._note(table, problem)
+                    if table.copies > 1 and problem.node not in at_fault:
+                        at_fault.add(problem.node)
+                    elif isinstance(problem, Behind) and problem.node not in caught_up:
+                        caught_up.add(problem.node)
+                        if not reaches(in_ledger := await self._catch_up(table), floor):
+                            floor = in_ledger
+                    else:
                         raise
-                    await self._catch_up(table)
-                    caught_up = table
-            except (NotLoaded, NodeError, Behind) as problem:
-                if self._topology.table(self.board.id) is not table:
-                    continue
-                self._report(table)
-                if time.monotonic() >= deadline:
-                    name = quoted(self.leaderboard.name)
-                    raise Unavailable(f"{name} cannot be read just now: {problem}") from None
-                await asyncio.sleep(_RETRY_SECONDS)
+            except Unavailable as problem:
+                if self.table is table:
+                    if not (patient and self._is_worth_waiting()):
+                        name = quoted(self.leaderboard.name)
+                        raise Unavailable(f"{name} cannot be read just now: {problem}") from None
+                    has_waited = True
+                    await asyncio.sleep(_RETRY_SECONDS)
         raise BoardGone(f"{self.board.period} has just been frozen or deleted; retry")
 
     async def wait_until_open(self) -> None:
-        """A new board gets its first generation from the leader, in a few milliseconds."""
-        if self._topology.table(self.board.id) is None and self._nodes.all_up():
+        """A new board gets its first generation in a few milliseconds."""
+        if self.table is None and any(node.up for node in self._nodes.by_name.values()):
             with suppress(Unavailable):
                 await self.read(Query.counts)
 
-    async def _catch_up(self, table: BandTable | None) -> None:
-        if table is None:
-            raise NotLoaded("it is being loaded")
-        async with self._catching_up:
-            await catch_up(self._nodes, self._ledger, self.leaderboard, self.board, table)
+    async def _table_to_use(self) -> BandTable | None:
+        """Before it uses a new generation, a router stops the old one and takes in all that it had.
 
-    def _report(self, table: BandTable | None) -> None:
-        if self._topology.table(self.board.id) is table:
-            self._topology.report_trouble(self.board.id)
-        if table is None:
-            self._check_feed()
+        So no write is acknowledged on one generation and then missed by a read of the other.
+        """
+        while (layout := self._parts.atlas.layout(self._name)).current is not self._in_use:
+            for version in await shares.retire(self._nodes, layout.retired):
+                self.floor = furthest(self.floor, version)
+            self._in_use = layout.current
+        return self._in_use
+
+    async def _versions(self, table: BandTable, replies: Replies) -> dict[str, bytes]:
+        ready, problems = await sort_out(replies, READY)
+        for problem in problems:
+            await self._note(table, problem)
+        if not ready and self.table is table:
+            # It may have been dropped while this router was paused.
+            await self._refresh()
+        return {name: version for name, (_, version) in ready.items()}
+
+    async def _catch_up(self, table: BandTable, names: Collection[str] | None = None) -> bytes:
+        """Gives the ledger's version."""
+        async with self._catching_up:
+            floor, standings = self.floor, self._parts.ledger.standings
+            done = await catch_up(
+                self._nodes, standings, self.leaderboard, self.board, table, names
+            )
+        if not reaches(done.version, floor):
+            # The ledger has been set back.
+            self.floor = done.version
+        for problem in done.problems:
+            await self._note(table, problem)
+        return done.version
+
+    async def _note(self, table: BandTable, problem: ShareProblem) -> None:
+        self._copies.avoid(problem.node)
+        if isinstance(problem, Retired) and self.table is table:
+            await self._refresh()
+        if self.table is not table:
+            return
+        if isinstance(problem, Behind):
+            if table.copies > 1:
+                self.sweep_soon()
+        # The leader sees for itself which nodes are down.
+        elif not isinstance(problem, NodeError) or self._nodes.is_up(problem.node):
+            self._parts.topology.report_trouble(self.board.id)
+
+    def _is_worth_waiting(self) -> bool:
+        """Reads queue behind each other, so they cannot each wait their own two seconds."""
+        now = time.monotonic()
+        if now - self._last_failure > READ_PATIENCE_SECONDS:
+            self._outage_began = now
+        self._last_failure = now
+        return now - self._outage_began < READ_PATIENCE_SECONDS

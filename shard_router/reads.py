@@ -11,7 +11,8 @@ from rankband.model.places import Wanted
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.live_board import BoardGone
-from shard_router.replies import Replies
+from shard_router.recent import Reading, Recent
+from shard_router.replies import Replies, Reply, marked_stale
 from shard_router.sources import Around, Source
 
 T = TypeVar("T")
@@ -35,12 +36,14 @@ class Reader:
         source: Source,
         replies: Replies,
         find_successor: Callable[[], Awaitable["Reader"]],
+        recent: Recent,
         clock: Clock,
         tasks: Tasks,
     ) -> None:
         self.source = source
         self.replies = replies
         self._find_successor = find_successor
+        self._recent = recent
         self._clock = clock
         self._tops: dict[int, _CachedTop] = {}
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
@@ -63,18 +66,18 @@ class Reader:
     async def top(self, limit: int) -> bytes | pb.GetTopResponse:
         """The first page, already encoded for as long as the board has not changed."""
         cached = self._tops.get(limit)
-        if cached and cached.state == self.source.state():
+        if cached and cached.state == self.source.known_state():
             cached.current_at = self._clock()
             return cached.encoded
         try:
-            return await self._new_tops.submit(limit)
+            encoded = await self._new_tops.submit(limit)
+            if (as_of := self.source.unheard_since()) is None:
+                return encoded
         except Unavailable:
             if cached is None:
                 raise
-            reply = pb.GetTopResponse.FromString(cached.encoded)
-            reply.board.stale = True
-            reply.board.as_of.FromMicroseconds(cached.current_at)
-            return reply
+            encoded, as_of = cached.encoded, cached.current_at
+        return marked_stale(pb.GetTopResponse.FromString(encoded), as_of)
 
     async def _ask(self, question: Callable[[Source], Awaitable[T]]) -> T:
         try:
@@ -87,47 +90,88 @@ class Reader:
 
     async def _read_rank(
         self, players: list[bytes], halfway: LetNextStart
-    ) -> list[pb.GetRankResponse]:
-        places, total = await self._ask(lambda source: source.places(players, halfway))
-        return [self.replies.rank(places.get(player), total) for player in players]
+    ) -> Sequence[pb.GetRankResponse | Unavailable]:
+        try:
+            places, total, _ = await self._find_places(players, halfway)
+        except Unavailable as outage:
+            return [self._recall_rank(player) or outage for player in players]
+        return self._as_known([self.replies.rank(places.get(player), total) for player in players])
 
     async def _read_ranks(
         self, calls: list[list[bytes]], halfway: LetNextStart
-    ) -> list[pb.GetRanksResponse]:
-        everyone = [player for players in calls for player in players]
-        places, total = await self._ask(lambda source: source.places(everyone, halfway))
+    ) -> Sequence[pb.GetRanksResponse | Unavailable]:
+        try:
+            everyone = [player for players in calls for player in players]
+            places, total, _ = await self._find_places(everyone, halfway)
+        except Unavailable as outage:
+            return [self._recall_ranks(players) or outage for players in calls]
         replies = []
         for players in calls:
             found = [place for place in map(places.get, players) if place]
             unranked = [p for p in players if p not in places] if len(found) < len(players) else []
             replies.append(self.replies.ranks(found, unranked, total))
-        return replies
+        return self._as_known(replies)
+
+    async def _find_places(self, players: list[bytes], halfway: LetNextStart) -> Reading:
+        at = self._clock()
+        reading = Reading(*await self._ask(lambda source: source.places(players, halfway)), at)
+        self._recent.remember(self.replies, reading, len(reading.found))
+        return reading
 
     async def _read_windows(
         self, asked: list[Around], halfway: LetNextStart
-    ) -> list[pb.GetRankResponse]:
-        windows, total = await self._ask(lambda source: source.windows(asked, halfway))
-        return [
-            self.replies.rank(window.own, window.span.total, window.span)
-            if window
-            else self.replies.rank(None, total)
-            for window in map(windows.get, asked)
-        ]
+    ) -> Sequence[pb.GetRankResponse | Unavailable]:
+        at = self._clock()
+        try:
+            windows, total = await self._ask(lambda source: source.windows(asked, halfway))
+        except Unavailable as outage:
+            return [self._recall_window(one) or outage for one in asked]
+        entries = sum(2 * side + 1 for _, side in windows)
+        self._recent.remember(self.replies, Reading(windows, total, at), entries)
+        return self._as_known([self.replies.window(windows.get(one), total) for one in asked])
 
     async def _read_pages(self, wanted: list[Wanted], _: LetNextStart) -> list[pb.GetTopResponse]:
-        spans = await self._ask(lambda source: source.spans(wanted))
-        return [self.replies.page(span) for span in spans]
+        spans, _state = await self._ask(lambda source: source.spans(wanted))
+        return self._as_known([self.replies.page(span) for span in spans])
 
-    async def _read_tops(self, limits: list[int], halfway: LetNextStart) -> Sequence[bytes]:
+    async def _read_tops(self, limits: list[int], _: LetNextStart) -> Sequence[bytes]:
         """However many callers want the same top, it is read and encoded once."""
-        distinct = list(set(limits))
-        state, started_at = self.source.state(), self._clock()
-        pages = await self._read_pages([Wanted(0, 0, limit) for limit in distinct], halfway)
-        encoded = {}
-        for limit, page in zip(distinct, pages, strict=True):
-            encoded[limit] = page.SerializeToString()
+        at, tops = self._clock(), {n: self._tops[n] for n in set(limits) if n in self._tops}
+        if tops:
+            state = await self._ask(lambda source: source.present_state())
+            tops = {limit: top for limit, top in tops.items() if top.state == state}
+        if outdated := list(set(limits) - tops.keys()):
+            wanted = [Wanted(0, 0, limit) for limit in outdated]
+            spans, state = await self._ask(lambda source: source.spans(wanted))
+            for limit, span in zip(outdated, spans, strict=True):
+                tops[limit] = _CachedTop(self.replies.page(span).SerializeToString(), state, at)
+        for limit, top in tops.items():
+            top.current_at = self.source.unheard_since() or at
             self._tops.pop(limit, None)
-            self._tops[limit] = _CachedTop(encoded[limit], state, started_at)
+            self._tops[limit] = top
             if len(self._tops) > _CACHED_TOPS:
                 del self._tops[next(iter(self._tops))]
-        return [encoded[limit] for limit in limits]
+        return [tops[limit].encoded for limit in limits]
+
+    def _as_known(self, replies: list[Reply]) -> list[Reply]:
+        as_of = self.source.unheard_since()
+        return replies if as_of is None else [marked_stale(reply, as_of) for reply in replies]
+
+    def _recall_rank(self, player: bytes) -> pb.GetRankResponse | None:
+        if old := self._recent.recall(self.replies, player):
+            return marked_stale(self.replies.rank(old.found[player], old.total), old.at)
+        return None
+
+    def _recall_window(self, asked: Around) -> pb.GetRankResponse | None:
+        if old := self._recent.recall(self.replies, asked):
+            return marked_stale(self.replies.window(old.found[asked], old.total), old.at)
+        return None
+
+    def _recall_ranks(self, players: list[bytes]) -> pb.GetRanksResponse | None:
+        """Only if it knows them all, so that an outage never calls a player unranked."""
+        known = [old for player in players if (old := self._recent.recall(self.replies, player))]
+        if not known or len(known) < len(players):
+            return None
+        places = [old.found[player] for player, old in zip(players, known, strict=True)]
+        reply = self.replies.ranks(places, [], max(old.total for old in known))
+        return marked_stale(reply, min(old.at for old in known))

@@ -2,14 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from rankband.clock import set_time
 from rankband.model.periods import NEVER, Period
-from rankband.model.places import Place, Span
+from rankband.model.places import Place, Span, Window
 from rankband.model.rules import Leaderboard
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.page_tokens import write_token
+
+Reply = TypeVar("Reply", pb.GetRankResponse, pb.GetRanksResponse, pb.GetTopResponse)
+
+
+def marked_stale(reply: Reply, as_of: int) -> Reply:
+    reply.board.stale = True
+    set_time(reply.board.as_of, as_of)
+    return reply
 
 
 class Replies:
@@ -24,14 +32,20 @@ class Replies:
         if period.end != NEVER:
             set_time(self._info.ends_at, period.end)
 
-    def rank(self, own: Place | None, total: int, window: Span | None = None) -> pb.GetRankResponse:
+    def rank(self, own: Place | None, total: int) -> pb.GetRankResponse:
         reply = pb.GetRankResponse()
         self._describe(reply.board, total)
         if own:
             self._fill(lambda: reply.entry, (own,), total)
-        if window:
-            self._fill(reply.window.add, window.places, total)
-            self._add_tokens(reply, window)
+        return reply
+
+    def window(self, found: Window | None, total: int) -> pb.GetRankResponse:
+        if found is None:
+            return self.rank(None, total)
+        own, span = found
+        reply = self.rank(own, span.total)
+        self._fill(reply.window.add, span.places, span.total)
+        self._add_tokens(reply, span)
         return reply
 
     def ranks(

@@ -6,11 +6,11 @@ from functools import partial
 from cachetools import LRUCache
 
 from coordinator.parts import Parts
+from coordinator.topology import NO_BOARD
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
-from rankband.errors import NotFound, quoted
-from rankband.ledger.catalog import Changes, Head
-from rankband.ledger.feed import Catalog
+from rankband.errors import NotFound, UnknownLeaderboard, quoted
+from rankband.ledger.feed import Catalog, Changes, Head
 from rankband.ledger.jobs import JobKind
 from rankband.ledger.rows import unknown_leaderboard
 from rankband.model.boards import Board
@@ -19,13 +19,15 @@ from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.auth import KeyRing
+from shard_router.following import Following
 from shard_router.live_board import LiveBoard
+from shard_router.peers import Peers, pack_written, unpack_parcel
 from shard_router.reads import Reader
+from shard_router.recent import Recent
 from shard_router.replies import Replies
 from shard_router.sources import ArchiveSource, EmptySource, IndexSource, Source
 from shard_router.writes import Writer
 
-_FEED_SECONDS = 0.25
 _FROZEN_READERS = 1_000
 _LOOKUPS_PER_BATCH = 500
 
@@ -33,10 +35,12 @@ _Wanted = tuple[Leaderboard, Period]
 
 
 class Router:
-    def __init__(self, parts: Parts, tasks: Tasks) -> None:
+    def __init__(self, parts: Parts, peers: Peers, tasks: Tasks) -> None:
         self.parts = parts
+        self.peers = peers
         self._tasks = tasks
-        self.catalog = Catalog(parts.ledger.catalog, self._note_changes)
+        self.catalog = Catalog(parts.ledger.servers, self._note_changes)
+        self.following = Following(parts, self.catalog, self._note_heads, tasks)
         self.keys = KeyRing()
         self._writers: dict[int, Writer] = {}
         self._live: dict[int, LiveBoard] = {}
@@ -45,12 +49,7 @@ class Router:
         self._frozen_readers: LRUCache[tuple[Leaderboard, str], Reader] = LRUCache(_FROZEN_READERS)
         self._archive_cache = Cache()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
-        self._new_heads: list[Head] = []
-
-    async def start(self) -> None:
-        await self.catalog.refresh()
-        self._feed = self._tasks.repeat("following the ledger", self._follow_feed, _FEED_SECONDS)
-        self._raise_floors()
+        self._recent = Recent()
 
     def period(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Period:
         if ref.region:
@@ -62,6 +61,7 @@ class Router:
         return (
             (live and live.get(period.name))
             or self._frozen_readers.get((leaderboard, period.name))
+            or self._reader_from_catalog(leaderboard, period)
             or await self.find_reader(leaderboard, period)
         )
 
@@ -73,7 +73,8 @@ class Router:
         if (live := self._live.get(board.id)) is None:
             # A commit can end after its leaderboard was changed or deleted.
             current = self.catalog.leaderboards.get(leaderboard.id)
-            live = LiveBoard(self.parts, current or leaderboard, board, self._feed.ring)
+            refresh = self.following.refresh
+            live = LiveBoard(self.parts, current or leaderboard, board, refresh, self._tasks)
             if current:
                 self._live[board.id] = live
             live.is_gone = current is None
@@ -82,9 +83,16 @@ class Router:
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
-            writer = Writer(self.parts, leaderboard, live, self._tasks)
+            writer = Writer(self.parts, leaderboard, live, self.peers, self._tasks)
             self._writers[leaderboard.id] = writer
         return writer
+
+    async def take_forwarded(self, packed: bytes) -> bytes:
+        parcel = unpack_parcel(packed)
+        leaderboard = self.catalog.leaderboards.get(parcel.leaderboard_id)
+        if leaderboard is None or leaderboard.incarnation != parcel.incarnation:
+            raise UnknownLeaderboard("this router does not know the leaderboard")
+        return pack_written(await self.writer(leaderboard).take_forwarded(parcel))
 
     async def run_jobs(
         self, board_ids: Iterable[int], kind: JobKind, request: bytes = b""
@@ -92,10 +100,18 @@ class Router:
         """Has the leader do a job on each board. On return this router knows what came of them."""
         jobs = self.parts.ledger.jobs
         job_ids = await jobs.add(board_ids, kind, request)
-        self.parts.topology.wake_leader()
+        self.parts.topology.report_trouble(NO_BOARD)
         results = await jobs.results(job_ids)
         await self.catalog.refresh()
         return results
+
+    def _reader_from_catalog(self, leaderboard: Leaderboard, period: Period) -> Reader | None:
+        """So that a live board can be read while the ledger is down."""
+        for board in self.catalog.boards_of(leaderboard.id):
+            if board.period == period.name and board.is_indexed:
+                reader = self._new_reader(leaderboard, period, board)
+                return reader if isinstance(reader, Reader) else None
+        return None
 
     async def _look_up(self, wanted: list[_Wanted], _: LetNextStart) -> list[Reader | NotFound]:
         distinct = list(set(wanted))
@@ -117,12 +133,13 @@ class Router:
         def reader_of(source: Source, frozen: bool, revision: int = 0) -> Reader:
             replies = Replies(leaderboard, period, frozen, revision)
             successor = partial(self.find_reader, leaderboard, period)
-            return Reader(source, replies, successor, self.parts.clock, self._tasks)
+            return Reader(source, replies, successor, self._recent, self.parts.clock, self._tasks)
 
         if isinstance(board, bool):
             return reader_of(EmptySource(), frozen=board)
         if board.is_indexed:
-            reader = reader_of(IndexSource(self.live(leaderboard, board)), frozen=False)
+            live = self.live(leaderboard, board)
+            reader = reader_of(IndexSource(live, self.following, self.parts.is_cluster), False)
             return self._live_readers.setdefault(leaderboard.id, {}).setdefault(period.name, reader)
         source: Source = EmptySource()
         if archived := board.archived:
@@ -133,7 +150,13 @@ class Router:
         return reader
 
     def _note_changes(self, changes: Changes) -> None:
-        if changes.keys:
+        self.parts.atlas.note_changes(changes)
+        if changes.whole:
+            for board_id in list(self._live):
+                self._close(board_id)
+            self._writers, self._live_readers = {}, {}
+            self._frozen_readers.clear()
+        if changes.keys or changes.whole:
             self.keys.replace(self.catalog.keys.values())
         for id, leaderboard in changes.leaderboards.items():
             self._note_leaderboard(id, leaderboard)
@@ -143,7 +166,6 @@ class Router:
                 self._live_readers.get(board.leaderboard_id, {}).pop(board.period, None)
                 if leaderboard := self.catalog.leaderboards.get(board.leaderboard_id):
                     self._frozen_readers.pop((leaderboard, board.period), None)
-        self._new_heads += changes.heads
 
     def _note_leaderboard(self, id: int, leaderboard: Leaderboard | None) -> None:
         # Their cached tops were made under the old rules.
@@ -162,18 +184,9 @@ class Router:
         if live := self._live.pop(board_id, None):
             live.is_gone = True
 
-    async def _follow_feed(self) -> None:
-        """A head gets one round for its own router to apply it. After that, this router does."""
-        for live in self._raise_floors():
-            self._tasks.start("sweep", live.sweep())
-        await self.catalog.refresh()
-
-    def _raise_floors(self) -> set[LiveBoard]:
-        raised = set()
-        for board_id, partition, cursor, _ in self._new_heads:
+    def _note_heads(self, heads: list[Head]) -> None:
+        for board_id, partition, cursor, _ in heads:
             if (board := self.catalog.boards.get(board_id)) and board.is_indexed:
                 live = self.live(self.catalog.leaderboards[board.leaderboard_id], board)
                 if live.raise_floor(partition, cursor):
-                    raised.add(live)
-        self._new_heads = []
-        return raised
+                    live.sweep_soon()

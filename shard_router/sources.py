@@ -1,8 +1,9 @@
 """Where a board's entries come from: the index, an archive, or nowhere if nobody played."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from rankband.archive.read import FrozenBoard
 from rankband.batcher import LetNextStart
@@ -10,6 +11,7 @@ from rankband.index.players import find_places, find_windows
 from rankband.index.query import Query
 from rankband.index.spans import read_spans
 from rankband.model.places import Place, Span, Wanted, Window
+from shard_router.following import Following
 from shard_router.live_board import LiveBoard
 
 T = TypeVar("T")
@@ -19,25 +21,56 @@ Around = tuple[bytes, int]
 # Each with the board's number of players.
 Places = tuple[dict[bytes, Place], int]
 Windows = tuple[dict[Around, Window], int]
+# With the state that they are of.
+Spans = tuple[list[Span], object]
+
+_UNKNOWN = object()
 
 
-class Source(Protocol):
-    def state(self) -> object:
-        """An answer holds for as long as this stays equal."""
+class Source(ABC):
+    """A *state* is any value that stays equal only for as long as the board has not changed."""
 
+    def known_state(self) -> object:
+        """As far as it can be told without asking."""
+        return None
+
+    async def present_state(self) -> object:
+        return self.known_state()
+
+    def unheard_since(self) -> int | None:
+        """Set where answers are known to be current only up to that time."""
+        return None
+
+    @abstractmethod
     def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]: ...
 
+    @abstractmethod
     def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]: ...
 
-    def spans(self, wanted: Sequence[Wanted]) -> Awaitable[list[Span]]: ...
+    @abstractmethod
+    def spans(self, wanted: Sequence[Wanted]) -> Awaitable[Spans]: ...
 
 
-class IndexSource:
-    def __init__(self, live: LiveBoard) -> None:
+class IndexSource(Source):
+    def __init__(self, live: LiveBoard, following: Following, is_cluster: bool) -> None:
         self._live = live
+        self._following = following
+        self._is_cluster = is_cluster
 
-    def state(self) -> object:
-        return self._live.state()
+    def known_state(self) -> object:
+        return _UNKNOWN if self._is_cluster else (self._live.table, self._live.floor)
+
+    async def present_state(self) -> object:
+        """Another router may have acknowledged a write that the feed has yet to bring."""
+
+        async def ask(query: Query) -> object:
+            await query.counts()
+            return _state_of(query)
+
+        return await self._live.read(ask) if self._is_cluster else self.known_state()
+
+    def unheard_since(self) -> int | None:
+        return self._following.unheard_since(self._live.leaderboard.partitions_by_server)
 
     def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]:
         async def ask(query: Query) -> Places:
@@ -51,17 +84,22 @@ class IndexSource:
 
         return self._live.read(ask)
 
-    def spans(self, wanted: Sequence[Wanted]) -> Awaitable[list[Span]]:
-        return self._live.read(lambda query: read_spans(query, wanted))
+    def spans(self, wanted: Sequence[Wanted]) -> Awaitable[Spans]:
+        async def ask(query: Query) -> Spans:
+            return await read_spans(query, wanted), _state_of(query)
+
+        return self._live.read(ask)
 
 
-class ArchiveSource:
+def _state_of(query: Query) -> object:
+    """Answers of several versions give a state that equals no present one."""
+    return query.table, *query.versions
+
+
+class ArchiveSource(Source):
     def __init__(self, open_board: Callable[[], FrozenBoard], total: int) -> None:
         self._open = open_board
         self._total = total
-
-    def state(self) -> object:
-        return None
 
     def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]:
         return self._read(lambda board: (board.places(players), self._total))
@@ -69,22 +107,19 @@ class ArchiveSource:
     def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]:
         return self._read(lambda board: (board.windows(asked), self._total))
 
-    def spans(self, wanted: Sequence[Wanted]) -> Awaitable[list[Span]]:
-        return self._read(lambda board: [board.span(one) for one in wanted])
+    def spans(self, wanted: Sequence[Wanted]) -> Awaitable[Spans]:
+        return self._read(lambda board: ([board.span(one) for one in wanted], None))
 
     def _read(self, ask: Callable[[FrozenBoard], T]) -> Awaitable[T]:
         return asyncio.to_thread(lambda: ask(self._open()))
 
 
-class EmptySource:
-    def state(self) -> object:
-        return None
-
+class EmptySource(Source):
     async def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Places:
         return {}, 0
 
     async def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Windows:
         return {}, 0
 
-    async def spans(self, wanted: Sequence[Wanted]) -> list[Span]:
-        return [Span.of([], 0, 0, 0) for _ in wanted]
+    async def spans(self, wanted: Sequence[Wanted]) -> Spans:
+        return [Span.of([], 0, 0, 0) for _ in wanted], None

@@ -13,8 +13,8 @@ from rankband.model.rules import Leaderboard, check_at_most
 from rankband.model.settle import Event, Outcome, Recorded
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.events import Reception
+from shard_router.peers import Ranks
 from shard_router.router import Router
-from shard_router.writes import Ranks
 
 _THAW_ATTEMPTS = 3
 
@@ -115,17 +115,17 @@ def _fill_result(
     ranks: Ranks,
     in_archives: _InArchives,
 ) -> None:
-    reply.duplicate, route, prefixes = recorded
+    reply.duplicate, counted, prefixes = recorded
     remaining = iter(prefixes)
-    for period, tally in route.periods.items():
+    for period, board_id in counted.periods.items():
         result = reply.results.add()
         ref = result.board
         ref.leaderboard, ref.period = leaderboard.name, period
-        if tally is None:
+        if board_id is None:
             result.too_late = True
         elif prefix := next(remaining):
             result.score = leaderboard.key_format.decode(prefix)[0]
-            if by_key := ranks.get(tally.board.id):
+            if by_key := ranks.get(board_id):
                 result.rank = by_key.get(prefix + player, 0)
         else:
             in_archives.setdefault(period, []).append((player, result))

@@ -1,7 +1,7 @@
 """The write path: gather the calls of a partition, commit them, apply them, rank them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -11,24 +11,23 @@ from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import RankbandError, Unavailable
 from rankband.index.places import among_others, places_of
 from rankband.index.query import Query
-from rankband.ledger.commit import BoardChange
+from rankband.ledger.commit import BoardChange, Commit
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import Event, Outcome
 from rankband.tasks import Tasks
 from shard_router.live_board import LiveBoard
+from shard_router.peers import Parcel, Peers, Ranks, Written
 
 _EVENTS_PER_COMMIT = 5_000
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
 
-# Rank by board id and key. A key is missing where the index could not be reached.
-Ranks = dict[int, dict[bytes, int]]
-
 
 class _Submission(NamedTuple):
     events: Sequence[Event]
     wants_ranks: bool
+    may_forward: bool
 
 
 class Writer:
@@ -39,32 +38,34 @@ class Writer:
         parts: Parts,
         leaderboard: Leaderboard,
         live_board: Callable[[Board], LiveBoard],
+        peers: Peers,
         tasks: Tasks,
     ) -> None:
         self._commit, self._clock = parts.ledger.commit, parts.clock
         self._leaderboard = leaderboard
         self._live_board = live_board
+        self._peers = peers
         self._tasks = tasks
-        self._queues: list[Batcher[_Submission, tuple[list[Outcome], Ranks]]] = [
+        self._queues: list[Batcher[_Submission, Written]] = [
             Batcher(partial(self._write, partition), tasks, _EVENTS_PER_COMMIT)
             for partition in range(leaderboard.partitions)
         ]
 
-    async def submit(
-        self, events: Sequence[Event], wants_ranks: bool
-    ) -> tuple[list[Outcome], Ranks]:
+    async def submit(self, events: Sequence[Event], wants_ranks: bool) -> Written:
         """Each event's outcome, once it is on disk and in the index."""
         if not events:
             return [], {}
+        # A backfill needs to hear which boards to thaw.
+        how = wants_ranks, not events[0][6].backfill
         if len(self._queues) == 1:
-            return await self._queues[0].submit(_Submission(events, wants_ranks), len(events))
+            return await self._queues[0].submit(_Submission(events, *how), len(events))
         indexes: dict[int, list[int]] = {}
         for index, event in enumerate(events):
             indexes.setdefault(self._leaderboard.partition_of(event[0]), []).append(index)
         parts = await asyncio.gather(
             *(
                 self._queues[partition].submit(
-                    _Submission([events[index] for index in some], wants_ranks), len(some)
+                    _Submission([events[index] for index in some], *how), len(some)
                 )
                 for partition, some in indexes.items()
             )
@@ -77,26 +78,37 @@ class Writer:
                 ranks.setdefault(board_id, {}).update(by_key)
         return [outcomes[index] for index in range(len(events))], ranks
 
+    def take_forwarded(self, parcel: Parcel) -> Awaitable[Written]:
+        submission = _Submission(parcel.events, parcel.wants_ranks, may_forward=False)
+        return self._queues[parcel.partition].submit(submission, len(parcel.events))
+
     async def _write(
         self, partition: int, submissions: list[_Submission], let_next_start: LetNextStart
-    ) -> list[tuple[list[Outcome], Ranks]]:
+    ) -> list[Written]:
+        leaderboard, written = self._leaderboard, None
         events = [event for submission in submissions for event in submission.events]
-        outcomes, changes = await self._commit(self._leaderboard, partition, events, self._clock())
-        let_next_start()
+        peer = self._peers.preferred(leaderboard, partition)
+        if peer and all(submission.may_forward for submission in submissions):
+            wants_ranks = any(submission.wants_ranks for submission in submissions)
+            parcel = Parcel(leaderboard.id, leaderboard.incarnation, partition, events, wants_ranks)
+            written = await self._peers.forward(peer, parcel)
+        if written is None:
+            commit = await self._commit(leaderboard, partition, events, self._clock())
+            let_next_start()
+            written = commit.outcomes, await self._index(partition, commit, submissions)
+        return [(own, written[1]) for own in _shared_out(written[0], submissions)]
 
+    async def _index(self, partition: int, commit: Commit, submissions: list[_Submission]) -> Ranks:
+        outcomes, changes = commit
         ranks: Ranks = {change.tally.board.id: {} for change in changes}
         to_rank: dict[int, set[bytes]] = {board_id: set() for board_id in ranks}
-        results, first = [], 0
-        for some, wants_ranks in submissions:
-            own = outcomes[first : first + len(some)]
-            first += len(some)
-            results.append((own, ranks))
-            if wants_ranks:
-                for event, outcome in zip(some, own, strict=True):
+        for submission, own in zip(submissions, _shared_out(outcomes, submissions), strict=True):
+            if submission.wants_ranks:
+                for event, outcome in zip(submission.events, own, strict=True):
                     if not isinstance(outcome, RankbandError):
-                        for tally, prefix in zip(outcome[1].tallies, outcome[2], strict=True):
-                            if prefix and tally.board.id in to_rank:
-                                to_rank[tally.board.id].add(prefix + event[0])
+                        for board_id, prefix in zip(outcome[1].board_ids, outcome[2], strict=True):
+                            if prefix and board_id in to_rank:
+                                to_rank[board_id].add(prefix + event[0])
 
         applying = [
             self._tasks.start("apply", self._apply(partition, change, to_rank, ranks))
@@ -106,7 +118,7 @@ class Writer:
             await asyncio.wait(applying, timeout=_APPLY_PATIENCE_SECONDS)
         for change in changes:
             self._live_board(change.tally.board).raise_floor(partition, change.head)
-        return results
+        return ranks
 
     async def _apply(
         self, partition: int, change: BoardChange, to_rank: dict[int, set[bytes]], ranks: Ranks
@@ -128,7 +140,7 @@ class Writer:
             ranks[tally.board.id].clear()
             with suppress(Unavailable):
                 if keys:
-                    await live.read(ask, patience_seconds=0)
+                    await live.read(ask, patient=False)
 
         if batch:
             # The question travels right behind the batch, in the same round trip.
@@ -136,11 +148,18 @@ class Writer:
             await rank(read_at_this_batch=True)
             if await live.confirm(batch, sent):
                 return
-        elif live.raise_floor(partition, change.head):
-            # A duplicate of an event whose router may have died before applying it.
-            await live.sweep()
-        if live.is_new:
+        else:
+            # Perhaps a duplicate of an event whose router has yet to apply it, or never will.
+            live.raise_floor(partition, change.head)
             await live.wait_until_open()
+            await live.sweep()
         if keys:
             async with live.hold:
                 await rank(read_at_this_batch=False)
+
+
+def _shared_out(outcomes: list[Outcome], submissions: list[_Submission]) -> Iterator[list[Outcome]]:
+    last = 0
+    for events, _, _ in submissions:
+        first, last = last, last + len(events)
+        yield outcomes[first:last]

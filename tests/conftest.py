@@ -6,7 +6,9 @@ from click.testing import CliRunner
 
 from rankband_cli.main import main
 
+from clusters import cluster
 from harness import StillClock, running, serving
+from servers import Servers
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,30 +21,49 @@ def own_environment(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module", params=["pygrpc-native", "grpcio"])
-async def either_site(request, tmp_path_factory):
-    native = request.param == "pygrpc-native"
-    async with running(tmp_path_factory.mktemp("data"), native_grpc=native) as site:
+@pytest.fixture(scope="session")
+async def servers(tmp_path_factory):
+    """Where every test gets its PostgreSQL, its ZooKeeper and a cluster's nodes."""
+    servers = Servers(tmp_path_factory.mktemp("servers"))
+    yield servers
+    await servers.close()
+
+
+def start(kind, servers, folder, **settings):
+    if kind == "cluster":
+        return cluster(servers, folder, **settings)
+    return running(folder, native_grpc=kind != "grpcio", **settings)
+
+
+@pytest.fixture(scope="module", params=["embedded", "grpcio", "cluster"])
+async def either_site(request, servers, tmp_path_factory):
+    async with start(request.param, servers, tmp_path_factory.mktemp("data")) as site:
         yield site
 
 
 @pytest.fixture
 def api(either_site):
-    """A service shared by a module's tests, on each of the two gRPC servers."""
+    """A service shared by a module's tests: on each of the two gRPC servers, and as a cluster."""
     return either_site.api
 
 
+@pytest.fixture(params=["embedded", "cluster"])
+def kind(request):
+    return request.param
+
+
 @pytest.fixture
-async def site(tmp_path):
+async def site(kind, servers, tmp_path):
     """A service of a test's own, to break."""
-    async with running(tmp_path / "data") as site:
+    async with start(kind, servers, tmp_path / "data") as site:
         yield site
 
 
 @pytest.fixture
-async def timed_site(tmp_path):
+async def timed_site(kind, servers, tmp_path):
     """Like `site`, on a clock that the test moves. It starts on a Monday at noon."""
-    async with running(tmp_path / "data", clock=StillClock("2026-08-03T12:00Z")) as site:
+    clock = StillClock("2026-08-03T12:00Z")
+    async with start(kind, servers, tmp_path / "data", clock=clock) as site:
         yield site
 
 

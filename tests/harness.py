@@ -4,14 +4,15 @@ import asyncio
 import itertools
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+import greenback
 import grpc
 import pytest
 import redis.asyncio as redis
@@ -19,14 +20,12 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rankband.clock import to_micros
-from rankband.index.node import Nodes
 from rankband.index.shares import root_of
+from rankband.ledger.sqlite import SqliteTransaction
+from rankband.model.layouts import layout_name
 from rankband.model.settle import Scope
-from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2, leaderboard_pb2
 from rankband_cli.embedded.service import Settings, run_service
-from shard_router.grpc_server import GrpcServer
-from shard_router.router import Router
 
 from reference import as_rows
 
@@ -40,6 +39,7 @@ METHODS = {
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
+ANY_PORTS = "--grpc-port", "0", "--http-port", "0"
 _numbers = itertools.count()
 
 
@@ -159,17 +159,19 @@ class Board:
 class Site:
     """A service in this process, with ways to reach behind its API."""
 
-    def __init__(self, service, api):
-        self.service, self.api = service, api
-        self.router, self.parts = service.router, service.router.parts
-        self.ledger, self.leader = self.parts.ledger, service.leader
-        self.children = {child.name: child for child in service.children.children}
+    def attach(self, router, api):
+        self.router, self.api, self.parts, self.ledger = (
+            router,
+            api,
+            router.parts,
+            router.parts.ledger,
+        )
 
     def inside(self, board):
         leaderboard = self.router.catalog.named(board.name)
         period = self.router.period(leaderboard, leaderboard_pb2.BoardRef(**board.ref))
         [inner] = (
-            b for b in self.leader._catalog.boards_of(leaderboard.id) if b.period == period.name
+            b for b in self.router.catalog.boards_of(leaderboard.id) if b.period == period.name
         )
         return leaderboard, inner
 
@@ -182,32 +184,47 @@ class Site:
 
         def move(tx):
             self.parts.clock.now = now
-            tx.change("save_alive_at", now)
+            for server in range(len(self.ledger.servers.all)):
+                tx.change("save_alive_at", server, now)
 
-        await self.ledger._database.write(move)
+        await self.ledger.servers.edit(move)
 
     async def let_the_leader_work(self):
         leader, workers = self.leader, self.leader.workers
+        layouts = leader._parts.atlas.layouts
         for _ in range(2):
+            for server in range(len(self.ledger.servers.all)):
+                await leader.follow_heads(server)
             await leader._follow()
             await leader.keep_agenda()
-            await eventually(
-                lambda: not (workers.busy or workers._pausing or self.parts.topology.retired)
-            )
+            await eventually(lambda: not (workers.busy or workers._pausing))
+        while any(layout.retired for layout in layouts.values()):
+            await leader.housekeeping.drop_retired()
+            await asyncio.sleep(0.01)
         await self.router.catalog.refresh()
 
-    def table(self, board):
-        return self.parts.topology.table(self.inside(board)[1].id)
+    async def prune(self):
+        await self.leader._catalog.refresh()
+        await self.leader.housekeeping.prune_catalog()
+        for server in range(len(self.ledger.servers.all)):
+            await self.leader.follow_heads(server)
+            await self.leader.housekeeping.prune_batches(server)
 
-    def root(self, board):
-        return root_of(self.table(board))
+    def table(self, board):
+        return self.parts.atlas.layout(layout_name(*self.inside(board))).current
+
+    def root(self, board, node):
+        return root_of(self.table(board), node)
 
     async def redis(self, node, *command):
-        async with redis.Redis(unix_socket_path=str(self.children[node].socket)) as client:
+        async with self.redis_client(node) as client:
             return await client.execute_command(*command)
 
     async def redis_keys(self):
-        return [key for node in self.children for key in await self.redis(node, "KEYS", "*")]
+        return [key for node in self.nodes for key in await self.redis(node, "KEYS", "*")]
+
+    async def generations(self):
+        return {key.decode().split(":")[1] for key in await self.redis_keys()}
 
     async def commit_without_applying(self, board, player, points, match="unapplied"):
         """What a router leaves behind if it dies right after its commit."""
@@ -217,28 +234,58 @@ class Site:
             leaderboard, leaderboard.partition_of(one[0]), [one], one[5]
         )
 
-    @asynccontextmanager
-    async def second_router(self):
-        """Another router on the same ledger and nodes, with links and caches of its own."""
-        tasks = Tasks()
-        nodes = Nodes(self.service.children.sockets, tasks)
-        router = Router(replace(self.parts, nodes=nodes), tasks)
-        server = GrpcServer(router, nodes.all_up)
-        port = server.bind("127.0.0.1:0")
-        await router.start()
-        await server.start()
-        await eventually(nodes.all_up)
-        try:
-            async with connected(port, self.api.key) as api:
-                yield api
-        finally:
-            await server.stop(0)
-            await tasks.stop()
+
+class Embedded(Site):
+    is_cluster = False
+
+    def __init__(self, service, api):
+        self.attach(service.router, api)
+        self.service, self.leader, self.grpc_port = service, service.leader, service.grpc_port
+        self.nodes = {
+            child.name: EmbeddedNode(child.process) for child in service.children.children
+        }
+
+    def redis_client(self, node):
+        return redis.Redis(unix_socket_path=self.service.children.roster[node].address)
+
+
+class EmbeddedNode:
+    def __init__(self, process):
+        self.kill = process.kill
+        self.pause = lambda: process.send_signal(signal.SIGSTOP)
+        self.resume = lambda: process.send_signal(signal.SIGCONT)
+
+
+@contextmanager
+def paused(*servers):
+    for server in servers:
+        server.pause()
+    try:
+        yield
+    finally:
+        for server in servers:
+            server.resume()
+
+
+async def rows_in(ledger, table):
+    """From every server, as they are on disk."""
+
+    def read(tx):
+        if isinstance(tx, SqliteTransaction):
+            return tx._connection.execute(f"SELECT * FROM {table}").fetchall()
+        return greenback.await_(tx.connection.fetch(f"SELECT * FROM {table}"))
+
+    return [tuple(row) for database in ledger.servers.all for row in await database.read(read)]
 
 
 @asynccontextmanager
-async def connected(port, key):
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
+async def connected(port, key, ca=None):
+    address = f"127.0.0.1:{port}"
+    async with (
+        grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(ca.read_bytes()))
+        if ca
+        else grpc.aio.insecure_channel(address)
+    ) as channel:
         yield Api(channel, key)
 
 
@@ -247,7 +294,7 @@ async def running(folder, nodes=3, **settings):
     async with run_service(Settings(folder, 0, 0, nodes, **settings)) as service:
         await service.wait_until_ready()
         async with connected(service.grpc_port, service.admin_key) as api:
-            yield Site(service, api)
+            yield Embedded(service, api)
 
 
 async def eventually(check, seconds=20):
@@ -270,10 +317,10 @@ def refused(status, *phrases):
 
 
 @contextmanager
-def serving(*arguments, command=(RANKBAND, "serve"), env=None, cwd=None):
+def serving(*arguments, command=(RANKBAND, "serve"), env=None, cwd=None, ports=ANY_PORTS):
     """The real command as a process, once it has said that it is ready."""
     process = subprocess.Popen(
-        [*command, "--grpc-port", "0", "--http-port", "0", *map(str, arguments)],
+        [*command, *ports, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -98,8 +98,8 @@ class Game:
         assert await self.board.states() == {
             n: "LIVE" if n in live else "FROZEN" for n in self.boards
         }
-        roots = {self.site.root(self.board.of(name)).encode() for name in live}
-        assert {key[: key.rindex(b":") + 1] for key in await self.site.redis_keys()} == roots
+        in_use = {self.site.table(self.board.of(name)).generation for name in live}
+        assert await self.site.generations() == in_use
         for name in names:
             board, rows = self.board.of(name), self.boards[name].rows()
             assert await board.rows(limit=11) == rows, name

@@ -69,6 +69,7 @@ async def test_a_revoked_key_stops_at_once(api):
         await api.CreateKey()
 
 
+@pytest.mark.parametrize("kind", ["embedded"])
 async def test_the_ledger_holds_no_secret(site, tmp_path):
     secret = (await site.api.CreateKey(name="findable", role="ROLE_READ")).secret
     stored = b"".join(path.read_bytes() for path in (tmp_path / "data").glob("ledger*"))
@@ -88,7 +89,7 @@ async def test_grpcurl_works_by_reflection(either_site):
     board = await (await either_site.api.create(public=True)).fill(3)
     grpcurl = await asyncio.create_subprocess_exec(
         *(TOOLS / "bin" / "grpcurl", "-plaintext", "-d", json.dumps({"board": board.ref})),
-        *(f"127.0.0.1:{either_site.service.grpc_port}", "rankband.v1.LeaderboardService/GetTop"),
+        *(f"127.0.0.1:{either_site.grpc_port}", "rankband.v1.LeaderboardService/GetTop"),
         stdout=asyncio.subprocess.PIPE,
     )
     output, _ = await grpcurl.communicate()

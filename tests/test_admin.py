@@ -96,7 +96,7 @@ async def test_a_recreated_leaderboard_starts_afresh(api):
 async def test_deleting_frees_the_nodes_and_the_ledger_even_during_a_job(site):
     board = await (await site.api.create()).fill(10_000)
     await board.rebalance(6)
-    _, inner = site.inside(board)
+    inside = site.inside(board)
     job = asyncio.create_task(board.problems())
     await eventually(lambda: site.is_running("verify"))
     await site.api.DeleteLeaderboard(leaderboard=board.name, force=True)
@@ -104,14 +104,14 @@ async def test_deleting_frees_the_nodes_and_the_ledger_even_during_a_job(site):
         await job
 
     async def nothing_is_left():
-        return not await site.redis_keys() and not await site.ledger.standings.count(inner)
+        return not await site.redis_keys() and not await site.ledger.standings.count(*inside)
 
     await eventually(nothing_is_left)
 
 
 async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(site):
     board = await (await site.api.create()).fill(600)
-    old_root = site.root(board).encode()
+    old = site.table(board).generation
     planned = await board.rebalance(6, dry_run=True)
     assert len((await site.api.GetStatus()).boards[0].bands) == 1
     done = await board.rebalance(6)
@@ -129,7 +129,7 @@ async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(site):
     )
 
     async def old_keys_are_gone():
-        return not any(key.startswith(old_root) for key in await site.redis_keys())
+        return old not in await site.generations()
 
     await eventually(old_keys_are_gone)
 
@@ -151,7 +151,7 @@ async def test_a_job_outlives_its_caller(site):
     call = site.api.Rebalance(board=board.ref, bands=5, now=True)
     await eventually(lambda: site.is_running("rebalance"))
     call.cancel()
-    await eventually(lambda: len(site.table(board).band_nodes) == 5)
+    await eventually(lambda: site.table(board).band_count == 5)
 
 
 async def test_bands_and_waiting_jobs_outlive_a_restart_on_other_nodes(tmp_path):

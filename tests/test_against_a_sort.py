@@ -9,6 +9,7 @@ import pytest
 from rankband.archive import write
 from rankband.limits import INT64_MAX, INT64_MIN
 
+from clusters import cluster
 from harness import OLDEST_REDIS, event, micros, running
 from reference import Reference, as_rows, window
 
@@ -28,9 +29,19 @@ ODD_IDS = [
 ]
 
 
-@pytest.fixture(scope="module", params=[None, OLDEST_REDIS], ids=["default node", "Redis 7.0"])
-async def api(request, tmp_path_factory):
-    async with running(tmp_path_factory.mktemp("data"), node_program=request.param) as site:
+@pytest.fixture(
+    scope="module", params=["embedded", "embedded, Redis 7.0", "cluster", "cluster, Redis 7.0"]
+)
+async def api(request, servers, tmp_path_factory):
+    folder, program = (
+        tmp_path_factory.mktemp("data"),
+        OLDEST_REDIS if "7.0" in request.param else None,
+    )
+    async with (
+        cluster(servers, folder, nodes=4, how={"node": {"program": program}})
+        if "cluster" in request.param
+        else running(folder, node_program=program)
+    ) as site:
         yield site.api
 
 

@@ -1,8 +1,6 @@
 """Things that go wrong between the ledger and the nodes."""
 
 import asyncio
-import signal
-from contextlib import contextmanager
 
 import pytest
 
@@ -11,7 +9,7 @@ from rankband.index import shares
 from rankband.index.apply import send_batches
 from rankband.model.changes import next_cursor
 
-from harness import eventually, refused
+from harness import eventually, paused, refused
 
 EVERYONE = [(f"p{n}", 60 - n, n) for n in range(59, -1, -1)]
 
@@ -24,17 +22,18 @@ async def board(site):
 
 
 async def versions(site, board):
-    meta = site.root(board) + "meta"
-    return [await site.redis(node, "HGET", meta, "version") for node in site.children]
+    return [
+        await site.redis(n, "HGET", site.root(board, n) + "meta", "version") for n in site.nodes
+    ]
 
 
-@contextmanager
-def frozen(child):
-    child.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        child.process.send_signal(signal.SIGCONT)
+async def prune_everything(site):
+    for server in range(len(site.ledger.servers.all)):
+        await site.ledger.standings.prune_batches(server, 2**62, pinned_boards=[])
+
+
+async def is_sound(board):
+    return await board.problems() == []
 
 
 def during_load(monkeypatch, interfere):
@@ -88,22 +87,24 @@ async def test_batches_repeated_reordered_or_half_applied_do_no_harm(site, board
 @pytest.mark.parametrize("damage", ["flushed", "killed", "scripts flushed", "dirty"])
 async def test_a_damaged_node_never_reads_as_empty(site, board, damage):
     if damage == "killed":
-        site.children["node-2"].process.kill()
+        site.nodes["node-2"].kill()
     else:
         commands = {
             "flushed": ["FLUSHALL"],
             "scripts flushed": ["SCRIPT", "FLUSH"],
-            "dirty": ["HSET", site.root(board) + "meta", "state", "dirty"],
+            "dirty": ["HSET", site.root(board, "node-2") + "meta", "state", "dirty"],
         }
         await site.redis("node-2", *commands[damage])
     assert len((await board.ranks([player for player, _, _ in EVERYONE])).entries) == 60
     assert await board.listing() == EVERYONE
-    assert await board.problems() == []
+    if site.is_cluster and damage == "killed":
+        await site.nodes["node-2"].restart()
+    await eventually(lambda: is_sound(board))
 
 
 async def test_a_script_that_fails_halfway_leaves_nothing_to_read(site, board):
-    table = site.table(board)
-    await site.redis(table.band_nodes[0], "SET", site.root(board) + "b0", "not a sorted set")
+    for node in site.table(board).nodes_of(0):
+        await site.redis(node, "SET", site.root(board, node) + "b0", "not a sorted set")
     await board.submit("p1", 100)
     assert await board.listing() == [("p1", 1, 101)] + [
         (p, r + (s > 1), s) for p, r, s in EVERYONE if p != "p1"
@@ -112,7 +113,7 @@ async def test_a_script_that_fails_halfway_leaves_nothing_to_read(site, board):
 
 async def test_a_node_behind_the_pruned_batches_is_loaded_afresh(site, board):
     await site.commit_without_applying(board, "p0", 100)
-    await site.ledger.standings.prune_batches(2**62, pinned_boards=[])
+    await prune_everything(site)
     await board.submit("p1", 200)
     assert (await board.listing())[:2] == [("p1", 1, 201), ("p0", 2, 100)]
 
@@ -124,15 +125,17 @@ async def test_a_node_with_batches_that_the_ledger_lost_is_loaded_afresh(
     cursor, table = (await versions(site, board))[0], site.table(board)
     for _ in range(batches_ahead):
         cursor = next_cursor(cursor)
-    await site.redis(table.band_nodes[0], "HSET", site.root(board) + "meta", "version", cursor)
+    for node in table.nodes_of(0):
+        await site.redis(node, "HSET", site.root(board, node) + "meta", "version", cursor)
     assert (await board.submit("p0", 58)).results[0].rank in (0, 2)
     assert (await board.listing())[2] == ("p0", 2, 58)
     assert await board.problems() == []
 
 
+@pytest.mark.parametrize("kind", ["embedded"])
 async def test_a_stalled_node_costs_no_score_and_gives_no_wrong_answer(site, board):
     await board.top()
-    with frozen(site.children[site.table(board).band_nodes[0]]):
+    with paused(site.nodes[site.table(board).nodes_of(0)[0]]):
         [result] = (await board.submit("p0", 100)).results
         assert (result.score, result.rank) == (100, 0)
         top, rank = board.top(), asyncio.create_task(board.rank("p0"))
@@ -159,7 +162,7 @@ async def test_a_score_that_changes_during_a_load(site, monkeypatch, job):
         loaded.append(table)
         await board.submit("A", 20)
         for _ in range(2):
-            await site.leader.prune()
+            await site.prune()
 
     during_load(monkeypatch, write_and_prune)
     await (board.rebuild() if job == "rebuild" else board.rebalance(2))

@@ -16,7 +16,7 @@ from rankband.ledger.boards import BoardStore
 from rankband.ledger.routing import NeedsThaw
 from rankband.model.settle import Scope
 
-from harness import StillClock, event, eventually, micros, refused, running
+from harness import StillClock, event, eventually, micros, refused, rows_in, running
 
 DAY, AFTER_THE_GRACE = "2026-08-03", "2026-08-04T00:15Z"
 NOON = f"{DAY}T12:00Z"
@@ -41,13 +41,8 @@ async def freeze(site):
     await site.let_the_leader_work()
 
 
-def hot_rows(site):
-    connection = site.ledger._database._writer.connection
-    return site.ledger._database.write(
-        lambda _: [
-            connection.execute(f"SELECT * FROM {t}").fetchall() for t in ("standings", "heads")
-        ]
-    )
+async def hot_rows(site):
+    return [await rows_in(site.ledger, table) for table in ("standings", "heads")]
 
 
 async def test_a_frozen_board_leaves_memory_and_opens_in_pandas_and_duckdb(site, archive):
@@ -72,7 +67,7 @@ async def test_a_frozen_board_leaves_memory_and_opens_in_pandas_and_duckdb(site,
     with refused("FAILED_PRECONDITION", "force"):
         await site.api.DeleteLeaderboard(leaderboard=board.name)
     await site.api.DeleteLeaderboard(leaderboard=board.name, force=True)
-    await eventually(lambda: not any(archive.iterdir()))
+    await eventually(lambda: not any(archive.glob("*/")))
 
 
 async def test_no_read_fails_or_changes_while_a_board_freezes(site):
@@ -120,7 +115,7 @@ async def test_a_crash_after_any_step_loses_nothing(tmp_path, monkeypatch, owner
             await reached.wait()
         assert await board.rows() == rows
         # What is on disk at this instant, with no clean shutdown.
-        await site.ledger._database.write(
+        await site.ledger.servers.home.write(
             lambda _: shutil.copytree(tmp_path / "before", tmp_path / "after")
         )
 
@@ -137,15 +132,16 @@ async def test_a_crash_after_any_step_loses_nothing(tmp_path, monkeypatch, owner
 async def test_a_board_stays_readable_while_the_archive_cannot_be_written(site, archive):
     board = await played(site)
     rows = await board.rows()
+    shutil.rmtree(archive, ignore_errors=True)
     archive.write_text("in the way")
     await site.move_clock(AFTER_THE_GRACE)
-    await eventually(lambda: site.leader.workers._pausing)
+    await eventually(lambda: site.parts.topology.leader.failures)
     assert (await board.states(), await board.rows()) == ({DAY: "FREEZING"}, rows)
     [failure] = (await site.api.GetStatus()).failing_work
     assert failure.startswith(f"freezing {board.name}/{DAY}: the archive failed")
     archive.unlink()
     await site.let_the_leader_work()
-    assert not (await site.api.GetStatus()).failing_work
+    await eventually(lambda: not site.parts.topology.leader.failures)
     assert (await board.states(), await board.rows()) == ({DAY: "FROZEN"}, rows)
 
 
@@ -339,7 +335,7 @@ async def test_publishing_succeeds_although_one_board_takes_long(site, monkeypat
         await eventually(lambda: len(site.leader.workers.busy) == 1)
         for _ in range(2):
             await asyncio.sleep(0.3)
-            await site.leader.prune()
+            await site.prune()
         await publish(freezer)
 
     monkeypatch.setattr(Freezer, "_publish", slow_at_first)

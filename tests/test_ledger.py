@@ -1,180 +1,177 @@
+"""One suite for the ledger on SQLite, on one PostgreSQL server, and on two."""
+
 import asyncio
 import random
-import shutil
-from collections import Counter
-from contextlib import closing
 
-import apsw
 import pytest
 
-from rankband.errors import NotFound, Unavailable
-from rankband.ledger import Ledger, backlog
+from rankband.clock import SECOND_US
+from rankband.errors import FailedPrecondition, NotFound, Unavailable
+from rankband.ledger import Ledger, standings
+from rankband.ledger import servers as ledger_servers
+from rankband.ledger.postgres_setup import open_postgres
+from rankband.ledger.sqlite import SqliteDatabase
 from rankband.model.changes import START, next_cursor
-from rankband.model.rules import complete_rules
-from rankband.model.settle import Scope
-from rankband.v1 import admin_pb2 as pb
+from rankband.model.periods import closing_time
+
+from harness import micros, rows_in
+from ledgers import Book
+from servers import PASSWORD, drop_database, new_database
+
+PLAYERS = [f"p{n}" for n in range(40)]
 
 
-class Book:
-    """A ledger with one leaderboard."""
-
-    async def open(self, path):
-        self.path, self.ledger = path, Ledger(path)
-        await self.ledger.catalog.create(complete_rules(pb.Leaderboard(id="game")), 0)
-        changes = await self.ledger.catalog.changes_since(0)
-        [self.leaderboard], [self.board] = changes.leaderboards.values(), changes.boards
-        return self
-
-    async def commit(self, *events):
-        plain = [
-            (p.encode(), match.encode(), points, 0, None, 1, Scope()) for p, match, points in events
-        ]
-        return await self.ledger.commit(self.leaderboard, 0, plain, 1)
-
-    async def scores(self, snapshot=None):
-        if snapshot is None:
-            async with self.ledger.standings.snapshot(self.leaderboard, self.board) as snapshot:
-                return await self.scores(snapshot)
-        decode = self.leaderboard.key_format.decode
-        return {
-            k[16:].decode(): decode(k)[0] async for c in snapshot.chunks() for k in c.sort_keys()
-        }
-
-    async def after_a_crash(self, folder):
-        folder.mkdir()
-        for path in self.path.parent.glob(f"{self.path.name}*"):
-            shutil.copy(path, folder)
-        return await Book().open(folder / self.path.name)
-
-    def sql(self, statement):
-        return self.ledger._database._writer.connection.execute(statement).fetchall()
+@pytest.fixture(params=[0, 1, 2], ids=["SQLite", "PostgreSQL", "two PostgreSQL servers"])
+async def ledger(request, servers, tmp_path):
+    urls = [await new_database(await servers.shared("postgres", n)) for n in range(request.param)]
+    ledger = (
+        await open_postgres(urls, PASSWORD) if urls else Ledger([SqliteDatabase(tmp_path / "l")])
+    )
+    yield ledger
+    await ledger.close()
+    for url in urls:
+        await drop_database(url)
 
 
-@pytest.fixture
-async def book(tmp_path):
-    book = await Book().open(tmp_path / "ledger")
-    yield book
-    await book.ledger.close()
+async def prune(book, pinned_boards=()):
+    for server in range(len(book.ledger.servers.all)):
+        await book.ledger.standings.prune_batches(server, 2**62, pinned_boards)
 
 
-async def test_commits_are_synced_to_disk(book):
-    assert book.sql("PRAGMA journal_mode; PRAGMA synchronous; PRAGMA fullfsync") == [
-        ("wal",),
-        (2,),
-        (1,),
-    ]
-
-
-async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
-    book, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 150)
-    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 8)
-    chance, sent, mid_merge = random.Random(5), {}, 0
-    for step in range(60):
-        events = [(f"p{chance.randrange(200)}", f"m{chance.randrange(4)}", 1) for _ in range(20)]
-        for one, outcome in zip(events, (await book.commit(*events)).outcomes, strict=True):
-            assert outcome[0] == (one in sent)
-            sent[one] = None
-        mid_merge += bool(book.ledger._backlog._merging)
-        if step % 3 == 0:
-            survivor = await book.after_a_crash(tmp_path / f"crash-{step}")
-            assert all(outcome[0] for outcome in (await survivor.commit(*sent)).outcomes)
-            assert await survivor.scores() == Counter(player for player, _, _ in sent)
-            await survivor.ledger.close()
-    assert mid_merge > 10
-    assert book.sql("SELECT count(*) FROM backlog")[0][0] < 40
-
-
-async def test_steady_commits_neither_starve_a_snapshot_nor_merge_in_bursts(book, monkeypatch):
-    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 1_200)
-    monkeypatch.setattr(backlog, "_ROWS_PER_EMPTYING_STEP", 40)
-    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 4)
-    merge, merged, commits = backlog.Backlog._merge, [], 0
-
-    def counting_merge(*arguments):
-        merged.append(merge(*arguments))
-        return merged[-1]
-
-    async def commit_steadily():
-        nonlocal commits
-        for commits in range(150):
-            await book.commit(*((f"p{commits}-{n}", "m", 1) for n in range(20)))
-
-    monkeypatch.setattr(backlog.Backlog, "_merge", counting_merge)
-    writing = asyncio.create_task(commit_steadily())
-    while commits < 3:
-        await book.ledger.standings.count(book.board)
-    async with book.ledger.standings.snapshot(book.leaderboard, book.board):
-        commits_until_snapshot = commits
-    await writing
-    assert commits_until_snapshot < 60
-    assert max(merged) <= 44
-    assert len(await book.scores()) == 150 * 20
-
-
-async def test_a_commit_that_fails_leaves_no_trace(book):
-    await book.commit(("a", "first", 1))
-    book.sql(f"PRAGMA max_page_count = {book.sql('PRAGMA page_count')[0][0] + 15}")
-    many = [("a", "second", 1)] + [(f"{n:0100}", "m", 1) for n in range(300)]
-    with pytest.raises(Unavailable, match="full"):
-        await book.commit(*many)
-    book.sql("PRAGMA max_page_count = 1000000")
-    assert [outcome[0] for outcome in (await book.commit(many[0], ("a", "first", 1))).outcomes] == [
-        False,
-        True,
-    ]
-    assert await book.scores() == {"a": 2}
-
-
-async def test_a_snapshot_and_the_batches_after_it_make_the_present(book):
-    store = book.ledger.standings
+async def test_a_snapshot_and_the_batches_after_it_make_the_present(ledger):
+    book, store = await Book().open(ledger), ledger.standings
     await book.commit(("a", "m1", 1), ("b", "m1", 2))
-    async with store.snapshot(book.leaderboard, book.board) as snapshot:
+    async with store.snapshot(*book.where) as snapshot:
         [change] = (await book.commit(("a", "m2", 5), ("b", "m2", 0), ("c", "m2", 7))).changes
         assert await book.scores() == {"a": 6, "b": 2, "c": 7}
         assert await book.scores(snapshot) == {"a": 1, "b": 2}
-    assert await store.batches_after(book.board, 0, snapshot.version) == [change.batch]
+    assert await store.batches_after(*book.where, 0, snapshot.version) == [change.batch]
     assert [key[16:] for key in change.batch.removed] == [b"a"]
     assert [key[16:] for key in change.batch.added] == [b"a", b"c"]
-    assert await store.batches_after(book.board, 0, change.head) == []
-    assert await store.batches_after(book.board, 0, next_cursor(START)) is None
+    assert await store.batches_after(*book.where, 0, change.head) == []
+    assert await store.batches_after(*book.where, 0, next_cursor(START)) == []
 
 
-async def test_pruning_spares_pinned_boards(book):
-    store = book.ledger.standings
+async def test_batches_are_read_a_bounded_amount_at_a_time(ledger, monkeypatch):
+    monkeypatch.setattr(standings, "_BATCH_BYTES_PER_READ", 60)
+    book = await Book().open(ledger)
+    made = [(await book.commit((player, "m", 1))).changes[0].batch for player in PLAYERS[:9]]
+    assert await ledger.standings.batches_after(*book.where, 0, made[1].cursor) == made[2:5]
+
+
+async def test_racing_commits_count_each_event_once(ledger):
+    book = await Book().open(ledger, partitions=4)
+    events = [(player, f"m{n}", n) for player in PLAYERS[:8] for n in range(5)]
+    commits = await asyncio.gather(*(book.commit(one) for one in events * 3))
+    assert [commit.outcomes[0][0] for commit in commits].count(False) == len(events)
+    assert await book.scores() == dict.fromkeys(PLAYERS[:8], 10)
+    assert set(book.leaderboard.servers) == set(range(len(ledger.servers.all)))
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+async def test_a_board_comes_best_first_with_ids_sorted_as_bytes(ledger, size):
+    book, chance = await Book().open(ledger, partitions=5), random.Random(size)
+    for player in [*PLAYERS, "a", "B", "a\0", "é", "e", "Z", "_"]:
+        await book.commit((player, "m", chance.randrange(2)))
+    async with ledger.standings.snapshot(*book.where) as snapshot:
+        keys = sorted([key async for chunk in snapshot.chunks() for key in chunk.sort_keys()])
+        chunks = [chunk.sort_keys() async for chunk in snapshot.best_first(size)]
+    assert len(keys) == snapshot.players == 47
+    assert chunks == [keys[first : first + size] for first in range(0, 47, size)]
+
+
+async def test_the_feed_misses_no_head_however_commits_overlap(ledger):
+    book, known = await Book().open(ledger, partitions=8), {}
+
+    async def follow():
+        for server in range(len(ledger.servers.all)):
+            heads, _ = await book.catalog.new_heads(server)
+            known.update({head.partition: head.cursor for head in heads})
+
+    for round in range(5):
+        writing = asyncio.gather(*(book.commit((player, f"m{round}", 1)) for player in PLAYERS))
+        while not writing.done():
+            await follow()
+        await follow()
+        assert b"".join(known[n] for n in range(8)) == await ledger.standings.version(*book.where)
+    assert [changes.whole for changes in book.changes].count(True) == 1
+
+
+async def test_every_partition_has_the_end_of_a_season_at_once(ledger):
+    book = await Book().open(ledger, partitions=4, periods=["PERIOD_SEASON"])
+
+    async def seasons(match, now):
+        commits = [await book.commit((player, match, 1), now=now) for player in PLAYERS]
+        return {period for commit in commits for period in commit.outcomes[0][1].periods}
+
+    assert await seasons("before", 5_000) == {"season-1"}
+    # By clocks that are behind the last stamps.
+    await ledger.catalog.end_season(
+        book.leaderboard, book.leaderboard.calendar.named("season-1"), 9
+    )
+    assert await seasons("after", 10) == {"season-2"}
+
+
+async def test_no_partition_takes_an_event_once_its_board_is_sealed(ledger):
+    noon, late = micros("2026-08-03T12:00Z"), micros("2026-08-04T00:16Z")
+    book = await Book().open(ledger, partitions=4, periods=["PERIOD_DAILY"])
+    [board] = {(await book.commit((p, "m1", 1), now=noon)).changes[0].tally.board for p in PLAYERS}
+    await ledger.servers.edit(lambda tx: [tx.change("save_alive_at", n, late) for n in range(2)])
+    sealed = await ledger.boards.seal(book.leaderboard, board, late)
+    version = await ledger.standings.version(book.leaderboard, board)
+    for player in PLAYERS:
+        # From a router whose clock still says noon.
+        await book.commit((player, "m2", 1), now=noon)
+    assert await ledger.boards.publish(book.leaderboard, sealed, START * 4) is None
+    assert await ledger.boards.publish(book.leaderboard, sealed, version)
+
+
+def test_outages_that_overlap_pause_the_grace_once():
+    hour = 3600 * SECOND_US
+    assert closing_time(0, 5 * hour, [(hour, 3 * hour), (2 * hour, 4 * hour)]) == 8 * hour
+
+
+async def test_pruning_spares_pinned_boards(ledger):
+    book = await Book().open(ledger)
     await book.commit(("a", "m", 1))
-    await store.prune_batches(2**62, pinned_boards=[book.board.id])
-    assert len(await store.batches_after(book.board, 0, START)) == 1
-    await store.prune_batches(2**62, pinned_boards=[])
-    assert await store.batches_after(book.board, 0, START) is None
+    await prune(book, pinned_boards=[book.board.id])
+    assert len(await ledger.standings.batches_after(*book.where, 0, START)) == 1
+    await prune(book)
+    assert await ledger.standings.batches_after(*book.where, 0, START) == []
 
 
-async def test_a_deleted_leaderboard_takes_nothing_and_leaves_nothing(book):
-    await book.commit(("a", "m", 1))
-    await book.ledger.catalog.delete("game", force=True)
-    with pytest.raises(NotFound):
-        await book.commit(("b", "m", 1))
-    await book.ledger.boards.remove(book.board)
-    await book.ledger.catalog.purge(book.leaderboard)
-    for table in ("events", "standings", "backlog", "boards", "heads", "partitions"):
-        assert book.sql(f"SELECT * FROM {table}") == []
+async def test_records_change_one_at_a_time_and_reach_the_feed(ledger):
+    book = await Book().open(ledger)
+    await asyncio.gather(
+        *(ledger.records.update("n", lambda old: (old or b"") + b"x") for _ in range(20))
+    )
+    await book.catalog.refresh()
+    assert book.changes[-1].records["n"].value == b"x" * 20
+    await ledger.catalog.delete(book.leaderboard, force=False)
+    with pytest.raises(Unavailable, match="deleted"):
+        await ledger.records.update("n", lambda _: None, while_indexed=book.board.id)
 
 
-@pytest.mark.parametrize("statement", ["purge_standings", "purge_events"])
-async def test_a_step_of_purging_does_not_read_what_it_leaves(book, statement):
-    await book.commit(*((f"p{n}", "m", 1) for n in range(5_000)))
-    await book.ledger._backlog.empty()
-    database, instructions = book.ledger._database, []
-    database._writer.connection.set_progress_handler(lambda: bool(instructions.append(1)), 1)
-    assert await database.write(lambda tx: tx.change(statement, 1, 10)) == 10
-    assert len(instructions) < 1_000
+@pytest.mark.parametrize("player", PLAYERS[:6])
+async def test_a_score_on_any_partition_keeps_a_delete_from_going_through(ledger, player):
+    book = await Book().open(ledger, partitions=2)
+    await book.commit((player, "m", 1))
+    with pytest.raises(FailedPrecondition, match="holds scores"):
+        await ledger.catalog.delete(book.leaderboard, force=False)
 
 
-async def test_a_closed_ledger_is_plain_tables(tmp_path):
-    book = await Book().open(tmp_path / "ledger")
-    await book.commit(("é", "m", -7))
-    await book.ledger.close()
-    with closing(apsw.Connection(str(book.path))) as database:
-        rows = database.execute("SELECT identity, points FROM events").fetchall()
-    assert rows == [("é".encode() + b"\xffm", -7)]
+async def test_a_deleted_leaderboard_takes_nothing_and_leaves_nothing(ledger, monkeypatch):
+    monkeypatch.setattr(ledger_servers, "ROWS_PER_DELETE", 3)
+    book = await Book().open(ledger, partitions=3)
+    for player in PLAYERS:
+        await book.commit((player, "m", 1))
+    assert await ledger.catalog.remains_of(book.leaderboard.id) is None
+    await ledger.catalog.delete(book.leaderboard, force=True)
+    for player in PLAYERS:
+        with pytest.raises(NotFound):
+            await book.commit((player, "late", 1))
+    deleted = await ledger.catalog.remains_of(book.leaderboard.id)
+    await ledger.boards.remove(deleted, book.board)
+    await ledger.catalog.purge(deleted)
+    for table in ("events", "standings", "boards", "heads", "partitions"):
+        assert await rows_in(ledger, table) == []

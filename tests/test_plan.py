@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -8,13 +10,15 @@ from band_rebalancer.plan import (
     is_worth_moving,
     make_table,
     needs_rebalance,
+    place_copies,
     plan_edges,
     quantile_edges,
     range_of_each,
     skew,
 )
-from rankband.ledger.standings import Chunk
+from rankband.ledger.chunks import Chunk
 from rankband.model.keys import KeyFormat
+from rankband.model.roster import NodeEntry
 
 ENCODE = KeyFormat(True, None).encode
 
@@ -29,7 +33,8 @@ def sizes(edges, sample):
 
 
 def table_of(edges, players=0, nodes="abc", first_node=0):
-    return make_table("generation", 16, edges, players, nodes, first_node)
+    entries = [NodeEntry(name, "") for name in nodes]
+    return make_table("generation", 16, edges, players, entries, 1, first_node)
 
 
 def test_a_tie_group_is_cut_by_time():
@@ -54,7 +59,24 @@ def test_a_tiny_board_gets_no_empty_bands(players, bands):
 
 
 def test_neighbors_lie_on_different_nodes():
-    assert table_of([b"x"] * 4, first_node=1).band_nodes == tuple("bcabc")
+    table = table_of([b"x"] * 4, first_node=1)
+    assert [table.nodes_of(band) for band in range(5)] == [(name,) for name in "bcabc"]
+
+
+@pytest.mark.parametrize("copies", [1, 2, 3])
+@pytest.mark.parametrize(
+    "zones", ["aabb", "abab", "aabbcc", "abcabc", "aaaa", "aaab", "aabbc", "a"]
+)
+@pytest.mark.parametrize("zoned", [True, False])
+def test_copies_lie_apart_and_fill_the_nodes_evenly(zones, copies, zoned):
+    nodes = [NodeEntry(str(n), "", zone * zoned) for n, zone in enumerate(zones)]
+    shards = place_copies(nodes, copies)
+    copies = min(copies, len(nodes))
+    for shard in shards:
+        assert len(set(shard)) == len(shard) == copies
+        assert not zoned or len({zones[int(n)] for n in shard}) == min(copies, len(set(zones)))
+    if not zoned or len(set(Counter(zones).values())) == 1:
+        assert set(Counter(name for shard in shards for name in shard).values()) == {copies}
 
 
 @pytest.mark.parametrize(("players", "bands"), [(0, 1), (10_000, 1), (10_001, 3), (10**8, 24)])

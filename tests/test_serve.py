@@ -196,7 +196,7 @@ def test_a_built_wheel_serves_outside_the_checkout_and_installs_valkey(tmp_path)
     }
     command = sys.executable, "-S", RANKBAND, "serve"
     with serving("--data-dir", "data", command=command, env=env, cwd=tmp_path) as process:
-        assert f"installing conda-forge's Valkey into {tmp_path / 'cache'}" in process.output
+        assert f"conda-forge's valkey-server >=8,<10 into {tmp_path / 'cache'}" in process.output
         run("create", "wins")
         assert "rank 1" in run("submit", "wins", "ada", 3)
 

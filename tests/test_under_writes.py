@@ -14,7 +14,7 @@ MOVERS = [f"mover{n}" for n in range(6)]
 STILL = [f"still{n}" for n in range(40)]
 
 
-@pytest.mark.parametrize("routers", [1, 2])
+@pytest.mark.parametrize(("kind", "routers"), [("embedded", 1), ("cluster", 1), ("cluster", 2)])
 @pytest.mark.parametrize("partitions", [1, 4])
 async def test_answers_stay_sound(site, routers, partitions):
     chance, reference = random.Random(partitions), Reference()

@@ -10,13 +10,15 @@ async def board(site):
 
 
 async def tamper(site, board, how):
-    table, root = site.table(board), site.root(board)
-    node, band = table.band_nodes[0], root + "b0"
+    """The last copy, where there are several."""
+    table = site.table(board)
+    node = table.nodes_of(0)[-1]
+    root = site.root(board, node)
+    band = root + "b0"
     [key] = await site.redis(node, "ZRANGE", band, 0, 0)
-    [(holder, (bucket, _))] = [
-        share for share in table.deal_directory([b"p299"], [b""]).items() if share[1]
-    ]
-    entry = f"{root}d{bucket}"
+    dealt = zip(table.shards, table.deal_directory([b"p299"], [b""]), strict=True)
+    [(holder, bucket)] = [(shard[-1], share[0]) for shard, share in dealt if share]
+    entry = f"{site.root(board, holder)}d{bucket}"
     ghost = key[:16] + b"ghost"
     commands = {
         "member removed": [(node, "ZREM", band, key)],

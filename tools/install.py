@@ -4,13 +4,18 @@ import asyncio
 import sys
 from pathlib import Path
 
-from rankband_cli.embedded.programs import install_from_conda_forge
+from rankband_cli.local import programs
 
 
 async def main(folder: Path) -> None:
-    await install_from_conda_forge(["buf 1.66.*", "grpcurl", "seaweedfs 4.*"], folder)
+    tools = ["buf 1.66.*", "docker-compose 5.*", "grpcurl", "seaweedfs 4.*"]
+    await programs.install_from_conda_forge(tools, folder)
     # The oldest server that Rankband supports; the tests run on it as well.
-    await install_from_conda_forge(["redis-server 7.0.*"], folder / "oldest-redis")
+    await programs.install_from_conda_forge(["redis-server 7.0.*"], folder / "oldest-redis")
+    # Each of these installs its server if this machine has none.
+    await programs.find_node_program()
+    await programs.find_postgres_programs()
+    await programs.find_zookeeper_command()
 
 
 if __name__ == "__main__":

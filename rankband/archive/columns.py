@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 import pyarrow as pa
 
-from rankband.ledger.standings import Chunk
+from rankband.ledger.chunks import Chunk
 from rankband.model.keys import KeyFormat
 
 FORMAT = 1

@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from rankband.archive import columns
 from rankband.archive.columns import DIRECTORY, RANKS, Manifest, Rows
 from rankband.archive.store import Store, folder_of
-from rankband.ledger.standings import Chunk, Snapshot
+from rankband.ledger.chunks import Chunk
+from rankband.ledger.standings import Snapshot
 from rankband.model.boards import Archived, Board
 from rankband.model.rules import Leaderboard
 

@@ -1,90 +1,41 @@
 """The links to the Valkey or Redis nodes."""
 
 import asyncio
-import hashlib
 import logging
-from collections import deque
+import ssl
+import time
 from collections.abc import Awaitable, Iterable, Mapping
-from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
-from typing import Any, cast
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-import hiredis
 import msgpack
 
-from rankband.errors import Unavailable
+from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeError
+from rankband.model.roster import NodeEntry, NodeState, Roster, split_address
 from rankband.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.25
-# A node that owes a reply and is silent for this many checks counts as down.
-_SILENT_CHECKS = 12
-_RECONNECT_SECONDS = 0.02
-_SOURCES = {
-    name: (files(__package__) / "lua" / f"{name}.lua").read_bytes()
-    for name in ("apply", "read", "share")
-}
-_DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in _SOURCES.items()}
-_SOURCE_OF_DIGEST = {_DIGESTS[name]: source for name, source in _SOURCES.items()}
-
-_Command = tuple[Any, ...]
+# A node that owes a reply and is silent for this many checks is passed over; and then, down.
+_CHECKS_UNTIL_SLOW = 3
+_CHECKS_UNTIL_DOWN = 12
+_CONNECT_SECONDS = 3.0
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 0.25
+_OLDEST_MAJOR_VERSION = 7
 
 
-class NodeError(Unavailable):
-    """A node is down, or could not run a command."""
+@dataclass(frozen=True)
+class Access:
+    """How this process reaches nodes over TCP."""
 
-
-class _Connection(asyncio.Protocol):
-    """Writes each command at once, so the node works on it while Python goes on.
-
-    redis-py writes only when a task gets its turn, and waits for one pipeline before the next.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._reader = hiredis.Reader()
-        self.unanswered: deque[tuple[_Command, asyncio.Future[Any]]] = deque()
-        self.silent_checks = 0
-        self.closed = asyncio.get_running_loop().create_future()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-
-    def send(self, command: _Command, future: asyncio.Future[Any]) -> None:
-        if self.transport.is_closing():
-            future.set_result(_down(self._name))
-        else:
-            self.unanswered.append((command, future))
-            self.transport.write(hiredis.pack_command(command))
-
-    def data_received(self, data: bytes) -> None:
-        self.silent_checks = 0
-        self._reader.feed(data)
-        while (reply := self._reader.gets()) is not False:
-            command, future = self.unanswered.popleft()
-            if future.done():
-                continue
-            if not isinstance(reply, hiredis.ReplyError):
-                future.set_result(reply)
-            elif str(reply).startswith("NOSCRIPT"):
-                self.send(("EVAL", _SOURCE_OF_DIGEST[str(command[1])], *command[2:]), future)
-            else:
-                future.set_result(NodeError(f"{self._name} failed: {reply}"))
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        for _, future in self.unanswered:
-            if not future.done():
-                future.set_result(_down(self._name))
-        self.closed.set_result(None)
-
-    async def watch(self) -> None:
-        """Returns once the node has closed the connection or stopped answering."""
-        while not self.closed.done() and self.silent_checks < _SILENT_CHECKS:
-            await asyncio.wait([self.closed], timeout=_CHECK_SECONDS)
-            self.silent_checks += bool(self.unanswered)
-            self.send(("PING",), asyncio.get_running_loop().create_future())
+    user: str = "default"
+    password: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+    # Copies in this zone are read first.
+    zone: str = ""
 
 
 class Node:
@@ -94,102 +45,195 @@ class Node:
     on each, as far as this process applies them.
     """
 
-    def __init__(self, name: str, socket: Path) -> None:
-        self.name = name
+    def __init__(self, entry: NodeEntry, access: Access) -> None:
+        self.name = entry.name
+        self.entry = entry
         # A node may have lost its data whenever this rises.
         self.connections_made = 0
-        self._socket = socket
-        self._connection: _Connection | None = None
+        self.down_since = time.monotonic()
+        # Why it is down. Empty while it is up, and until the first attempt has ended.
+        self.problem = ""
+        # What it last said of itself.
+        self.info: dict[str, str] = {}
+        self._access = access
+        self._connection: Connection | None = None
         self._loop = asyncio.get_running_loop()
 
     @property
     def up(self) -> bool:
         return self._connection is not None
 
-    def send(self, *command: str | int | bytes) -> asyncio.Future[Any]:
+    @property
+    def responsive(self) -> bool:
+        return self._connection is not None and self._connection.silent_checks < _CHECKS_UNTIL_SLOW
+
+    def send(self, *command: str | int | bytes, impatient: bool = False) -> asyncio.Future[Any]:
         """The future holds the reply or a NodeError. It never raises, so it can be abandoned."""
+        if self._connection and (not impatient or self.responsive):
+            return self._connection.send(command, impatient)
         future = self._loop.create_future()
-        if self._connection:
-            self._connection.send(command, future)
-        else:
-            future.set_result(_down(self.name))
+        future.set_result(NodeError(self.name, f"{self.name} is down"))
         return future
 
+    async def read_info(self) -> None:
+        self._note_info(await self.send("INFO", "memory", impatient=True))
+
+    async def probe(self) -> None:
+        """Raises NodeError unless the node can be used."""
+        (await self._connect()).transport.abort()
+
     async def keep_connected(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
         while True:
-            with suppress(OSError):
-                await self._use_one_connection()
-            await asyncio.sleep(_RECONNECT_SECONDS)
+            try:
+                await self._use(await self._connect())
+                problem, pause = f"{self.name} is down", _FIRST_PAUSE_SECONDS
+            except NodeError as error:
+                problem, pause = str(error), min(1.2 * pause, _LONGEST_PAUSE_SECONDS)
+            # A child process takes a moment to open its socket.
+            if problem != self.problem and (self.connections_made or not self._is_local()):
+                log.warning("%s", problem)
+            self.problem = problem
+            await asyncio.sleep(pause)
 
-    async def _use_one_connection(self) -> None:
-        transport, connection = await self._loop.create_unix_connection(
-            lambda: _Connection(self.name), str(self._socket)
-        )
+    def _is_local(self) -> bool:
+        return self.entry.address.startswith("/")
+
+    async def _connect(self) -> Connection:
+        connection, factory = None, partial(Connection, self.name)
         try:
-            # A stalled node accepts connections too, so it is up only once it has answered.
-            for source in _SOURCES.values():
-                loaded = self._loop.create_future()
-                connection.send(("SCRIPT", "LOAD", source), loaded)
-                if isinstance(await loaded, NodeError):
-                    return
-            self._connection = connection
-            self.connections_made += 1
-            await connection.watch()
-            log.warning("%s is down", self.name)
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                if self._is_local():
+                    opening = self._loop.create_unix_connection(factory, self.entry.address)
+                else:
+                    host, port = split_address("address", self.entry.address)
+                    opening = self._loop.create_connection(
+                        factory, host, port, ssl=self._access.tls
+                    )
+                _, connection = await opening
+                await self._greet(connection)
+                return connection
+        except BaseException as error:
+            if connection:
+                connection.transport.abort()
+            if isinstance(error, OSError):
+                why = "no answer" if isinstance(error, TimeoutError) else error.strerror or error
+                raise NodeError(self.name, f"{self.name} is down: {why}") from None
+            raise
+
+    async def _greet(self, connection: Connection) -> None:
+        """A stalled node accepts connections too, so it is up only once it has answered."""
+
+        async def ask(*command: str | bytes) -> Any:
+            if isinstance(reply := await connection.send(command), NodeError):
+                raise reply
+            return reply
+
+        if password := self._access.password:
+            # The refusal is not passed on, since some servers quote the command in it.
+            reply = await connection.send(("AUTH", self._access.user, password))
+            if isinstance(reply, NodeError):
+                why = "refuses index.user and index.password"
+                if connection.transport.is_closing():
+                    why = "hung up; check that index.tls suits it"
+                raise NodeError(self.name, f"{self.name} {why}")
+        self._note_info(await ask("INFO"))
+        if unfit := self._unfitness():
+            raise NodeError(self.name, f"{self.name} {unfit}")
+        for source in SCRIPTS.values():
+            await ask("SCRIPT", "LOAD", source)
+
+    async def _use(self, connection: Connection) -> None:
+        """Returns once the node has closed the connection, stopped answering or become unfit."""
+        self._connection, self.problem = connection, ""
+        self.connections_made += 1
+        try:
+            while not (connection.closed.done() or self._unfitness()):
+                await asyncio.wait([connection.closed], timeout=_CHECK_SECONDS)
+                connection.silent_checks += bool(connection.unanswered)
+                if connection.silent_checks >= _CHECKS_UNTIL_DOWN:
+                    break
+                if not self.responsive:
+                    connection.release("is not answering", only_impatient=True)
+                asked = connection.send(("INFO", "memory"))
+                asked.add_done_callback(lambda reply: self._note_info(reply.result()))
         finally:
-            self._connection = None
-            transport.abort()
+            self._connection, self.down_since = None, time.monotonic()
+            connection.transport.abort()
 
+    def _note_info(self, reply: bytes | NodeError) -> None:
+        if isinstance(reply, bytes):
+            lines = reply.decode(errors="replace").splitlines()
+            self.info.update(line.partition(":")[::2] for line in lines)
 
-def _down(name: str) -> NodeError:
-    return NodeError(f"{name} is down")
+    def _unfitness(self) -> str:
+        info = self.info
+        if int(info.get("redis_version", "0").partition(".")[0]) < _OLDEST_MAJOR_VERSION:
+            return f"is older than Redis {_OLDEST_MAJOR_VERSION}.0"
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            return f"may evict players: its maxmemory-policy is {policy}, and must be noeviction"
+        if info.get("cluster_enabled") == "1" or info.get("role") == "slave":
+            return "must be a server of its own, not a replica or part of a Redis Cluster"
+        return ""
 
 
 class Nodes:
-    def __init__(self, sockets: Mapping[str, Path], tasks: Tasks) -> None:
-        self.by_name = {name: Node(name, socket) for name, socket in sockets.items()}
-        for node in self.by_name.values():
-            tasks.start(f"link to {node.name}", node.keep_connected())
+    def __init__(self, access: Access, tasks: Tasks) -> None:
+        self.access = access
+        self.by_name: dict[str, Node] = {}
+        self._tasks = tasks
+        self._links: dict[str, asyncio.Task[None]] = {}
+
+    def follow(self, roster: Roster) -> None:
+        wanted = {name: one for name, one in roster.items() if one.state is not NodeState.REMOVED}
+        for name, node in list(self.by_name.items()):
+            if name not in wanted or wanted[name].address != node.entry.address:
+                del self.by_name[name]
+                self._links.pop(name).cancel()
+        for name, entry in wanted.items():
+            if name not in self.by_name:
+                node = self.by_name[name] = Node(entry, self.access)
+                self._links[name] = self._tasks.start(f"link to {name}", node.keep_connected())
+            self.by_name[name].entry = entry
 
     def all_up(self) -> bool:
         return all(node.up for node in self.by_name.values())
 
+    def all_tried(self) -> bool:
+        return all(node.up or node.problem for node in self.by_name.values())
+
+    def is_up(self, name: str) -> bool:
+        return name in self.by_name and self.by_name[name].up
+
     def require_up(self, names: Iterable[str]) -> None:
         for name in names:
-            if not self.by_name[name].up:
-                raise _down(name)
+            if not self.is_up(name):
+                raise NodeError(name, f"{name} is down")
 
-    def connections_made(self) -> int:
-        return sum(node.connections_made for node in self.by_name.values())
+    def run(self, script: str, arguments: Mapping[str, Any], impatient: bool = False) -> "Replies":
+        """Queues a script on each of some nodes at once, before anything is awaited.
 
-    def run(self, script: str, arguments: Mapping[str, Any]) -> "Replies":
-        """Queues a script on each of some nodes at once, before anything is awaited."""
-        digest = _DIGESTS[script]
-        return Replies(
-            {
-                # Lua's cmsgpack does not know MessagePack's binary type.
-                name: self.by_name[name].send(
-                    "EVALSHA", digest, 0, msgpack.packb(argument, use_bin_type=False)
-                )
-                for name, argument in arguments.items()
-            }
-        )
-
-    async def memory_bytes(self, name: str) -> int | None:
-        info = await self.by_name[name].send("INFO", "memory")
-        if isinstance(info, NodeError):
-            return None
-        return int(info.partition(b"used_memory:")[2].split()[0])
+        The impatient wait about half a second for a silent node, and then not at all.
+        """
+        digest = DIGESTS[script]
+        futures: dict[str, Awaitable[Any] | None] = {}
+        for name, argument in arguments.items():
+            # Lua's cmsgpack does not know MessagePack's binary type.
+            packed, node = msgpack.packb(argument, use_bin_type=False), self.by_name.get(name)
+            futures[name] = (
+                node.send("EVALSHA", digest, 0, packed, impatient=impatient) if node else None
+            )
+        return Replies(futures)
 
 
 class Replies:
-    def __init__(self, futures: Mapping[str, Awaitable[Any]]) -> None:
+    def __init__(self, futures: Mapping[str, Awaitable[Any] | None]) -> None:
         self._futures = futures
 
     async def each(self) -> dict[str, list[Any] | NodeError]:
         replies: dict[str, list[Any] | NodeError] = {}
         for name, future in self._futures.items():
-            reply = await future
+            reply: Any = await future if future else NodeError(name, f"{name} has been removed")
             failed = isinstance(reply, NodeError)
             replies[name] = reply if failed else msgpack.unpackb(reply, raw=True)
         return replies

@@ -19,7 +19,7 @@ async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], l
     given: dict[str, list[Any]] = defaultdict(list)
     for band, some in by_band.items():
         some.sort()
-        given[table.band_nodes[band]] += band, some
+        given[query.node_of(band)] += band, some
 
     held: list[Place] = []
     absent: list[Place] = []

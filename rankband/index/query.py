@@ -1,5 +1,6 @@
 """Asks the nodes of one generation a question, and refuses answers that are too old."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -28,36 +29,54 @@ class Extent(NamedTuple):
 
 
 class Query:
-    """One read of a board. Every answer is from a node that has reached `floor`."""
+    """One read of a board, from one copy of each shard. Every answer has reached `floor`."""
 
     def __init__(
-        self, nodes: Nodes, leaderboard: Leaderboard, table: BandTable, floor: bytes
+        self,
+        nodes: Nodes,
+        leaderboard: Leaderboard,
+        table: BandTable,
+        floor: bytes,
+        sources: Sequence[str],
     ) -> None:
         self._nodes = nodes
         self._floor = floor
+        self._sources = sources
         self.table = table
         # 0 where tied players do not share a rank.
         self.group_bytes = leaderboard.key_format.group_bytes if leaderboard.shares_ties else 0
         # The most players that any answer knew of, so that no rank exceeds it.
         self.total = 0
+        self.versions: set[bytes] = set()
+
+    def node_of(self, band: int) -> str:
+        return self._sources[band % len(self._sources)]
 
     async def ask(self, question: str, given: Mapping[str, Sequence[Any]]) -> dict[str, Answer]:
-        head = root_of(self.table), question, self.group_bytes
-        replies = self._nodes.run("read", {name: (*head, some) for name, some in given.items()})
+        table, head = self.table, (question, self.group_bytes)
+        calls = {name: (root_of(table, name), *head, some) for name, some in given.items()}
+        replies = self._nodes.run("read", calls, impatient=table.copies > 1)
         answers = {}
         for name, (_, version, packed, values) in (await in_state(replies, READY)).items():
             if not reaches(version, self._floor):
-                raise Behind(f"{name} is behind the ledger")
-            counts = _unpack_counts(self.table, packed)
+                raise Behind(name, f"{name} is behind the ledger")
+            counts = _unpack_counts(table, packed)
             self.total = max(self.total, counts.total)
+            self.versions.add(version)
             answers[name] = Answer(version, counts, values)
         return answers
 
     async def keys_of(self, players: Sequence[bytes]) -> dict[bytes, bytes]:
         """The directory's key for each player who has one."""
-        shares = self.table.deal_directory(players, players)
-        # With no players, one node is still asked, for the total.
-        given = {name: some for name, some in shares.items() if some} or {self.table.nodes[0]: []}
+        if not players:
+            # For the total.
+            await self.counts()
+        given: dict[str, list[Any]] = defaultdict(list)
+        for name, some in zip(
+            self._sources, self.table.deal_directory(players, players), strict=True
+        ):
+            if some:
+                given[name] += some
         return {
             player: prefix + player
             for name, answer in (await self.ask("prefixes", given)).items()
@@ -66,11 +85,13 @@ class Query:
         }
 
     async def counts(self) -> Counts:
-        [answer] = (await self.ask("state", {self.table.nodes[0]: []})).values()
+        [answer] = (await self.ask("state", {self._sources[0]: []})).values()
         return answer.counts
 
     async def extents(self) -> list[Extent]:
-        given = {name: self.table.bands_on(name) for name in self.table.nodes}
+        given: dict[str, list[int]] = defaultdict(list)
+        for band in range(self.table.band_count):
+            given[self.node_of(band)].append(band)
         extents = {
             band: Extent(*values)
             for name, answer in (await self.ask("extents", given)).items()

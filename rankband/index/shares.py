@@ -1,4 +1,4 @@
-"""The states of a share, and taking one over to load or drop it."""
+"""The states of a share, and taking one over to load, retire or drop it."""
 
 import secrets
 from collections.abc import Collection, Iterable
@@ -7,36 +7,54 @@ from typing import Any
 
 import msgpack
 
-from rankband.errors import Unavailable
-from rankband.index.node import NodeError, Nodes, Replies
+from rankband.index.connection import NodeError, ShareProblem
+from rankband.index.node import Nodes, Replies
 from rankband.model.bands import BandTable
 
 READY = b"ready"
+_RETIRED = b"retired"
 _UNLINKS_PER_CALL = 1_000
 
 
-class NotLoaded(Unavailable):
+class NotLoaded(ShareProblem):
     """A share is missing, half-written, being loaded, or too far off the ledger to catch up."""
 
 
-class Behind(Unavailable):
+class Retired(NotLoaded):
+    """Another generation serves the board now."""
+
+
+class Behind(ShareProblem):
     """A share lacks batches that the ledger has."""
 
 
-def root_of(table: BandTable) -> str:
-    return f"rb:{table.generation}:"
+def root_of(table: BandTable, node: str) -> str:
+    """With the node's name, so that a server that gets another's address has nothing to say."""
+    return f"rb:{table.generation}:{node}:"
+
+
+async def sort_out(
+    replies: Replies, state: bytes
+) -> tuple[dict[str, list[Any]], list[ShareProblem]]:
+    """The replies of the nodes whose shares are in `state`, and what is wrong with the others."""
+    good, problems = {}, list[ShareProblem]()
+    for node, reply in (await replies.each()).items():
+        if isinstance(reply, NodeError):
+            problems.append(reply)
+        elif reply[0] != state:
+            kind, found = Retired if reply[0] == _RETIRED else NotLoaded, reply[0].decode()
+            problems.append(kind(node, f"the share of {node} is {found.partition(':')[0]}"))
+        else:
+            good[node] = reply
+    return good, problems
 
 
 async def in_state(replies: Replies, state: bytes) -> dict[str, list[Any]]:
     """Each node's reply, provided that all answered and their shares are in `state`."""
-    checked = {}
-    for node, reply in (await replies.each()).items():
-        if isinstance(reply, NodeError):
-            raise reply
-        if reply[0] != state:
-            raise NotLoaded(f"the share of {node} is {reply[0].decode().partition(':')[0]}")
-        checked[node] = reply
-    return checked
+    good, problems = await sort_out(replies, state)
+    if problems:
+        raise problems[0]
+    return good
 
 
 async def claim(
@@ -52,9 +70,23 @@ async def claim(
     return state
 
 
-async def drop(nodes: Nodes, table: BandTable) -> None:
-    state = await claim(nodes, table, table.nodes, b"")
-    await _act(nodes, table, state, "unlink", dict.fromkeys(table.nodes, ("meta",)))
+async def retire(nodes: Nodes, tables: Iterable[BandTable]) -> list[bytes]:
+    """Makes shares refuse routers that have not heard of a switch. Gives their last versions."""
+    sent = [
+        nodes.run(
+            "share",
+            {name: (root_of(table, name), _RETIRED, "retire") for name in table.nodes},
+            impatient=True,
+        )
+        for table in tables
+    ]
+    stopped = [(await sort_out(replies, _RETIRED))[0] for replies in sent]
+    return [version for some in stopped for _, version in some.values() if version]
+
+
+async def drop(nodes: Nodes, table: BandTable, names: Collection[str]) -> None:
+    state = await claim(nodes, table, names, b"")
+    await _act(nodes, table, state, "unlink", dict.fromkeys(names, ("meta",)))
 
 
 async def _unlink(
@@ -68,5 +100,5 @@ async def _unlink(
 async def _act(
     nodes: Nodes, table: BandTable, state: bytes, action: str, arguments: dict[str, Any]
 ) -> None:
-    calls = {name: (root_of(table), state, action, value) for name, value in arguments.items()}
+    calls = {name: (root_of(table, name), state, action, one) for name, one in arguments.items()}
     await in_state(nodes.run("share", calls), state)

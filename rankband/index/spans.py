@@ -30,11 +30,11 @@ async def read_spans(query: Query, wanted: Sequence[Wanted]) -> list[Span]:
         for search in pending:
             reach = search.wanted.anchor, search.before, search.after
             for band in search.bands:
-                given[table.band_nodes[band]].append((band, table.band_segments[band], *reach))
+                given[query.node_of(band)].append((band, table.band_segments[band], *reach))
         answers = await query.ask("pieces", given)
         values = {name: iter(answer.values) for name, answer in answers.items()}
         for search in pending:
-            names = [table.band_nodes[band] for band in search.bands]
+            names = [query.node_of(band) for band in search.bands]
             search.take([_Piece(answers[name], *next(values[name])) for name in names])
         pending = [search for search in pending if search.span is None]
     return [search.span for search in searches if search.span is not None]

@@ -9,20 +9,16 @@ process, which SQLite's ledger has.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgpack
 
-from rankband.ledger.sqlite import ROWS_PER_STATEMENT, SqliteDatabase, Transaction
+from rankband.ledger.database import Rows, Run, T, Target, Transaction, Work, flatten
 
-T = TypeVar("T")
-
-# The statement that stores some rows, the leaderboard or board they are of, and their partition.
-Target = tuple[str, int, int]
-Rows = dict[bytes, tuple[Any, ...]]
-
+# APSW prepares a statement anew each time if its text is over 16 KiB.
+ROWS_PER_STATEMENT = 512
 _ROWS_BEFORE_MERGING = 300_000
 # Above 1, so that one lot is merged before the next is full.
 _MERGED_PER_ROW_ADDED = 1.25
@@ -32,8 +28,8 @@ _EMPTYING_LOTS = 8
 
 
 class Backlog:
-    def __init__(self, database: SqliteDatabase) -> None:
-        self._database = database
+    def __init__(self, write: Run) -> None:
+        self._transact = write
         self._turn = asyncio.Lock()
         self._matches_the_log = False
         self._lots_merged = 0
@@ -47,7 +43,7 @@ class Backlog:
         self._merged_through = 0
         self._credit = 0.0
 
-    async def write(self, work: Callable[[Transaction], T]) -> T:
+    async def write(self, work: Work[T]) -> T:
         """A transaction in which `find` and `add` may be used."""
         async with self._turn:
             return await self._write(work)
@@ -62,10 +58,6 @@ class Backlog:
             if self._fresh or self._merging or not self._matches_the_log:
                 await self._write(self._merge_everything)
             yield
-
-    async def empty(self) -> None:
-        async with self.emptied():
-            pass
 
     def find(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
         """The rows that are here, and the keys to look for in the table."""
@@ -86,18 +78,18 @@ class Backlog:
             # Saved up, it would all be spent in one long transaction on the next lot.
             self._credit = min(self._credit, 0.0)
 
-    async def _write(self, work: Callable[[Transaction], T]) -> T:
+    async def _write(self, work: Work[T]) -> T:
         # After a rollback, or a caller that left, memory may hold rows that the log does not.
         reload, self._matches_the_log = not self._matches_the_log, False
 
         def run(tx: Transaction) -> T:
             if reload:
                 self._forget()
-                for (packed,) in tx.stream("backlog"):
+                for (packed,) in tx.rows("backlog"):
                     self._remember(*msgpack.unpackb(packed, use_list=False))
             return work(tx)
 
-        result = await self._database.write(run)
+        result = await self._transact(run)
         self._matches_the_log = True
         return result
 
@@ -137,14 +129,6 @@ class Backlog:
             tx.bulk(statement, flat, len(flat) // count, *owner)
             stored += count
         return stored
-
-
-def flatten(keys: Iterable[bytes], rows: Mapping[bytes, tuple[Any, ...]]) -> list[Any]:
-    flat: list[Any] = []
-    for key in keys:
-        flat.append(key)
-        flat += rows[key]
-    return flat
 
 
 def _in_key_order(lot: dict[Target, Rows]) -> Iterator[tuple[Target, list[Any], int]]:

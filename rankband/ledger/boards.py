@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
+from rankband.errors import Unavailable
 from rankband.ledger import outages, rows
-from rankband.ledger.backlog import Backlog
+from rankband.ledger.database import Transaction
 from rankband.ledger.rows import StagedPlan
-from rankband.ledger.sqlite import SqliteDatabase, Transaction
-from rankband.ledger.standings import read_version
+from rankband.ledger.servers import Held, Servers
+from rankband.ledger.standings import read_sizes, version_from
 from rankband.model.boards import Board, State
 from rankband.model.keys import cut
 from rankband.model.periods import Period
@@ -15,109 +16,108 @@ from rankband.model.rules import Leaderboard
 
 
 class BoardStore:
-    def __init__(self, database: SqliteDatabase, backlog: Backlog) -> None:
-        self._database = database
-        self._backlog = backlog
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._read, self._edit = servers.home.read, servers.edit
 
     def get(self, board_id: int) -> Awaitable[Board | None]:
-        return self._database.read(lambda tx: rows.find_board(tx, "board", board_id))
+        return self._read(lambda tx: rows.find_board(tx, "board", board_id))
 
     def last_archived(self) -> Awaitable[Board | None]:
-        return self._database.read(lambda tx: rows.find_board(tx, "last_archived_board"))
+        return self._read(lambda tx: rows.find_board(tx, "last_archived_board"))
 
     def look_up(
         self, wanted: Sequence[tuple[Leaderboard, Period]], now: int
     ) -> Awaitable[list[Board | bool]]:
         """Each period's board, or if nobody played in it, whether it is closed."""
-        return self._database.read(
+        return self._read(
             lambda tx: [
-                rows.find_board(tx, "board_of_period", leaderboard.id, period.name)
+                rows.board_of(tx, leaderboard, period)
                 or outages.is_closed(tx, leaderboard, period, now)
                 for leaderboard, period in wanted
             ]
         )
 
-    def page(
+    async def page(
         self, leaderboard: Leaderboard, kind: str, after_id: int, limit: int
-    ) -> Awaitable[list[tuple[Board, int]]]:
+    ) -> list[tuple[Board, int]]:
         """Boards with their sizes, latest first."""
-
-        def read(tx: Transaction) -> list[tuple[Board, int]]:
-            found = tx.rows("boards_before", leaderboard.id, kind, after_id, limit)
-            boards = ((rows.board_from(row[:-1]), row[-1]) for row in found)
-            return [
-                (
-                    board,
-                    hot if board.is_indexed else board.archived.players if board.archived else 0,
-                )
-                for board, hot in boards
-            ]
-
-        return self._database.read(read)
+        where = leaderboard.id, kind, after_id, limit
+        found = await self._read(lambda tx: tx.rows("boards_before", *where))
+        boards = list(map(rows.board_from, found))
+        hot = await read_sizes(self._servers, leaderboard, [b for b in boards if b.is_indexed])
+        return [(b, b.archived.players if b.archived else hot[b.id]) for b in boards]
 
     def open_current(self, known: Leaderboard, kind: str, now: int) -> Awaitable[Board]:
-        def write(tx: Transaction) -> Board:
+        def edit(tx: Transaction) -> Board:
             leaderboard = rows.latest_of(tx, known)
             period = leaderboard.calendar.current(kind, now)
-            board = rows.find_board(tx, "board_of_period", leaderboard.id, period.name)
-            return board or rows.insert_board(tx, leaderboard, period, State.LIVE)
+            return rows.open_board(tx, leaderboard, period, State.LIVE)
 
-        return self._database.write(write)
+        return self._edit(edit)
 
     async def edges(self, leaderboard: Leaderboard, board: Board) -> tuple[list[bytes], int]:
         """The edges on record, and how many players they were planned for."""
-        [(joined, players)] = await self._database.read(lambda tx: tx.rows("edges", board.id))
+        [(joined, players)] = await self._read(lambda tx: tx.rows("edges", board.id))
         return cut(joined, leaderboard.key_format.prefix_bytes), players
 
     def save_edges(self, board: Board, edges: Sequence[bytes], players: int) -> Awaitable[int]:
         row = board.id, b"".join(edges), players
-        return self._database.write(lambda tx: tx.change("save_edges", *row))
+        return self._edit(lambda tx: tx.change("save_edges", *row))
 
     def staged_plan(self, leaderboard: Leaderboard, kind: str) -> Awaitable[StagedPlan | None]:
-        return self._database.read(lambda tx: rows.staged_plan(tx, leaderboard, kind))
+        return self._read(lambda tx: rows.staged_plan(tx, leaderboard, kind))
 
     def stage(self, board: Board, plan: StagedPlan) -> Awaitable[int]:
         row = board.leaderboard_id, board.kind, *plan
-        return self._database.write(lambda tx: tx.change("save_plan", *row))
+        return self._edit(lambda tx: tx.change("save_plan", *row))
 
-    def keep_pulse(self, now: int) -> Awaitable[None]:
-        return self._database.write(lambda tx: outages.keep_pulse(tx, now))
+    async def keep_pulse(self, server: int, now: int) -> None:
+        await self._servers[server].read(lambda tx: tx.value("tick"))
+        await self._edit(lambda tx: outages.keep_pulse(tx, server, now))
 
     def seal(self, known: Leaderboard, board: Board, now: int) -> Awaitable[Board | int]:
         """Seals a live board on every partition if its grace is over; else says when that is."""
 
-        def write(tx: Transaction) -> Board | int:
+        def edit(tx: Transaction, held: Held) -> Board | int:
             leaderboard = rows.latest_of(tx, known)
             period = leaderboard.calendar.named(board.period)
-            outages.keep_pulse(tx, now)
+            for server in held:
+                outages.keep_pulse(tx, server, now)
             if now < (closes_at := outages.closes_at(tx, leaderboard, period)):
                 return closes_at
-            # An event without a time of its own is then never too late.
-            tx.change("raise_stamps", leaderboard.id, period.end)
+            for one in held.values():
+                # An event without a time of its own is then never too late.
+                one.change("raise_stamps", leaderboard.id, period.end)
             return rows.save_board(tx, replace(board, state=State.SEALED))
 
-        return self._database.write(write)
+        return self._servers.fence(known, edit)
 
     def publish(
         self, leaderboard: Leaderboard, frozen: Board, version: bytes
     ) -> Awaitable[Board | None]:
         """Switches reads to an archive, unless the standings have changed since `version`."""
 
-        def write(tx: Transaction) -> Board | None:
-            if read_version(tx, leaderboard, frozen) != version:
+        def edit(tx: Transaction, held: Held) -> Board | None:
+            heads = [one.rows("heads", frozen.id) for one in held.values()]
+            if version_from(leaderboard, heads) != version:
                 return None
             return rows.save_board(tx, replace(frozen, state=State.PURGING))
 
-        return self._database.write(write)
+        return self._servers.fence(leaderboard, edit)
 
     def set_state(self, board: Board, state: State) -> Awaitable[Board]:
-        return self._database.write(lambda tx: rows.save_board(tx, replace(board, state=state)))
+        return self._edit(lambda tx: rows.save_board(tx, replace(board, state=state)))
 
-    async def purge_standings(self, board: Board) -> None:
-        await self._backlog.empty()
-        await self._database.delete_in_steps("purge_standings", board.id)
-        await self._database.write(lambda tx: tx.change("delete_heads", board.id))
+    async def confirm(self, board: Board) -> None:
+        """Raises unless the board is still like this, and this process may still change it."""
+        if await self._edit(lambda tx: rows.find_board(tx, "board", board.id)) != board:
+            raise Unavailable(f"{board.period} was changed by someone else meanwhile")
 
-    async def remove(self, board: Board) -> None:
-        await self.purge_standings(board)
-        await self._database.write(lambda tx: tx.change("delete_board", board.id))
+    async def purge_standings(self, leaderboard: Leaderboard, board: Board) -> None:
+        await self._servers.purge(leaderboard, "standings", board.id)
+        await self._servers.write_each(leaderboard, lambda tx: tx.change("delete_heads", board.id))
+
+    async def remove(self, leaderboard: Leaderboard, board: Board) -> None:
+        await self.purge_standings(leaderboard, board)
+        await self._edit(lambda tx: tx.change("delete_board", board.id))

@@ -2,21 +2,23 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import msgpack
 from cachetools import LRUCache
 
-from rankband.batcher import Batcher, LetNextStart
+from rankband.clock import SECOND_US
 from rankband.errors import NotFound
 from rankband.ledger import rows
-from rankband.ledger.backlog import Backlog, Target
+from rankband.ledger.database import Target, Transaction
 from rankband.ledger.outages import keep_pulse
 from rankband.ledger.routing import Routing
-from rankband.ledger.sqlite import Transaction
+from rankband.ledger.servers import Servers
 from rankband.ledger.standings import read_standings
+from rankband.ledger.view import CatalogView, Memory
 from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.fold import fold_for
 from rankband.model.rules import Leaderboard
@@ -31,10 +33,8 @@ from rankband.model.settle import (
     settle,
     stamp,
 )
-from rankband.tasks import Tasks
 
-_CACHED_LEADERBOARDS = 20_000
-_EVENTS_PER_TRANSACTION = 20_000
+_REMEMBERED_PARTITIONS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,109 +51,110 @@ class Commit(NamedTuple):
     changes: list[BoardChange]
 
 
-class _Request(NamedTuple):
-    leaderboard: Leaderboard
-    partition: int
-    events: Sequence[Event]
-    now: int
-
-
 class Committer:
-    """Lets the commits of different leaderboards and partitions share one fsync."""
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._memories: LRUCache[tuple[bytes, int], Memory] = LRUCache(_REMEMBERED_PARTITIONS)
+        self._pulse_kept_at: dict[int, int] = {}
 
-    def __init__(self, backlog: Backlog, tasks: Tasks) -> None:
-        self._backlog = backlog
-        self._leaderboards: LRUCache[tuple[int, int], Leaderboard] = LRUCache(_CACHED_LEADERBOARDS)
-        self._batcher: Batcher[_Request, Commit] = Batcher(
-            self._commit_all, tasks, _EVENTS_PER_TRANSACTION
-        )
+    async def commit(
+        self, known: Leaderboard, partition: int, events: Sequence[Event], now: int
+    ) -> Commit:
+        servers, server = self._servers, known.servers[partition]
+        memory = self._memories.get((known.incarnation, partition))
+        pulse_is_due = abs(now - self._pulse_kept_at.get(server, 0)) >= SECOND_US
 
-    def commit(
-        self, leaderboard: Leaderboard, partition: int, events: Sequence[Event], now: int
-    ) -> Awaitable[Commit]:
-        return self._batcher.submit(_Request(leaderboard, partition, events, now), len(events))
+        def work(tx: Transaction) -> tuple[Commit, Memory] | None:
+            view = CatalogView(servers, tx, known, partition)
+            for last_stamp, epoch in tx.rows("lock_partition", known.id, partition):
+                try:
+                    recalled = view.recall(memory, epoch)
+                except NotFound:
+                    # Not raised, since other leaderboards' commits may share the transaction.
+                    break
+                if pulse_is_due:
+                    tx.beside(servers.edit, partial(keep_pulse, server=server, now=now))
+                return _commit(tx, view, partition, events, last_stamp, now), recalled
+            return None
 
-    def _commit_all(
-        self, requests: list[_Request], _: LetNextStart
-    ) -> Awaitable[list[Commit | NotFound]]:
-        return self._backlog.write(lambda tx: [self._commit(tx, *one) for one in requests])
+        if (done := await servers[server].hold(work, len(events))) is None:
+            raise rows.unknown_leaderboard(known.name)
+        if pulse_is_due:
+            self._pulse_kept_at[server] = now
+        commit, self._memories[known.incarnation, partition] = done
+        return commit
 
-    def _commit(
-        self,
-        tx: Transaction,
-        leaderboard: Leaderboard,
-        partition: int,
-        events: Sequence[Event],
-        now: int,
-    ) -> Commit | NotFound:
-        locked = tx.rows("lock_partition", leaderboard.id, partition)
-        if not locked:
-            return rows.unknown_leaderboard(leaderboard.name)
-        [(last_stamp, rules_tick)] = locked
-        leaderboard = self._as_of_this_commit(tx, leaderboard, rules_tick)
-        keep_pulse(tx, now)
-        # No stamp goes back into a season that a rollover has ended.
-        season_start = leaderboard.rollovers[-1][1] if leaderboard.rollovers else 0
-        times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
-        identities = identities_of(events)
-        target = "insert_events", leaderboard.id, partition
-        known = self._known_events(tx, target, identities)
 
-        # As of the first arrival, so that waiting for this commit makes no event late.
-        routing = Routing(tx, leaderboard, now=events[0][5])
-        routes = routing.route_all(events, identities, times, known)
-        self._read_standings(tx, partition, events, routes)
-        routed = zip(events, identities, times, routes, strict=True)
-        outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_twin)
+def _commit(
+    tx: Transaction,
+    view: CatalogView,
+    partition: int,
+    events: Sequence[Event],
+    last_stamp: int,
+    now: int,
+) -> Commit:
+    # The router's copy may not have the latest rollover or grace yet.
+    leaderboard = view.leaderboard
+    # No stamp goes back into a season that a rollover has ended.
+    season_start = leaderboard.rollovers[-1][1] if leaderboard.rollovers else 0
+    times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
+    identities = identities_of(events)
+    target = "insert_events", leaderboard.id, partition
+    known = _known_events(tx, target, identities)
 
-        self._backlog.add(tx, target, new)
-        if new and new_stamp != last_stamp:
-            tx.change("save_stamp", leaderboard.id, partition, new_stamp)
-        changes = [self._save(tx, tally, partition) for tally in routing.tallies.values()]
-        return Commit(outcomes, [change for change in changes if change.tally.board.is_indexed])
+    # As of the first arrival, so that waiting for this commit makes no event late.
+    routing = Routing(view, now=events[0][5])
+    routes = routing.route_all(events, identities, times, known)
+    _read_standings(tx, partition, events, routes)
+    routed = zip(events, identities, times, routes, strict=True)
+    outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_twin)
 
-    def _as_of_this_commit(self, tx: Transaction, known: Leaderboard, tick: int) -> Leaderboard:
-        """The router's copy may not have the latest rollover or grace yet."""
-        key = known.id, tick
-        if key not in self._leaderboards:
-            self._leaderboards[key] = rows.latest_of(tx, known)
-        return self._leaderboards[key]
+    tx.store(target, new)
+    if new and new_stamp != last_stamp:
+        tx.append("save_stamp", leaderboard.id, partition, new_stamp)
+    ids = json.dumps(list(routing.tallies))
+    heads: dict[int, bytes] = dict(tx.rows("heads_on_partition", ids, partition))
+    changes = [
+        _save(tx, tally, partition, heads.get(id, START)) for id, tally in routing.tallies.items()
+    ]
+    return Commit(outcomes, [change for change in changes if change.tally.board.is_indexed])
 
-    def _known_events(
-        self, tx: Transaction, target: Target, identities: list[bytes]
-    ) -> dict[bytes, StoredEvent]:
-        known, others = self._backlog.find(target, identities)
-        for first, (found,) in tx.bulk("known_events", others, 1, *target[1:]):
-            for number, *row in json.loads(found):
-                known[others[first + number]] = tuple(row)
-        return known
 
-    def _read_standings(
-        self, tx: Transaction, partition: int, events: Sequence[Event], routes: Sequence[Route]
-    ) -> None:
-        by_route: dict[Route, list[bytes]] = defaultdict(list)
-        for event, route in zip(events, routes, strict=True):
-            by_route[route].append(event[0])
-        by_tally: dict[Tally, list[bytes]] = defaultdict(list)
-        for route, players in by_route.items():
-            for tally in route.tallies:
-                if tally.board.has_standings:
-                    by_tally[tally] += players
-        for tally, players in by_tally.items():
-            target = "save_standings", tally.board.id, partition
-            recent, others = self._backlog.find(target, players)
-            tally.before = read_standings(tx, tally.board.id, partition, others) | recent
+def _known_events(
+    tx: Transaction, target: Target, identities: list[bytes]
+) -> dict[bytes, StoredEvent]:
+    known, others = tx.recent(target, identities)
+    for first, (found,) in tx.bulk("known_events", others, 1, *target[1:]):
+        for number, *row in json.loads(found):
+            known[others[first + number]] = tuple(row)
+    return known
 
-    def _save(self, tx: Transaction, tally: Tally, partition: int) -> BoardChange:
-        board = tally.board
-        head = tx.value("head", board.id, partition) or START
-        if not tally.changed:
-            return BoardChange(tally, head, None)
-        self._backlog.add(tx, ("save_standings", board.id, partition), tally.changed)
-        removed, added = tally.key_changes()
-        cursor = next_cursor(head)
-        tx.change("save_head", board.id, partition, cursor, len(added) - len(removed), tx.tick)
-        if board.is_indexed:
-            changes = msgpack.packb((removed, added))
-            tx.change("insert_batch", board.id, partition, head, cursor, tx.tick, changes)
-        return BoardChange(tally, cursor, Batch(partition, head, cursor, removed, added))
+
+def _read_standings(
+    tx: Transaction, partition: int, events: Sequence[Event], routes: Sequence[Route]
+) -> None:
+    by_route: dict[Route, list[bytes]] = defaultdict(list)
+    for event, route in zip(events, routes, strict=True):
+        by_route[route].append(event[0])
+    by_tally: dict[Tally, list[bytes]] = defaultdict(list)
+    for route, players in by_route.items():
+        for tally in route.tallies:
+            if tally.board.has_standings:
+                by_tally[tally] += players
+    for tally, players in by_tally.items():
+        recent, others = tx.recent(("save_standings", tally.board.id, partition), players)
+        tally.before = read_standings(tally.board.id, partition, others, tx) | recent
+
+
+def _save(tx: Transaction, tally: Tally, partition: int, head: bytes) -> BoardChange:
+    board = tally.board
+    if not tally.changed:
+        return BoardChange(tally, head, None)
+    tx.store(("save_standings", board.id, partition), tally.changed)
+    removed, added = tally.key_changes()
+    cursor = next_cursor(head)
+    tx.append("save_head", board.id, partition, cursor, len(added) - len(removed))
+    if board.is_indexed:
+        changes = msgpack.packb((removed, added))
+        tx.append("insert_batch", board.id, partition, head, cursor, changes)
+    return BoardChange(tally, cursor, Batch(partition, head, cursor, removed, added))

@@ -2,30 +2,66 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
-from rankband.ledger.catalog import CatalogStore, Changes
-from rankband.ledger.rows import unknown_leaderboard
-from rankband.model.access import ApiKey
+from rankband.ledger import rows
+from rankband.ledger.database import Transaction
+from rankband.ledger.records import Record
+from rankband.ledger.servers import Servers
+from rankband.model.access import ApiKey, Role
 from rankband.model.boards import Board, State
 from rankband.model.rules import Leaderboard
 
 
+class Head(NamedTuple):
+    board_id: int
+    partition: int
+    cursor: bytes
+    players: int
+
+
+class Mark(NamedTuple):
+    """How far a server's feed has been read. All that has a tick up to these is known."""
+
+    # Differs once the server has been restarted or replaced, and so perhaps set back.
+    life: int
+    catalog: int
+    heads: int
+
+
+class Changes(NamedTuple):
+    """None stands for a deleted leaderboard or a revoked key."""
+
+    # This is everything, and what was known before no longer counts.
+    whole: bool
+    leaderboards: dict[int, Leaderboard | None]
+    # If whole, without the frozen ones, of which there is no end.
+    boards: list[Board]
+    keys: dict[str, ApiKey | None]
+    records: dict[str, Record]
+
+
 class Catalog:
-    def __init__(self, store: CatalogStore, on_change: Callable[[Changes], None]) -> None:
-        self._store = store
+    def __init__(self, servers: Servers, on_change: Callable[[Changes], None]) -> None:
+        self._servers = servers
         self._on_change = on_change
         # Whoever reads the ledger while holding this learns nothing that a refresh will not renew.
         self.refreshing = asyncio.Lock()
-        self.tick = 0
+        self._mark: Mark | None = None
+        self.head_marks: dict[int, Mark] = {}
         self.leaderboards: dict[int, Leaderboard] = {}
         self.by_name: dict[str, Leaderboard] = {}
         self.boards: dict[int, Board] = {}
         self._by_leaderboard: dict[int, dict[int, Board]] = {}
         self.keys: dict[str, ApiKey] = {}
 
+    @property
+    def tick(self) -> int:
+        return self._mark.catalog if self._mark else 0
+
     def named(self, name: str) -> Leaderboard:
         if (leaderboard := self.by_name.get(name)) is None:
-            raise unknown_leaderboard(name)
+            raise rows.unknown_leaderboard(name)
         return leaderboard
 
     def boards_of(self, leaderboard_id: int) -> list[Board]:
@@ -34,7 +70,11 @@ class Catalog:
     async def refresh(self) -> None:
         """On return, everything committed before the call is known."""
         async with self.refreshing:
-            changes = await self._store.changes_since(self.tick)
+            since = self._mark
+            self._mark, changes = await self._servers.home.read(lambda tx: _changes(tx, since))
+            if changes.whole:
+                self.leaderboards, self.by_name, self.boards, self.keys = {}, {}, {}, {}
+                self._by_leaderboard, self.head_marks = {}, {}
             self._note_leaderboards(changes.leaderboards)
             for board in changes.boards:
                 if board.state is State.FROZEN or board.leaderboard_id not in self.leaderboards:
@@ -48,8 +88,24 @@ class Catalog:
                     self.keys[key_id] = key
                 else:
                     self.keys.pop(key_id, None)
-            self.tick = changes.tick
             self._on_change(changes)
+
+    async def new_heads(self, server: int) -> tuple[list[Head], bool]:
+        """The heads that have moved on one server, or all of them; and whether it is all.
+
+        The catalog is refreshed afterwards, so that it knows their boards.
+        """
+        marks, since = self.head_marks, self.head_marks.get(server)
+
+        def read(tx: Transaction) -> tuple[Mark, list[Head], bool]:
+            mark, whole = _mark_after(tx, since)
+            after = since.heads if since and not whole else 0
+            return mark, [Head(*row) for row in tx.rows("heads_since", after)], whole
+
+        mark, heads, whole = await self._servers[server].read(read)
+        await self.refresh()
+        marks[server] = mark
+        return heads, whole
 
     def _note_leaderboards(self, changed: dict[int, Leaderboard | None]) -> None:
         for id in changed:
@@ -61,3 +117,27 @@ class Catalog:
             else:
                 for board_id in self._by_leaderboard.pop(id, {}):
                     del self.boards[board_id]
+
+
+def _mark_after(tx: Transaction, since: Mark | None) -> tuple[Mark, bool]:
+    """The present mark, and whether the feed must be read from its start to reach it."""
+    mark = Mark(*tx.rows("feed_state")[0])
+    return mark, since is None or mark.life != since.life or mark.catalog < since.catalog
+
+
+def _changes(tx: Transaction, since: Mark | None) -> tuple[Mark, Changes]:
+    mark, whole = _mark_after(tx, since)
+    tick = since.catalog if since and not whole else 0
+    if not whole and mark.catalog == tick:
+        return mark, Changes(False, {}, [], {}, {})
+    leaderboards = {
+        row[1]: rows.leaderboard_from(row) if row[0] else None
+        for row in tx.rows("leaderboards_since", tick)
+    }
+    boards = tx.rows("boards_in_use") if whole else tx.rows("boards_since", tick)
+    keys = {
+        id: ApiKey(id, name, Role(role), digest, created_at) if digest else None
+        for id, name, role, digest, created_at in tx.rows("keys_since", tick)
+    }
+    records = {name: Record(*record) for name, *record in tx.rows("records_since", tick)}
+    return mark, Changes(whole, leaderboards, list(map(rows.board_from, boards)), keys, records)

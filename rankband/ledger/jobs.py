@@ -8,7 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from rankband.errors import RankbandError, Unavailable, error_for
-from rankband.ledger.sqlite import Row, SqliteDatabase, Transaction
+from rankband.ledger.database import Row, Transaction
+from rankband.ledger.servers import Servers
 
 _OK = "OK"
 _FIRST_POLL_SECONDS = 0.002
@@ -33,26 +34,27 @@ class Job(NamedTuple):
 
 
 class JobStore:
-    def __init__(self, database: SqliteDatabase) -> None:
-        self._database = database
+    def __init__(self, servers: Servers) -> None:
+        self._read, self._edit = servers.home.read, servers.edit
 
     def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> Awaitable[list[int]]:
-        return self._database.write(
+        return self._edit(
             lambda tx: [
                 tx.value("insert_job", id, kind.value, request, tx.tick) for id in board_ids
             ]
         )
 
     def waiting_after(self, job_id: int) -> Awaitable[list[Job]]:
-        return self._database.read(
-            lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id)]
-        )
+        return self._read(lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id)])
+
+    def is_waiting(self, id: int) -> Awaitable[bool]:
+        return self._read(lambda tx: any(row[1] is None for row in _read_results([id], tx)))
 
     def finish(self, id: int, result: bytes | RankbandError) -> Awaitable[int]:
         ended = (
             (_OK, result) if isinstance(result, bytes) else (result.status, f"{result}".encode())
         )
-        return self._database.write(lambda tx: tx.change("finish_job", id, *ended, tx.tick))
+        return self._edit(lambda tx: tx.change("finish_job", id, *ended, tx.tick))
 
     async def results(self, ids: Sequence[int]) -> list[bytes]:
         """Waits for jobs that were added together, and gives their replies or raises an error."""
@@ -62,7 +64,7 @@ class JobStore:
         while waiting := [id for id in ids if id not in replies]:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _SLOWEST_POLL_SECONDS)
-            rows = await self._database.read(partial(_read_results, waiting))
+            rows = await self._read(partial(_read_results, waiting))
             if len(rows) < len(waiting):
                 raise Unavailable("the job ended, but its result is no longer kept")
             for id, status, result in rows:
@@ -73,7 +75,7 @@ class JobStore:
         return [replies[id] for id in ids]
 
     def prune(self, through_tick: int) -> Awaitable[int]:
-        return self._database.write(lambda tx: tx.change("prune_jobs", through_tick))
+        return self._edit(lambda tx: tx.change("prune_jobs", through_tick))
 
 
 def _read_results(ids: list[int], tx: Transaction) -> list[Row]:

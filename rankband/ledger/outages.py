@@ -1,12 +1,12 @@
 """Notices when the ledger has been out, so that retries queued meanwhile are not too late.
 
-Commits and the leader both keep the pulse going. The first write after a silence records it, in the
-very transaction that needs to know.
+Commits and the leader both keep each server's pulse going. The first write after a silence records
+it, before that write needs to know.
 """
 
 from rankband import limits
 from rankband.clock import DAY_US, SECOND_US
-from rankband.ledger.sqlite import Transaction
+from rankband.ledger.database import Transaction
 from rankband.model.periods import NEVER, Period, closing_time
 from rankband.model.rules import Leaderboard
 
@@ -15,9 +15,9 @@ _SILENCE_US = 5 * SECOND_US
 _KEPT_US = 2 * limits.GRACE_DAYS * DAY_US
 
 
-def keep_pulse(tx: Transaction, now: int) -> None:
-    alive_at = tx.value("alive_at")
-    if alive_at is not None and now - alive_at > _SILENCE_US:
+def keep_pulse(tx: Transaction, server: int, now: int) -> None:
+    alive_at = tx.value("alive_at", server)
+    if is_silence(alive_at, now):
         tx.change("prune_outages", now - _KEPT_US)
         tx.change("insert_outage", alive_at, now)
     # A write may have waited a little for its turn; a time much older means the clock was set back.
@@ -25,7 +25,11 @@ def keep_pulse(tx: Transaction, now: int) -> None:
     if set_back:
         tx.change("forget_outages_after", now)
     if alive_at is None or set_back or now - alive_at >= SECOND_US:
-        tx.change("save_alive_at", now)
+        tx.change("save_alive_at", server, now)
+
+
+def is_silence(alive_at: int | None, now: int) -> bool:
+    return alive_at is not None and now - alive_at > _SILENCE_US
 
 
 def closes_at(tx: Transaction, leaderboard: Leaderboard, period: Period) -> int:

@@ -1,11 +1,11 @@
 """Puts a frozen board's standings back into the ledger, and works them out from its events."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from functools import partial
 
-from rankband.ledger.backlog import Backlog, flatten
-from rankband.ledger.sqlite import Row, SqliteDatabase, Transaction
+from rankband.ledger.database import Row, Transaction, flatten
+from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
 from rankband.model.changes import START
 from rankband.model.fold import Standing, fold_for
@@ -17,36 +17,37 @@ _IDENTITY_SEPARATOR = b"\xfe"
 
 
 class Restoring:
-    def __init__(self, database: SqliteDatabase, backlog: Backlog) -> None:
-        self._database = database
-        self._backlog = backlog
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
 
-    def put_back(
+    async def put_back(
         self, leaderboard: Leaderboard, board: Board, standings: dict[bytes, Standing]
-    ) -> Awaitable[None]:
+    ) -> None:
         """Each player once, on a board that has been purged and that no commit writes to."""
+        shares = leaderboard.by_partition(standings)
 
-        def write(tx: Transaction) -> None:
-            for partition, players in leaderboard.by_partition(standings).items():
-                tx.bulk(
-                    "save_standings", flatten(sorted(players), standings), 4, board.id, partition
-                )
-                tx.change("save_head", board.id, partition, START, len(players), tx.tick)
+        def write(partitions: set[int], tx: Transaction) -> None:
+            for partition in partitions:
+                flat = flatten(sorted(shares[partition]), standings)
+                tx.bulk("save_standings", flat, 4, board.id, partition)
+                tx.append("save_head", board.id, partition, START, len(shares[partition]))
 
-        return self._database.write(write)
+        for server, partitions in leaderboard.partitions_by_server.items():
+            await self._servers[server].write(partial(write, shares.keys() & partitions))
 
     async def refold(
         self, leaderboard: Leaderboard, board: Board
     ) -> AsyncIterator[dict[bytes, Standing]]:
         """Reads all the leaderboard's events. A player's lie together, so memory stays bounded."""
-        await self._backlog.empty()
+        await self._servers.settle(leaderboard)
         fold = fold_for(leaderboard, may_overflow=True)
         for partition in range(leaderboard.partitions):
+            read = self._servers.of(leaderboard, partition).read
             after: bytes | None = b""
             standings: dict[bytes, Standing] = {}
             while after is not None:
-                values = leaderboard.id, partition, after, board.id, _EVENTS_PER_READ
-                after, identities, events = await self._database.read(partial(_events, values))
+                values = leaderboard.id, partition, after, f",{board.id},", _EVENTS_PER_READ
+                after, identities, events = await read(partial(_events, values))
                 for identity, event in zip(identities, events, strict=True):
                     player, _, match = identity.partition(ID_SEPARATOR)
                     standings[player] = fold(standings.get(player), *event, match)

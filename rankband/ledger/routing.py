@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from rankband.errors import FailedPrecondition, RankbandError, Unavailable
-from rankband.ledger import outages, rows
-from rankband.ledger.sqlite import Transaction
+from rankband.ledger.view import CatalogView
 from rankband.model.boards import Board, State
 from rankband.model.periods import NEVER, Period
-from rankband.model.rules import Leaderboard
 from rankband.model.settle import Event, Route, StoredEvent, Tally
 
 
@@ -20,9 +18,8 @@ class NeedsThaw(Unavailable):
 
 
 class Routing:
-    def __init__(self, tx: Transaction, leaderboard: Leaderboard, now: int) -> None:
-        self._tx = tx
-        self._leaderboard = leaderboard
+    def __init__(self, view: CatalogView, now: int) -> None:
+        self._view = view
         self._now = now
         self._routes: dict[tuple[tuple[Period, ...], str, bool], Route] = {}
         self._by_period: dict[tuple[str, bool], Tally | None] = {}
@@ -53,7 +50,7 @@ class Routing:
         """The route of a second copy of an event that this very commit records."""
         route = self._of_recorded(stored, backfill=False)
         # Standings on the boards that the first copy missed have not been read.
-        return Route({}, (), NeedsThaw([])) if backfill and route.too_late else route
+        return Route({}, (), NeedsThaw([])) if backfill and route.counted.too_late else route
 
     def _of_recorded(self, stored: StoredEvent, backfill: bool) -> Route:
         _, _, at, board_ids, only_periods = stored
@@ -61,7 +58,7 @@ class Routing:
 
     def _periods(self, at: int, only: str) -> tuple[tuple[Period, ...], int, int]:
         """An event's periods, and a stretch of time that has the same ones."""
-        calendar = self._leaderboard.calendar
+        calendar = self._view.leaderboard.calendar
         periods, start, end = [], -NEVER, NEVER
         for kind in only.split(",") if only else calendar.kinds:
             if period := calendar.at(kind, at):
@@ -101,22 +98,20 @@ class Routing:
     def _writable(self, period: Period, backfill: bool) -> Tally | None:
         key = period.name, backfill
         if key not in self._by_period:
-            tx, leaderboard = self._tx, self._leaderboard
-            board = rows.find_board(tx, "board_of_period", leaderboard.id, period.name)
-            closed = (board and board.state is not State.LIVE) or outages.is_closed(
-                tx, leaderboard, period, self._now
-            )
+            view = self._view
+            board = view.board_of(period)
+            closed = (board and board.state is not State.LIVE) or view.is_closed(period, self._now)
             if closed and not backfill:
                 self._by_period[key] = None
                 return None
-            state = State.REVISING if closed else State.LIVE
-            board = board or rows.insert_board(tx, leaderboard, period, state)
-            self._by_period[key] = self._tally(board.id, board)
+            board = board or view.create_board(period, State.REVISING if closed else State.LIVE)
+            is_open = backfill or board.state is State.LIVE
+            self._by_period[key] = self._tally(board.id, board) if is_open else None
         return self._by_period[key]
 
     def _tally(self, board_id: int, board: Board | None = None) -> Tally:
         if board_id not in self.tallies:
-            board = board or rows.find_board(self._tx, "board", board_id)
+            board = board or self._view.board(board_id)
             assert board is not None
             self.tallies[board_id] = Tally(board)
         return self.tallies[board_id]

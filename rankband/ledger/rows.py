@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from google.protobuf import json_format
 
-from rankband.errors import NotFound, quoted
-from rankband.ledger.sqlite import Row, Transaction
+from rankband.errors import UnknownLeaderboard, quoted
+from rankband.ledger.database import Row, Transaction
 from rankband.model.boards import Archived, Board, State
 from rankband.model.keys import cut
 from rankband.model.periods import Period
@@ -22,14 +22,14 @@ class StagedPlan(NamedTuple):
     players: int
 
 
-def unknown_leaderboard(name: str) -> NotFound:
-    return NotFound(f"leaderboard {quoted(name)} does not exist")
+def unknown_leaderboard(name: str) -> UnknownLeaderboard:
+    return UnknownLeaderboard(f"leaderboard {quoted(name)} does not exist")
 
 
 def leaderboard_from(row: Row) -> Leaderboard:
-    _, id, incarnation, rules, created_at, rollovers = row
+    _, id, incarnation, rules, created_at, rollovers, servers = row
     parsed = json_format.Parse(rules, pb.Leaderboard())
-    return Leaderboard(id, incarnation, parsed, created_at, json.loads(rollovers))
+    return Leaderboard(id, incarnation, parsed, created_at, *map(json.loads, (rollovers, servers)))
 
 
 def leaderboard_named(tx: Transaction, name: str) -> Leaderboard:
@@ -40,10 +40,10 @@ def leaderboard_named(tx: Transaction, name: str) -> Leaderboard:
 
 def latest_of(tx: Transaction, leaderboard: Leaderboard) -> Leaderboard:
     """The same incarnation, as it is in this transaction."""
-    [row] = tx.rows("leaderboard", leaderboard.id)
-    if row[0] is None:
+    latest = leaderboard_named(tx, leaderboard.name)
+    if latest.incarnation != leaderboard.incarnation:
         raise unknown_leaderboard(leaderboard.name)
-    return leaderboard_from(row)
+    return latest
 
 
 def rules_json(rules: pb.Leaderboard) -> str:
@@ -60,6 +60,10 @@ def find_board(tx: Transaction, statement: str, *values: int | str) -> Board | N
     return next(map(board_from, tx.rows(statement, *values)), None)
 
 
+def board_of(tx: Transaction, leaderboard: Leaderboard, period: Period) -> Board | None:
+    return find_board(tx, "board_of_period", leaderboard.id, period.name)
+
+
 def save_board(tx: Transaction, board: Board) -> Board:
     archive = json.dumps(board.archived._asdict()) if board.archived else None
     tx.change("save_state", board.id, board.state.value, board.revision, archive, tx.tick)
@@ -70,8 +74,10 @@ def staged_plan(tx: Transaction, leaderboard: Leaderboard, kind: str) -> StagedP
     return next((StagedPlan(*row) for row in tx.rows("plan", leaderboard.id, kind)), None)
 
 
-def insert_board(tx: Transaction, leaderboard: Leaderboard, period: Period, state: State) -> Board:
-    """A live board starts with the edges staged from an earlier period, moved to its own times."""
+def open_board(tx: Transaction, leaderboard: Leaderboard, period: Period, state: State) -> Board:
+    """A new live board has the edges staged from an earlier period, moved to its own times."""
+    if board := board_of(tx, leaderboard, period):
+        return board
     edges, players = b"", 0
     plan = staged_plan(tx, leaderboard, period.kind)
     if plan and state is State.LIVE and plan.period_start < period.start:

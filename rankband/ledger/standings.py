@@ -1,19 +1,19 @@
 """Reads a board back from the ledger: as a snapshot of its standings, or as change batches."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Collection
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Collection, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import msgpack
 
-from rankband.ledger.backlog import Backlog
-from rankband.ledger.sqlite import Read, SqliteDatabase, Transaction
+from rankband.ledger.chunks import Chunk, merged
+from rankband.ledger.database import Row, Run, Transaction
+from rankband.ledger.servers import ROWS_PER_DELETE, Servers
 from rankband.model.boards import Board
-from rankband.model.changes import START, Batch, cursors_of, position_of
+from rankband.model.changes import START, Batch, position_of
 from rankband.model.fold import Standing
-from rankband.model.keys import cut
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import ID_SEPARATOR
 
@@ -22,75 +22,55 @@ _BATCH_BYTES_PER_READ = 1 << 20
 _YOUNG_BATCHES = 50
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Some standings, by column, each joined into one string. A scan may leave out the last two."""
-
-    joined_players: bytes
-    prefixes: bytes
-    joined_matches: bytes = b""
-    # "1" or "0" for each player.
-    moved: str = ""
-
-    def players(self) -> list[bytes]:
-        return self.joined_players.split(ID_SEPARATOR)
-
-    def matches(self) -> list[bytes]:
-        return self.joined_matches.split(ID_SEPARATOR)
-
-    def sort_keys(self) -> list[bytes]:
-        players = self.players()
-        return list(map(bytes.__add__, self._cut_prefixes(len(players)), players))
-
-    def standings(self) -> dict[bytes, Standing]:
-        prefixes = self._cut_prefixes(len(self.moved))
-        columns = zip(prefixes, self.matches(), map("1".__eq__, self.moved), strict=True)
-        return dict(zip(self.players(), columns, strict=True))
-
-    def _cut_prefixes(self, count: int) -> list[bytes]:
-        return cut(self.prefixes, len(self.prefixes) // count)
-
-
 class Snapshot:
-    """A board's standings as they were at `version`."""
+    """A board's standings as they were at `version`. Each server's share is of its own moment."""
 
     def __init__(
-        self, read: Read, leaderboard: Leaderboard, board: Board, version: bytes, players: int
+        self,
+        reads: Mapping[int, Run],
+        leaderboard: Leaderboard,
+        board: Board,
+        heads: Sequence[list[Row]],
     ) -> None:
-        self._read = read
+        self._reads = reads
         self._leaderboard = leaderboard
         self._board = board
-        self.version = version
-        self.players = players
+        self.version = version_from(leaderboard, heads)
+        self.players: int = sum(players for some in heads for _, _, players in some)
 
     def chunks(self, size: int = _CHUNK_PLAYERS) -> AsyncIterator[Chunk]:
         """By partition, and within it by player."""
-        partitions = self._leaderboard.partitions if self.players else 0
-        return _chunks(self._read, self._board, partitions, size)
+        servers = self._leaderboard.servers if self.players else ()
+        return _chunks([self._reads[server] for server in servers], self._board, size)
 
-    async def best_first(self, size: int) -> AsyncIterator[Chunk]:
-        """With every column. The database sorts, on disk where it must."""
-        if not self.players:
-            return
-        await self._read(lambda tx: tx.change("sort_standings", self._board.id))
-        taken = 0
-        while chunk := await self._read(partial(_read_chunk, "ranked_after", (taken, size))):
-            yield chunk
-            taken += size
+    def best_first(self, size: int) -> AsyncIterator[Chunk]:
+        """With every column."""
+        streams = self.best_first_by_server(size)
+        return streams[0] if len(streams) == 1 else merged(streams, size)
+
+    def best_first_by_server(self, size: int) -> list[AsyncIterator[Chunk]]:
+        async def stream(read: Run) -> AsyncIterator[Chunk]:
+            rows = await read(lambda tx: tx.best_first(self._board.id, size))
+            while columns := await read(lambda _: next(rows, None)):
+                yield Chunk(*columns)
+
+        return [stream(read) for read in self._reads.values() if self.players]
 
 
 class StandingStore:
-    def __init__(self, database: SqliteDatabase, backlog: Backlog) -> None:
-        self._database = database
-        self._backlog = backlog
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
 
     @asynccontextmanager
     async def snapshot(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Snapshot]:
-        async with self._database.snapshot() as read:
-            async with self._backlog.emptied():
-                version = await read(lambda tx: read_version(tx, leaderboard, board))
-            players = await read(lambda tx: tx.value("count_players", board.id))
-            yield Snapshot(read, leaderboard, board, version, players)
+        async with AsyncExitStack() as stack:
+            reads, heads = {}, []
+            for number in leaderboard.partitions_by_server:
+                database = self._servers[number]
+                reads[number] = read = await stack.enter_async_context(database.snapshot())
+                async with database.settled():
+                    heads.append(await read(lambda tx: tx.rows("heads", board.id)))
+            yield Snapshot(reads, leaderboard, board, heads)
 
     @asynccontextmanager
     async def starting_point(
@@ -99,69 +79,69 @@ class StandingStore:
         """A snapshot to catch up from. A new board takes the empty one, which costs nothing."""
 
         def is_young(tx: Transaction) -> bool:
-            positions = list(map(position_of, cursors_of(read_version(tx, leaderboard, board))))
-            return sum(positions) <= _YOUNG_BATCHES and all(
-                not position or tx.value("has_first_batch", board.id, partition, START)
-                for partition, position in enumerate(positions)
+            heads = tx.rows("heads", board.id)
+            return (
+                sum(players for _, _, players in heads) <= 2 * _CHUNK_PLAYERS
+                and sum(position_of(cursor) for _, cursor, _ in heads) <= _YOUNG_BATCHES
+                and all(tx.value("has_first_batch", board.id, head[0], START) for head in heads)
             )
 
-        if await self.count(board) <= 2 * _CHUNK_PLAYERS and await self._database.read(is_young):
-            yield Snapshot(
-                self._database.read, leaderboard, board, START * leaderboard.partitions, 0
-            )
+        if all(await self._servers.read_each(leaderboard, is_young)):
+            yield Snapshot({}, leaderboard, board, [])
         else:
             async with self.snapshot(leaderboard, board) as snapshot:
                 yield snapshot
 
     def scan(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Chunk]:
         """Every standing, each as in the last snapshot or newer, without holding one open."""
-        return _chunks(self._database.read, board, leaderboard.partitions, _CHUNK_PLAYERS)
+        reads = [self._servers[server].read for server in leaderboard.servers]
+        return _chunks(reads, board, _CHUNK_PLAYERS)
 
-    def version(self, leaderboard: Leaderboard, board: Board) -> Awaitable[bytes]:
-        return self._database.read(lambda tx: read_version(tx, leaderboard, board))
+    async def version(self, leaderboard: Leaderboard, board: Board) -> bytes:
+        heads = await self._servers.read_each(leaderboard, lambda tx: tx.rows("heads", board.id))
+        return version_from(leaderboard, heads)
 
-    def count(self, board: Board) -> Awaitable[int]:
-        return self._database.read(lambda tx: int(tx.value("count_players", board.id)))
+    async def count(self, leaderboard: Leaderboard, board: Board) -> int:
+        return (await read_sizes(self._servers, leaderboard, [board]))[board.id]
 
-    def keys_of(
+    async def keys_of(
         self, leaderboard: Leaderboard, board: Board, players: Collection[bytes]
-    ) -> Awaitable[set[bytes]]:
+    ) -> set[bytes]:
         """Each as in the last snapshot, or newer."""
-
-        def read(tx: Transaction) -> set[bytes]:
-            return {
-                standing[0] + player
-                for partition, some in leaderboard.by_partition(players).items()
-                for player, standing in read_standings(tx, board.id, partition, some).items()
-            }
-
-        return self._database.read(read)
+        keys: set[bytes] = set()
+        for partition, some in leaderboard.by_partition(players).items():
+            read = partial(read_standings, board.id, partition, some)
+            found = await self._servers.of(leaderboard, partition).read(read)
+            keys.update(standing[0] + player for player, standing in found.items())
+        return keys
 
     def batches_after(
-        self, board: Board, partition: int, cursor: bytes
-    ) -> Awaitable[list[Batch] | None]:
-        """The next few batches. None if they are pruned, or `cursor` is not of this ledger."""
+        self, leaderboard: Leaderboard, board: Board, partition: int, cursor: bytes
+    ) -> Awaitable[list[Batch]]:
+        """The next few batches. Empty if they are pruned, or `cursor` is not of this ledger."""
 
-        def read(tx: Transaction) -> list[Batch] | None:
-            if cursor == (tx.value("head", board.id, partition) or START):
-                return []
-            batches, size = [], 0
-            with closing(tx.stream("batches_from", board.id, partition, cursor)) as rows:
-                for previous, following, changes in rows:
-                    batches.append(Batch(partition, previous, following, *msgpack.unpackb(changes)))
-                    if (size := size + len(changes)) > _BATCH_BYTES_PER_READ:
-                        break
-            return batches if batches and batches[0].previous == cursor else None
+        def read(tx: Transaction) -> list[Batch]:
+            rows = tx.rows("batches_from", board.id, partition, cursor, _BATCH_BYTES_PER_READ)
+            return [
+                Batch(partition, previous, following, *msgpack.unpackb(changes))
+                for previous, following, changes in (rows if rows and rows[0][0] == cursor else ())
+            ]
 
-        return self._database.read(read)
+        return self._servers.of(leaderboard, partition).read(read)
 
-    def prune_batches(self, through_tick: int, pinned_boards: Collection[int]) -> Awaitable[None]:
-        pinned = json.dumps(list(pinned_boards))
-        return self._database.delete_in_steps("prune_batches", through_tick, pinned)
+    async def prune_batches(
+        self, server: int, through_tick: int, pinned_boards: Collection[int]
+    ) -> None:
+        def step(tx: Transaction) -> int:
+            pinned = json.dumps(list(pinned_boards))
+            return tx.change("prune_batches", pinned, through_tick, ROWS_PER_DELETE)
+
+        while await self._servers[server].write(step) == ROWS_PER_DELETE:
+            pass
 
 
 def read_standings(
-    tx: Transaction, board_id: int, partition: int, players: list[bytes]
+    board_id: int, partition: int, players: list[bytes], tx: Transaction
 ) -> dict[bytes, Standing]:
     standings: dict[bytes, Standing] = {}
     for _, columns in tx.bulk("standings_of", players, 1, board_id, partition):
@@ -170,19 +150,29 @@ def read_standings(
     return standings
 
 
-def read_version(tx: Transaction, leaderboard: Leaderboard, board: Board) -> bytes:
-    heads: dict[int, bytes] = dict(tx.rows("heads", board.id))
-    return b"".join(heads.get(partition, START) for partition in range(leaderboard.partitions))
+async def read_sizes(
+    servers: Servers, leaderboard: Leaderboard, boards: Iterable[Board]
+) -> Counter[int]:
+    """The number of standings, by board id."""
+    ids, sizes = json.dumps([board.id for board in boards]), Counter[int]()
+    for some in await servers.read_each(leaderboard, lambda tx: tx.rows("sizes", ids)):
+        sizes.update(dict(some))
+    return sizes
 
 
-async def _chunks(read: Read, board: Board, partitions: int, size: int) -> AsyncIterator[Chunk]:
-    for partition in range(partitions):
-        values = board.id, partition, b"", size
-        while chunk := await read(partial(_read_chunk, "standings_after", values)):
+def version_from(leaderboard: Leaderboard, heads_by_server: Iterable[list[Row]]) -> bytes:
+    cursors = {partition: cursor for heads in heads_by_server for partition, cursor, _ in heads}
+    return b"".join(cursors.get(partition, START) for partition in range(leaderboard.partitions))
+
+
+async def _chunks(reads: Sequence[Run], board: Board, size: int) -> AsyncIterator[Chunk]:
+    for partition, read in enumerate(reads):
+        after = b""
+        while chunk := await read(partial(_read_chunk, (board.id, partition, after, size))):
             yield chunk
-            values = board.id, partition, chunk.joined_players.rpartition(ID_SEPARATOR)[2], size
+            after = chunk.joined_players.rpartition(ID_SEPARATOR)[2]
 
 
-def _read_chunk(statement: str, values: tuple[int | bytes, ...], tx: Transaction) -> Chunk | None:
-    [columns] = tx.rows(statement, *values)
+def _read_chunk(values: Row, tx: Transaction) -> Chunk | None:
+    [columns] = tx.rows("standings_after", *values)
     return Chunk(*columns) if columns[0] else None

@@ -1,7 +1,7 @@
-"""A board's band table: where its keys are cut, and which node holds each piece."""
+"""A board's band table: where its keys are cut, and which nodes hold each piece."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -18,13 +18,29 @@ class BandTable:
     generation: str
     prefix_bytes: int
     edges: tuple[bytes, ...]
-    band_nodes: tuple[str, ...]
-    # The directory is this many small hashes, dealt round the nodes that hold bands.
+    # The nodes that hold a copy of each *shard*. Bands and buckets are dealt round the shards.
+    shards: tuple[tuple[str, ...], ...]
+    # The directory is this many small hashes.
     buckets: int
+    # How many nodes there were to choose from.
+    planned_nodes: int
+
+    @property
+    def band_count(self) -> int:
+        return len(self.edges) + 1
+
+    @cached_property
+    def copies(self) -> int:
+        return len(self.shards[0])
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self.band_nodes)))
+        return tuple(sorted({name for shard in self.shards for name in shard}))
+
+    @cached_property
+    def shards_on(self) -> dict[str, list[int]]:
+        shards = list(enumerate(self.shards))
+        return {name: [number for number, shard in shards if name in shard] for name in self.nodes}
 
     @cached_property
     def marks(self) -> tuple[bytes, ...]:
@@ -54,22 +70,24 @@ class BandTable:
     def segment_of(self, key: bytes) -> int:
         return bisect_right(self.marks, key)
 
-    def deal_directory(
-        self, players: Iterable[bytes], values: Iterable[bytes]
-    ) -> dict[str, list[Any]]:
-        """For each node, [bucket, value, bucket, value, ...] of the players that it looks after."""
-        buckets, count = self.buckets, len(self.nodes)
+    def nodes_of(self, band: int) -> tuple[str, ...]:
+        return self.shards[band % len(self.shards)]
+
+    def deal_directory(self, players: Iterable[bytes], values: Iterable[bytes]) -> list[list[Any]]:
+        """For each shard, [bucket, value, bucket, value, ...] of the players that it holds."""
+        buckets, count = self.buckets, len(self.shards)
         shares: list[list[Any]] = [[] for _ in range(count)]
         for checksum, value in zip(map(crc32, players), values, strict=True):
             bucket = checksum % buckets
             shares[bucket % count] += bucket, value
-        return dict(zip(self.nodes, shares, strict=True))
+        return shares
 
     def bands_on(self, node: str) -> list[int]:
-        return [band for band, holder in enumerate(self.band_nodes) if holder == node]
+        return [band for band in range(self.band_count) if node in self.nodes_of(band)]
 
-    def buckets_on(self, node: str) -> range:
-        return range(self.nodes.index(node), self.buckets, len(self.nodes))
+    def buckets_on(self, node: str) -> Iterator[int]:
+        for shard in self.shards_on[node]:
+            yield from range(shard, self.buckets, len(self.shards))
 
 
 class Counts:

@@ -46,6 +46,17 @@ def advanced(version: bytes, partition: int, cursor: bytes) -> bytes:
     return version[:at] + cursor + version[at + CURSOR_BYTES :]
 
 
+def furthest(version: bytes, other: bytes) -> bytes:
+    for partition, cursor in enumerate(cursors_of(other)):
+        version = advanced(version, partition, cursor)
+    return version
+
+
+def batches_behind(version: bytes, floor: bytes) -> int:
+    pairs = zip(cursors_of(version), cursors_of(floor), strict=True)
+    return sum(max(position_of(need) - position_of(have), 0) for have, need in pairs)
+
+
 def reaches(version: bytes, floor: bytes) -> bool:
     """Whether every partition is at the floor's very batch, or past it."""
     return version == floor or all(

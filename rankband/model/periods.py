@@ -142,10 +142,12 @@ def closing_time(end: int, grace_us: int, outages: Iterable[tuple[int, int]]) ->
     After one there is always time for queued retries. Starting a long grace all over instead would
     keep boards from ever freezing on a service that is restarted daily.
     """
-    closes = end + grace_us
+    closes, counted_until = end + grace_us, end
     for down_at, up_at in outages:
-        if down_at < closes and up_at > end:
-            closes = max(closes + up_at - max(down_at, end), up_at + min(grace_us, _RETRIES_US))
+        # The outages of two servers can overlap.
+        if down_at < closes and up_at > counted_until:
+            paused = up_at - max(down_at, counted_until)
+            closes, counted_until = max(closes + paused, up_at + min(grace_us, _RETRIES_US)), up_at
     return closes
 
 

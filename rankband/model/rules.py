@@ -37,13 +37,20 @@ class Leaderboard:
         rules: pb.Leaderboard,
         created_at: int = 0,
         rollovers: Sequence[tuple[int, int]] = (),
+        servers: Sequence[int] = (),
     ) -> None:
         self.id = id
         self.incarnation = incarnation
         self.rules = rules
+        self.created_at = created_at
         self.name = rules.id
         self.public = rules.public
         self.partitions = rules.partitions
+        # The number of the ledger server that holds each partition.
+        self.servers = servers or [0] * rules.partitions
+        self.partitions_by_server: dict[int, list[int]] = {}
+        for partition, server in enumerate(self.servers):
+            self.partitions_by_server.setdefault(server, []).append(partition)
         self.shares_ties = rules.ties == pb.TIES_SHARED
         self.has_subscore = rules.HasField("subscore_order")
         self.key_format = KeyFormat(

@@ -21,15 +21,24 @@ class Scope(NamedTuple):
     backfill: bool = False
 
 
+class Counted(NamedTuple):
+    """Where an event counts."""
+
+    # Board ids by period name, in the leaderboard's order. None where the event is too late.
+    periods: dict[str, int | None]
+    board_ids: list[int]
+    too_late: bool
+
+
 # Plain tuples, since a busy router makes a hundred thousand of each a second.
 
 # Player, match, points, subscore, game time if given, time of arrival, scope.
 Event = tuple[bytes, bytes, int, int, int | None, int, Scope]
 # Points, subscore, game time, the ids of the boards it counted on, only_periods.
 StoredEvent = tuple[int, int, int, str, str]
-# Whether it was a duplicate, its route, and the player's key prefix just after it on each of the
-# route's tallies. A frozen board gives none: its standings are in the archive.
-Recorded = tuple[bool, "Route", list[bytes | None]]
+# Whether it was a duplicate, where it counts, and the player's key prefix just after it on each of
+# those boards. A frozen board gives none: its standings are in the archive.
+Recorded = tuple[bool, Counted, list[bytes | None]]
 Outcome = Recorded | RankbandError
 
 
@@ -66,14 +75,14 @@ class Route:
         to_fold: Sequence[Tally],
         refusal: RankbandError | None = None,
     ) -> None:
-        # By period name, in the leaderboard's order. None where the event is too late.
-        self.periods = periods
         self.tallies = [tally for tally in periods.values() if tally]
         # The tallies that it does not count on yet: all of a new event's, none of a duplicate's.
         self.to_fold = to_fold
         self.refusal = refusal
-        self.too_late = len(self.tallies) < len(periods)
-        self.board_ids = ",".join(str(tally.board.id) for tally in self.tallies)
+        ids = [tally.board.id for tally in self.tallies]
+        by_period = {name: tally.board.id if tally else None for name, tally in periods.items()}
+        self.counted = Counted(by_period, ids, len(ids) < len(periods))
+        self.board_ids = ",".join(map(str, ids))
 
 
 def resume_stamps(last_stamp: int, now: int) -> int:
@@ -117,7 +126,8 @@ def settle(
             if identity in rows:
                 route = route_of_duplicate(stored, backfill)
             if not (route.to_fold or route.refusal):
-                outcomes.append((True, route, [tally.prefix_of(player) for tally in route.tallies]))
+                present = [tally.prefix_of(player) for tally in route.tallies]
+                outcomes.append((True, route.counted, present))
                 continue
             # A backfill counts it where it was once too late.
             _, _, at, _, only_periods = stored
@@ -140,7 +150,7 @@ def settle(
         if stored:
             prefixes = [tally.prefix_of(player) for tally in route.tallies]
         rows[identity] = points, subscore, at, route.board_ids, only_periods
-        outcomes.append((False, route, prefixes))
+        outcomes.append((False, route.counted, prefixes))
     return outcomes, rows
 
 

@@ -843,19 +843,126 @@ class GetStatusResponse(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         UP_FIELD_NUMBER: _builtins.int
         MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+        ADDRESS_FIELD_NUMBER: _builtins.int
+        ZONE_FIELD_NUMBER: _builtins.int
+        DRAINING_FIELD_NUMBER: _builtins.int
+        BOARDS_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         up: _builtins.bool
         memory_bytes: _builtins.int
+        address: _builtins.str
+        zone: _builtins.str
+        draining: _builtins.bool
+        boards: _builtins.int
+        """How many boards have a share on it."""
+        problem: _builtins.str
+        """Why it is down."""
         def __init__(
             self,
             *,
             name: _builtins.str = ...,
             up: _builtins.bool = ...,
             memory_bytes: _builtins.int = ...,
+            address: _builtins.str = ...,
+            zone: _builtins.str = ...,
+            draining: _builtins.bool = ...,
+            boards: _builtins.int = ...,
+            problem: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["memory_bytes", b"memory_bytes", "name", b"name", "up", b"up"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boards", b"boards", "draining", b"draining", "memory_bytes", b"memory_bytes", "name", b"name", "problem", b"problem", "up", b"up", "zone", b"zone"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Share(_message.Message):
+        """What one node holds of a board."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NODE_FIELD_NUMBER: _builtins.int
+        SERVING_FIELD_NUMBER: _builtins.int
+        LAG_BATCHES_FIELD_NUMBER: _builtins.int
+        node: _builtins.str
+        serving: _builtins.bool
+        """False while the node is down or the share is being loaded."""
+        lag_batches: _builtins.int
+        """Change batches that the ledger had half a second ago, and that the share lacks."""
+        def __init__(
+            self,
+            *,
+            node: _builtins.str = ...,
+            serving: _builtins.bool = ...,
+            lag_batches: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["lag_batches", b"lag_batches", "node", b"node", "serving", b"serving"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Router(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        ADDRESS_FIELD_NUMBER: _builtins.int
+        ZONE_FIELD_NUMBER: _builtins.int
+        READ_ONLY_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        address: _builtins.str
+        """Where other routers reach it. Empty for a read-only one."""
+        zone: _builtins.str
+        read_only: _builtins.bool
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            address: _builtins.str = ...,
+            zone: _builtins.str = ...,
+            read_only: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "name", b"name", "read_only", b"read_only", "zone", b"zone"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Cluster(_message.Message):
+        """While ZooKeeper is down there is no leader, and the lists are the last known ones."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ZOOKEEPER_UP_FIELD_NUMBER: _builtins.int
+        LEADER_FIELD_NUMBER: _builtins.int
+        COORDINATORS_FIELD_NUMBER: _builtins.int
+        ROUTERS_FIELD_NUMBER: _builtins.int
+        LEDGER_SERVERS_UP_FIELD_NUMBER: _builtins.int
+        zookeeper_up: _builtins.bool
+        leader: _builtins.str
+        @_builtins.property
+        def coordinators(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        @_builtins.property
+        def routers(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Router]: ...
+        @_builtins.property
+        def ledger_servers_up(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+            """For each ledger server, whether this router has heard from it in the last two seconds."""
+
+        def __init__(
+            self,
+            *,
+            zookeeper_up: _builtins.bool = ...,
+            leader: _builtins.str = ...,
+            coordinators: _abc.Iterable[_builtins.str] | None = ...,
+            routers: _abc.Iterable[Global___GetStatusResponse.Router] | None = ...,
+            ledger_servers_up: _abc.Iterable[_builtins.bool] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["coordinators", b"coordinators", "leader", b"leader", "ledger_servers_up", b"ledger_servers_up", "routers", b"routers", "zookeeper_up", b"zookeeper_up"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -867,13 +974,16 @@ class GetStatusResponse(_message.Message):
         AVAILABLE_FIELD_NUMBER: _builtins.int
         PLAYERS_FIELD_NUMBER: _builtins.int
         BANDS_FIELD_NUMBER: _builtins.int
+        SHARES_FIELD_NUMBER: _builtins.int
         available: _builtins.bool
-        """False while a node is down or being loaded; players and bands are then unset."""
+        """False while every copy of a band is down or being loaded; players and bands are then unset."""
         players: _builtins.int
         @_builtins.property
         def ref(self) -> _leaderboard_pb2.BoardRef: ...
         @_builtins.property
         def bands(self) -> _containers.RepeatedCompositeFieldContainer[Global___RebalanceResponse.Band]: ...
+        @_builtins.property
+        def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Share]: ...
         def __init__(
             self,
             *,
@@ -881,10 +991,11 @@ class GetStatusResponse(_message.Message):
             available: _builtins.bool = ...,
             players: _builtins.int = ...,
             bands: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
+            shares: _abc.Iterable[Global___GetStatusResponse.Share] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["ref", b"ref"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "bands", b"bands", "players", b"players", "ref", b"ref"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "bands", b"bands", "players", b"players", "ref", b"ref", "shares", b"shares"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -894,6 +1005,7 @@ class GetStatusResponse(_message.Message):
     BOARDS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     FAILING_WORK_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     ready: _builtins.bool
     next_page_token: _builtins.str
@@ -905,6 +1017,10 @@ class GetStatusResponse(_message.Message):
     def failing_work(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Work that the leader keeps trying, such as a freeze, with why it fails. The first 100."""
 
+    @_builtins.property
+    def cluster(self) -> Global___GetStatusResponse.Cluster:
+        """Unset for the embedded service."""
+
     def __init__(
         self,
         *,
@@ -914,14 +1030,160 @@ class GetStatusResponse(_message.Message):
         boards: _abc.Iterable[Global___GetStatusResponse.Board] | None = ...,
         next_page_token: _builtins.str = ...,
         failing_work: _abc.Iterable[_builtins.str] | None = ...,
+        cluster: Global___GetStatusResponse.Cluster | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "cluster", b"cluster", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class ListNodesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodesRequest: _TypeAlias = ListNodesRequest  # noqa: Y015
+
+@_typing.final
+class ListNodesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Node]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[Global___GetStatusResponse.Node] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodesResponse: _TypeAlias = ListNodesResponse  # noqa: Y015
+
+@_typing.final
+class AddNodeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    ZONE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """1 to 64 letters, digits, dots, dashes or underscores, like `zone`."""
+    address: _builtins.str
+    """HOST:PORT. The password and TLS are those of the cluster's configuration."""
+    zone: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        address: _builtins.str = ...,
+        zone: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "name", b"name", "zone", b"zone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddNodeRequest: _TypeAlias = AddNodeRequest  # noqa: Y015
+
+@_typing.final
+class AddNodeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddNodeResponse: _TypeAlias = AddNodeResponse  # noqa: Y015
+
+@_typing.final
+class DrainNodeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainNodeRequest: _TypeAlias = DrainNodeRequest  # noqa: Y015
+
+@_typing.final
+class DrainNodeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainNodeResponse: _TypeAlias = DrainNodeResponse  # noqa: Y015
+
+@_typing.final
+class RemoveNodeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveNodeRequest: _TypeAlias = RemoveNodeRequest  # noqa: Y015
+
+@_typing.final
+class RemoveNodeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveNodeResponse: _TypeAlias = RemoveNodeResponse  # noqa: Y015
 
 @_typing.final
 class Key(_message.Message):

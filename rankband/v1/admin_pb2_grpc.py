@@ -89,6 +89,26 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.ListNodes = channel.unary_unary(
+                '/rankband.v1.AdminService/ListNodes',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListNodesRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListNodesResponse.FromString,
+                _registered_method=True)
+        self.AddNode = channel.unary_unary(
+                '/rankband.v1.AdminService/AddNode',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.AddNodeRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.AddNodeResponse.FromString,
+                _registered_method=True)
+        self.DrainNode = channel.unary_unary(
+                '/rankband.v1.AdminService/DrainNode',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.DrainNodeRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.DrainNodeResponse.FromString,
+                _registered_method=True)
+        self.RemoveNode = channel.unary_unary(
+                '/rankband.v1.AdminService/RemoveNode',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.RemoveNodeRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.RemoveNodeResponse.FromString,
+                _registered_method=True)
         self.CreateKey = channel.unary_unary(
                 '/rankband.v1.AdminService/CreateKey',
                 request_serializer=rankband_dot_v1_dot_admin__pb2.CreateKeyRequest.SerializeToString,
@@ -194,7 +214,34 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetStatus(self, request, context):
-        """The nodes, and a page of the boards that are on them.
+        """The processes, the nodes, and a page of the boards that are on them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNodes(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddNode(self, request, context):
+        """Gives a cluster another node, or ends a node's drain. Large boards then spread over it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrainNode(self, request, context):
+        """Starts moving every board off a node. It has ended when ListNodes shows no boards there.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveNode(self, request, context):
+        """Forgets a node that is drained, or down.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -297,6 +344,26 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.GetStatusRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'ListNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodes,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListNodesRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'AddNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddNode,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.AddNodeRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.AddNodeResponse.SerializeToString,
+            ),
+            'DrainNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainNode,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.DrainNodeRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.DrainNodeResponse.SerializeToString,
+            ),
+            'RemoveNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveNode,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.RemoveNodeRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.RemoveNodeResponse.SerializeToString,
             ),
             'CreateKey': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateKey,
@@ -626,6 +693,114 @@ class AdminService:
             '/rankband.v1.AdminService/GetStatus',
             rankband_dot_v1_dot_admin__pb2.GetStatusRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListNodes',
+            rankband_dot_v1_dot_admin__pb2.ListNodesRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/AddNode',
+            rankband_dot_v1_dot_admin__pb2.AddNodeRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.AddNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/DrainNode',
+            rankband_dot_v1_dot_admin__pb2.DrainNodeRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.DrainNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/RemoveNode',
+            rankband_dot_v1_dot_admin__pb2.RemoveNodeRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.RemoveNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -53,7 +53,14 @@ class AdminServiceStub:
     PublishRevisions: _grpc.UnaryUnaryMultiCallable[_admin_pb2.PublishRevisionsRequest, _admin_pb2.PublishRevisionsResponse]
     """Writes one new revision of each frozen board that a backfill has changed."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]
-    """The nodes, and a page of the boards that are on them."""
+    """The processes, the nodes, and a page of the boards that are on them."""
+    ListNodes: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListNodesRequest, _admin_pb2.ListNodesResponse]
+    AddNode: _grpc.UnaryUnaryMultiCallable[_admin_pb2.AddNodeRequest, _admin_pb2.AddNodeResponse]
+    """Gives a cluster another node, or ends a node's drain. Large boards then spread over it."""
+    DrainNode: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DrainNodeRequest, _admin_pb2.DrainNodeResponse]
+    """Starts moving every board off a node. It has ended when ListNodes shows no boards there."""
+    RemoveNode: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RemoveNodeRequest, _admin_pb2.RemoveNodeResponse]
+    """Forgets a node that is drained, or down."""
     CreateKey: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CreateKeyRequest, _admin_pb2.CreateKeyResponse]
     """Makes a key. Its secret is in the reply and cannot be read again."""
     ListKeys: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListKeysRequest, _admin_pb2.ListKeysResponse]
@@ -90,7 +97,14 @@ class AdminServiceAsyncStub(AdminServiceStub):
     PublishRevisions: _aio.UnaryUnaryMultiCallable[_admin_pb2.PublishRevisionsRequest, _admin_pb2.PublishRevisionsResponse]  # type: ignore[assignment]
     """Writes one new revision of each frozen board that a backfill has changed."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetStatusRequest, _admin_pb2.GetStatusResponse]  # type: ignore[assignment]
-    """The nodes, and a page of the boards that are on them."""
+    """The processes, the nodes, and a page of the boards that are on them."""
+    ListNodes: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListNodesRequest, _admin_pb2.ListNodesResponse]  # type: ignore[assignment]
+    AddNode: _aio.UnaryUnaryMultiCallable[_admin_pb2.AddNodeRequest, _admin_pb2.AddNodeResponse]  # type: ignore[assignment]
+    """Gives a cluster another node, or ends a node's drain. Large boards then spread over it."""
+    DrainNode: _aio.UnaryUnaryMultiCallable[_admin_pb2.DrainNodeRequest, _admin_pb2.DrainNodeResponse]  # type: ignore[assignment]
+    """Starts moving every board off a node. It has ended when ListNodes shows no boards there."""
+    RemoveNode: _aio.UnaryUnaryMultiCallable[_admin_pb2.RemoveNodeRequest, _admin_pb2.RemoveNodeResponse]  # type: ignore[assignment]
+    """Forgets a node that is drained, or down."""
     CreateKey: _aio.UnaryUnaryMultiCallable[_admin_pb2.CreateKeyRequest, _admin_pb2.CreateKeyResponse]  # type: ignore[assignment]
     """Makes a key. Its secret is in the reply and cannot be read again."""
     ListKeys: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListKeysRequest, _admin_pb2.ListKeysResponse]  # type: ignore[assignment]
@@ -190,7 +204,38 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.GetStatusRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.GetStatusResponse, _abc.Awaitable[_admin_pb2.GetStatusResponse]]:
-        """The nodes, and a page of the boards that are on them."""
+        """The processes, the nodes, and a page of the boards that are on them."""
+
+    @_abc_1.abstractmethod
+    def ListNodes(
+        self,
+        request: _admin_pb2.ListNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListNodesResponse, _abc.Awaitable[_admin_pb2.ListNodesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def AddNode(
+        self,
+        request: _admin_pb2.AddNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.AddNodeResponse, _abc.Awaitable[_admin_pb2.AddNodeResponse]]:
+        """Gives a cluster another node, or ends a node's drain. Large boards then spread over it."""
+
+    @_abc_1.abstractmethod
+    def DrainNode(
+        self,
+        request: _admin_pb2.DrainNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.DrainNodeResponse, _abc.Awaitable[_admin_pb2.DrainNodeResponse]]:
+        """Starts moving every board off a node. It has ended when ListNodes shows no boards there."""
+
+    @_abc_1.abstractmethod
+    def RemoveNode(
+        self,
+        request: _admin_pb2.RemoveNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RemoveNodeResponse, _abc.Awaitable[_admin_pb2.RemoveNodeResponse]]:
+        """Forgets a node that is drained, or down."""
 
     @_abc_1.abstractmethod
     def CreateKey(

@@ -1,7 +1,4 @@
-"""status, rebalance, rebuild and verify."""
-
-from collections import Counter
-from collections.abc import Sequence
+"""rebalance, rebuild and verify."""
 
 import click
 
@@ -9,59 +6,7 @@ from rankband.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.connecting import UINT32, client_command, period_option
-from rankband_cli.output import count, print_bands, print_json, print_table, printable, to_json
-
-_Bands = Sequence[pb.RebalanceResponse.Band]
-
-
-@click.command()
-@click.argument("leaderboard", default="")
-@client_command
-def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
-    """Show the nodes and the boards. Name a leaderboard to see its bands."""
-    request = pb.GetStatusRequest(leaderboard=leaderboard)
-    reply = connection.all_pages(connection.admin.GetStatus, request, "boards")
-
-    def decimals(board: pb.GetStatusResponse.Board) -> int:
-        return connection.format_of(board.ref.leaderboard).decimals
-
-    if as_json:
-        boards = [to_json(board, decimals(board)) for board in reply.boards]
-        print_json({**to_json(reply), "boards": boards})
-        return
-    state = "ready" if reply.ready else "not ready"
-    click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
-    for failure in reply.failing_work:
-        click.echo(f"Failing, and being retried: {printable(failure)}\n")
-    held = _players_by_node([band for board in reply.boards for band in board.bands])
-    print_table(
-        ["Node", "State", ">Players", ">Memory"],
-        (
-            [
-                n.name,
-                "up" if n.up else "down",
-                f"{held[n.name]:,}",
-                f"{n.memory_bytes / 1e6:,.1f} MB",
-            ]
-            for n in reply.nodes
-        ),
-    )
-    click.echo()
-    print_table(
-        ["Leaderboard", "Period", ">Players", ">Bands"],
-        (
-            [board.ref.leaderboard, board.ref.period]
-            + (
-                [f"{board.players:,}", str(len(board.bands))]
-                if board.available
-                else ["loading", ""]
-            )
-            for board in reply.boards
-        ),
-    )
-    for board in reply.boards if leaderboard else ():
-        click.echo(f"\nBands of {board.ref.period}:")
-        print_bands(board.bands, decimals(board))
+from rankband_cli.output import count, players_by_node, print_bands, print_json, print_table
 
 
 @click.command()
@@ -98,7 +43,7 @@ def rebalance(
         click.echo(f"{title}:")
         print_bands(shown, decimals)
         click.echo()
-    before, after = _players_by_node(reply.before), _players_by_node(reply.after)
+    before, after = players_by_node(reply.before), players_by_node(reply.after)
     print_table(
         ["Node", ">Players before", ">Players after"],
         ([node, f"{before[node]:,}", f"{after[node]:,}"] for node in sorted({*before, *after})),
@@ -159,10 +104,3 @@ def _named(leaderboard: str, period: str) -> str:
 def _size(reply: pb.RebuildResponse | pb.VerifyResponse) -> str:
     where = count(reply.bands, "band") if reply.bands else "the archive"
     return f"{count(reply.players, 'player')} in {where}"
-
-
-def _players_by_node(bands: _Bands) -> Counter[str]:
-    players: Counter[str] = Counter()
-    for band in bands:
-        players.update(dict.fromkeys(band.nodes, band.players))
-    return players

@@ -1,24 +1,20 @@
 """serve and demo."""
 
-import asyncio
-import gc
 import logging
 import os
-import signal
 import socket
-import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
 import click
-import uvloop
 
 from rankband.settings import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, HOST
 from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
 from rankband_cli.demo import play_demo
 from rankband_cli.embedded.service import Service, Settings, run_service
+from rankband_cli.running import run_until_signalled
 
 _PORT = click.IntRange(0, 65535)
 
@@ -77,36 +73,8 @@ def demo(grpc_port: int, http_port: int) -> None:
 def _run(
     settings: Settings, once_ready: Callable[[Service], Awaitable[None]], log_level: int
 ) -> None:
-    async def main() -> None:
-        this_task = asyncio.current_task()
-        assert this_task is not None
+    async def once_started(service: Service) -> None:
+        await service.wait_until_ready()
+        await once_ready(service)
 
-        def stop() -> None:
-            if not this_task.cancelling():
-                this_task.cancel()
-
-        # Under nohup a hang-up is ignored, and stays so.
-        hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN)
-        for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
-        with suppress(asyncio.CancelledError):
-            async with run_service(settings) as service:
-                await service.wait_until_ready()
-                await once_ready(service)
-                await asyncio.Future()
-
-    logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
-    # Installing a program is always worth a line.
-    logging.getLogger("rankband_cli.embedded.programs").setLevel(logging.INFO)
-    # The archive holds private boards too.
-    os.umask(0o077)
-    _tune_interpreter()
-    uvloop.run(main())
-
-
-def _tune_interpreter() -> None:
-    # The ledger's thread needs the GIL between statements, and by default waits 5 ms for it.
-    sys.setswitchinterval(0.0002)
-    # A batch makes thousands of short-lived tuples and no cycles.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    run_until_signalled(run_service(settings), once_started, log_level)

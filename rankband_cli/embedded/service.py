@@ -1,38 +1,35 @@
 """Starts the ledger, the nodes, the leader and the router, and stops them in reverse."""
 
-import asyncio
 import logging
-import socket
-import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from coordinator.atlas import Atlas
 from coordinator.leader import Leader
 from coordinator.parts import Parts
-from coordinator.topology import Topology
-from rankband.archive.columns import RANKS
+from coordinator.placement import Placement
+from coordinator.topology import Member
+from coordinator.topology.local import LocalTopology
 from rankband.archive.store import Store
 from rankband.clock import Clock, system_clock
 from rankband.errors import FailedPrecondition
-from rankband.index.node import Nodes
+from rankband.index.node import Access, Nodes
 from rankband.ledger import Ledger
-from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of
+from rankband.ledger.sqlite import SqliteDatabase
 from rankband.settings import HOST
 from rankband.tasks import Tasks
 from rankband_cli import data_folder
 from rankband_cli.embedded.children import Children
-from rankband_cli.embedded.programs import find_node_program
-from shard_router.grpc_server import GrpcServer
-from shard_router.http_server import serving_http
+from rankband_cli.local.programs import find_node_program
+from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
+from shard_router.peers import Peers
 from shard_router.router import Router
 
 log = logging.getLogger(__name__)
 
 _NODE_START_SECONDS = 20.0
-_DRAIN_SECONDS = 5.0
-_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -61,41 +58,55 @@ class Service:
     children: Children
 
     async def wait_until_ready(self) -> None:
-        while not self.leader.is_ready():  # noqa: ASYNC110 (readiness is derived, not signalled)
-            await asyncio.sleep(_POLL_SECONDS)
+        await wait_until(self.leader.is_ready)
 
 
 @asynccontextmanager
 async def run_service(settings: Settings) -> AsyncIterator[Service]:
     """Yields once calls are taken. Boards may still be loading."""
     folder = settings.data_dir.absolute()
+    ports = (
+        Port(HOST, settings.grpc_port, "--grpc-port"),
+        Port(HOST, settings.http_port, "--http-port"),
+    )
     async with AsyncExitStack() as stack:
         stack.enter_context(data_folder.exclusive_use(folder))
-        listener = stack.enter_context(_listen(settings.http_port))
+        for port in ports:
+            # Before anything is changed.
+            listen(port).close()
         program = settings.node_program or await find_node_program()
 
         # SQLite gives its side files the mode of this one.
-        ledger = Ledger(data_folder.private_file(folder / "ledger.sqlite3"))
+        ledger = Ledger(
+            [SqliteDatabase(data_folder.private_file(folder / data_folder.LEDGER_FILE))]
+        )
         stack.push_async_callback(ledger.close)
         archive = await _open_archive(folder, settings.archive, ledger)
+        admin_key = data_folder.settle_admin_key(folder, settings.admin_key)
+        await save_first_key(ledger, admin_key, settings.clock())
         children = Children(program, settings.nodes, folder / "logs")
         stack.callback(children.stop)
         tasks = Tasks()
         stack.push_async_callback(tasks.stop)
 
-        nodes = Nodes(children.sockets, tasks)
-        parts = Parts(ledger, nodes, Topology(), archive, settings.clock)
-        leader, router = Leader(parts, tasks), Router(parts, tasks)
-        grpc_server = GrpcServer(router, leader.is_ready, settings.native_grpc)
-        try:
-            grpc_port = grpc_server.bind(f"{HOST}:{settings.grpc_port}")
-        except RuntimeError as error:
-            raise _port_error("--grpc-port", settings.grpc_port, error.__cause__) from error
-        stack.push_async_callback(grpc_server.stop, _DRAIN_SECONDS)
+        nodes = Nodes(Access(), tasks)
+        nodes.follow(children.roster)
+        topology = LocalTopology(Member("rankband", routes=True, writes=True, coordinates=True))
+        atlas = Atlas(ledger.records, topology, nodes)
+        # A second copy on the same machine would guard against nothing, and nodes are restarted.
+        placement = Placement(nodes, copies=1, replace_after_seconds=None)
+        parts = Parts(ledger, nodes, topology, atlas, placement, archive, settings.clock, False)
+        leader, router = (
+            Leader(parts, tasks),
+            Router(parts, Peers(topology, "", None, tasks), tasks),
+        )
 
-        admin_key = data_folder.settle_admin_key(folder, settings.admin_key)
-        await ledger.catalog.save_key(
-            ApiKey(FIRST_KEY_ID, "admin.key", Role.ADMIN, digest_of(admin_key), settings.clock())
+        await _wait_for_nodes(nodes, children)
+        tasks.repeat("restarting nodes", children.restart_dead, 0.1)
+        await router.following.start()
+        leader.start()
+        grpc_port, http_port = await stack.enter_async_context(
+            serving(router, leader.is_ready, ports, native=settings.native_grpc)
         )
         try:
             stack.enter_context(
@@ -103,53 +114,30 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
             )
         except OSError as error:
             log.warning("Commands will need RANKBAND_ADDRESS and RANKBAND_KEY: %s", error)
-
-        await _wait_for_nodes(nodes, children)
-        tasks.repeat("restarting nodes", children.restart_dead, 0.1)
-        leader.start()
-        await router.start()
-        await grpc_server.start()
-        tasks.repeat("reporting health", grpc_server.report_health, 0.05)
-        await stack.enter_async_context(serving_http(listener, leader.is_ready))
-        yield Service(grpc_port, listener.getsockname()[1], admin_key, router, leader, children)
+        yield Service(grpc_port, http_port, admin_key, router, leader, children)
 
 
 async def _open_archive(folder: Path, given: str | None, ledger: Ledger) -> Store:
     """The location is remembered, so that a start without it does not split the archive in two."""
-    remembered = folder / "archive.location"
     if given is None:
-        return Store(remembered.read_text() if remembered.exists() else str(folder / "archive"))
+        return Store(data_folder.archive_location(folder))
     location = given if "://" in given else str(Path.cwd() / given)
     store = Store(location)
-    last_frozen = await ledger.boards.last_archived()
-    if last_frozen and last_frozen.archived:
-        name = last_frozen.archived.stem + RANKS
-        if name not in store.names_in(name.rpartition("/")[0]):
-            raise FailedPrecondition(
-                f"{location} lacks frozen boards such as {name}; copy the archive there first,"
-                " or leave out --archive to use the last one"
-            )
+    if name := await missing_from(store, ledger):
+        raise FailedPrecondition(
+            f"{location} lacks frozen boards such as {name}; copy the archive there first,"
+            " or leave out --archive to use the last one"
+        )
     store.check_writable()
-    remembered.write_text(location)
+    (folder / data_folder.ARCHIVE_LOCATION_FILE).write_text(location)
     return store
 
 
-def _listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        raise _port_error("--http-port", port, error) from error
-
-
-def _port_error(option: str, port: int, cause: BaseException | None) -> FailedPrecondition:
-    why = "is not allowed" if isinstance(cause, PermissionError) else "is already in use"
-    return FailedPrecondition(f"port {port} {why}; choose another with {option}")
-
-
 async def _wait_for_nodes(nodes: Nodes, children: Children) -> None:
-    deadline = time.monotonic() + _NODE_START_SECONDS
-    while not nodes.all_up():
-        children.check_started()
-        if time.monotonic() > deadline:
-            raise FailedPrecondition("the nodes do not answer: see logs/ in the data folder")
-        await asyncio.sleep(_POLL_SECONDS)
+    def all_up() -> bool:
+        for child in children.children:
+            child.check_running()
+        return nodes.all_up()
+
+    if not await wait_until(all_up, _NODE_START_SECONDS):
+        raise FailedPrecondition("the nodes do not answer: see logs/ in the data folder")

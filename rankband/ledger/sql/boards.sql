@@ -11,13 +11,21 @@ SELECT id, leaderboard, kind, period, state, revision, archive FROM boards WHERE
 -- name: boards_since
 SELECT id, leaderboard, kind, period, state, revision, archive FROM boards WHERE tick > ?;
 
+-- name: board_in_force
+SELECT boards.id, leaderboard, kind, period, state, revision, archive
+FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
+WHERE boards.id = ? AND name IS NOT NULL;
+
+-- name: boards_in_use_of
+SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen';
+
+-- name: has_archives
+SELECT 1 FROM boards WHERE leaderboard = ? AND archive IS NOT NULL LIMIT 1;
+
 -- name: boards_before
-SELECT
-    id, leaderboard, kind, period, state, revision, archive,
-    (SELECT coalesce(sum(players), 0) FROM heads WHERE board = boards.id)
-FROM boards
+SELECT id, leaderboard, kind, period, state, revision, archive FROM boards
 WHERE leaderboard = ?1 AND ?2 IN ('', kind)
-    AND (?3 = 0 OR (starts_at, id) < (SELECT starts_at, id FROM boards WHERE id = ?3))
+    AND ((starts_at, id) < (SELECT starts_at, id FROM boards WHERE id = ?3) OR ?3 = 0)
 ORDER BY starts_at DESC, id DESC LIMIT ?4;
 
 -- name: last_archived_board
@@ -43,37 +51,21 @@ SELECT period_start, made_at, by_operator, edges, players FROM plans
 WHERE leaderboard = ? AND kind = ? AND region = '';
 
 -- name: save_plan
-INSERT OR REPLACE INTO plans (leaderboard, kind, period_start, made_at, by_operator, edges, players)
-VALUES (?, ?, ?, ?, ?, ?, ?);
-
--- name: last_stamp
-SELECT max(last_stamp) FROM partitions WHERE leaderboard = ?;
-
--- name: raise_stamps
-UPDATE partitions SET last_stamp = ?2 WHERE leaderboard = ?1 AND last_stamp < ?2;
-
--- name: save_rollovers
-UPDATE leaderboards SET rollovers = ?2, tick = ?3 WHERE id = ?1;
-
--- name: purge_standings
--- As a range: with IN, SQLite would scan the whole table at every step.
-DELETE FROM standings WHERE board = ?1 AND (partition, player) <= (
-    SELECT partition, player
-    FROM (SELECT partition, player FROM standings WHERE board = ?1 ORDER BY 1, 2 LIMIT ?2)
-    ORDER BY 1 DESC, 2 DESC LIMIT 1
-);
-
--- name: delete_heads
-DELETE FROM heads WHERE board = ?;
+INSERT INTO plans (leaderboard, kind, period_start, made_at, by_operator, edges, players)
+VALUES (?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT (leaderboard, kind, region) DO UPDATE SET
+    period_start = excluded.period_start, made_at = excluded.made_at,
+    by_operator = excluded.by_operator, edges = excluded.edges, players = excluded.players;
 
 -- name: delete_board
 DELETE FROM boards WHERE id = ?;
 
 -- name: alive_at
-SELECT alive_at FROM pulse;
+SELECT alive_at FROM pulses WHERE server = ?;
 
 -- name: save_alive_at
-UPDATE pulse SET alive_at = ?;
+INSERT INTO pulses (server, alive_at) VALUES (?, ?)
+ON CONFLICT (server) DO UPDATE SET alive_at = excluded.alive_at;
 
 -- name: insert_outage
 INSERT INTO outages (down_at, up_at) VALUES (?, ?);

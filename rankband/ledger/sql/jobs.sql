@@ -12,7 +12,7 @@ UPDATE jobs SET status = ?2, result = ?3, tick = ?4
 WHERE status IS NULL AND board IN (SELECT id FROM boards WHERE leaderboard = ?1);
 
 -- name: job_results
-SELECT id, status, result FROM jobs WHERE id IN (SELECT value FROM json_each(?));
+SELECT id, status, result FROM jobs WHERE id IN ({given_ids});
 
 -- name: prune_jobs
 DELETE FROM jobs WHERE status IS NOT NULL AND tick <= ?;

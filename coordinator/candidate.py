@@ -1,0 +1,47 @@
+"""A coordinator in a cluster: it waits for its turn, and leads until it may have lost it."""
+
+import logging
+
+from coordinator.leader import Leader
+from coordinator.parts import Parts
+from rankband.ledger.postgres_setup import PostgresLedger
+from rankband.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 0.25
+
+
+class Candidate:
+    def __init__(self, parts: Parts, ledger: PostgresLedger) -> None:
+        self._parts = parts
+        self._ledger = ledger
+        self._tasks = Tasks()
+        self._term: Tasks | None = None
+        self.leader: Leader | None = None
+
+    def start(self) -> None:
+        alarm = self._tasks.repeat("election", self._follow_the_election, _CHECK_SECONDS)
+        self._parts.topology.on_members = alarm.ring
+
+    async def stop(self) -> None:
+        await self._tasks.stop()
+        await self._stand_down()
+
+    async def _follow_the_election(self) -> None:
+        topology = self._parts.topology
+        # A coordinator that was paused can begin a term after the election has moved on.
+        if not topology.leads or self._ledger.is_deposed:
+            await self._stand_down()
+        if topology.leads and self._term is None:
+            await self._ledger.begin_term()
+            self._term = Tasks()
+            self.leader = Leader(self._parts, self._term)
+            self.leader.start()
+            log.info("%s is the leader", topology.me.name)
+
+    async def _stand_down(self) -> None:
+        if self._term:
+            await self._term.stop()
+            self._term = self.leader = None
+            log.info("%s is no longer the leader", self._parts.topology.me.name)

@@ -1,0 +1,68 @@
+"""Clears away what nobody needs any more: retired generations, old batches and finished jobs."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+
+from coordinator.parts import Parts
+from rankband.index import shares
+from rankband.index.connection import ShareProblem
+from rankband.ledger.feed import Catalog
+from rankband.model.bands import BandTable
+from rankband.model.layouts import Layout, layout_name
+
+# Routers take their floor from a generation that they leave, until the feed has told them more.
+_HANDOVER_SECONDS = 1.0
+
+
+class Housekeeping:
+    def __init__(self, parts: Parts, catalog: Catalog, busy_boards: Collection[int]) -> None:
+        self._parts = parts
+        self._catalog = catalog
+        self._busy_boards = busy_boards
+        self._retired_at: dict[BandTable, float] = {}
+        self._dropped_from: dict[BandTable, set[str]] = defaultdict(set)
+        self._catalog_tick = 0
+        self._head_ticks: dict[int, int] = {}
+
+    async def drop_retired(self) -> None:
+        now = time.monotonic()
+        for name, layout in list(self._parts.atlas.layouts.items()):
+            for table in layout.retired:
+                waited = now - self._retired_at.setdefault(table, now)
+                if waited >= _HANDOVER_SECONDS or not layout.current:
+                    with suppress(ShareProblem):
+                        await self._drop(name, table)
+
+    async def _drop(self, name: str, table: BandTable) -> None:
+        """A node that is down keeps the table on the list, until it returns or is removed."""
+        nodes, done = self._parts.nodes, self._dropped_from[table]
+        left = (nodes.by_name.keys() & table.nodes) - done
+        if reachable := set(filter(nodes.is_up, left)):
+            await shares.drop(nodes, table, reachable)
+            done |= reachable
+        if left == reachable:
+            await self._parts.atlas.change_layout(name, partial(Layout.forget, dropped=table))
+            self._retired_at.pop(table, None)
+            self._dropped_from.pop(table, None)
+
+    async def prune_catalog(self) -> None:
+        """Removes what was already finished at the last call."""
+        through, self._catalog_tick = self._catalog_tick, self._catalog.tick
+        await self._parts.ledger.jobs.prune(through)
+        await self._parts.ledger.records.prune(through)
+
+    async def prune_batches(self, server: int) -> None:
+        """Removes those that were already committed at the last call."""
+        catalog, atlas = self._catalog, self._parts.atlas
+        through, mark = self._head_ticks.get(server, 0), catalog.head_marks.get(server)
+        self._head_ticks[server] = mark.heads if mark else 0
+        # A board that is being loaded or verified needs the batches since its snapshot.
+        pinned = {*self._busy_boards} | {
+            board.id
+            for board in catalog.boards.values()
+            if atlas.layout(layout_name(catalog.leaderboards[board.leaderboard_id], board)).loading
+        }
+        await self._parts.ledger.standings.prune_batches(server, through, pinned)

@@ -1,0 +1,83 @@
+"""Which nodes new generations go on, and which boards must move because the nodes have changed."""
+
+import time
+from collections.abc import Collection, Sequence
+
+from band_rebalancer import plan
+from rankband.errors import FailedPrecondition, Unavailable
+from rankband.index.node import Node, Nodes
+from rankband.model.bands import BandTable
+from rankband.model.roster import NodeEntry, NodeState
+
+# The wait before replacing the last copy of a shard, which only has to outlast a quick restart.
+_LAST_COPY_SECONDS = 2.0
+# With ids of ordinary length.
+_BYTES_PER_PLAYER = 160
+
+
+class Placement:
+    def __init__(self, nodes: Nodes, copies: int, replace_after_seconds: float | None) -> None:
+        """Without `replace_after_seconds`, a node that is down is waited for."""
+        self._nodes = nodes
+        self.copies = copies
+        self._replace_after_seconds = replace_after_seconds
+
+    def candidates(self) -> list[NodeEntry]:
+        waits = self._replace_after_seconds is None
+        usable = [node.entry for node in self._eligible() if node.up or waits]
+        if not usable:
+            raise Unavailable("no node is up")
+        return usable
+
+    def situation(self) -> object:
+        """Every board needs a look when this changes."""
+        return [
+            (node.entry, node.connections_made, self._is_dead(node), self._is_dead(node, True))
+            for node in self._nodes.by_name.values()
+        ]
+
+    def has_lost_nodes(self, table: BandTable) -> bool:
+        nodes = self._nodes.by_name
+        return any(name not in nodes or self._is_dead(nodes[name]) for name in table.nodes) or any(
+            all(self._is_dead(nodes[name], last_copy=True) for name in shard)
+            for shard in table.shards
+        )
+
+    def is_outdated(self, table: BandTable) -> bool:
+        eligible = {node.name: node for node in self._eligible()}
+        if not eligible.keys() >= set(table.nodes):
+            return True
+        if not all(node.up for node in eligible.values()):
+            # It may be back in a moment, or be given up.
+            return False
+        copies = min(self.copies, len(eligible))
+        zones = min(copies, len({plan.zone_of(node.entry) for node in eligible.values()}))
+        return (table.band_count > 1 and table.planned_nodes != len(eligible)) or any(
+            len(shard) != copies or len({plan.zone_of(eligible[n].entry) for n in shard}) < zones
+            for shard in table.shards
+        )
+
+    def check_headroom(self, table: BandTable, players: int, names: Collection[str]) -> None:
+        """A load that filled a node would stop the boards that it already serves."""
+        for name in names:
+            info = self._nodes.by_name[name].info
+            needed = players * _BYTES_PER_PLAYER * len(table.shards_on[name]) // len(table.shards)
+            limit = int(info.get("maxmemory", 0))
+            if limit and needed > (free := limit - int(info["used_memory"])):
+                raise FailedPrecondition(
+                    f"{name} has {max(free, 0) / 1e6:,.0f} MB free, and its share of the board"
+                    f" needs about {needed / 1e6:,.0f} MB; raise its maxmemory or add a node"
+                )
+
+    def _eligible(self) -> Sequence[Node]:
+        return [
+            node
+            for node in self._nodes.by_name.values()
+            if node.entry.state is NodeState.ACTIVE and not self._is_dead(node)
+        ]
+
+    def _is_dead(self, node: Node, last_copy: bool = False) -> bool:
+        if node.up or (patience := self._replace_after_seconds) is None:
+            return False
+        patience = min(patience, _LAST_COPY_SECONDS) if last_copy else patience
+        return time.monotonic() - node.down_since > patience

@@ -1,0 +1,96 @@
+"""One connection to a node."""
+
+import asyncio
+import hashlib
+from collections import deque
+from importlib.resources import files
+from typing import Any, cast
+
+import hiredis
+
+from rankband.errors import Unavailable
+
+SCRIPTS = {
+    name: (files(__package__) / "lua" / f"{name}.lua").read_bytes()
+    for name in ("apply", "read", "share")
+}
+DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in SCRIPTS.items()}
+_SCRIPT_OF_DIGEST = {DIGESTS[name]: source for name, source in SCRIPTS.items()}
+
+_Command = tuple[Any, ...]
+
+
+class ShareProblem(Unavailable):
+    """One node cannot serve its share of a board. Another copy may."""
+
+    def __init__(self, node: str, message: str) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class NodeError(ShareProblem):
+    """A node is down, or could not run a command."""
+
+
+class Connection(asyncio.Protocol):
+    """Writes each command at once, so the node works on it while Python goes on.
+
+    redis-py writes only when a task gets its turn, and waits for one pipeline before the next.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._reader = hiredis.Reader()
+        self._loop = asyncio.get_running_loop()
+        # Each command, the future of its reply, and whether its sender is impatient.
+        self.unanswered: deque[tuple[_Command, asyncio.Future[Any], bool]] = deque()
+        self.silent_checks = 0
+        self.closed = self._loop.create_future()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, command: _Command, impatient: bool = False) -> asyncio.Future[Any]:
+        future = self._loop.create_future()
+        self._write(command, future, impatient)
+        return future
+
+    def release(self, why: str, only_impatient: bool) -> None:
+        """Ends the wait for replies."""
+        for _, future, impatient in self.unanswered:
+            if not future.done() and (impatient or not only_impatient):
+                future.set_result(NodeError(self._name, f"{self._name} {why}"))
+
+    def data_received(self, data: bytes) -> None:
+        self.silent_checks = 0
+        self._reader.feed(data)
+        try:
+            while (reply := self._reader.gets()) is not False:
+                self._deliver(reply, *self.unanswered.popleft())
+        except (hiredis.ProtocolError, IndexError):
+            # Not a node, or one that refuses us before we have asked anything.
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.release("is down", only_impatient=False)
+        self.closed.set_result(None)
+
+    def _write(self, command: _Command, future: asyncio.Future[Any], impatient: bool) -> None:
+        if self.transport.is_closing():
+            future.set_result(NodeError(self._name, f"{self._name} is down"))
+        else:
+            self.unanswered.append((command, future, impatient))
+            self.transport.write(hiredis.pack_command(command))
+
+    def _deliver(
+        self, reply: Any, command: _Command, future: asyncio.Future[Any], impatient: bool
+    ) -> None:
+        if future.done():
+            return
+        if not isinstance(reply, hiredis.ReplyError):
+            future.set_result(reply)
+        elif str(reply).startswith("NOSCRIPT"):
+            script = _SCRIPT_OF_DIGEST[str(command[1])]
+            self._write(("EVAL", script, *command[2:]), future, impatient)
+        else:
+            future.set_result(NodeError(self._name, f"{self._name} failed: {reply}"))

@@ -1,0 +1,126 @@
+"""What the ledger asks of a database. The ledger's logic is plain functions of a Transaction."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from importlib.resources import files
+from typing import Any, Protocol, TypeVar
+
+from rankband.errors import FailedPrecondition
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+Work = Callable[["Transaction"], T]
+# The statement that stores some rows, the leaderboard or board they are of, and their partition.
+Target = tuple[str, int, int]
+Rows = dict[bytes, Row]
+
+_SQL = files(__package__) / "sql"
+
+
+class Run(Protocol):
+    def __call__(self, work: Work[T], /) -> Awaitable[T]: ...
+
+
+class Transaction(ABC):
+    """Runs the statements of sql/ by name."""
+
+    @cached_property
+    def tick(self) -> int:
+        """The place in the feed of this change to the catalog."""
+        return int(self.value("next_tick"))
+
+    def value(self, name: str, *values: Any) -> Any:
+        rows = self.rows(name, *values)
+        return rows[0][0] if rows else None
+
+    @abstractmethod
+    def rows(self, name: str, *values: Any) -> list[Row]: ...
+
+    @abstractmethod
+    def change(self, name: str, *values: Any) -> int:
+        """Gives the number of rows changed."""
+
+    @abstractmethod
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[tuple[int, Row]]:
+        """Runs a statement over rows of `width` values. Gives (first row, result) for each run."""
+
+    @abstractmethod
+    def append(self, name: str, *values: Any) -> None:
+        """Writes a row of a partition, at the latest when the transaction ends."""
+
+    @abstractmethod
+    def store(self, target: Target, rows: Rows) -> None:
+        """Writes events or standings. Only `recent` is sure to find them until `settled`."""
+
+    @abstractmethod
+    def recent(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
+        """The stored rows that are not in their table yet, and the keys to look for there."""
+
+    @abstractmethod
+    def best_first(self, board_id: int, size: int) -> Iterator[Row]:
+        """A board's standings as the columns of Chunks. The database sorts, on disk if it must."""
+
+    @abstractmethod
+    def beside(self, run: Run, work: Work[T]) -> T:
+        """`run(work)` from within this transaction, or as part of it where there is one writer."""
+
+
+class Database(Protocol):
+    def read(self, work: Work[T], /) -> Awaitable[T]:
+        """Each statement sees at least what the one before it saw."""
+
+    def write(self, work: Work[T], /) -> Awaitable[T]:
+        """A transaction, which is on disk when this returns."""
+
+    def hold(self, work: Work[T], weight: int = 0, /) -> Awaitable[T]:
+        """A write that locks partitions. Only this kind may use `store` and `recent`.
+
+        One with a weight, its number of events, may share a transaction with others.
+        """
+
+    def snapshot(self) -> AbstractAsyncContextManager[Run]:
+        """Reads that all see the database as the first of them did, while writes go on."""
+
+    def settled(self) -> AbstractAsyncContextManager[None]:
+        """Inside this, all that has been stored is in its tables."""
+
+    async def close(self) -> None: ...
+
+
+def statements_of(dialect: str) -> dict[str, str]:
+    """The shared statements and a dialect's own. `{name}` in one stands for another."""
+    shared = [file for file in _SQL.iterdir() if file.is_file()]
+    found = {
+        name: re.sub(r"^--.*\n", "", text, flags=re.M).strip()
+        for file in (*shared, _SQL / dialect / "statements.sql")
+        for name, text in re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text(), re.M | re.S)
+    }
+    return {
+        name: re.sub(r"\{(\w+)\}", lambda part: found.get(part[1], part[0]), text)
+        for name, text in found.items()
+    }
+
+
+def migrations_of(dialect: str) -> list[str]:
+    """The format of a ledger is the number of these that it has had."""
+    found = sorted((_SQL / dialect / "migrations").iterdir(), key=lambda file: file.name)
+    return [file.read_text() for file in found]
+
+
+def refuse_newer_format(what: object, found: int, known: int) -> None:
+    if found > known:
+        raise FailedPrecondition(
+            f"{what} has format {found}, and this Rankband knows formats up to {known}:"
+            " upgrade Rankband"
+        )
+
+
+def flatten(keys: Iterable[bytes], rows: Mapping[bytes, Row]) -> list[Any]:
+    flat: list[Any] = []
+    for key in keys:
+        flat.append(key)
+        flat += rows[key]
+    return flat

@@ -1,0 +1,97 @@
+"""The ledger's databases. The first, its *home*, has the catalog; partitions are dealt round all.
+
+Locks are always taken in one order: partitions from the last server to the first, then the catalog.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from rankband.errors import Unavailable
+from rankband.ledger.database import Database, T, Transaction, Work
+from rankband.model.rules import Leaderboard
+
+ROWS_PER_DELETE = 2_000
+
+# A transaction on each of a leaderboard's servers, by the server's number.
+Held = dict[int, Transaction]
+
+
+class Servers:
+    def __init__(self, databases: Sequence[Database]) -> None:
+        self.all = databases
+        self.home = databases[0]
+
+    def __getitem__(self, number: int) -> Database:
+        if number >= len(self.all):
+            raise Unavailable(f"ledger.servers lacks server {number + 1}; add it and restart")
+        return self.all[number]
+
+    def of(self, leaderboard: Leaderboard, partition: int) -> Database:
+        return self[leaderboard.servers[partition]]
+
+    def edit(self, work: Work[T]) -> Awaitable[T]:
+        """Changes the catalog. Such changes take turns, so their ticks are in commit order."""
+        return self.home.write(partial(_with_the_catalog, work))
+
+    def fence(
+        self, leaderboard: Leaderboard, work: Callable[[Transaction, Held], T]
+    ) -> Awaitable[T]:
+        """Changes the catalog while no commit of a leaderboard runs; the next ones see the change.
+
+        The home commits first. Should the others then fail to, commits see it within a second.
+        """
+        numbers = sorted({0, *leaderboard.servers}, reverse=True)
+
+        def enter(held: Held, tx: Transaction) -> T:
+            tx.change("fence_partitions", leaderboard.id)
+            others, held = held, held | {numbers[len(held)]: tx}
+            if len(held) < len(numbers):
+                return tx.beside(self[numbers[len(held)]].hold, partial(enter, held))
+            result = _with_the_catalog(lambda home: work(home, held), tx)
+            for other in others.values():
+                # Its locks may have timed out while this waited for the rest.
+                other.value("tick")
+            return result
+
+        return self[numbers[0]].hold(partial(enter, {}))
+
+    async def read_each(self, leaderboard: Leaderboard, work: Work[T]) -> list[T]:
+        return [await self[number].read(work) for number in leaderboard.partitions_by_server]
+
+    async def write_each(self, leaderboard: Leaderboard, work: Work[object]) -> None:
+        for number in leaderboard.partitions_by_server:
+            await self[number].write(work)
+
+    async def on_those_that_answer(self, act: Callable[[Database], Awaitable[object]]) -> None:
+        async def attempt(database: Database) -> None:
+            with suppress(Unavailable):
+                await act(database)
+
+        await asyncio.gather(*map(attempt, self.all))
+
+    async def settle(self, leaderboard: Leaderboard) -> None:
+        for number in leaderboard.partitions_by_server:
+            async with self[number].settled():
+                pass
+
+    async def purge(self, leaderboard: Leaderboard, table: str, owner_id: int) -> None:
+        """Deletes events or standings in steps, so that other writes get in between."""
+
+        def step(partition: int, after: bytes, tx: Transaction) -> bytes | None:
+            where = owner_id, partition, after
+            if last := tx.value(f"next_{table}_end", *where, ROWS_PER_DELETE):
+                tx.change(f"purge_{table}", *where, last)
+            return last or None
+
+        await self.settle(leaderboard)
+        for partition in range(leaderboard.partitions):
+            after: bytes | None = b""
+            while after is not None:
+                after = await self.of(leaderboard, partition).write(partial(step, partition, after))
+
+
+def _with_the_catalog(work: Work[T], tx: Transaction) -> T:
+    tx.rows("lock_catalog")
+    return work(tx)

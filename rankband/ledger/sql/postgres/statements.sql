@@ -1,0 +1,128 @@
+-- A bulk statement takes an array for each column. LATERAL with a LIMIT is always one index lookup
+-- a row, whatever the planner believes about a table that has grown since it last looked.
+
+-- name: for_update
+FOR UPDATE;
+
+-- name: given_ids
+SELECT json_array_elements_text(?1::text::json)::bigint;
+
+-- name: head_tick
+-- A counter would have to stay locked until the commit, so that commits could not share an fsync.
+pg_current_xact_id()::text::bigint;
+
+-- name: next_transaction
+pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
+
+-- name: feed_state
+-- Every transaction below xmin has ended, so no head can still appear with a lower tick.
+SELECT
+    (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
+    tick,
+    pg_snapshot_xmin(pg_current_snapshot())::text::bigint - 1
+FROM feed;
+
+-- name: heads_since
+-- Rows restored from a dump can carry ticks that this server has yet to reach.
+SELECT board, partition, cursor, players FROM heads
+WHERE tick > ?1 AND (?1 = 0 OR tick < {next_transaction});
+
+-- name: known_events
+SELECT coalesce(
+    json_agg(json_build_array(number - 1, points, subscore, played_at, boards, only_periods)), '[]'
+)::text
+FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number), LATERAL (
+    SELECT points, subscore, played_at, boards, only_periods FROM events
+    WHERE leaderboard = ?2 AND partition = ?3 AND identity = wanted LIMIT 1
+) AS found;
+
+-- name: insert_events
+INSERT INTO events
+    (leaderboard, partition, identity, points, subscore, played_at, boards, only_periods)
+SELECT ?7::bigint, ?8::integer, *
+FROM unnest(?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[])
+ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET boards = excluded.boards;
+
+-- name: events_after
+SELECT
+    (array_agg(identity ORDER BY identity DESC))[1],
+    string_agg(identity, '\xfe' ORDER BY identity) FILTER (WHERE counted),
+    coalesce(
+        json_agg(json_build_array(points, subscore, played_at) ORDER BY identity)
+        FILTER (WHERE counted),
+        '[]'
+    )::text
+FROM (
+    SELECT *, strpos(',' || boards || ',', ?4) > 0 AS counted FROM events
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
+) AS page;
+
+-- name: standings_of
+SELECT
+    string_agg(wanted, '\xff'), string_agg(prefix, ''), string_agg(match, '\xff'),
+    string_agg(moved::text, '')
+FROM unnest(?1::bytea[]) AS wanted, LATERAL (
+    SELECT prefix, match, moved FROM standings
+    WHERE board = ?2 AND partition = ?3 AND player = wanted LIMIT 1
+) AS found;
+
+-- name: save_standings
+INSERT INTO standings (board, partition, player, prefix, match, moved)
+SELECT ?5::bigint, ?6::integer, * FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::integer[])
+ON CONFLICT (board, partition, player) DO UPDATE SET
+    prefix = excluded.prefix, match = excluded.match, moved = excluded.moved;
+
+-- name: standings_after
+SELECT string_agg(player, '\xff'), string_agg(prefix, '')
+FROM (
+    SELECT player, prefix FROM standings
+    WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?
+) AS page;
+
+-- name: sort_standings
+SELECT player, prefix, match, moved::text FROM standings WHERE board = ? ORDER BY prefix, player;
+
+-- name: prune_batches
+DELETE FROM batches WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM batches
+    WHERE (tick <= ?2 OR tick >= {next_transaction}) AND board NOT IN ({given_ids}) LIMIT ?3
+));
+
+-- name: term
+SELECT number FROM term FOR SHARE;
+
+-- name: raise_term
+UPDATE term SET number = number + 1 RETURNING number;
+
+-- name: catch_up_term
+UPDATE term SET number = ?1 WHERE number < ?1;
+
+-- name: end_stalled_sessions
+-- The server's own time-out misses a process that was paused in the middle of a message.
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user AND application_name = 'rankband'
+    AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - make_interval(secs => ?);
+
+-- name: membership
+SELECT ledger, server, servers FROM membership;
+
+-- name: join_ledger
+INSERT INTO membership VALUES (?, ?, 1);
+
+-- name: count_servers
+UPDATE membership SET servers = greatest(servers, ?);
+
+-- name: new_ids
+SELECT nextval(pg_get_serial_sequence(?, 'id')) FROM generate_series(1, ?::integer);
+
+-- name: adopt_board
+INSERT INTO boards (
+    id, leaderboard, kind, period, state, revision, archive,
+    region, starts_at, edges, planned_players, tick
+)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
+
+-- name: adopt_key
+INSERT INTO api_keys (id, name, role, digest, created_at, tick) VALUES (?, ?, ?, ?, ?, ?)
+ON CONFLICT (id) DO NOTHING;

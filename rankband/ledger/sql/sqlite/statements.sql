@@ -1,0 +1,111 @@
+-- {rows} stands for a VALUES list whose first column numbers the rows. Its padding rows are NULL.
+-- Reads of many rows return them packed into one; see SqliteTransaction for why.
+
+-- name: for_update
+;
+
+-- name: given_ids
+SELECT value FROM json_each(?1);
+
+-- name: head_tick
+(SELECT tick FROM feed);
+
+-- name: feed_state
+SELECT 0, tick, tick FROM feed;
+
+-- name: heads_since
+SELECT board, partition, cursor, players FROM heads WHERE tick > ?;
+
+-- name: known_events
+SELECT json_group_array(json_array(given.column1, points, subscore, played_at, boards, only_periods))
+FROM ({rows}) AS given CROSS JOIN events
+WHERE leaderboard = ? AND partition = ? AND identity = given.column2;
+
+-- name: insert_events
+WITH given AS ({rows})
+INSERT OR FAIL INTO events
+    (leaderboard, partition, identity, points, subscore, played_at, boards, only_periods)
+SELECT ?, ?, column2, column3, column4, column5, column6, column7
+FROM given WHERE column2 IS NOT NULL
+ON CONFLICT DO UPDATE SET boards = excluded.boards;
+
+-- name: events_after
+SELECT
+    max(identity),
+    CAST(group_concat(identity, x'fe') FILTER (WHERE counted) AS BLOB),
+    json_group_array(json_array(points, subscore, played_at)) FILTER (WHERE counted)
+FROM (
+    SELECT *, instr(',' || boards || ',', ?4) AS counted FROM events
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
+);
+
+-- name: packed_standings
+CAST(group_concat(player, x'ff') AS BLOB),
+CAST(group_concat(prefix, '') AS BLOB),
+CAST(group_concat(match, x'ff') AS BLOB),
+group_concat(moved, '');
+
+-- name: standings_of
+SELECT {packed_standings} FROM ({rows}) AS given CROSS JOIN standings
+WHERE board = ? AND partition = ? AND player = given.column2;
+
+-- name: save_standings
+WITH given AS ({rows})
+INSERT OR FAIL INTO standings (board, partition, player, prefix, match, moved)
+SELECT ?, ?, column2, column3, column4, column5 FROM given WHERE column2 IS NOT NULL
+ON CONFLICT DO UPDATE SET prefix = excluded.prefix, match = excluded.match, moved = excluded.moved;
+
+-- name: standings_after
+SELECT CAST(group_concat(player, x'ff') AS BLOB), CAST(group_concat(prefix, '') AS BLOB)
+FROM (
+    SELECT player, prefix FROM standings
+    WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?
+);
+
+-- name: sort_standings
+CREATE TEMP TABLE ranked AS
+SELECT player, prefix, match, moved FROM standings WHERE board = ? ORDER BY prefix, player;
+
+-- name: ranked_after
+SELECT {packed_standings} FROM (SELECT * FROM ranked WHERE rowid > ? ORDER BY rowid LIMIT ?);
+
+-- name: prune_batches
+DELETE FROM batches WHERE rowid IN (
+    SELECT rowid FROM batches WHERE tick <= ?2 AND board NOT IN ({given_ids}) LIMIT ?3
+);
+
+-- name: append_backlog
+INSERT INTO backlog (rows) VALUES (?);
+
+-- name: backlog
+SELECT rows FROM backlog ORDER BY id;
+
+-- name: last_backlog_id
+SELECT max(id) FROM backlog;
+
+-- name: trim_backlog
+DELETE FROM backlog WHERE id <= ?;
+
+-- name: whole_boards
+SELECT
+    id, leaderboard, kind, period, state, revision, archive,
+    region, starts_at, edges, planned_players
+FROM boards WHERE leaderboard = ? ORDER BY id;
+
+-- name: whole_plans
+SELECT kind, region, period_start, made_at, by_operator, edges, players FROM plans
+WHERE leaderboard = ?;
+
+-- name: heads_of_leaderboard
+SELECT board, cursor, players FROM boards JOIN heads ON board = id
+WHERE leaderboard = ? AND partition = ?;
+
+-- name: whole_events
+SELECT
+    identity, points, subscore, played_at, boards, only_periods,
+    region, CAST(metadata AS BLOB), counts
+FROM events WHERE leaderboard = ? AND partition = ? AND identity > ? ORDER BY identity LIMIT ?;
+
+-- name: whole_standings
+SELECT player, prefix, match, moved FROM standings
+WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?;

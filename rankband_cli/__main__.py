@@ -1,0 +1,3 @@
+from rankband_cli.main import main
+
+main(prog_name="rankband")

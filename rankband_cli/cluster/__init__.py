@@ -1,0 +1,1 @@
+"""The roles of a cluster, their configuration, and moving into one."""

@@ -1,0 +1,225 @@
+"""Starts a router or a coordinator on a cluster's servers, and stops it in reverse."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+
+import grpc
+
+from coordinator.atlas import Atlas
+from coordinator.candidate import Candidate
+from coordinator.parts import Parts
+from coordinator.placement import Placement
+from coordinator.topology import Member
+from coordinator.topology.kazoo_session import Ensemble
+from coordinator.topology.zookeeper import ZooKeeperTopology
+from rankband.archive.store import Store
+from rankband.clock import Clock, system_clock
+from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
+from rankband.index.node import Access, Nodes
+from rankband.ledger.postgres_setup import PostgresLedger, open_postgres
+from rankband.model.access import Role, digest_of, new_secret
+from rankband.model.roster import NodeEntry, NodeState, Roster
+from rankband.settings import join_address
+from rankband.tasks import Tasks
+from rankband_cli.cluster.config import Config
+from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
+from shard_router.http_server import KeyPair, serving_http
+from shard_router.peers import Peers
+from shard_router.router import Router
+
+log = logging.getLogger(__name__)
+
+# A role starts without ZooKeeper, but is more use if it has joined first.
+_JOINING_SECONDS = 3.0
+_RETRY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class RunningRouter:
+    router: Router
+    grpc_port: int
+    http_port: int
+
+
+@dataclass(frozen=True)
+class RunningCoordinator:
+    candidate: Candidate
+    parts: Parts
+    http_port: int
+
+
+@asynccontextmanager
+async def run_router(
+    config: Config, read_only: bool = False, clock: Clock = system_clock
+) -> AsyncIterator[RunningRouter]:
+    config.require_safe_listening()
+    token, (host, ports) = new_secret(), _ports(config)
+    digest = "" if read_only else digest_of(token).hex()
+    me = replace(_member(config, "router"), routes=True, writes=not read_only, token_digest=digest)
+    async with _parts(config, me, clock) as (parts, topology, tasks), AsyncExitStack() as stack:
+        if config.admin_key and not read_only:
+            await save_first_key(parts.ledger, config.admin_key.get_secret_value(), clock())
+        trusted = config.tls.ca.read_bytes() if config.tls and config.tls.ca else None
+        tls = grpc.ssl_channel_credentials(trusted) if config.tls else None
+        router = Router(parts, Peers(topology, token, tls, tasks), tasks)
+        stack.push_async_callback(router.peers.close)
+        topology.on_record = parts.atlas.note_announcement
+        await router.following.start()
+        if not (read_only or any(key.role is Role.ADMIN for key in router.catalog.keys.values())):
+            raise InvalidArgument("the cluster has no admin key yet; set RANKBAND_ADMIN_KEY")
+        await wait_until(parts.nodes.all_tried)
+        draining = False
+
+        def is_ready() -> bool:
+            return not draining and any(node.up for node in parts.nodes.by_name.values())
+
+        bound = await stack.enter_async_context(serving(router, is_ready, ports, _key_pair(config)))
+        if not read_only:
+            topology.me = replace(
+                me, address=config.listen.advertise or join_address(host, bound[0])
+            )
+        topology.join()
+        await wait_until(lambda: topology.connected, _JOINING_SECONDS)
+        try:
+            yield RunningRouter(router, *bound)
+        finally:
+            # Load balancers and the other routers get a moment to turn away.
+            draining = True
+            await topology.leave()
+            await asyncio.sleep(config.listen.drain_seconds)
+
+
+@asynccontextmanager
+async def run_coordinator(
+    config: Config, clock: Clock = system_clock
+) -> AsyncIterator[RunningCoordinator]:
+    config.require_safe_listening()
+    me = replace(_member(config, "coordinator"), coordinates=True)
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(listen(_ports(config)[1][1]))
+        parts, topology, _ = await stack.enter_async_context(_parts(config, me, clock))
+        try:
+            await asyncio.to_thread(parts.archive.check_writable)
+        except Unavailable as problem:
+            log.error("archive cannot be written, so no board can freeze: %s", problem)
+        await wait_until(parts.nodes.all_tried)
+        assert isinstance(parts.ledger, PostgresLedger)
+        candidate = Candidate(parts, parts.ledger)
+        stack.push_async_callback(candidate.stop)
+        candidate.start()
+        topology.join()
+        await stack.enter_async_context(
+            serving_http(listener, lambda: topology.connected, _key_pair(config))
+        )
+        await wait_until(lambda: topology.connected, _JOINING_SECONDS)
+        yield RunningCoordinator(candidate, parts, listener.getsockname()[1])
+
+
+async def open_ledger(config: Config, migrate: bool = True) -> PostgresLedger:
+    addresses, password = config.ledger.servers, config.ledger.password
+    return await open_postgres(
+        [address.get_secret_value() for address in addresses],
+        password.get_secret_value() if password else None,
+        migrate,
+    )
+
+
+@asynccontextmanager
+async def _parts(
+    config: Config, me: Member, clock: Clock
+) -> AsyncIterator[tuple[Parts, ZooKeeperTopology, Tasks]]:
+    may_write, archive = me.writes or me.coordinates, Store(config.archive)
+    async with AsyncExitStack() as stack:
+        ledger = await _wait_for_the_ledger(config, migrate=may_write)
+        stack.push_async_callback(ledger.close)
+        # An archive that is down must not keep the live boards from being served.
+        with suppress(Unavailable):
+            if name := await missing_from(archive, ledger):
+                log.error(
+                    "archive lacks frozen boards such as %s: all processes must share it", name
+                )
+        tasks = Tasks()
+        stack.push_async_callback(tasks.stop)
+        topology = ZooKeeperTopology(me, _ensemble(config), ledger.id)
+        stack.push_async_callback(topology.leave)
+        nodes = Nodes(_access(config), tasks)
+        atlas = Atlas(ledger.records, topology, nodes)
+        if may_write:
+            await atlas.change_roster(lambda roster: _with_configured_nodes(roster, config))
+        placement = Placement(nodes, config.index.copies, config.index.replace_after_seconds)
+        yield (
+            Parts(ledger, nodes, topology, atlas, placement, archive, clock, True),
+            topology,
+            tasks,
+        )
+
+
+async def _wait_for_the_ledger(config: Config, migrate: bool) -> PostgresLedger:
+    last_problem = ""
+    while True:
+        try:
+            return await open_ledger(config, migrate)
+        except Unavailable as problem:
+            if str(problem) != last_problem:
+                log.warning("Waiting for the ledger: %s", problem)
+            last_problem = str(problem)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _with_configured_nodes(roster: Roster, config: Config) -> Roster:
+    """The file gives a node's address and zone. `rankband nodes` says whether it is in use."""
+    merged = dict(roster)
+    for node in config.index.nodes:
+        state = roster[node.name].state if node.name in roster else NodeState.ACTIVE
+        merged[node.name] = NodeEntry(node.name, node.address, node.zone or "", state)
+    names_at: dict[str, str] = {}
+    for name, address, _, state in merged.values():
+        if state is not NodeState.REMOVED and names_at.setdefault(address, name) != name:
+            raise FailedPrecondition(
+                f"index.nodes puts {name} and {names_at[address]} both at {address};"
+                " to rename a node, first run `rankband nodes remove`"
+            )
+    return merged
+
+
+def _member(config: Config, role: str) -> Member:
+    name = config.name or f"{role}-{socket.gethostname()}-{os.getpid()}"
+    return Member(name, zone=config.zone or "")
+
+
+def _ports(config: Config) -> tuple[str, tuple[Port, Port]]:
+    """The host by which others reach this process, and its gRPC and HTTP ports."""
+    host = config.listen.host
+    return socket.gethostname() if host in ("0.0.0.0", "::") else host, (
+        Port(host, config.listen.grpc_port, "listen.grpc_port"),
+        Port(host, config.listen.http_port, "listen.http_port"),
+    )
+
+
+def _key_pair(config: Config) -> KeyPair | None:
+    return KeyPair(config.tls.certificate, config.tls.key) if config.tls else None
+
+
+def _ensemble(config: Config) -> Ensemble:
+    given = config.zookeeper
+    return Ensemble(
+        tuple(given.hosts),
+        given.user,
+        given.password.get_secret_value(),
+        given.root,
+        given.session_seconds,
+        given.tls,
+        str(given.ca) if given.ca else None,
+    )
+
+
+def _access(config: Config) -> Access:
+    given = config.index
+    tls = ssl.create_default_context(cafile=given.ca) if given.tls else None
+    return Access(given.user, given.password.get_secret_value(), tls, config.zone or "")

@@ -1,0 +1,115 @@
+"""router, coordinator, local-cluster and migrate."""
+
+import os
+from pathlib import Path
+
+import click
+import uvloop
+
+from rankband.settings import DEFAULT_GRPC_PORT, HOST, join_address
+from rankband_cli.cluster.config import load_config
+from rankband_cli.cluster.moving import move_into_cluster
+from rankband_cli.cluster.roles import (
+    RunningCoordinator,
+    RunningRouter,
+    run_coordinator,
+    run_router,
+)
+from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
+from rankband_cli.local.cluster import LocalCluster, run_local_cluster
+from rankband_cli.output import count, print_table, printable
+from rankband_cli.running import run_until_signalled
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_FIRST_PORT = click.IntRange(0, 65534)
+_config_option = click.option(
+    "--config",
+    "path",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="RANKBAND_CONFIG",
+    show_envvar=True,
+    help="The cluster's TOML file. RANKBAND_SECTION__SETTING variables win over it.",
+)
+
+
+@click.command()
+@_config_option
+@click.option(
+    "--read-only", is_flag=True, help="Offer no write or admin call: for the public side."
+)
+def router(path: Path | None, read_only: bool) -> None:
+    """Run one of a cluster's routers, which take the calls. SIGTERM drains it."""
+    config = load_config(path)
+
+    async def announce(running: RunningRouter) -> None:
+        name, host = running.router.parts.topology.me.name, config.listen.host
+        click.echo(
+            f"{name} is ready: gRPC on {join_address(host, running.grpc_port)},"
+            f" HTTP on {join_address(host, running.http_port)}"
+        )
+
+    run_until_signalled(run_router(config, read_only), announce)
+
+
+@click.command()
+@_config_option
+def coordinator(path: Path | None) -> None:
+    """Run one of a cluster's coordinators. One at a time leads: it loads, moves and freezes."""
+    config = load_config(path)
+
+    async def announce(running: RunningCoordinator) -> None:
+        address = join_address(config.listen.host, running.http_port)
+        click.echo(f"{running.parts.topology.me.name} is ready: HTTP on {address}")
+
+    run_until_signalled(run_coordinator(config), announce)
+
+
+@click.command("local-cluster")
+@click.option(
+    "--data-dir",
+    type=_FOLDER,
+    default=default_data_dir().with_name("cluster"),
+    show_default=True,
+    help="Where the ledger, the logs and processes.json are kept.",
+)
+@click.option("--grpc-port", type=_FIRST_PORT, default=DEFAULT_GRPC_PORT, show_default=True)
+@click.option("--http-port", type=_FIRST_PORT, default=DEFAULT_GRPC_PORT + 2, show_default=True)
+def local_cluster(data_dir: Path, grpc_port: int, http_port: int) -> None:
+    """Run ZooKeeper, PostgreSQL, four nodes, two routers and two coordinators on loopback.
+
+    The second router takes the ports after the given ones. What you kill stays dead.
+    RANKBAND_ADMIN_KEY sets the admin key; otherwise the first start makes one.
+    """
+
+    async def announce(cluster: LocalCluster) -> None:
+        everyone = (child for children in cluster.children.values() for child in children)
+        print_table(["Process", ">Pid"], ([one.name, str(one.process.pid)] for one in everyone))
+        (grpc, other_grpc), (http, other_http) = cluster.grpc_ports, cluster.http_ports
+        click.echo(
+            f"\nRankband is ready: gRPC on {HOST}:{grpc}, HTTP on {HOST}:{http}\n"
+            f"The second router has gRPC on {HOST}:{other_grpc}, HTTP on {HOST}:{other_http}\n"
+            f"The admin key is in {data_dir / ADMIN_KEY_FILE}"
+        )
+
+    preset = os.environ.get("RANKBAND_ADMIN_KEY")
+    run_until_signalled(run_local_cluster(data_dir, grpc_port, http_port, preset), announce)
+
+
+@click.command()
+@click.option(
+    "--data-dir", type=_FOLDER, default=default_data_dir(), show_default=True, help="What to move."
+)
+@_config_option
+def migrate(data_dir: Path, path: Path | None) -> None:
+    """Copy a stopped `rankband serve`'s leaderboards, keys and archive into a cluster.
+
+    The cluster may be running. The folder keeps its data, and running this again is safe.
+    """
+    os.umask(0o077)
+    moved = uvloop.run(move_into_cluster(data_dir, load_config(path)))
+    for name in moved.already_there:
+        click.echo(f"{printable(name)} was moved before; any later scores are not copied.")
+    click.echo(
+        f"Moved {count(len(moved.leaderboards), 'leaderboard')}, {count(moved.events, 'event')}"
+        f" and {count(moved.keys, 'key')}. Send scores to the cluster from now on."
+    )

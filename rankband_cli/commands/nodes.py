@@ -1,0 +1,79 @@
+"""nodes list, add, drain and remove."""
+
+import time
+
+import click
+
+from rankband.connection import Connection
+from rankband.errors import NotFound, quoted
+from rankband.v1 import admin_pb2 as pb
+from rankband_cli.connecting import client_command
+from rankband_cli.output import count, print_json, print_nodes, printable
+
+_POLL_SECONDS = 0.25
+
+
+@click.group()
+def nodes() -> None:
+    """List, add, drain and remove a cluster's nodes. Reads and writes go on meanwhile."""
+
+
+@nodes.command("list")
+@client_command
+def list_nodes(connection: Connection, as_json: bool) -> None:
+    """List the nodes."""
+    reply = connection.admin.ListNodes(pb.ListNodesRequest())
+    print_json(reply) if as_json else print_nodes(reply.nodes)
+
+
+@nodes.command()
+@click.argument("name")
+@click.argument("node_address", metavar="HOST:PORT")
+@click.option("--zone", default="", help="Copies are kept in different zones.")
+@client_command
+def add(connection: Connection, name: str, node_address: str, zone: str, as_json: bool) -> None:
+    """Add a node, or take a drained one back into use. It needs the cluster's password."""
+    reply = connection.admin.AddNode(pb.AddNodeRequest(name=name, address=node_address, zone=zone))
+    print_json(reply) if as_json else click.echo(f"Added {name}. Large boards will spread over it.")
+
+
+@nodes.command()
+@click.argument("name")
+@client_command
+def drain(connection: Connection, name: str, as_json: bool) -> None:
+    """Move every board off a node, and wait for that. It goes on if you interrupt this."""
+    _drain(connection, name)
+    print_json({}) if as_json else click.echo(f"{name} is drained.")
+
+
+@nodes.command()
+@click.argument("name")
+@client_command
+def remove(connection: Connection, name: str, as_json: bool) -> None:
+    """Drain a node if it is up, and forget it."""
+    if _find(connection, name).up:
+        _drain(connection, name)
+    reply = connection.admin.RemoveNode(pb.RemoveNodeRequest(name=name))
+    print_json(reply) if as_json else click.echo(f"Removed {name}. Its server can be stopped.")
+
+
+def _drain(connection: Connection, name: str) -> None:
+    connection.admin.DrainNode(pb.DrainNodeRequest(name=name))
+    said: set[str] = set()
+    while boards := _find(connection, name).boards:
+        status = connection.admin.GetStatus(pb.GetStatusRequest(limit=1))
+        news = [f"{count(boards, 'board')} left on {name}", *status.failing_work]
+        if not status.cluster.leader:
+            news.append("Waiting for a coordinator to lead")
+        for line in news:
+            if line not in said:
+                click.echo(printable(line), err=True)
+        said.update(news)
+        time.sleep(_POLL_SECONDS)
+
+
+def _find(connection: Connection, name: str) -> pb.GetStatusResponse.Node:
+    for node in connection.admin.ListNodes(pb.ListNodesRequest()).nodes:
+        if node.name == name:
+            return node
+    raise NotFound(f"there is no node named {quoted(name)}")

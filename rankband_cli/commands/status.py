@@ -1,0 +1,84 @@
+"""status."""
+
+from collections import Counter
+
+import click
+
+from rankband.connection import Connection
+from rankband.v1 import admin_pb2 as pb
+from rankband_cli.connecting import client_command
+from rankband_cli.output import (
+    players_by_node,
+    print_bands,
+    print_json,
+    print_nodes,
+    print_table,
+    printable,
+    to_json,
+)
+
+_Status = pb.GetStatusResponse
+
+
+@click.command()
+@click.argument("leaderboard", default="")
+@client_command
+def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
+    """Show the processes, the nodes and the boards. Name a leaderboard to see its bands.
+
+    Lag is the number of change batches that a node has yet to apply.
+    """
+    request = pb.GetStatusRequest(leaderboard=leaderboard)
+    reply = connection.all_pages(connection.admin.GetStatus, request, "boards")
+
+    def decimals(board: _Status.Board) -> int:
+        return connection.format_of(board.ref.leaderboard).decimals
+
+    if as_json:
+        boards = [to_json(board, decimals(board)) for board in reply.boards]
+        print_json({**to_json(reply), "boards": boards})
+        return
+    state = "ready" if reply.ready else "not ready"
+    click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
+    for failure in reply.failing_work:
+        click.echo(f"Failing, and being retried: {printable(failure)}\n")
+    if reply.HasField("cluster"):
+        _print_cluster(reply.cluster)
+    lag = Counter[str]()
+    for board in reply.boards:
+        lag.update({share.node: share.lag_batches for share in board.shares})
+    players = players_by_node(band for board in reply.boards for band in board.bands)
+    print_nodes(reply.nodes, {">Players": players, ">Lag": lag})
+    click.echo()
+    print_table(
+        ["Leaderboard", "Period", ">Players", ">Bands", ">Lag", "Not served by"],
+        map(_board_row, reply.boards),
+        optional=["Not served by"],
+    )
+    for board in reply.boards if leaderboard else ():
+        click.echo(f"\nBands of {board.ref.period}:")
+        print_bands(board.bands, decimals(board))
+
+
+def _print_cluster(cluster: _Status.Cluster) -> None:
+    servers = ", ".join("up" if up else "down" for up in cluster.ledger_servers_up)
+    others = ", ".join(name for name in cluster.coordinators if name != cluster.leader)
+    standing_by = f" (standing by: {others})" if others and cluster.leader else ""
+    click.echo(f"Ledger     {servers}")
+    click.echo(
+        f"ZooKeeper  {'up' if cluster.zookeeper_up else 'down; the routers are as last known'}"
+    )
+    click.echo(f"Leader     {printable((cluster.leader or 'none') + standing_by)}\n")
+    print_table(
+        ["Router", "Address", "Zone"],
+        ([r.name, "read-only" if r.read_only else r.address, r.zone] for r in cluster.routers),
+        optional=["Zone"],
+    )
+    click.echo()
+
+
+def _board_row(board: _Status.Board) -> list[str]:
+    size = [f"{board.players:,}", str(len(board.bands))] if board.available else ["loading", ""]
+    lag = max((share.lag_batches for share in board.shares), default=0)
+    absent = ", ".join(share.node for share in board.shares if not share.serving)
+    return [board.ref.leaderboard, board.ref.period, *size, f"{lag:,}", absent]

@@ -1,0 +1,1 @@
+"""Servers as child processes of this one."""

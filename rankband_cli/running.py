@@ -1,0 +1,54 @@
+"""Runs a server in the foreground until it is told to stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import TypeVar
+
+import uvloop
+
+T = TypeVar("T")
+
+
+def run_until_signalled(
+    server: AbstractAsyncContextManager[T],
+    once_started: Callable[[T], Awaitable[None]],
+    log_level: int = logging.INFO,
+) -> None:
+    async def main() -> None:
+        this_task = asyncio.current_task()
+        assert this_task is not None
+
+        def stop() -> None:
+            if not this_task.cancelling():
+                this_task.cancel()
+
+        # Under nohup a hang-up is ignored, and stays so.
+        hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN)
+        for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        with suppress(asyncio.CancelledError):
+            async with server as started:
+                await once_started(started)
+                await asyncio.Future()
+
+    logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
+    # Installing a program is always worth a line.
+    logging.getLogger("rankband_cli.local.programs").setLevel(logging.INFO)
+    # The archive holds private boards too.
+    os.umask(0o077)
+    _tune_interpreter()
+    uvloop.run(main())
+
+
+def _tune_interpreter() -> None:
+    # SQLite's thread needs the GIL between statements, and by default waits 5 ms for it.
+    sys.setswitchinterval(0.0002)
+    # A batch makes thousands of short-lived tuples and no cycles.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)

@@ -1,0 +1,100 @@
+"""GetStatus: the processes, the servers, the nodes and the boards on them."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+
+from coordinator.balancing import describe_bands
+from coordinator.parts import Parts
+from rankband.errors import Unavailable
+from rankband.index.apply import send_batches
+from rankband.index.connection import NodeError
+from rankband.index.query import Query
+from rankband.index.shares import READY
+from rankband.model.boards import Board
+from rankband.model.changes import batches_behind
+from rankband.model.roster import NodeState
+from rankband.model.rules import Leaderboard
+from rankband.v1 import admin_pb2 as pb
+from rankband.v1.leaderboard_pb2 import BoardRef
+from shard_router.router import Router
+
+_Status = pb.GetStatusResponse
+
+
+async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) -> _Status:
+    parts, topology = router.parts, router.parts.topology
+    boards = await asyncio.gather(
+        *(
+            describe_board(router, leaderboard, board, patient=False)
+            for leaderboard in leaderboards
+            for board in router.catalog.boards_of(leaderboard.id)
+            if board.is_indexed
+        )
+    )
+    status = _Status(version=version("rankband"), boards=boards, nodes=await describe_nodes(parts))
+    if leader := topology.leader:
+        status.failing_work.extend(leader.failures)
+    if parts.is_cluster:
+        cluster = status.cluster
+        cluster.zookeeper_up, cluster.leader = topology.connected, leader.name if leader else ""
+        cluster.coordinators.extend(one.name for one in topology.members if one.coordinates)
+        for one in sorted(topology.members, key=lambda one: one.name):
+            if one.routes:
+                cluster.routers.add(
+                    name=one.name, address=one.address, zone=one.zone, read_only=not one.writes
+                )
+        for server in range(len(parts.ledger.servers.all)):
+            cluster.ledger_servers_up.append(router.following.unheard_since([server]) is None)
+    return status
+
+
+async def describe_nodes(parts: Parts) -> list[_Status.Node]:
+    nodes, boards = list(parts.nodes.by_name.values()), boards_by_node(parts)
+    await asyncio.gather(*(node.read_info() for node in nodes))
+    return [
+        _Status.Node(
+            name=node.name,
+            up=node.up,
+            memory_bytes=int(node.info.get("used_memory", 0)) if node.up else 0,
+            address=node.entry.address if parts.is_cluster else "",
+            zone=node.entry.zone,
+            draining=node.entry.state is NodeState.DRAINING,
+            boards=boards[node.name],
+            problem=node.problem,
+        )
+        for node in nodes
+    ]
+
+
+def boards_by_node(parts: Parts) -> Counter[str]:
+    """A node that is up counts a board until its last generation there has been dropped."""
+    boards = Counter[str]()
+    for layout in parts.atlas.layouts.values():
+        used = {name for table in (layout.current, layout.loading) if table for name in table.nodes}
+        left = {name for table in layout.retired for name in table.nodes}
+        boards.update(used.union(filter(parts.nodes.is_up, left)))
+    return boards
+
+
+async def describe_board(
+    router: Router, leaderboard: Leaderboard, board: Board, patient: bool
+) -> _Status.Board:
+    status = _Status.Board(ref=BoardRef(leaderboard=leaderboard.name, period=board.period))
+    live = router.live(leaderboard, board)
+    if table := live.table:
+        floor = live.floor
+        for name, reply in (await send_batches(router.parts.nodes, table, []).each()).items():
+            share = status.shares.add(node=name)
+            if not isinstance(reply, NodeError) and reply[0] == READY:
+                share.serving, share.lag_batches = True, batches_behind(reply[1], floor)
+
+    async def ask(query: Query) -> None:
+        status.bands.extend(describe_bands(leaderboard, query.table, await query.extents()))
+        status.players, status.available = query.total, True
+
+    with suppress(Unavailable):
+        await live.read(ask, patient)
+    return status

@@ -1,0 +1,189 @@
+"""Real servers for the cluster's tests: containers where Docker answers, else local processes."""
+
+import asyncio
+import itertools
+import shutil
+import signal
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import asyncpg
+import docker
+import psutil
+from testcontainers.core.container import DockerContainer
+from testcontainers.core.wait_strategies import LogMessageWaitStrategy
+
+from rankband_cli.local import programs
+from rankband_cli.local.servers import LocalNode, LocalPostgres, LocalZooKeeper, free_port
+
+PASSWORD = "servers-s3cret"
+_numbers = itertools.count(1)
+
+
+def docker_answers():
+    try:
+        return docker.from_env(timeout=3).ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+class Process:
+    def __init__(self, server):
+        self.server, self.address = server, server.address
+
+    def _signal(self, number):
+        parent = psutil.Process(self.server.process.pid)
+        for process in [parent, *parent.children()]:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def pause(self):
+        self._signal(signal.SIGSTOP)
+
+    def resume(self):
+        self._signal(signal.SIGCONT)
+
+    def kill(self):
+        self._signal(signal.SIGKILL)
+        self.server.process.wait()
+
+    async def restart(self, wiped=False):
+        await self.stop()
+        if wiped:
+            shutil.rmtree(self.server.log_file.with_name("data"))
+        self.server.start()
+        await self.server.wait_until_up()
+
+    async def stop(self):
+        await asyncio.to_thread(self.server.stop)
+
+
+class Container:
+    """On a fixed port of loopback, so that it is at the same address after a restart."""
+
+    def __init__(self, image, port, ready, command=None, **environment):
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.recipe = image, port, ready, command, environment
+
+    async def start(self):
+        image, port, ready, command, environment = self.recipe
+        self.container = DockerContainer(image, command=command, env=environment)
+        self.container.with_bind_ports(port, ("127.0.0.1", self.port))
+        self.container.waiting_for(LogMessageWaitStrategy(ready))
+        await asyncio.to_thread(self.container.start)
+        self.inner = self.container.get_wrapped_container()
+        return self
+
+    def pause(self):
+        self.inner.pause()
+
+    def resume(self):
+        self.inner.unpause()
+
+    def kill(self):
+        self.inner.kill()
+
+    async def restart(self, wiped=False):
+        if wiped:
+            await self.stop()
+            await self.start()
+            return
+        times_ready = self.inner.logs().count(self.recipe[2].encode())
+        await asyncio.to_thread(self.inner.restart)
+        for _ in range(600):
+            if self.inner.logs().count(self.recipe[2].encode()) > times_ready:
+                return
+            await asyncio.sleep(0.1)
+        raise TimeoutError(f"{self.recipe[0]} did not come back")
+
+    async def stop(self):
+        await asyncio.to_thread(self.container.stop)
+
+
+class Servers:
+    """`shared` servers last for the whole run. A test starts its own of those that it breaks."""
+
+    def __init__(self, folder):
+        self.folder, self.in_docker = folder, docker_answers()
+        self._shared, self._stack = {}, AsyncExitStack()
+
+    async def shared(self, kind, number=0):
+        if (kind, number) not in self._shared:
+            self._shared[kind, number] = await self._stack.enter_async_context(self.own(kind))
+        return self._shared[kind, number]
+
+    @asynccontextmanager
+    async def own(self, kind, program=None, more=None):
+        """A server with a `program` or `more` settings is always a local process."""
+        if self.in_docker and not (program or more):
+            server = await _CONTAINERS[kind]().start()
+        else:
+            folder = self.folder / f"{kind}-{next(_numbers)}"
+            server = Process(await _start_process(kind, folder, program, more or {}))
+        try:
+            if isinstance(server, Process):
+                await server.server.wait_until_up()
+            yield server
+        finally:
+            await server.stop()
+
+    async def close(self):
+        await self._stack.aclose()
+
+
+_CONTAINERS = {
+    "node": lambda: Container(
+        "valkey/valkey:9",
+        6379,
+        "Ready to accept connections",
+        ["valkey-server", "--save", "", "--requirepass", PASSWORD],
+    ),
+    "zookeeper": lambda: Container("zookeeper:3.9", 2181, "binding to port", ZOO_TICK_TIME="500"),
+    "postgres": lambda: Container(
+        "postgres:18",
+        5432,
+        # The first start also runs a server that has no TCP port.
+        "listening on IPv4 address",
+        POSTGRES_USER="rankband",
+        POSTGRES_PASSWORD=PASSWORD,
+    ),
+}
+
+
+async def _start_process(kind, folder, program, more):
+    if kind == "node":
+        return LocalNode(program or await programs.find_node_program(), folder, PASSWORD, more)
+    if kind == "zookeeper":
+        return LocalZooKeeper(await programs.find_zookeeper_command(), folder, more)
+    more = {"shared_buffers": "64MB", **more}
+    return LocalPostgres(await programs.find_postgres_programs(), folder, PASSWORD, more)
+
+
+async def sql(url, statement, *values):
+    for attempt in itertools.count():
+        try:
+            settings = {"search_path": "rankband"}
+            connection = await asyncpg.connect(url, password=PASSWORD, server_settings=settings)
+            break
+        except asyncpg.CannotConnectNowError:
+            assert attempt < 100
+            await asyncio.sleep(0.1)
+    try:
+        return [tuple(row) for row in await connection.fetch(statement, *values)]
+    finally:
+        await connection.close()
+
+
+def url_of(server, database="postgres"):
+    return f"postgresql://rankband@{server.address}/{database}"
+
+
+async def new_database(server, template="template0"):
+    name = f"ledger_{next(_numbers)}"
+    await sql(url_of(server), f"CREATE DATABASE {name} TEMPLATE {template}")
+    return url_of(server, name)
+
+
+async def drop_database(url):
+    server, _, name = url.rpartition("/")
+    await sql(f"{server}/postgres", f"DROP DATABASE {name} WITH (FORCE)")

@@ -1,0 +1,132 @@
+"""What only the ledger on SQLite has: its backlog, and its file."""
+
+import asyncio
+import random
+import shutil
+from collections import Counter
+from contextlib import closing
+
+import apsw
+import pytest
+
+from rankband.errors import Unavailable
+from rankband.ledger import Ledger, backlog
+from rankband.ledger.sqlite import SqliteDatabase
+
+from ledgers import Book
+
+
+class SqliteBook(Book):
+    async def at(self, path):
+        self.path, self.database = path, SqliteDatabase(path)
+        return await self.open(Ledger([self.database]))
+
+    async def after_a_crash(self, folder):
+        folder.mkdir()
+        for path in self.path.parent.glob(f"{self.path.name}*"):
+            shutil.copy(path, folder)
+        return await SqliteBook().at(folder / self.path.name)
+
+    def sql(self, statement):
+        return self.database._writer.connection.execute(statement).fetchall()
+
+
+@pytest.fixture
+async def book(tmp_path):
+    book = await SqliteBook().at(tmp_path / "ledger")
+    yield book
+    await book.ledger.close()
+
+
+async def test_commits_are_synced_to_disk(book):
+    assert book.sql("PRAGMA journal_mode; PRAGMA synchronous; PRAGMA fullfsync") == [
+        ("wal",),
+        (2,),
+        (1,),
+    ]
+
+
+async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
+    book, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 150)
+    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 8)
+    chance, sent, mid_merge = random.Random(5), {}, 0
+    for step in range(60):
+        events = [(f"p{chance.randrange(200)}", f"m{chance.randrange(4)}", 1) for _ in range(20)]
+        for one, outcome in zip(events, (await book.commit(*events)).outcomes, strict=True):
+            assert outcome[0] == (one in sent)
+            sent[one] = None
+        mid_merge += bool(book.database._backlog._merging)
+        if step % 3 == 0:
+            survivor = await book.after_a_crash(tmp_path / f"crash-{step}")
+            assert all(outcome[0] for outcome in (await survivor.commit(*sent)).outcomes)
+            assert await survivor.scores() == Counter(player for player, _, _ in sent)
+            await survivor.ledger.close()
+    assert mid_merge > 10
+    assert book.sql("SELECT count(*) FROM backlog")[0][0] < 40
+
+
+async def test_steady_commits_neither_starve_a_snapshot_nor_merge_in_bursts(book, monkeypatch):
+    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 1_200)
+    monkeypatch.setattr(backlog, "_ROWS_PER_EMPTYING_STEP", 40)
+    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 4)
+    merge, merged, commits = backlog.Backlog._merge, [], 0
+
+    def counting_merge(*arguments):
+        merged.append(merge(*arguments))
+        return merged[-1]
+
+    async def commit_steadily():
+        nonlocal commits
+        for commits in range(150):
+            await book.commit(*((f"p{commits}-{n}", "m", 1) for n in range(20)))
+
+    monkeypatch.setattr(backlog.Backlog, "_merge", counting_merge)
+    writing = asyncio.create_task(commit_steadily())
+    while commits < 3:
+        await book.ledger.standings.count(*book.where)
+    async with book.ledger.standings.snapshot(book.leaderboard, book.board):
+        commits_until_snapshot = commits
+    await writing
+    assert commits_until_snapshot < 60
+    assert max(merged) <= 44
+    assert len(await book.scores()) == 150 * 20
+
+
+async def test_a_commit_that_fails_leaves_no_trace(book):
+    await book.commit(("a", "first", 1))
+    book.sql(f"PRAGMA max_page_count = {book.sql('PRAGMA page_count')[0][0] + 15}")
+    many = [("a", "second", 1)] + [(f"{n:0100}", "m", 1) for n in range(300)]
+    with pytest.raises(Unavailable, match="full"):
+        await book.commit(*many)
+    book.sql("PRAGMA max_page_count = 1000000")
+    assert [outcome[0] for outcome in (await book.commit(many[0], ("a", "first", 1))).outcomes] == [
+        False,
+        True,
+    ]
+    assert await book.scores() == {"a": 2}
+
+
+@pytest.mark.parametrize("table", ["standings", "events"])
+async def test_a_step_of_purging_does_not_read_what_it_leaves(book, table):
+    await book.commit(*((f"p{n}", "m", 1) for n in range(5_000)))
+    await book.ledger.servers.settle(book.leaderboard)
+    instructions = []
+    book.database._writer.connection.set_progress_handler(lambda: bool(instructions.append(1)), 1)
+
+    def step(tx):
+        last = tx.value(f"next_{table}_end", 1, 0, b"p3", 10)
+        return tx.change(f"purge_{table}", 1, 0, b"p3", last)
+
+    assert await book.database.write(step) == 10
+    assert len(instructions) < 1_000
+
+
+async def test_a_closed_ledger_is_plain_tables(tmp_path):
+    book = await SqliteBook().at(tmp_path / "ledger")
+    await book.commit(("é", "m", -7))
+    await book.ledger.close()
+    with closing(apsw.Connection(str(book.path))) as database:
+        rows = database.execute("SELECT identity, points FROM events").fetchall()
+    assert rows == [("é".encode() + b"\xffm", -7)]
