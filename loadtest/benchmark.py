@@ -4,24 +4,16 @@ Every rank that it reads is compared with a sort. Run it with `make benchmark`.
 """
 
 import itertools
-import os
-import re
-import secrets
-import subprocess
-import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
 import click
 import numpy as np
-import psutil
 
 from loadtest.hot_node import hottest_share
+from loadtest.own_service import own_service
 from rankband.connection import Connection
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
@@ -37,8 +29,11 @@ _LONGEST_STEP_SECONDS = 600
 
 
 class Benchmark:
-    def __init__(self, connection: Connection, server: psutil.Process, players: int) -> None:
-        self._boards, self._admin, self._server = connection.boards, connection.admin, server
+    def __init__(
+        self, connection: Connection, memory_bytes: Callable[[], int], players: int
+    ) -> None:
+        self._boards, self._admin = connection.boards, connection.admin
+        self._memory_bytes = memory_bytes
         self._random = np.random.default_rng(0)
         self._players = players
         self._ids = self._random.bytes(12 * players)
@@ -88,7 +83,7 @@ class Benchmark:
         _report("index memory", f"{memory / self._players:.0f} bytes a player")
 
     def _freeze(self) -> None:
-        before = peak = self._server.memory_info().rss
+        before = peak = self._memory_bytes()
         started = time.perf_counter()
         self._admin.Rollover(
             admin.RolloverRequest(leaderboard=_BOARD.leaderboard, period="season-1")
@@ -96,7 +91,7 @@ class Benchmark:
         listing = admin.ListBoardsRequest(leaderboard=_BOARD.leaderboard)
         while self._admin.ListBoards(listing).boards[-1].state != admin.BOARD_STATE_FROZEN:
             assert time.perf_counter() - started < _LONGEST_STEP_SECONDS
-            peak = max(peak, self._server.memory_info().rss)
+            peak = max(peak, self._memory_bytes())
             time.sleep(0.05)
         _report("rollover and freeze", f"{time.perf_counter() - started:.1f} s")
         _report("service memory meanwhile", f"{before >> 20} MiB before, {peak >> 20} MiB at most")
@@ -160,32 +155,19 @@ class Benchmark:
         return self._ids[12 * number : 12 * number + 12].hex()
 
 
-@contextmanager
-def _own_service() -> Iterator[tuple[Connection, psutil.Process]]:
-    key = secrets.token_hex(16)
-    with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
-        command = [str(Path(sys.executable).with_name("rankband")), "serve", "--data-dir", folder]
-        command += ["--grpc-port", "0", "--http-port", "0"]
-        env = {**os.environ, "RANKBAND_ADMIN_KEY": key}
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout is not None
-                [address] = re.findall(r"gRPC on (\S+),", server.stdout.readline())
-                with Connection(address, key) as connection:
-                    yield connection, psutil.Process(server.pid)
-            finally:
-                server.terminate()
-
-
 def _report(what: str, figure: str) -> None:
     click.echo(f"{what:44}{figure}")
 
 
 @click.command()
 @click.option("--players", type=click.IntRange(1_000, 50_000_000), default=1_000_000)
-def main(players: int) -> None:
-    with _own_service() as (connection, server):
-        Benchmark(connection, server, players).run()
+@click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
+def main(players: int, cluster: bool) -> None:
+    with (
+        own_service(cluster) as service,
+        Connection(service.grpc_address, service.key) as connection,
+    ):
+        Benchmark(connection, service.memory_bytes, players).run()
     for nodes, (when, part) in itertools.product((3, 8), {"00:15": 1 / 96, "noon": 0.5}.items()):
         share = hottest_share(nodes, part)
         _report(f"model: hottest of {nodes} nodes at {when}", f"{share:.0%} of inserts")

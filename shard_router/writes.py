@@ -46,6 +46,8 @@ class Writer:
         self._live_board = live_board
         self._peers = peers
         self._tasks = tasks
+        # Two at a time, so that the peer commits one while it applies the other.
+        self._forwarding = [asyncio.Semaphore(2) for _ in range(leaderboard.partitions)]
         self._queues: list[Batcher[_Submission, Written]] = [
             Batcher(partial(self._write, partition), tasks, _EVENTS_PER_COMMIT)
             for partition in range(leaderboard.partitions)
@@ -91,7 +93,9 @@ class Writer:
         if peer and all(submission.may_forward for submission in submissions):
             wants_ranks = any(submission.wants_ranks for submission in submissions)
             parcel = Parcel(leaderboard.id, leaderboard.incarnation, partition, events, wants_ranks)
-            written = await self._peers.forward(peer, parcel)
+            async with self._forwarding[partition]:
+                let_next_start()
+                written = await self._peers.forward(peer, parcel)
         if written is None:
             commit = await self._commit(leaderboard, partition, events, self._clock())
             let_next_start()

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import re
@@ -150,4 +151,4 @@ async def test_the_product_runs_on_the_settings_that_the_compose_file_passes(ser
             probe = services["router-1"]["healthcheck"]["test"][-1].replace(
                 "7421", str(router.http_port)
             )
-            subprocess.run([sys.executable, "-c", probe], check=True)
+            await asyncio.to_thread(subprocess.check_call, [sys.executable, "-c", probe])

@@ -40,7 +40,7 @@ async def under_load(board):
             own, top = await board.rank(player, neighbors=2), await board.top()
             everyone = await board.ranks(PLAYERS)
             assert (own.entry.score, len(top.entries), len(everyone.entries)) == (score, 10, 200)
-            assert not (own.board.stale or top.board.stale or everyone.board.stale)
+            assert not any(reply.board.stale for reply in (own, top, everyone))
 
     async with asyncio.TaskGroup() as group:
         for player in PLAYERS[:3]:

@@ -11,6 +11,12 @@ import pytest
 import redis.asyncio as redis
 import trustme
 from click.testing import CliRunner
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 from kazoo.client import KazooClient
 
 from rankband.errors import InvalidArgument, Unavailable
@@ -31,11 +37,14 @@ def pem(tmp_path):
         "other ca": trustme.CA().cert_pem,
         "certificate": issued.cert_chain_pems[0],
         "key": issued.private_key_pem,
-        "both": issued.private_key_and_cert_chain_pem,
     }
     for name, blob in blobs.items():
         blob.write_to_path(tmp_path / f"{name}.pem")
-    return {name: tmp_path / f"{name}.pem" for name in blobs}
+    # ZooKeeper reads only PKCS #8.
+    key = load_pem_private_key(issued.private_key_pem.bytes(), None)
+    both = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (tmp_path / "both.pem").write_bytes(both + issued.cert_chain_pems[0].bytes())
+    return {name: tmp_path / f"{name}.pem" for name in (*blobs, "both")}
 
 
 async def test_every_link_takes_tls_and_checks_certificates(servers, tmp_path, pem):

@@ -84,10 +84,14 @@ async def run_local_cluster(
         listing.with_suffix(".new").write_text(json.dumps(pids, indent=2) + "\n")
         listing.with_suffix(".new").replace(listing)
         stack.callback(listing.unlink, missing_ok=True)
-        for port in grpc_ports:
-            stack.enter_context(data_folder.announced(data_folder.RunningService(port, folder)))
+        # Commands find a router only while it runs.
+        entries: dict[Child, ExitStack] = {one: stack.enter_context(ExitStack()) for one in routers}
+        for entry, port in zip(entries.values(), grpc_ports, strict=True):
+            entry.enter_context(data_folder.announced(data_folder.RunningService(port, folder)))
         tasks = Tasks()
-        tasks.start("watching", _watch([one for some in children.values() for one in some]))
+        tasks.start(
+            "watching", _watch([one for some in children.values() for one in some], entries)
+        )
         try:
             yield LocalCluster(children, grpc_ports, http_ports)
         finally:
@@ -149,9 +153,10 @@ def _stop_together(children: Sequence[Child]) -> None:
         child.stop()
 
 
-async def _watch(running: list[Child]) -> None:
+async def _watch(running: list[Child], entries: dict[Child, ExitStack]) -> None:
     while running:
         await asyncio.sleep(0.05)
         for child in [one for one in running if one.process.poll() is not None]:
+            entries.get(child, ExitStack()).close()
             log.warning("%s ended with status %s", child.name, child.process.returncode)
             running.remove(child)

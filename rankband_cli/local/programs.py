@@ -61,7 +61,9 @@ async def find_zookeeper_command() -> list[str]:
     if home := os.environ.get("ZOOKEEPER_HOME"):
         class_path = f"{home}/lib/*{os.pathsep}{home}/*"
     elif _DEBIAN_ZOOKEEPER.exists():  # noqa: ASYNC240
-        class_path = str(_DEBIAN_ZOOKEEPER)
+        # Its manifest lacks these two: for logging, and for TLS.
+        more = map(_DEBIAN_ZOOKEEPER.with_name, ("slf4j-simple.jar", "netty-codec.jar"))
+        class_path = os.pathsep.join(map(str, (_DEBIAN_ZOOKEEPER, *more)))
     else:
         advice = "set ZOOKEEPER_HOME to an unpacked release of Apache ZooKeeper"
         jar = await _cached("zookeeper", "usr/share/java/zookeeper.jar", _unpack_zookeeper, advice)

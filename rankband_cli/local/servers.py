@@ -113,6 +113,7 @@ class LocalPostgres(Server):
         path, become, options = self._unprivileged(folder)
         if not (folder / "data").exists():
             self._initialize([*become, str(programs / "initdb")], folder, path, options)
+        _forget_a_zombie(folder / "data" / "postmaster.pid")
         settings = {
             "port": self.port,
             "listen_addresses": HOST,
@@ -163,6 +164,13 @@ class LocalPostgres(Server):
 
     async def _knock(self) -> None:
         await (await asyncpg.connect(self.url(), password=self._password)).close()
+
+
+def _forget_a_zombie(lock_file: Path) -> None:
+    """PostgreSQL takes a killed server that nobody has reaped for one that still runs."""
+    with suppress(OSError, IndexError):
+        if "State:\tZ" in Path("/proc", lock_file.read_text().split()[0], "status").read_text():
+            lock_file.unlink()
 
 
 def _write(path: Path, lines: Sequence[str]) -> None:
