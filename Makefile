@@ -3,7 +3,7 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo cluster test install lint generate benchmark
+.PHONY: demo cluster test install lint generate benchmark benchmark-calls
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -12,7 +12,7 @@ cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ lint: $(TOOLS)/installed
 
 benchmark: .venv/dev-installed
 	$(BIN)/python -m loadtest.benchmark $(ARGS)
+
+benchmark-calls: .venv/dev-installed
+	$(BIN)/python -m loadtest.calls $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

@@ -55,10 +55,19 @@ async def load(
             raise problems[0]
         if keys_sent <= _NEARLY_CAUGHT_UP_KEYS:
             break
-    await shares.in_state(send_batches(nodes, table, [], names, state, shares.READY), shares.READY)
     if used:
-        # Routers have been acknowledging writes without these copies, and now read from them.
-        await catch_up(*where)
+        # Routers have been acknowledging writes without these copies. Once they wait for them
+        # again, one more round leaves none that a read could miss.
+        await _change_state(nodes, table, names, state, state := shares.JOINING)
+        for problem in (await catch_up(*where, state)).problems:
+            raise problem
+    await _change_state(nodes, table, names, state, shares.READY)
+
+
+async def _change_state(
+    nodes: Nodes, table: BandTable, names: Collection[str], old: bytes, new: bytes
+) -> None:
+    await shares.in_state(send_batches(nodes, table, [], names, old, new), new)
 
 
 async def _in_turn(streams: list[AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:

@@ -94,13 +94,13 @@ class Agenda:
                     yield board.id
 
     def to_plan_from(self, now: int) -> Iterator[tuple[int, int]]:
-        """The fullest live board of each kind, with the time that its planning was due."""
+        """The fullest live board of each kind and region, with when its planning was due."""
         for id in _take_due(self._planning, now):
             if leaderboard := self._catalog.leaderboards.get(id):
                 due_at, self._planning[id] = _planning_day(leaderboard, now)
                 live = [b for b in self._catalog.boards_of(id) if b.state is State.LIVE]
                 live.sort(key=lambda board: self.players_on(board.id))
-                fullest = {board.kind: board.id for board in live if board.kind != ALL_TIME}
+                fullest = {(b.kind, b.region): b.id for b in live if b.kind != ALL_TIME}
                 yield from ((board_id, due_at) for board_id in fullest.values())
 
 

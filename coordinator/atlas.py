@@ -106,6 +106,12 @@ class Atlas:
 
 def _roster_from(value: bytes | None) -> Roster:
     return {
-        one["name"]: NodeEntry(one["name"], one["address"], one["zone"], NodeState(one["state"]))
+        one["name"]: NodeEntry(
+            one["name"],
+            one["address"],
+            one["zone"],
+            NodeState(one["state"]),
+            one["added_by_command"],
+        )
         for one in json.loads(value or "[]")
     }

@@ -53,7 +53,7 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
         generations.leaderboard,
         generations.board,
     )
-    staged = await ledger.boards.staged_plan(leaderboard, board.kind)
+    staged = await ledger.boards.staged_plan(leaderboard, board)
     if staged is None:
         if await generations.count_players() <= plan.SMALL_BOARD:
             return

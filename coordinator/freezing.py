@@ -11,7 +11,7 @@ from dataclasses import replace
 from coordinator.generations import Generations
 from coordinator.parts import Parts
 from rankband.archive.read import Cache, FrozenBoard, check_archive, fingerprint
-from rankband.archive.store import damaged
+from rankband.archive.store import damaged, folder_of
 from rankband.archive.write import revision_prefix, write_archive
 from rankband.errors import DataLoss, FailedPrecondition, RankbandError, Unavailable
 from rankband.ledger.standings import Snapshot
@@ -54,6 +54,10 @@ class Freezer:
         await self._purge()
         return self.board.archived.players if self.board.archived else 0
 
+    async def delete_earlier_revisions(self) -> None:
+        folder = folder_of(self._leaderboard, self.board)
+        await self._delete_strays(f"{folder}/", _READERS_MOVE_ON_SECONDS)
+
     async def verify(self) -> pb.VerifyResponse:
         if self.board.state is State.REVISING:
             raise FailedPrecondition(
@@ -89,7 +93,7 @@ class Freezer:
         if not snapshot.players:
             return None
         # What earlier attempts left behind must not pile up while the store is failing.
-        await self._delete_strays(board)
+        await self._delete_strays(revision_prefix(self._leaderboard, board))
         archived = await write_archive(self._parts.archive, self._leaderboard, board, snapshot)
         expected = 0
         async for chunk in snapshot.chunks():
@@ -107,12 +111,14 @@ class Freezer:
     async def _purge(self) -> None:
         await Generations(self._parts, self._leaderboard, self.board).retire()
         await self._ledger.boards.purge_standings(self._leaderboard, self.board)
-        await self._delete_strays(self.board, pause_seconds=_READERS_MOVE_ON_SECONDS)
+        await self._delete_strays(
+            revision_prefix(self._leaderboard, self.board), _READERS_MOVE_ON_SECONDS
+        )
         self.board = await self._ledger.boards.set_state(self.board, State.FROZEN)
 
-    async def _delete_strays(self, board: Board, pause_seconds: float = 0) -> None:
-        """Deletes the files of a revision that the ledger does not point to."""
-        store, prefix = self._parts.archive, revision_prefix(self._leaderboard, board)
+    async def _delete_strays(self, prefix: str, pause_seconds: float = 0) -> None:
+        """Deletes files that the ledger does not point to."""
+        store = self._parts.archive
         kept = self.board.archived.stem if self.board.archived else None
         names = await asyncio.to_thread(store.names_in, prefix.rpartition("/")[0])
         strays = [n for n in names if n.startswith(prefix) and n.rpartition(".")[0] != kept]

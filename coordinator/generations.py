@@ -1,22 +1,27 @@
 """Keeps a board on a generation that is whole: repairs it in place, or switches to a new one."""
 
+import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from zlib import crc32
 
 from band_rebalancer.load import load
-from band_rebalancer.plan import make_table
+from band_rebalancer.plan import SMALL_BOARD, make_table
 from coordinator.parts import Parts
 from rankband.errors import Unavailable
 from rankband.index import shares
 from rankband.index.apply import catch_up
+from rankband.index.connection import NodeDown
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
 from rankband.model.layouts import Layout, layout_name
 from rankband.model.rules import Leaderboard
 
 log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.05
 
 
 class Generations:
@@ -30,7 +35,7 @@ class Generations:
         self._where = parts.nodes, parts.ledger.standings, leaderboard, board
 
     def __str__(self) -> str:
-        return f"{self.leaderboard.name}/{self.board.period}"
+        return "/".join(filter(None, (self.leaderboard.name, *self.board.slot)))
 
     def layout(self) -> Layout:
         return self.parts.atlas.layout(self._name)
@@ -47,6 +52,7 @@ class Generations:
         leaderboard, placement = self.leaderboard, self.parts.placement
         # The same for every period of a kind, so a staged plan shows where its bands will lie.
         first_node = leaderboard.id + leaderboard.calendar.kinds.index(self.board.kind)
+        first_node += crc32(self.board.region.encode())
         width, where = leaderboard.key_format.prefix_bytes, placement.candidates()
         generation = secrets.token_hex(8)
         return make_table(generation, width, edges, players, where, placement.copies, first_node)
@@ -58,11 +64,16 @@ class Generations:
             # Whoever began it has gone.
             await self._change(lambda layout: layout.abandon(loading))
         problems = (await catch_up(*self._where, table)).problems
+        problems += await shares.left_joining(nodes, table)
         if broken := [one for one in problems if isinstance(one, shares.NotLoaded)]:
             # The embedded service's nodes are empty at every start.
             level = logging.WARNING if self.parts.is_cluster else logging.DEBUG
             log.log(level, "%s: %s; loading from the ledger", self, ", ".join(map(str, broken)))
-            await load(*self._where, table, [problem.node for problem in broken], used=True)
+            names = [problem.node for problem in broken]
+            await shares.claim(nodes, table, names, b"")
+            await asyncio.gather(*(nodes.by_name[name].read_info() for name in names))
+            with self.parts.placement.room_for(table, await self.count_players(), names):
+                await load(*self._where, table, names, used=True)
         for problem in problems:
             if problem not in broken and nodes.is_up(problem.node):
                 raise problem
@@ -79,21 +90,37 @@ class Generations:
         """Loads `table` while the current generation serves, then switches by compare-and-set."""
         parts, old = self.parts, self.layout().current
         parts.nodes.require_up(table.nodes)
-        parts.placement.check_headroom(table, players, table.nodes)
-        await self._change(lambda layout: layout.start_loading(table, old))
-        try:
-            await load(*self._where, table, table.nodes, used=False)
-            if record_edges:
-                await parts.ledger.boards.save_edges(self.board, table.edges, players)
-            await self._change(lambda layout: layout.switch_to(table))
-        except Exception:
-            with suppress(Unavailable):
-                await self._change(lambda layout: layout.abandon(table))
-            raise
+        with parts.placement.room_for(table, players, table.nodes):
+            await self._change(lambda layout: layout.start_loading(table, old))
+            try:
+                await self._load_new(table, is_awaited=old is None and players <= SMALL_BOARD)
+                if record_edges:
+                    await parts.ledger.boards.save_edges(self.board, table.edges, players)
+                await self._change(lambda layout: layout.switch_to(table))
+            except Exception:
+                with suppress(Unavailable):
+                    await parts.atlas.change_layout(
+                        self._name, lambda layout: layout.abandon(table)
+                    )
+                raise
         if old:
             await shares.retire(parts.nodes, [old])
             with suppress(Unavailable):
                 await catch_up(*self._where, table)
+
+    async def _load_new(self, table: BandTable, is_awaited: bool) -> None:
+        """Callers wait for a new board, so its load does not wait out a silent node."""
+        nodes = self.parts.nodes
+        loading = asyncio.ensure_future(load(*self._where, table, table.nodes, used=False))
+        try:
+            while is_awaited and table.copies > 1 and not loading.done():
+                for name in table.nodes:
+                    if not (name in nodes.by_name and nodes.by_name[name].responsive):
+                        raise NodeDown(name, "is not answering")
+                await asyncio.wait([loading], timeout=_LOOK_SECONDS)
+            await loading
+        finally:
+            loading.cancel()
 
     async def retire(self) -> None:
         await self.parts.atlas.change_layout(self._name, Layout.retire_all)

@@ -53,6 +53,7 @@ class Housekeeping:
         through, self._catalog_tick = self._catalog_tick, self._catalog.tick
         await self._parts.ledger.jobs.prune(through)
         await self._parts.ledger.records.prune(through)
+        await self._parts.ledger.profiles.prune_notices(through)
 
     async def prune_batches(self, server: int) -> None:
         """Removes those that were already committed at the last call."""

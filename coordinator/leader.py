@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import islice
+from zlib import crc32
 
 from coordinator import balancing
 from coordinator.agenda import Agenda
@@ -17,12 +18,13 @@ from coordinator.generations import Generations
 from coordinator.housekeeping import Housekeeping
 from coordinator.jobs import run_job
 from coordinator.parts import Parts
+from coordinator.players import PlayerCase
 from coordinator.workers import Lane, Workers
 from rankband import limits
 from rankband.archive.store import folder_of
-from rankband.errors import NotFound, RankbandError, Unavailable
-from rankband.ledger.feed import Catalog, Changes
-from rankband.ledger.jobs import Job, JobKind
+from rankband.errors import NotFound, OutOfRange, RankbandError, Unavailable
+from rankband.ledger.feed import RETENTION_SECONDS, Catalog, Changes
+from rankband.ledger.jobs import Job, JobKind, PlayerJob
 from rankband.ledger.outages import PULSE_SECONDS
 from rankband.model.boards import State
 from rankband.tasks import Tasks, complain
@@ -30,8 +32,6 @@ from rankband.tasks import Tasks, complain
 _ROUND_SECONDS = 0.25
 # How long a job is tried again while something that it needs is down.
 _JOB_PATIENCE_SECONDS = 10.0
-# How long change batches and the results of jobs are kept, at least.
-_RETENTION_SECONDS = 30.0
 
 _Duty = Callable[[Generations], Awaitable[None]]
 
@@ -43,8 +43,8 @@ class Leader:
         self._tasks = tasks
         self._catalog = Catalog(parts.ledger.servers, self._note_changes)
         self._agenda = Agenda(self._catalog)
-        lanes = [Lane(16), Lane(4), Lane(4), Lane(2)]
-        self._repairs, self._jobs, self._backfills, self._chores = lanes
+        lanes = [Lane(16), Lane(4), Lane(4), Lane(2), Lane(16)]
+        self._repairs, self._jobs, self._backfills, self._chores, self._players = lanes
         self.workers = Workers(lanes, tasks)
         self.housekeeping = Housekeeping(parts, self._catalog, self.workers.busy)
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
@@ -60,12 +60,12 @@ class Leader:
         parts.atlas.on_change = announcing.ring
         repeat("dropping bands", self.housekeeping.drop_retired, _ROUND_SECONDS)
         repeat("agenda", self.keep_agenda, _ROUND_SECONDS)
-        repeat("pruning", self.housekeeping.prune_catalog, _RETENTION_SECONDS)
+        repeat("pruning", self.housekeeping.prune_catalog, RETENTION_SECONDS)
         # Each server apart, so that one that is down holds up nothing but its own partitions.
         for server in range(len(self._ledger.servers.all)):
             repeat("following heads", partial(self.follow_heads, server), _ROUND_SECONDS)
             repeat("pulse", partial(self._keep_pulse, server), PULSE_SECONDS)
-            repeat("pruning", partial(self.housekeeping.prune_batches, server), _RETENTION_SECONDS)
+            repeat("pruning", partial(self.housekeeping.prune_batches, server), RETENTION_SECONDS)
 
     def is_ready(self) -> bool:
         """Whether every node is up and holds its shares."""
@@ -88,6 +88,12 @@ class Leader:
             self._ask_for_repair(board_id)
         for job in jobs:
             self._last_job_id = job.id
+            if job.kind in (JobKind.REFOLD, JobKind.ERASE):
+                # One at a time for each player, under an id that no board or leaderboard has.
+                turn = -(2**62) - crc32(PlayerJob.decode(job.request).player)
+                work = partial(self._run_player_job, job)
+                self.workers.request(self._players, turn, f"{job.kind} job {job.id}", work)
+                continue
             name = f"{job.kind} job {job.id} on {self._label(job.board_id)}"
             # An import can bring thousands, which must not keep an operator waiting.
             lane = self._backfills if job.kind in (JobKind.THAW, JobKind.PUBLISH) else self._jobs
@@ -145,7 +151,9 @@ class Leader:
 
     def _label(self, board_id: int) -> str:
         if board := self._catalog.boards.get(board_id):
-            return f"{self._catalog.leaderboards[board.leaderboard_id].name}/{board.period}"
+            return str(
+                Generations(self._parts, self._catalog.leaderboards[board.leaderboard_id], board)
+            )
         return "a frozen board"
 
     def _ask_for_repair(self, board_id: int) -> None:
@@ -224,6 +232,37 @@ class Leader:
             result = RankbandError(f"{job.kind} failed; the server's log says why")
         self._failing_since.pop(job.id, None)
         await self._ledger.jobs.finish(job.id, result)
+
+    async def _run_player_job(self, job: Job) -> None:
+        """What it follows up is already recorded, so it never gives up for an outage."""
+        if not await self._ledger.jobs.is_waiting(job.id):
+            return
+        await self._catalog.refresh()
+        player, only = PlayerJob.decode(job.request)
+        leaderboards = [one for id, one in self._catalog.leaderboards.items() if only in (0, id)]
+        case = PlayerCase(self._parts, partial(self._in_turn, f"{job.kind} job {job.id}"), player)
+        result: bytes | RankbandError = b""
+        try:
+            if job.kind == JobKind.ERASE:
+                await case.erase(leaderboards)
+            else:
+                result = b"%d" % await case.refold(leaderboards)
+        except OutOfRange as error:
+            result = error
+        await self._ledger.jobs.finish(job.id, result)
+
+    async def _in_turn(self, name: str, board_id: int, duty: _Duty) -> None:
+        done = asyncio.get_running_loop().create_future()
+
+        async def work() -> None:
+            try:
+                await self._on_board(board_id, duty)
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
+
+        self.workers.request(self._backfills, board_id, name, work)
+        await asyncio.shield(done)
 
     async def _remove(self, leaderboard_id: int) -> None:
         if running := self._at_work.get(leaderboard_id):

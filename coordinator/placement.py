@@ -1,7 +1,9 @@
 """Which nodes new generations go on, and which boards must move because the nodes have changed."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from band_rebalancer import plan
 from rankband.errors import FailedPrecondition, Unavailable
@@ -20,11 +22,12 @@ class Placement:
         """Without `replace_after_seconds`, a node that is down is waited for."""
         self._nodes = nodes
         self.copies = copies
+        self._promised = Counter[str]()
         self._replace_after_seconds = replace_after_seconds
 
     def candidates(self) -> list[NodeEntry]:
         waits = self._replace_after_seconds is None
-        usable = [node.entry for node in self._eligible() if node.up or waits]
+        usable = [node.entry for node in self._eligible() if node.responsive or waits]
         if not usable:
             raise Unavailable("no node is up")
         return usable
@@ -57,17 +60,27 @@ class Placement:
             for shard in table.shards
         )
 
-    def check_headroom(self, table: BandTable, players: int, names: Collection[str]) -> None:
+    @contextmanager
+    def room_for(self, table: BandTable, players: int, names: Collection[str]) -> Iterator[None]:
         """A load that filled a node would stop the boards that it already serves."""
-        for name in names:
+        per_shard = players * _BYTES_PER_PLAYER // len(table.shards)
+        needs = Counter({name: per_shard * len(table.shards_on[name]) for name in names})
+        for name, needed in needs.items():
             info = self._nodes.by_name[name].info
-            needed = players * _BYTES_PER_PLAYER * len(table.shards_on[name]) // len(table.shards)
-            limit = int(info.get("maxmemory", 0))
-            if limit and needed > (free := limit - int(info["used_memory"])):
-                raise FailedPrecondition(
-                    f"{name} has {max(free, 0) / 1e6:,.0f} MB free, and its share of the board"
-                    f" needs about {needed / 1e6:,.0f} MB; raise its maxmemory or add a node"
-                )
+            if limit := int(info.get("maxmemory", 0)):
+                free = limit - int(info["used_memory"])
+                if needed > free:
+                    raise FailedPrecondition(
+                        f"{name} has {max(free, 0) / 1e6:,.0f} MB free, and its share of the board"
+                        f" needs about {needed / 1e6:,.0f} MB; raise its maxmemory or add a node"
+                    )
+                if needed > free - self._promised[name]:
+                    raise Unavailable(f"{name} has no room until its other loads have ended")
+        self._promised += needs
+        try:
+            yield
+        finally:
+            self._promised -= needs
 
     def _eligible(self) -> Sequence[Node]:
         return [

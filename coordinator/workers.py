@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from rankband.errors import RankbandError
-from rankband.index.connection import NodeError
+from rankband.index.connection import NodeDown
 from rankband.tasks import Tasks, complain
 
 Work = Callable[[], Awaitable[None]]
@@ -58,7 +58,7 @@ class Workers:
             await work()
             self.failures.pop(key, None)
             return
-        except NodeError:
+        except NodeDown:
             pause = min(pause, _LONGEST_PAUSE_FOR_A_NODE_SECONDS)
         except Exception as error:
             why = str(error) if isinstance(error, RankbandError) else "see the server's log"

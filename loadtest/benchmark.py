@@ -14,7 +14,7 @@ import numpy as np
 
 from loadtest.hot_node import hottest_share
 from loadtest.own_service import own_service
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 

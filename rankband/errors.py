@@ -68,6 +68,13 @@ def error_for(status: str, message: str) -> RankbandError:
     return _BY_STATUS.get(status, RankbandError)(message)
 
 
+def code_of(error: RankbandError) -> int:
+    # Slow to import, and the command's --help needs this module.
+    import grpc
+
+    return int(grpc.StatusCode[error.status].value[0])
+
+
 def quoted(text: str | bytes) -> str:
     """A caller's text for a message: escaped, and short enough for a gRPC trailer."""
     if isinstance(text, bytes):

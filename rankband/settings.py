@@ -7,6 +7,7 @@ from rankband.errors import InvalidArgument
 HOST = "127.0.0.1"
 DEFAULT_GRPC_PORT = 7420
 DEFAULT_HTTP_PORT = 7421
+DEFAULT_ADDRESS = f"{HOST}:{DEFAULT_GRPC_PORT}"
 
 
 def join_address(host: str, port: int) -> str:

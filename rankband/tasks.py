@@ -30,6 +30,8 @@ class Tasks:
             while True:
                 try:
                     await step()
+                    if last_complaint:
+                        log.info("%s works again", name)
                     last_complaint = ""
                 except Exception as error:
                     if repr(error) != last_complaint:

@@ -8,18 +8,13 @@ from typing import Any
 import click
 import grpc
 
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.errors import InvalidArgument, Unavailable
-from rankband.settings import DEFAULT_GRPC_PORT, HOST
+from rankband.settings import DEFAULT_ADDRESS, HOST
+from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.data_folder import RunningService, running_services
 
 UINT32 = click.IntRange(0, 2**32 - 1)
-period_option = click.option(
-    "--period",
-    default="",
-    help="A kind such as daily, for its current period, or a period such as 2026-08-03, 2026-W32,"
-    " 2026-08 or season-4. Default: the leaderboard's first kind.",
-)
 only_period_option = click.option(
     "--only-period",
     "only_periods",
@@ -27,6 +22,23 @@ only_period_option = click.option(
     metavar="KIND",
     help="Count in this kind of period alone, such as all. May be repeated.",
 )
+
+
+def board_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns a command's LEADERBOARD, --period and --region into `board`."""
+
+    @click.option(
+        "--period",
+        default="",
+        help="A kind such as daily, for its current period, or a period such as 2026-08-03,"
+        " 2026-W32, 2026-08 or season-4. Default: the leaderboard's first kind.",
+    )
+    @click.option("--region", default="", help="Default: the global board.")
+    @functools.wraps(command)
+    def on_board(*first: Any, leaderboard: str, period: str, region: str, **rest: Any) -> None:
+        command(*first, BoardRef(leaderboard=leaderboard, period=period, region=region), **rest)
+
+    return on_board
 
 
 def client_command(command: Callable[..., None]) -> Callable[..., None]:
@@ -73,7 +85,7 @@ def connect(
     """A local service's admin key goes to that service alone, never to another address."""
     local = None if tls else _local_service(address, data_dir)
     if local is None:
-        return Connection(address or f"{HOST}:{DEFAULT_GRPC_PORT}", key, tls)
+        return Connection(address or DEFAULT_ADDRESS, key, tls)
     return Connection(f"{HOST}:{local.port}", key or local.admin_key())
 
 
@@ -88,7 +100,7 @@ def _local_service(address: str | None, data_dir: Path | None) -> RunningService
     if address:
         return by_address.get(address)
     several = len({service.data_dir for service in services}) > 1
-    if several and f"{HOST}:{DEFAULT_GRPC_PORT}" not in by_address:
+    if several and DEFAULT_ADDRESS not in by_address:
         ports = ", ".join(str(service.port) for service in services)
         raise InvalidArgument(f"services run on ports {ports}; choose one with --address")
-    return by_address.get(f"{HOST}:{DEFAULT_GRPC_PORT}", services[0] if services else None)
+    return by_address.get(DEFAULT_ADDRESS, services[0] if services else None)

@@ -15,6 +15,7 @@ from rankband.model.access import new_secret
 from rankband.settings import check_key_text
 
 ADMIN_KEY_FILE = "admin.key"
+MOVED_FILE = "moved-to-a-cluster"
 LEDGER_FILE = "ledger.sqlite3"
 ARCHIVE_LOCATION_FILE = "archive.location"
 

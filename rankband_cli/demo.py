@@ -11,7 +11,7 @@ import click
 
 from loadtest.game import Game
 from rankband import limits
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.errors import NotFound, Unavailable
 from rankband.settings import DEFAULT_GRPC_PORT, HOST
 from rankband.v1 import admin_pb2

@@ -15,7 +15,7 @@ from rankband_cli.values import format_score
 
 # Emoji and several scripts are written with these.
 _JOINERS = "\u200c\u200d"
-_SCORE_FIELDS = ("score", "best_score", "worst_score")
+_SCORE_FIELDS = ("score", "best_score", "worst_score", "lowest_score", "highest_score", "points")
 
 
 def printable(text: str) -> str:

@@ -16,8 +16,10 @@ from rankband.ledger import Ledger
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of
 from rankband.settings import join_address
 from rankband.tasks import Tasks
+from shard_router.api import Api
 from shard_router.grpc_server import GrpcServer
-from shard_router.http_server import KeyPair, serving_http
+from shard_router.http.app import api_routes
+from shard_router.http.server import KeyPair, serving_http
 from shard_router.router import Router
 
 _CALLS_FINISH_SECONDS = 5.0
@@ -60,15 +62,19 @@ async def serving(
     )
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(http_port))
-        server, tasks = GrpcServer(router, is_ready, credentials, native), Tasks()
+        tasks, health = Tasks(), Tasks()
+        stack.push_async_callback(tasks.stop)
+        api = Api(router, is_ready, tasks)
+        server = GrpcServer(api, credentials, native)
         # For the reason, which gRPC's own error lacks.
         listen(grpc_port).close()
         bound = server.bind(join_address(grpc_port.host, grpc_port.number))
-        await stack.enter_async_context(serving_http(listener, is_ready, tls))
+        await stack.enter_async_context(serving_http(listener, is_ready, tls, api_routes(api)))
         stack.push_async_callback(server.stop, _CALLS_FINISH_SECONDS)
-        stack.push_async_callback(tasks.stop)
+        stack.push_async_callback(health.stop)
+        stack.callback(api.watching.close)
         await server.start()
-        tasks.repeat("reporting health", server.report_health, 0.05)
+        health.repeat("reporting health", server.report_health, 0.05)
         yield bound, listener.getsockname()[1]
 
 

@@ -1,12 +1,12 @@
-"""AdminService, apart from any transport. The transport lets only admin keys reach it."""
+"""AdminService, apart from any transport. Only admin keys reach it."""
 
 import heapq
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from coordinator.topology import NO_BOARD
 from rankband import limits
-from rankband.errors import FailedPrecondition, InvalidArgument, Unimplemented, quoted
+from rankband.errors import FailedPrecondition, InvalidArgument, quoted
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of, new_secret
 from rankband.model.rules import (
     CHANGEABLE_RULES,
@@ -16,16 +16,19 @@ from rankband.model.rules import (
     complete_rules,
 )
 from rankband.v1 import admin_pb2 as pb
+from shard_router.auditing import list_audit
 from shard_router.board_admin import BoardAdmin
+from shard_router.moderation import PlayerAdmin
 from shard_router.node_admin import NodeAdmin
 from shard_router.router import Router
 from shard_router.status import describe_service
 
 
-class AdminService(BoardAdmin, NodeAdmin):
+class AdminService(BoardAdmin, NodeAdmin, PlayerAdmin):
     def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
         BoardAdmin.__init__(self, router)
         NodeAdmin.__init__(self, router)
+        PlayerAdmin.__init__(self, router)
         self._is_ready = is_ready
 
     async def CreateLeaderboard(
@@ -65,7 +68,14 @@ class AdminService(BoardAdmin, NodeAdmin):
                 )
 
         def change(rules: pb.Leaderboard) -> pb.Leaderboard:
-            request.update_mask.MergeMessage(request.leaderboard, rules, replace_message_field=True)
+            regions = set(rules.regions)
+            request.update_mask.MergeMessage(
+                request.leaderboard, rules, replace_message_field=True, replace_repeated_field=True
+            )
+            for region in sorted(regions.difference(rules.regions)):
+                raise InvalidArgument(
+                    f"regions can only gain more, and {quoted(region)} is missing"
+                )
             return complete_rules(rules)
 
         leaderboard = self._catalog.named(request.leaderboard.id)
@@ -117,11 +127,8 @@ class AdminService(BoardAdmin, NodeAdmin):
         await self._router.following.let_others_hear()
         return pb.RevokeKeyResponse()
 
-    async def VoidScore(self, request: pb.VoidScoreRequest) -> None:
-        raise Unimplemented("VoidScore is not supported yet")
-
-    async def ErasePlayer(self, request: pb.ErasePlayerRequest) -> None:
-        raise Unimplemented("ErasePlayer is not supported yet")
+    def ListAudit(self, request: pb.ListAuditRequest) -> Awaitable[pb.ListAuditResponse]:
+        return list_audit(self._router.parts, request)
 
     def _page(self, after: str, limit: int, most: int) -> tuple[list[Leaderboard], str]:
         check_at_most("limit", limit, most)

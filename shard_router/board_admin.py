@@ -59,10 +59,12 @@ class BoardAdmin:
             raise FailedPrecondition(f"{ending.name} has not started")
         if ending == current:
             board = await self._ledger.boards.open_current(leaderboard, SEASON, now)
+            regional = self._catalog.boards_of(leaderboard.id)
+            ids = {board.id, *(one.id for one in regional if one.period == board.period)}
             # The season ends on time whatever the leader is busy with; the last plan then stands.
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(_PLANNING_SECONDS):
-                    await self._router.run_jobs([board.id], JobKind.STAGE)
+                    await self._router.run_jobs(ids, JobKind.STAGE)
         await self._ledger.catalog.end_season(leaderboard, ending, self._clock())
         board = await self._ledger.boards.open_current(leaderboard, SEASON, self._clock())
         await self._router.following.let_others_hear()
@@ -97,7 +99,9 @@ class BoardAdmin:
             reply.next_page_token = str(page[limit - 1][0].id)
         for board, players in page[:limit]:
             listed = reply.boards.add(
-                ref=BoardRef(leaderboard=leaderboard.name, period=board.period),
+                ref=BoardRef(
+                    leaderboard=leaderboard.name, period=board.period, region=board.region
+                ),
                 state=_STATES[board.state],
                 players=players,
                 revision=board.revision,
@@ -111,11 +115,11 @@ class BoardAdmin:
 
     async def _run_job(self, kind: JobKind, ref: BoardRef, request: Message) -> bytes:
         leaderboard, now = self._catalog.named(ref.leaderboard), self._clock()
-        period = self._router.period(leaderboard, ref)
-        [board] = await self._ledger.boards.look_up([(leaderboard, period)], now)
+        _, period, region = asked = self._router.resolve(leaderboard, ref)
+        [board] = await self._ledger.boards.look_up([asked], now)
         if isinstance(board, bool):
             if period != leaderboard.calendar.current(period.kind, now):
                 raise FailedPrecondition(f"nobody has played in {period.name}, so it has no board")
-            board = await self._ledger.boards.open_current(leaderboard, period.kind, now)
+            board = await self._ledger.boards.open_current(leaderboard, period.kind, now, region)
         [result] = await self._router.run_jobs([board.id], kind, request.SerializeToString())
         return result

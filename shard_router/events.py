@@ -1,11 +1,12 @@
 """Checks submitted events, and turns them into the form that the ledger takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from rankband import limits
 from rankband.clock import SECOND_US, Clock
-from rankband.errors import InvalidArgument, RankbandError, Unimplemented, quoted
-from rankband.model.rules import Leaderboard, check_id
+from rankband.errors import InvalidArgument, RankbandError, quoted
+from rankband.ledger.profiles import Profile
+from rankband.model.rules import Leaderboard, check_at_most, check_id
 from rankband.model.settle import Event, Scope, resume_stamps
 from rankband.v1 import leaderboard_pb2 as pb
 
@@ -41,17 +42,16 @@ class Reception:
                     raise InvalidArgument(
                         f"subscore must be 0: {quoted(leaderboard.name)} has no subscore_order"
                     )
-                if event.region or event.flagged or event.metadata:
-                    raise _unsupported(event)
-                scope = (
-                    _narrowed(leaderboard, event, backfill) if event.only_periods else everywhere
-                )
+                is_plain = not (event.region or event.flagged or event.only_periods)
+                scope = everywhere if is_plain else _scope(leaderboard, event, backfill)
+                if metadata := event.metadata.encode():
+                    check_at_most("bytes in metadata", len(metadata), limits.METADATA_BYTES)
                 played_at = _game_time(event, now) if event.HasField("played_at") else None
             except RankbandError as failure:
                 failures[index] = failure
                 continue
             arrival += 1
-            events.append((player, match, points, subscore, played_at, arrival, scope))
+            events.append((player, match, points, subscore, played_at, arrival, scope, metadata))
         self._last_arrival = arrival
         return events, failures
 
@@ -69,13 +69,26 @@ def _game_time(event: pb.ScoreEvent, now: int) -> int:
     return at
 
 
-def _narrowed(leaderboard: Leaderboard, event: pb.ScoreEvent, backfill: bool) -> Scope:
-    kinds, wanted = leaderboard.calendar.kinds, set(event.only_periods)
+def _scope(leaderboard: Leaderboard, event: pb.ScoreEvent, backfill: bool) -> Scope:
+    kinds, wanted, region = leaderboard.calendar.kinds, set(event.only_periods), event.region
     for kind in wanted.difference(kinds):
         raise InvalidArgument(f"only_periods: {quoted(kind)} is none of {', '.join(kinds)}")
-    return Scope(",".join(kind for kind in kinds if kind in wanted), backfill)
+    if region and region not in leaderboard.regions:
+        raise InvalidArgument(f"region: {quoted(leaderboard.name)} has no region {quoted(region)}")
+    only = ",".join(kind for kind in kinds if kind in wanted)
+    return Scope(only, backfill, region, bool(region), event.flagged)
 
 
-def _unsupported(event: pb.ScoreEvent) -> Unimplemented:
-    fields = ("region", "flagged", "metadata")
-    return Unimplemented(f"{next(f for f in fields if getattr(event, f))} is not supported yet")
+def with_profile_regions(
+    leaderboard: Leaderboard, events: list[Event], profiles: Mapping[bytes, Profile]
+) -> list[Event]:
+    scopes: dict[tuple[Scope, bytes], Scope] = {}
+    placed = []
+    for event in events:
+        if not event[6].region and (profile := profiles.get(event[0])):
+            if (key := (event[6], profile[2])) not in scopes:
+                region = profile[2].decode()
+                scopes[key] = event[6]._replace(region=region * (region in leaderboard.regions))
+            event = (*event[:6], scopes[key], event[7])
+        placed.append(event)
+    return placed

@@ -40,11 +40,28 @@ class Following:
                 await self._poll(server)
             self._tasks.repeat("following the ledger", partial(self._poll, server), FEED_SECONDS)
 
-    async def refresh(self) -> None:
-        """Callers share one look at the catalog, and go on without it if the ledger is out."""
+    async def refresh(self) -> bool:
+        """Callers share one look at the catalog. False if the ledger is out."""
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_REFRESH_PATIENCE_SECONDS):
                 await self._refreshes.submit(None)
+                return True
+        return False
+
+    async def has_news_since(self, tick: int, must_know: bool) -> bool:
+        """Another router may have made a leaderboard or a key a moment ago."""
+        if self._parts.is_cluster and not await self.refresh() and must_know:
+            raise Unavailable(
+                "the ledger is out, and this router does not know that leaderboard or key"
+            )
+        return self._parts.is_cluster and self._catalog.tick != tick
+
+    async def take_in_heads(self) -> None:
+        """Reads from now on include every commit so far, also those that the leader made."""
+        for server in self._new_heads:
+            with suppress(Unavailable):
+                heads, _ = await self._catalog.new_heads(server)
+                self._on_heads([*self._new_heads[server], *heads])
 
     async def let_others_hear(self) -> None:
         """After this, every router that reaches the ledger knows what was committed before it."""

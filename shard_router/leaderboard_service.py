@@ -1,18 +1,22 @@
 """LeaderboardService, apart from any transport. Each method gets the caller's role."""
 
-from collections.abc import Awaitable
+import asyncio
+from collections.abc import Awaitable, Iterator
 
 from rankband import limits
-from rankband.errors import Aborted, InvalidArgument, Unimplemented, quoted
+from rankband.errors import Aborted, InvalidArgument, RankbandError, code_of, quoted
 from rankband.model.access import Role
-from rankband.model.periods import KINDS, Period
+from rankband.model.periods import ALL_TIME, KINDS
 from rankband.model.places import Wanted
-from rankband.model.rules import Leaderboard, check_at_most, check_id
+from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
+from shard_router import profiles
 from shard_router.auth import require
 from shard_router.page_tokens import read_token
-from shard_router.router import Router
+from shard_router.reads import Reader
+from shard_router.router import Asked, Router
 from shard_router.submitting import Submitting
+from shard_router.views import rank_friends, read_distribution
 
 
 class LeaderboardService:
@@ -23,78 +27,145 @@ class LeaderboardService:
     def SubmitScore(
         self, request: pb.SubmitScoreRequest, role: Role
     ) -> Awaitable[pb.SubmitScoreResponse]:
-        require(role, Role.WRITE)
         return self._submitting.one(request)
 
     def SubmitScores(
         self, request: pb.SubmitScoresRequest, role: Role
     ) -> Awaitable[pb.SubmitScoresResponse]:
-        require(role, Role.ADMIN if request.backfill else Role.WRITE)
+        if request.backfill:
+            require(role, Role.ADMIN)
         return self._submitting.many(request)
 
+    def PutProfiles(
+        self, request: pb.PutProfilesRequest, role: Role
+    ) -> Awaitable[pb.PutProfilesResponse]:
+        return profiles.put_profiles(self._router, request)
+
+    def GetProfiles(
+        self, request: pb.GetProfilesRequest, role: Role
+    ) -> Awaitable[pb.GetProfilesResponse]:
+        return profiles.get_profiles(self._router, request)
+
+    def GetHistory(
+        self, request: pb.GetHistoryRequest, role: Role
+    ) -> Awaitable[pb.GetHistoryResponse]:
+        return profiles.get_history(self._router, request)
+
     async def GetRank(self, request: pb.GetRankRequest, role: Role) -> pb.GetRankResponse:
-        board = self._board(request.board, role)
+        board = self.board(request.board, role)
         player = check_id("player_id", request.player_id.encode())
         check_at_most("neighbors", request.neighbors, limits.NEIGHBORS)
+        reader = await self._router.reader(board)
+        reply = await reader.rank(player, request.neighbors)
         if request.include_metadata:
-            raise Unimplemented("include_metadata is not supported yet")
-        reader = await self._router.reader(*board)
-        return await reader.rank(player, request.neighbors)
+            await self._router.sources.add_to([reply.entry, *reply.window], reader)
+        return reply
 
     async def GetRanks(self, request: pb.GetRanksRequest, role: Role) -> pb.GetRanksResponse:
-        board = self._board(request.board, role)
-        check_at_most("player_ids", len(request.player_ids), limits.BATCH_PLAYERS)
-        players = list(map(str.encode, request.player_ids))
-        if players and not (all(players) and max(map(len, players)) <= limits.ID_BYTES):
-            for index, player in enumerate(players):
-                check_id(f"player_ids[{index}]", player)
-        reader = await self._router.reader(*board)
-        return await reader.ranks(list(dict.fromkeys(players)))
+        board, players = (
+            self.board(request.board, role),
+            check_ids("player_ids", request.player_ids),
+        )
+        return await (await self._router.reader(board)).ranks(players)
 
     async def GetTop(self, request: pb.GetTopRequest, role: Role) -> pb.GetTopResponse | bytes:
-        board = self._board(request.board, role)
+        board = self.board(request.board, role)
         limit = request.limit or limits.DEFAULT_PAGE_ENTRIES
         check_at_most("limit", limit, limits.PAGE_ENTRIES)
-        if request.include_metadata:
-            raise Unimplemented("include_metadata is not supported yet")
+        reply: pb.GetTopResponse | bytes
         if request.page_token:
-            return await self._page_after_token(request, board[0], limit)
-        reader = await self._router.reader(*board)
-        if request.offset:
-            return await reader.page(Wanted(request.offset, 0, limit))
-        return await reader.top(limit)
+            reader, wanted = await self._after_token(request, board[0], limit)
+            reply = await reader.page(wanted)
+        else:
+            reader, offset = await self._router.reader(board), request.offset
+            reply = await (reader.page(Wanted(offset, 0, limit)) if offset else reader.top(limit))
+        if request.include_metadata:
+            reply = pb.GetTopResponse.FromString(reply) if isinstance(reply, bytes) else reply
+            await self._router.sources.add_to(reply.entries, reader)
+        return reply
 
     async def GetFormat(self, request: pb.GetFormatRequest, role: Role) -> pb.GetFormatResponse:
         leaderboard = self._readable(request.leaderboard, role)
-        rules, kinds = leaderboard.rules, leaderboard.calendar.kinds
+        rules = leaderboard.rules
         return pb.GetFormatResponse(
-            decimals=rules.decimals, time_zone=rules.time_zone, periods=kinds
+            decimals=rules.decimals,
+            time_zone=rules.time_zone,
+            periods=leaderboard.calendar.kinds,
+            regions=rules.regions,
+            tiers=[tier.name for tier in rules.tiers],
         )
 
-    async def GetFriendsBoard(self, request: pb.GetFriendsBoardRequest, role: Role) -> None:
-        self._readable(request.board.leaderboard, role)
-        raise Unimplemented("GetFriendsBoard is not supported yet")
+    async def GetFriendsBoard(
+        self, request: pb.GetFriendsBoardRequest, role: Role
+    ) -> pb.GetFriendsBoardResponse:
+        board = self.board(request.board, role)
+        player = check_id("player_id", request.player_id.encode())
+        players = [player, *check_ids("friend_ids", request.friend_ids)]
+        if request.use_profile_friends:
+            require(role, Role.WRITE)
+            players += (await self._router.parts.ledger.profiles.friends_of([player]))[0]
+        reader = await self._router.reader(board)
+        return rank_friends(board[0], await reader.ranks(list(dict.fromkeys(players))))
 
-    async def _page_after_token(
+    async def GetDistribution(
+        self, request: pb.GetDistributionRequest, role: Role
+    ) -> pb.GetDistributionResponse:
+        reader = await self._router.reader(self.board(request.board, role))
+        return await read_distribution(reader, request)
+
+    async def GetPlayerRanks(
+        self, request: pb.GetPlayerRanksRequest, role: Role
+    ) -> pb.GetPlayerRanksResponse:
+        player = check_id("player_id", request.player_id.encode())
+        count = len(request.boards) * (1 + request.earlier_periods)
+        check_at_most("boards, with their earlier periods", count, limits.BATCH_BOARDS)
+        reply, reads = pb.GetPlayerRanksResponse(), []
+
+        async def read(board: Asked, result: pb.GetPlayerRanksResponse.Result) -> None:
+            try:
+                reader = await self._router.reader(board)
+                found = await reader.rank(player, 0)
+                if request.include_metadata:
+                    await self._router.sources.add_to([found.entry], reader)
+            except RankbandError as error:
+                ref = result.board.ref
+                ref.leaderboard, ref.period, ref.region = board[0].name, board[1].name, board[2]
+                result.code, result.message = code_of(error), str(error)
+            else:
+                result.board.CopyFrom(found.board)
+                if found.HasField("entry"):
+                    result.entry.CopyFrom(found.entry)
+
+        if any(ref.leaderboard not in self._router.catalog.by_name for ref in request.boards):
+            await self._router.following.refresh()
+        for ref in request.boards:
+            try:
+                boards = _and_earlier(self.board(ref, role), request.earlier_periods)
+                reads += [read(board, reply.results.add()) for board in boards]
+            except RankbandError as error:
+                reply.results.add(board={"ref": ref}, code=code_of(error), message=str(error))
+        await asyncio.gather(*reads)
+        return reply
+
+    def board(self, ref: pb.BoardRef, role: Role) -> Asked:
+        return self._router.resolve(self._readable(ref.leaderboard, role), ref)
+
+    async def _after_token(
         self, request: pb.GetTopRequest, leaderboard: Leaderboard, limit: int
-    ) -> pb.GetTopResponse:
+    ) -> tuple[Reader, Wanted]:
         if request.offset:
             raise InvalidArgument("offset and page_token cannot be used together")
-        period, revision, forward, key = read_token(leaderboard, request.page_token)
+        period, region, revision, forward, key = read_token(leaderboard, request.page_token)
         if request.board.period not in ("", period, *KINDS):
             raise InvalidArgument(f"page_token is of {quoted(period)}, not of board.period")
-        board = leaderboard, leaderboard.calendar.resolve(period, 0)
-        reader = await self._router.reader(*board)
+        if request.board.region not in ("", region):
+            raise InvalidArgument("page_token is of another region than board.region")
+        board = self._router.resolve(leaderboard, pb.BoardRef(period=period, region=region))
+        reader = await self._router.reader(board)
         if revision != reader.replies.revision:
             raise Aborted(f"{period} has been corrected since that page; start from the top again")
         # No key lies between a key and itself with a zero byte added.
-        return await reader.page(
-            Wanted(key + b"\0", 0, limit) if forward else Wanted(key, limit, 0)
-        )
-
-    def _board(self, ref: pb.BoardRef, role: Role) -> tuple[Leaderboard, Period]:
-        leaderboard = self._readable(ref.leaderboard, role)
-        return leaderboard, self._router.period(leaderboard, ref)
+        return reader, Wanted(key + b"\0", 0, limit) if forward else Wanted(key, limit, 0)
 
     def _readable(self, name: str, role: Role) -> Leaderboard:
         catalog = self._router.catalog
@@ -102,3 +173,13 @@ class LeaderboardService:
         if not role and not (name in catalog.by_name and catalog.by_name[name].public):
             require(role, Role.READ)
         return catalog.named(name)
+
+
+def _and_earlier(board: Asked, count: int) -> Iterator[Asked]:
+    """As many as there have been."""
+    leaderboard, period, region = board
+    yield board
+    for _ in range(0 if period.kind == ALL_TIME else count):
+        if (earlier := leaderboard.calendar.before(period)) is None:
+            return
+        yield leaderboard, (period := earlier), region

@@ -22,7 +22,9 @@ class NodeAdmin:
         self._require_a_cluster()
         split_address("address", request.address)
         zone = request.zone and check_label("zone", request.zone)
-        entry = NodeEntry(check_label("name", request.name), request.address, zone)
+        entry = NodeEntry(
+            check_label("name", request.name), request.address, zone, added_by_command=True
+        )
         await self._check_usable(entry)
 
         def add(roster: Roster) -> Roster:
@@ -74,7 +76,9 @@ class NodeAdmin:
             raise FailedPrecondition(str(problem)) from None
         for other in self._parts.nodes.by_name.values():
             if other.name != entry.name and other.info.get("run_id", "") == node.info.get("run_id"):
-                raise AlreadyExists(f"the server at {entry.address} is already {other.name}")
+                raise AlreadyExists(
+                    f"the server at {entry.address} is already the node {other.name}"
+                )
 
     def _require_a_cluster(self) -> None:
         if not self._parts.is_cluster:

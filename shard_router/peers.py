@@ -104,7 +104,7 @@ class Peers:
 def unpack_parcel(packed: bytes) -> Parcel:
     parcel = Parcel(*msgpack.unpackb(packed, use_list=False))
     scopes = {scope: Scope(*scope) for scope in {event[6] for event in parcel.events}}
-    events: list[Any] = [(*event[:6], scopes[event[6]]) for event in parcel.events]
+    events: list[Any] = [(*event[:6], scopes[event[6]], event[7]) for event in parcel.events]
     return parcel._replace(events=events)
 
 

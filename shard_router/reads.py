@@ -1,18 +1,19 @@
 """The read path of one board. Concurrent calls go to its source together."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rankband.batcher import Batcher, LetNextStart
 from rankband.clock import Clock
 from rankband.errors import Unavailable
-from rankband.model.places import Wanted
+from rankband.model.places import Span, Wanted
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.live_board import BoardGone
+from shard_router.names import Names, Profiles
 from shard_router.recent import Reading, Recent
-from shard_router.replies import Replies, Reply, marked_stale
+from shard_router.replies import Replies, Reply, mark_stale, marked_stale
 from shard_router.sources import Around, Source
 
 T = TypeVar("T")
@@ -27,24 +28,33 @@ _CACHED_TOPS = 8
 class _CachedTop:
     encoded: bytes
     state: object
+    names_version: int
     current_at: int
+
+
+class Shared(NamedTuple):
+    """What all of a router's readers have in common."""
+
+    recent: Recent
+    names: Names
+    clock: Clock
+    tasks: Tasks
 
 
 class Reader:
     def __init__(
         self,
+        board_id: int,
         source: Source,
         replies: Replies,
         find_successor: Callable[[], Awaitable["Reader"]],
-        recent: Recent,
-        clock: Clock,
-        tasks: Tasks,
+        shared: Shared,
     ) -> None:
+        self.board_id = board_id
         self.source = source
         self.replies = replies
         self._find_successor = find_successor
-        self._recent = recent
-        self._clock = clock
+        self._recent, self._names, self._clock, tasks = shared
         self._tops: dict[int, _CachedTop] = {}
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
         self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH)
@@ -66,7 +76,7 @@ class Reader:
     async def top(self, limit: int) -> bytes | pb.GetTopResponse:
         """The first page, already encoded for as long as the board has not changed."""
         cached = self._tops.get(limit)
-        if cached and cached.state == self.source.known_state():
+        if cached and self._holds(cached, self.source.known_state()):
             cached.current_at = self._clock()
             return cached.encoded
         try:
@@ -78,6 +88,21 @@ class Reader:
                 raise
             encoded, as_of = cached.encoded, cached.current_at
         return marked_stale(pb.GetTopResponse.FromString(encoded), as_of)
+
+    async def spans(self, wanted: Sequence[Wanted]) -> list[Span]:
+        return (await self._ask(lambda source: source.spans(wanted)))[0]
+
+    def describe(self, info: pb.BoardInfo, total: int) -> None:
+        self.replies.describe(info, total)
+        if (as_of := self.source.unheard_since()) is not None:
+            mark_stale(info, as_of)
+
+    def _holds(self, top: _CachedTop, state: object) -> bool:
+        return top.state == state and top.names_version == self._names.version
+
+    def _names_in(self, spans: Iterable[Span]) -> Awaitable[Profiles]:
+        width = self.replies.leaderboard.key_format.prefix_bytes
+        return self._names.of(key[width:] for span in spans for key, _, _ in span.places)
 
     async def _ask(self, question: Callable[[Source], Awaitable[T]]) -> T:
         try:
@@ -94,8 +119,9 @@ class Reader:
         try:
             places, total, _ = await self._find_places(players, halfway)
         except Unavailable as outage:
-            return [self._recall_rank(player) or outage for player in players]
-        return self._as_known([self.replies.rank(places.get(player), total) for player in players])
+            return [await self._recall_rank(player) or outage for player in players]
+        names, rank = await self._names.of(places), self.replies.rank
+        return self._as_known([rank(places.get(player), total, names) for player in players])
 
     async def _read_ranks(
         self, calls: list[list[bytes]], halfway: LetNextStart
@@ -104,12 +130,12 @@ class Reader:
             everyone = [player for players in calls for player in players]
             places, total, _ = await self._find_places(everyone, halfway)
         except Unavailable as outage:
-            return [self._recall_ranks(players) or outage for players in calls]
-        replies = []
+            return [await self._recall_ranks(players) or outage for players in calls]
+        names, replies = await self._names.of(places), []
         for players in calls:
             found = [place for place in map(places.get, players) if place]
             unranked = [p for p in players if p not in places] if len(found) < len(players) else []
-            replies.append(self.replies.ranks(found, unranked, total))
+            replies.append(self.replies.ranks(found, unranked, total, names))
         return self._as_known(replies)
 
     async def _find_places(self, players: list[bytes], halfway: LetNextStart) -> Reading:
@@ -125,26 +151,31 @@ class Reader:
         try:
             windows, total = await self._ask(lambda source: source.windows(asked, halfway))
         except Unavailable as outage:
-            return [self._recall_window(one) or outage for one in asked]
+            return [await self._recall_window(one) or outage for one in asked]
         entries = sum(2 * side + 1 for _, side in windows)
         self._recent.remember(self.replies, Reading(windows, total, at), entries)
-        return self._as_known([self.replies.window(windows.get(one), total) for one in asked])
+        names = await self._names_in(window.span for window in windows.values())
+        return self._as_known(
+            [self.replies.window(windows.get(one), total, names) for one in asked]
+        )
 
     async def _read_pages(self, wanted: list[Wanted], _: LetNextStart) -> list[pb.GetTopResponse]:
-        spans, _state = await self._ask(lambda source: source.spans(wanted))
-        return self._as_known([self.replies.page(span) for span in spans])
+        names = await self._names_in(spans := await self.spans(wanted))
+        return self._as_known([self.replies.page(span, names) for span in spans])
 
     async def _read_tops(self, limits: list[int], _: LetNextStart) -> Sequence[bytes]:
         """However many callers want the same top, it is read and encoded once."""
         at, tops = self._clock(), {n: self._tops[n] for n in set(limits) if n in self._tops}
         if tops:
             state = await self._ask(lambda source: source.present_state())
-            tops = {limit: top for limit, top in tops.items() if top.state == state}
+            tops = {limit: top for limit, top in tops.items() if self._holds(top, state)}
         if outdated := list(set(limits) - tops.keys()):
             wanted = [Wanted(0, 0, limit) for limit in outdated]
             spans, state = await self._ask(lambda source: source.spans(wanted))
+            version, names = self._names.version, await self._names_in(spans)
             for limit, span in zip(outdated, spans, strict=True):
-                tops[limit] = _CachedTop(self.replies.page(span).SerializeToString(), state, at)
+                encoded = self.replies.page(span, names).SerializeToString()
+                tops[limit] = _CachedTop(encoded, state, version, at)
         for limit, top in tops.items():
             top.current_at = self.source.unheard_since() or at
             self._tops.pop(limit, None)
@@ -157,21 +188,24 @@ class Reader:
         as_of = self.source.unheard_since()
         return replies if as_of is None else [marked_stale(reply, as_of) for reply in replies]
 
-    def _recall_rank(self, player: bytes) -> pb.GetRankResponse | None:
+    async def _recall_rank(self, player: bytes) -> pb.GetRankResponse | None:
         if old := self._recent.recall(self.replies, player):
-            return marked_stale(self.replies.rank(old.found[player], old.total), old.at)
+            names = await self._names.of([player])
+            return marked_stale(self.replies.rank(old.found[player], old.total, names), old.at)
         return None
 
-    def _recall_window(self, asked: Around) -> pb.GetRankResponse | None:
+    async def _recall_window(self, asked: Around) -> pb.GetRankResponse | None:
         if old := self._recent.recall(self.replies, asked):
-            return marked_stale(self.replies.window(old.found[asked], old.total), old.at)
+            names = await self._names_in([old.found[asked].span])
+            return marked_stale(self.replies.window(old.found[asked], old.total, names), old.at)
         return None
 
-    def _recall_ranks(self, players: list[bytes]) -> pb.GetRanksResponse | None:
+    async def _recall_ranks(self, players: list[bytes]) -> pb.GetRanksResponse | None:
         """Only if it knows them all, so that an outage never calls a player unranked."""
         known = [old for player in players if (old := self._recent.recall(self.replies, player))]
         if not known or len(known) < len(players):
             return None
         places = [old.found[player] for player, old in zip(players, known, strict=True)]
-        reply = self.replies.ranks(places, [], max(old.total for old in known))
+        total, names = max(old.total for old in known), await self._names.of(players)
+        reply = self.replies.ranks(places, [], total, names)
         return marked_stale(reply, min(old.at for old in known))

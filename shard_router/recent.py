@@ -17,6 +17,9 @@ class Recent:
     """Holds at least the last 50,000 entries and at most twice that, at next to no cost a read."""
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self._newer: dict[Hashable, dict[Hashable, Reading]] = defaultdict(dict)
         self._older: dict[Hashable, dict[Hashable, Reading]] = {}
         self._entries = 0

@@ -5,79 +5,92 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rankband.clock import set_time
+from rankband.limits import ID_BYTES
 from rankband.model.periods import NEVER, Period
 from rankband.model.places import Place, Span, Window
 from rankband.model.rules import Leaderboard
 from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.names import Profiles
 from shard_router.page_tokens import write_token
 
 Reply = TypeVar("Reply", pb.GetRankResponse, pb.GetRanksResponse, pb.GetTopResponse)
 
 
 def marked_stale(reply: Reply, as_of: int) -> Reply:
-    reply.board.stale = True
-    set_time(reply.board.as_of, as_of)
+    mark_stale(reply.board, as_of)
     return reply
+
+
+def mark_stale(info: pb.BoardInfo, as_of: int) -> None:
+    info.stale = True
+    set_time(info.as_of, as_of)
 
 
 class Replies:
     def __init__(
-        self, leaderboard: Leaderboard, period: Period, frozen: bool, revision: int
+        self, leaderboard: Leaderboard, period: Period, region: str, frozen: bool, revision: int
     ) -> None:
-        self._leaderboard = leaderboard
+        self.leaderboard = leaderboard
         self.revision = revision
-        self._token = partial(write_token, leaderboard, period.name, revision)
-        ref = pb.BoardRef(leaderboard=leaderboard.name, period=period.name)
+        self._token = partial(write_token, leaderboard, (period.name, region), revision)
+        ref = pb.BoardRef(leaderboard=leaderboard.name, period=period.name, region=region)
         self._info = pb.BoardInfo(ref=ref, frozen=frozen, revision=revision)
         if period.end != NEVER:
             set_time(self._info.ends_at, period.end)
 
-    def rank(self, own: Place | None, total: int) -> pb.GetRankResponse:
+    def rank(self, own: Place | None, total: int, names: Profiles) -> pb.GetRankResponse:
         reply = pb.GetRankResponse()
-        self._describe(reply.board, total)
+        self.describe(reply.board, total)
         if own:
-            self._fill(lambda: reply.entry, (own,), total)
+            self._fill(lambda: reply.entry, (own,), total, names)
         return reply
 
-    def window(self, found: Window | None, total: int) -> pb.GetRankResponse:
+    def window(self, found: Window | None, total: int, names: Profiles) -> pb.GetRankResponse:
         if found is None:
-            return self.rank(None, total)
+            return self.rank(None, total, names)
         own, span = found
-        reply = self.rank(own, span.total)
-        self._fill(reply.window.add, span.places, span.total)
+        reply = self.rank(own, span.total, names)
+        self._fill(reply.window.add, span.places, span.total, names)
         self._add_tokens(reply, span)
         return reply
 
     def ranks(
-        self, places: Sequence[Place], unranked: Iterable[bytes], total: int
+        self, places: Sequence[Place], unranked: Iterable[bytes], total: int, names: Profiles
     ) -> pb.GetRanksResponse:
         reply = pb.GetRanksResponse(unranked_player_ids=map(bytes.decode, unranked))
-        self._describe(reply.board, total)
-        self._fill(reply.entries.add, places, total)
+        self.describe(reply.board, total)
+        self._fill(reply.entries.add, places, total, names)
         return reply
 
-    def page(self, span: Span) -> pb.GetTopResponse:
+    def page(self, span: Span, names: Profiles) -> pb.GetTopResponse:
         reply = pb.GetTopResponse()
-        self._describe(reply.board, span.total)
-        self._fill(reply.entries.add, span.places, span.total)
+        self.describe(reply.board, span.total)
+        self._fill(reply.entries.add, span.places, span.total, names)
         self._add_tokens(reply, span)
         return reply
 
-    def _describe(self, info: pb.BoardInfo, total: int) -> None:
+    def describe(self, info: pb.BoardInfo, total: int) -> None:
         info.CopyFrom(self._info)
         info.total_players = total
 
-    def _fill(self, new_entry: Any, places: Iterable[Place], total: int) -> None:
-        key_format = self._leaderboard.key_format
+    def _fill(self, new_entry: Any, places: Iterable[Place], total: int, names: Profiles) -> None:
+        key_format, tier_of = self.leaderboard.key_format, self.leaderboard.tier_of
         decode, width = key_format.decode, key_format.prefix_bytes
         for key, rank, position in places:
-            entry = new_entry()
-            entry.player_id = key[width:]
+            entry, player = new_entry(), key[width:]
+            # A longer id is a stand-in's, and the row of an erased player has no name.
+            if len(player) <= ID_BYTES:
+                entry.player_id = player
             entry.rank = rank
             entry.position = position
-            entry.top_percent = 100 * rank / total
-            entry.score, entry.subscore, at = decode(key)
+            entry.top_percent = top_percent = 100 * rank / total
+            score, entry.subscore, at = decode(key)
+            entry.score = score
             set_time(entry.achieved_at, at)
+            if names and (profile := names.get(player)):
+                entry.display_name, entry.avatar_url, _ = profile
+            if tier_of:
+                entry.tier = tier_of(score, rank, top_percent)
 
     def _add_tokens(self, reply: pb.GetTopResponse | pb.GetRankResponse, span: Span) -> None:
         if span.more_before:

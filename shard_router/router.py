@@ -1,6 +1,6 @@
 """What a router knows: the catalog, and a writer and readers for each leaderboard in use."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
 
 from cachetools import LRUCache
@@ -13,7 +13,7 @@ from rankband.errors import NotFound, UnknownLeaderboard, quoted
 from rankband.ledger.feed import Catalog, Changes, Head
 from rankband.ledger.jobs import JobKind
 from rankband.ledger.rows import unknown_leaderboard
-from rankband.model.boards import Board
+from rankband.model.boards import Board, Slot
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
@@ -21,17 +21,20 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.auth import KeyRing
 from shard_router.following import Following
 from shard_router.live_board import LiveBoard
+from shard_router.names import Names
 from shard_router.peers import Peers, pack_written, unpack_parcel
-from shard_router.reads import Reader
+from shard_router.reads import Reader, Shared
 from shard_router.recent import Recent
 from shard_router.replies import Replies
 from shard_router.sources import ArchiveSource, EmptySource, IndexSource, Source
+from shard_router.views import Sources
 from shard_router.writes import Writer
 
 _FROZEN_READERS = 1_000
 _LOOKUPS_PER_BATCH = 500
 
-_Wanted = tuple[Leaderboard, Period]
+# A board, which need not exist: its leaderboard, period and region.
+Asked = tuple[Leaderboard, Period, str]
 
 
 class Router:
@@ -44,30 +47,33 @@ class Router:
         self.keys = KeyRing()
         self._writers: dict[int, Writer] = {}
         self._live: dict[int, LiveBoard] = {}
-        # By leaderboard id and period. Frozen boards are without number, so only some are kept.
-        self._live_readers: dict[int, dict[str, Reader]] = {}
-        self._frozen_readers: LRUCache[tuple[Leaderboard, str], Reader] = LRUCache(_FROZEN_READERS)
+        # By leaderboard id and slot. Frozen boards are without number, so only some are kept.
+        self._live_readers: dict[int, dict[Slot, Reader]] = {}
+        self._frozen_readers: LRUCache[tuple[Leaderboard, Slot], Reader] = LRUCache(_FROZEN_READERS)
         self._archive_cache = Cache()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
-        self._recent = Recent()
+        self.names = Names(parts.ledger.profiles, tasks)
+        self.sources = Sources(parts.ledger.history)
+        self._shared = Shared(Recent(), self.names, parts.clock, tasks)
 
-    def period(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Period:
-        if ref.region:
-            raise NotFound(f"{quoted(leaderboard.name)} has no region {quoted(ref.region)}")
-        return leaderboard.calendar.resolve(ref.period, self.parts.clock())
+    def resolve(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Asked:
+        if (region := ref.region) and region not in leaderboard.regions:
+            raise NotFound(f"{quoted(leaderboard.name)} has no region {quoted(region)}")
+        return leaderboard, leaderboard.calendar.resolve(ref.period, self.parts.clock()), region
 
-    async def reader(self, leaderboard: Leaderboard, period: Period) -> Reader:
+    async def reader(self, asked: Asked) -> Reader:
+        leaderboard, slot = asked[0], (asked[1].name, asked[2])
         live = self._live_readers.get(leaderboard.id)
         return (
-            (live and live.get(period.name))
-            or self._frozen_readers.get((leaderboard, period.name))
-            or self._reader_from_catalog(leaderboard, period)
-            or await self.find_reader(leaderboard, period)
+            (live and live.get(slot))
+            or self._frozen_readers.get((leaderboard, slot))
+            or self._reader_from_catalog(asked)
+            or await self.find_reader(asked)
         )
 
-    def find_reader(self, leaderboard: Leaderboard, period: Period) -> Awaitable[Reader]:
+    def find_reader(self, asked: Asked) -> Awaitable[Reader]:
         """Asks the ledger, so that a board reads as empty only if nobody has played on it."""
-        return self._lookups.submit((leaderboard, period))
+        return self._lookups.submit(asked)
 
     def live(self, leaderboard: Leaderboard, board: Board) -> LiveBoard:
         if (live := self._live.get(board.id)) is None:
@@ -89,6 +95,8 @@ class Router:
 
     async def take_forwarded(self, packed: bytes) -> bytes:
         parcel = unpack_parcel(packed)
+        if parcel.leaderboard_id not in self.catalog.leaderboards:
+            await self.following.refresh()
         leaderboard = self.catalog.leaderboards.get(parcel.leaderboard_id)
         if leaderboard is None or leaderboard.incarnation != parcel.incarnation:
             raise UnknownLeaderboard("this router does not know the leaderboard")
@@ -98,55 +106,54 @@ class Router:
         self, board_ids: Iterable[int], kind: JobKind, request: bytes = b""
     ) -> list[bytes]:
         """Has the leader do a job on each board. On return this router knows what came of them."""
-        jobs = self.parts.ledger.jobs
-        job_ids = await jobs.add(board_ids, kind, request)
+        return await self.results_of(await self.parts.ledger.jobs.add(board_ids, kind, request))
+
+    async def results_of(self, job_ids: Sequence[int]) -> list[bytes]:
         self.parts.topology.report_trouble(NO_BOARD)
-        results = await jobs.results(job_ids)
+        results = await self.parts.ledger.jobs.results(job_ids)
         await self.catalog.refresh()
         return results
 
-    def _reader_from_catalog(self, leaderboard: Leaderboard, period: Period) -> Reader | None:
+    def _reader_from_catalog(self, asked: Asked) -> Reader | None:
         """So that a live board can be read while the ledger is down."""
+        leaderboard, period, region = asked
         for board in self.catalog.boards_of(leaderboard.id):
-            if board.period == period.name and board.is_indexed:
-                reader = self._new_reader(leaderboard, period, board)
+            if board.slot == (period.name, region) and board.is_indexed:
+                reader = self._new_reader(asked, board)
                 return reader if isinstance(reader, Reader) else None
         return None
 
-    async def _look_up(self, wanted: list[_Wanted], _: LetNextStart) -> list[Reader | NotFound]:
+    async def _look_up(self, wanted: list[Asked], _: LetNextStart) -> list[Reader | NotFound]:
         distinct = list(set(wanted))
         async with self.catalog.refreshing:
             found = await self.parts.ledger.boards.look_up(distinct, self.parts.clock())
-            readers = {
-                one: self._new_reader(*one, board)
-                for one, board in zip(distinct, found, strict=True)
-            }
+            readers = dict(zip(distinct, map(self._new_reader, distinct, found), strict=True))
         return [readers[one] for one in wanted]
 
-    def _new_reader(
-        self, asked: Leaderboard, period: Period, board: Board | bool
-    ) -> Reader | NotFound:
-        if (leaderboard := self.catalog.leaderboards.get(asked.id)) is None:
-            return unknown_leaderboard(asked.name)
-        period = leaderboard.calendar.named(period.name)
+    def _new_reader(self, asked: Asked, board: Board | bool) -> Reader | NotFound:
+        if (leaderboard := self.catalog.leaderboards.get(asked[0].id)) is None:
+            return unknown_leaderboard(asked[0].name)
+        period, region = leaderboard.calendar.named(asked[1].name), asked[2]
 
-        def reader_of(source: Source, frozen: bool, revision: int = 0) -> Reader:
-            replies = Replies(leaderboard, period, frozen, revision)
-            successor = partial(self.find_reader, leaderboard, period)
-            return Reader(source, replies, successor, self._recent, self.parts.clock, self._tasks)
+        def reader_of(source: Source, frozen: bool, id: int = 0, revision: int = 0) -> Reader:
+            replies = Replies(leaderboard, period, region, frozen, revision)
+            successor = partial(self.find_reader, (leaderboard, period, region))
+            return Reader(id, source, replies, successor, self._shared)
 
         if isinstance(board, bool):
             return reader_of(EmptySource(), frozen=board)
-        if board.is_indexed:
-            live = self.live(leaderboard, board)
-            reader = reader_of(IndexSource(live, self.following, self.parts.is_cluster), False)
-            return self._live_readers.setdefault(leaderboard.id, {}).setdefault(period.name, reader)
         source: Source = EmptySource()
+        if board.is_indexed:
+            source = IndexSource(
+                self.live(leaderboard, board), self.following, self.parts.is_cluster
+            )
+            readers = self._live_readers.setdefault(leaderboard.id, {})
+            return readers.setdefault(board.slot, reader_of(source, False, board.id))
         if archived := board.archived:
             where = self.parts.archive, self._archive_cache, leaderboard, archived
             source = ArchiveSource(partial(FrozenBoard, *where), archived.players)
-        reader = reader_of(source, True, board.revision)
-        self._frozen_readers[leaderboard, period.name] = reader
+        reader = reader_of(source, True, board.id, board.revision)
+        self._frozen_readers[leaderboard, board.slot] = reader
         return reader
 
     def _note_changes(self, changes: Changes) -> None:
@@ -154,8 +161,13 @@ class Router:
         if changes.whole:
             for board_id in list(self._live):
                 self._close(board_id)
-            self._writers, self._live_readers = {}, {}
+            self._writers = {}
+        self.names.note(changes)
+        if None in changes.notices:
+            self._live_readers, self._archive_cache = {}, Cache()
             self._frozen_readers.clear()
+            self._shared.recent.forget()
+            self.sources.cache.clear()
         if changes.keys or changes.whole:
             self.keys.replace(self.catalog.keys.values())
         for id, leaderboard in changes.leaderboards.items():
@@ -163,9 +175,9 @@ class Router:
         for board in changes.boards:
             if not board.is_indexed:
                 self._close(board.id)
-                self._live_readers.get(board.leaderboard_id, {}).pop(board.period, None)
+                self._live_readers.get(board.leaderboard_id, {}).pop(board.slot, None)
                 if leaderboard := self.catalog.leaderboards.get(board.leaderboard_id):
-                    self._frozen_readers.pop((leaderboard, board.period), None)
+                    self._frozen_readers.pop((leaderboard, board.slot), None)
 
     def _note_leaderboard(self, id: int, leaderboard: Leaderboard | None) -> None:
         # Their cached tops were made under the old rules.

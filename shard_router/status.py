@@ -70,19 +70,24 @@ async def describe_nodes(parts: Parts) -> list[_Status.Node]:
 
 
 def boards_by_node(parts: Parts) -> Counter[str]:
-    """A node that is up counts a board until its last generation there has been dropped."""
+    """A node counts a board until its last generation there has been dropped."""
     boards = Counter[str]()
     for layout in parts.atlas.layouts.values():
         used = {name for table in (layout.current, layout.loading) if table for name in table.nodes}
-        left = {name for table in layout.retired for name in table.nodes}
-        boards.update(used.union(filter(parts.nodes.is_up, left)))
+        for table in layout.retired:
+            # Otherwise it stays on the list only for the node that is down.
+            if all(map(parts.nodes.is_up, table.nodes)):
+                used.update(table.nodes)
+        boards.update(used)
     return boards
 
 
 async def describe_board(
     router: Router, leaderboard: Leaderboard, board: Board, patient: bool
 ) -> _Status.Board:
-    status = _Status.Board(ref=BoardRef(leaderboard=leaderboard.name, period=board.period))
+    status = _Status.Board(
+        ref=BoardRef(leaderboard=leaderboard.name, period=board.period, region=board.region)
+    )
     live = router.live(leaderboard, board)
     if table := live.table:
         floor = live.floor

@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-import grpc
-
 from rankband import limits
-from rankband.errors import RankbandError
+from rankband.errors import RankbandError, code_of
 from rankband.ledger.jobs import JobKind
 from rankband.ledger.routing import NeedsThaw
+from rankband.model.boards import Slot
 from rankband.model.rules import Leaderboard, check_at_most
 from rankband.model.settle import Event, Outcome, Recorded
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.events import Reception
+from shard_router.events import Reception, with_profile_regions
 from shard_router.peers import Ranks
 from shard_router.router import Router
 
 _THAW_ATTEMPTS = 3
 
-# Results that need a frozen board's archive, with their players, by period.
-_InArchives = dict[str, list[tuple[bytes, pb.BoardResult]]]
+# Results that need a frozen board's archive, with their players, by board.
+_InArchives = dict[Slot, list[tuple[bytes, pb.BoardResult]]]
 
 
 class Submitting:
@@ -32,6 +31,8 @@ class Submitting:
         events, failures = self._reception.receive(leaderboard, (request.event,))
         if failures:
             raise failures[0]
+        if leaderboard.regions:
+            events = await self._placed(leaderboard, events)
         [outcome], ranks = await self._router.writer(leaderboard).submit(events, True)
         if isinstance(outcome, RankbandError):
             raise outcome
@@ -47,6 +48,8 @@ class Submitting:
         leaderboard = self._router.catalog.named(request.leaderboard)
         events, failures = self._reception.receive(leaderboard, request.events, request.backfill)
         indexes = [index for index in range(count) if index not in failures]
+        if leaderboard.regions:
+            events = await self._placed(leaderboard, events)
         outcomes, ranks = await self._router.writer(leaderboard).submit(events, wants_results)
         if request.backfill:
             await self._thaw_and_resubmit(leaderboard, events, outcomes, ranks, wants_results)
@@ -68,9 +71,16 @@ class Submitting:
         reply.duplicates = duplicates
         reply.accepted = count - duplicates - len(failures)
         for index, failure in sorted(failures.items()):
-            code = grpc.StatusCode[failure.status].value[0]
-            reply.failures.add(index=index, code=code, message=str(failure))
+            reply.failures.add(index=index, code=code_of(failure), message=str(failure))
         return reply
+
+    async def _placed(self, leaderboard: Leaderboard, events: list[Event]) -> list[Event]:
+        """Past the cache, since the profile may just have changed through another router."""
+        if players := [event[0] for event in events if not event[6].region]:
+            return with_profile_regions(
+                leaderboard, events, await self._router.names.afresh(players)
+            )
+        return events
 
     async def _thaw_and_resubmit(
         self,
@@ -95,11 +105,11 @@ class Submitting:
                 ranks[board_id] = by_key | ranks.get(board_id, {})
 
     async def _fill_from_archives(self, leaderboard: Leaderboard, in_archives: _InArchives) -> None:
-        for name, results in in_archives.items():
+        for (name, region), results in in_archives.items():
             period = leaderboard.calendar.named(name)
             # The events are safe, so an archive that cannot be read only leaves their ranks at 0.
             with suppress(RankbandError):
-                reader = await self._router.find_reader(leaderboard, period)
+                reader = await self._router.find_reader((leaderboard, period, region))
                 found = await reader.ranks(list({player for player, _ in results}))
                 entries = {entry.player_id.encode(): entry for entry in found.entries}
                 for player, result in results:
@@ -117,15 +127,17 @@ def _fill_result(
 ) -> None:
     reply.duplicate, counted, prefixes = recorded
     remaining = iter(prefixes)
-    for period, board_id in counted.periods.items():
+    for period, region, board_id in counted.slots:
         result = reply.results.add()
         ref = result.board
         ref.leaderboard, ref.period = leaderboard.name, period
+        if region:
+            ref.region = region
         if board_id is None:
             result.too_late = True
         elif prefix := next(remaining):
             result.score = leaderboard.key_format.decode(prefix)[0]
             if by_key := ranks.get(board_id):
                 result.rank = by_key.get(prefix + player, 0)
-        else:
-            in_archives.setdefault(period, []).append((player, result))
+        elif prefix is None:
+            in_archives.setdefault((period, region), []).append((player, result))

@@ -89,13 +89,16 @@ class Writer:
     ) -> list[Written]:
         leaderboard, written = self._leaderboard, None
         events = [event for submission in submissions for event in submission.events]
-        peer = self._peers.preferred(leaderboard, partition)
-        if peer and all(submission.may_forward for submission in submissions):
+        if all(one.may_forward for one in submissions) and self._peers.preferred(
+            leaderboard, partition
+        ):
             wants_ranks = any(submission.wants_ranks for submission in submissions)
             parcel = Parcel(leaderboard.id, leaderboard.incarnation, partition, events, wants_ranks)
             async with self._forwarding[partition]:
                 let_next_start()
-                written = await self._peers.forward(peer, parcel)
+                # Asked again, since the batch before this one may have found the peer gone.
+                if peer := self._peers.preferred(leaderboard, partition):
+                    written = await self._peers.forward(peer, parcel)
         if written is None:
             commit = await self._commit(leaderboard, partition, events, self._clock())
             let_next_start()

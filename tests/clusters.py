@@ -129,6 +129,6 @@ async def cluster(
         await site.add_coordinator()
         site.first_router = await site.add_router()
         site.attach(site.first_router.router, site.first_router.api)
-        site.grpc_port = site.first_router.grpc_port
+        site.grpc_port, site.http_port = site.first_router.grpc_port, site.first_router.http_port
         await eventually(lambda: site.leader and site.parts.topology.leader)
         yield site

@@ -80,7 +80,8 @@ class Api:
     def __getattr__(self, name):
         method = METHODS[name]
         request_type = GetMessageClass(method.input_type)
-        call = self.channel.unary_unary(
+        kind = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
+        call = kind(
             f"/{method.containing_service.full_name}/{name}",
             request_type.SerializeToString,
             GetMessageClass(method.output_type).FromString,
@@ -99,10 +100,10 @@ class Board:
         self.api, self.name, self.ref = api, name, {"leaderboard": name, **ref}
 
     def through(self, api):
-        return Board(api, self.name, period=self.ref.get("period", ""))
+        return Board(api, self.name, **{k: v for k, v in self.ref.items() if k != "leaderboard"})
 
-    def of(self, period):
-        return Board(self.api, self.name, period=period)
+    def of(self, period="", region=""):
+        return Board(self.api, self.name, period=period, region=region)
 
     async def states(self):
         listed = (await self.api.ListBoards(leaderboard=self.name)).boards
@@ -110,7 +111,7 @@ class Board:
 
     async def file(self):
         listed = (await self.api.ListBoards(leaderboard=self.name)).boards
-        return next(b.archive_file for b in listed if b.ref.period == self.ref["period"])
+        return next(b.archive_file for b in listed if b.ref == leaderboard_pb2.BoardRef(**self.ref))
 
     async def submit(self, player, points, **fields):
         return await self.api.SubmitScore(
@@ -134,6 +135,17 @@ class Board:
 
     async def ranks(self, players):
         return await self.api.GetRanks(board=self.ref, player_ids=players)
+
+    async def friends(self, player, friends, **fields):
+        return await self.api.GetFriendsBoard(
+            board=self.ref, player_id=player, friend_ids=friends, **fields
+        )
+
+    async def distribution(self, **fields):
+        return await self.api.GetDistribution(board=self.ref, **fields)
+
+    async def history(self, player, **fields):
+        return await self.api.GetHistory(leaderboard=self.name, player_id=player, **fields)
 
     async def rows(self, limit=1000):
         page = await self.top(limit=limit)
@@ -169,9 +181,11 @@ class Site:
 
     def inside(self, board):
         leaderboard = self.router.catalog.named(board.name)
-        period = self.router.period(leaderboard, leaderboard_pb2.BoardRef(**board.ref))
+        _, period, region = self.router.resolve(leaderboard, leaderboard_pb2.BoardRef(**board.ref))
         [inner] = (
-            b for b in self.router.catalog.boards_of(leaderboard.id) if b.period == period.name
+            b
+            for b in self.router.catalog.boards_of(leaderboard.id)
+            if b.slot == (period.name, region)
         )
         return leaderboard, inner
 
@@ -229,7 +243,7 @@ class Site:
     async def commit_without_applying(self, board, player, points, match="unapplied"):
         """What a router leaves behind if it dies right after its commit."""
         leaderboard, _ = self.inside(board)
-        one = player.encode(), match.encode(), points, 0, None, self.parts.clock(), Scope()
+        one = player.encode(), match.encode(), points, 0, None, self.parts.clock(), Scope(), b""
         return await self.ledger.commit(
             leaderboard, leaderboard.partition_of(one[0]), [one], one[5]
         )
@@ -240,7 +254,8 @@ class Embedded(Site):
 
     def __init__(self, service, api):
         self.attach(service.router, api)
-        self.service, self.leader, self.grpc_port = service, service.leader, service.grpc_port
+        self.service, self.leader = service, service.leader
+        self.grpc_port, self.http_port = service.grpc_port, service.http_port
         self.nodes = {
             child.name: EmbeddedNode(child.process) for child in service.children.children
         }

@@ -19,7 +19,9 @@ class Book:
 
     async def commit(self, *events, now=1):
         """Of one partition: that of the first event's player."""
-        plain = [(p.encode(), m.encode(), points, 0, None, now, Scope()) for p, m, points in events]
+        plain = [
+            (p.encode(), m.encode(), points, 0, None, now, Scope(), b"") for p, m, points in events
+        ]
         partition = self.leaderboard.partition_of(plain[0][0])
         return await self.ledger.commit(self.leaderboard, partition, plain, now)
 

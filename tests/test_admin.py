@@ -34,8 +34,19 @@ async def test_creating_fills_in_defaults_and_can_be_repeated(api):
         ({"periods": [5], "season_days": 3661}, "INVALID_ARGUMENT", ["season_days", "3,660"]),
         ({"periods": [5], "season_start": {"seconds": 2**60}}, "INVALID_ARGUMENT", ["start"]),
         ({"season_days": 42}, "INVALID_ARGUMENT", ["season_days"]),
-        ({"regions": ["eu"]}, "UNIMPLEMENTED", ["regions"]),
-        ({"tiers": [{"name": "gold", "rank": 1}]}, "UNIMPLEMENTED", ["tiers"]),
+        ({"regions": ["eu", "eu"]}, "INVALID_ARGUMENT", ["regions", "twice"]),
+        ({"regions": [""]}, "INVALID_ARGUMENT", ["regions"]),
+        ({"tiers": [{"name": "a", "top_percent": 101}]}, "INVALID_ARGUMENT", ["top_percent"]),
+        (
+            {"tiers": [{"name": "a"}, {"name": "b", "rank": 1}]},
+            "INVALID_ARGUMENT",
+            ["'b'", "never"],
+        ),
+        (
+            {"tiers": [{"name": n, "score": int(n)} for n in "12"]},
+            "INVALID_ARGUMENT",
+            ["best first"],
+        ),
     ],
 )
 async def test_bad_rules(api, rules, status, phrases):
@@ -134,16 +145,13 @@ async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(site):
     await eventually(old_keys_are_gone)
 
 
-async def test_bad_jobs_and_unfinished_features(api):
+async def test_bad_jobs(api):
     board = await api.create()
     assert len((await board.rebalance(12)).after) == 1
     with refused("INVALID_ARGUMENT", "bands", "4,096"):
         await board.rebalance(4097)
     with refused("NOT_FOUND"):
         await Board(api, "nope").rebuild()
-    for method in (api.VoidScore, api.ErasePlayer):
-        with refused("UNIMPLEMENTED"):
-            await method()
 
 
 async def test_a_job_outlives_its_caller(site):

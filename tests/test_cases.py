@@ -100,3 +100,21 @@ async def test_a_window_slides_at_the_ends(board_with, rank, first):
     reply = await board.rank(f"p{rank}", neighbors=2)
     assert reply.entry.rank == rank
     assert [entry.rank for entry in reply.window] == list(range(first, first + 5))
+
+
+async def test_friends_with_one_who_never_played(board_with):
+    board = await board_with(event("A", 200), event("B", 250), event("C", 300))
+    reply = await board.friends("A", ["C", "idle"])
+    assert [(f.entry.player_id, f.rank_among_friends) for f in reply.friends] == [
+        ("C", 1),
+        ("A", 2),
+    ]
+    assert reply.unranked_player_ids == ["idle"]
+
+
+async def test_the_leader_of_three_is_erased(board_with):
+    board = await board_with(event("erased", 3), event("B", 2), event("C", 1))
+    await board.api.ErasePlayer(player_id="erased")
+    for _ in range(2):
+        assert await board.listing() == [("B", 1, 2), ("C", 2, 1)]
+        await board.rebuild()

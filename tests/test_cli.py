@@ -1,8 +1,12 @@
+import json
+import re
 import subprocess
 import sys
 import time
 
 import pytest
+
+from harness import RANKBAND
 
 
 def test_from_create_to_delete(rankband):
@@ -116,3 +120,71 @@ def test_seasons(rankband):
     while "season-1  frozen" not in (listed := rankband("boards", "ladder", "--files").stdout):
         assert time.monotonic() < deadline
     assert ".parquet" in listed
+
+
+def test_a_games_screens_and_moderation(rankband):
+    tiers = "--tier", "champion=#1", "--tier", "fast=80.5", "--tier", "rest"
+    shown = rankband(
+        "create",
+        "laps",
+        "--operator",
+        "best",
+        "--order",
+        "low-first",
+        "--decimals",
+        1,
+        "--region",
+        "eu",
+        *tiers,
+    )
+    assert "Tiers of laps: champion=#1, fast=80.5, rest" in shown.stdout
+    assert "Regions of laps: eu, na" in rankband("update", "laps", "--region", "na").stdout
+    rankband(
+        "profile",
+        "ada",
+        "--name",
+        "Ada\x1b[2J",
+        "--region",
+        "eu",
+        "--friend",
+        "bo",
+        "--friend",
+        "idle",
+    )
+    assert (
+        "(eu): rank 1"
+        in rankband("submit", "laps", "ada", 80.1, "--match", "l1", "--metadata", "replay-1").stdout
+    )
+    rankband("submit", "laps", "bo", 80.4)
+    assert (
+        "not counted" in rankband("submit", "laps", "bo", 1, "--match", "odd", "--flagged").stdout
+    )
+
+    top = rankband("top", "laps", "--region", "eu", "--metadata").stdout
+    assert re.search(
+        r"1 +ada +Ada\\x1b\[2J +80.1 +champion .* l1 +replay-1\n1 player on laps, eu", top
+    )
+    assert "Not on this board: idle" in rankband("friends", "laps", "ada").stdout
+    assert re.search(
+        r"laps +all +2 +2 +80.4 +fast", rankband("standings", "bo", "laps", "nope", status=1).stdout
+    )
+    assert "Top 50%: 80.1" in rankband("distribution", "laps").stdout
+    assert re.search(r"odd +1.0 +flagged", rankband("history", "laps", "bo").stdout)
+
+    rankband("void", "laps", "bo", "odd", "--restore")
+    assert rankband.json("top", "laps")["entries"][0]["score"] == "1.0"
+    rankband("ban", "bo", "--reason", "shortcut")
+    assert re.search(r"bo +\(all\) .* shortcut", rankband("bans").stdout)
+    rankband("unban", "bo")
+    assert re.findall(r"\w+Player|VoidScore", rankband("audit", "--player", "bo").stdout) == [
+        "UnbanPlayer",
+        "BanPlayer",
+        "VoidScore",
+    ]
+    rankband("erase", "bo", status=1)
+    rankband("erase", "bo", "--yes")
+    assert rankband.json("profile", "ada")["friend_ids"] == ["idle"]
+    command = [RANKBAND, "watch", "laps", "--json", "--address", rankband.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watch:
+        assert [e["player_id"] for e in json.loads(watch.stdout.readline())["entries"]] == ["ada"]
+        watch.terminate()

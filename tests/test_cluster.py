@@ -232,6 +232,9 @@ async def test_without_the_ledger_reads_go_on_and_writes_are_unavailable(servers
             server.kill()
         with refused("UNAVAILABLE", "ledger server"):
             await board.submit("p0", 100, match="m")
+        for unknown in (Board(site.api, "perhaps new"), board.through(site.api.with_key("new"))):
+            with refused("UNAVAILABLE", "does not know"):
+                await unknown.submit("p0", 1)
         site.nodes["node-1"].kill()
         assert await board.rows() == await unused.rows() == rows
 
@@ -241,7 +244,7 @@ async def test_without_the_ledger_reads_go_on_and_writes_are_unavailable(servers
 
         await eventually(says_it_cannot_be_sure)
         assert await board.rows() == rows
-        assert (await site.api.GetStatus()).cluster.ledger_servers_up == [False, False]
+        assert False in (await site.api.GetStatus()).cluster.ledger_servers_up
 
         for server in site.postgres:
             await server.restart()

@@ -41,7 +41,7 @@ def test_variables_win_over_the_file_and_defaults_are_safe(tmp_path):
         tmp_path,
         INDEX__PASSWORD="007",
         INDEX__COPIES="3",
-        ZOOKEEPER__HOSTS="[::1]:1 y:2",
+        ZOOKEEPER__HOSTS="[::1]:1,y:2",
         KEY="a client's",
     )
     assert (config.index.password.get_secret_value(), config.index.copies) == ("007", 3)
@@ -62,7 +62,7 @@ def test_variables_win_over_the_file_and_defaults_are_safe(tmp_path):
         (
             FILE.replace('"b:6379"', '"redis://:s3cret@b"'),
             {},
-            "index.nodes[1].address must be HOST",
+            "index.nodes[1].address must be one HOST",
         ),
         (FILE.replace('"b:6379"', '"a:6379"'), {}, "index has two nodes with the same address"),
         (FILE.replace(":s3cret@", ":s3cret/@"), {}, "ledger.servers[0] must be postgresql://"),
@@ -72,6 +72,7 @@ def test_variables_win_over_the_file_and_defaults_are_safe(tmp_path):
         (FILE, {"LISTEN__GRPC_PORT": "http"}, "listen.grpc_port (from RANKBAND_LISTEN__GRPC_PORT)"),
         (FILE, {"LEDGER__PASWORD": "s3cret"}, "(from RANKBAND_LEDGER__PASWORD) is not a setting"),
         (FILE, {"INDEX__NODES": '[{"name":'}, "index.nodes (from RANKBAND_INDEX__NODES)"),
+        (FILE, {"INDEX_PASSWORD": "s3cret"}, "(from RANKBAND_INDEX_PASSWORD) is not a setting"),
         (FILE, {"ADMIN_KEY": "s3cret key"}, "admin_key (from RANKBAND_ADMIN_KEY) must be"),
         (FILE, {"TLS__CERTIFICATE": "cluster.toml"}, "tls.key is required"),
         (FILE, {"TLS__CERTIFICATE": "cluster.toml", "TLS__KEY": "cluster.toml"}, "tls needs a PEM"),

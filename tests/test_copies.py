@@ -5,6 +5,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from band_rebalancer import load as loading
+from rankband.index import shares
+from rankband.index.apply import send_batches
 from shard_router import live_board
 
 from clusters import cluster
@@ -138,12 +141,19 @@ async def test_changes_to_the_nodes_that_would_do_harm_are_refused(site):
     api, address = site.api, site.nodes["node-1"].address
     evicting = await site.add_node_server("x", more={"maxmemory-policy": "allkeys-lru"})
     locked = await site.add_node_server("y", more={"requirepass": "another"})
+    unlocked = await site.add_node_server("w", more={"requirepass": ""})
     spare = await site.add_node_server("z")
     for name, where, status, complaint in [
         ("x", evicting.address, "FAILED_PRECONDITION", "must be noeviction"),
         ("y", locked.address, "FAILED_PRECONDITION", "index.password"),
-        ("twin", address.replace("127.0.0.1", "localhost"), "ALREADY_EXISTS", "already node-1"),
+        (
+            "twin",
+            address.replace("127.0.0.1", "localhost"),
+            "ALREADY_EXISTS",
+            "already the node node-1",
+        ),
         ("node-1", spare.address, "ALREADY_EXISTS", f"is at {address}"),
+        ("w", unlocked.address, "FAILED_PRECONDITION", "open to anyone"),
         ("a b", spare.address, "INVALID_ARGUMENT", "name"),
         ("z", f"redis://:secret@{spare.address}", "INVALID_ARGUMENT", "HOST:PORT"),
         ("z", "/tmp/socket", "INVALID_ARGUMENT", "HOST:PORT"),
@@ -243,3 +253,62 @@ async def test_a_load_that_would_fill_a_node_is_refused(site):
     with refused("FAILED_PRECONDITION", "node-1 has", "raise its maxmemory"):
         await board.rebuild()
     assert (await board.submit("p0", 10_000)).results[0].rank == 1
+
+
+async def test_a_silent_node_does_not_keep_a_new_board_closed(site):
+    boards = [await site.api.create(periods=["PERIOD_DAILY"]) for _ in range(4)]
+    with paused(site.nodes["node-1"]):
+        replies = await asyncio.gather(*(board.submit("a", 1) for board in boards))
+        assert [reply.results[0].rank for reply in replies] == [1] * 4
+
+
+async def test_a_reloaded_copy_is_not_read_before_it_has_every_acknowledged_score(
+    site, monkeypatch
+):
+    board, change_state, seen = await (await site.api.create()).fill(10), loading._change_state, []
+    table, nodes = site.table(board), site.parts.nodes
+
+    async def write_around(*arguments):
+        await board.submit(f"p{len(seen)}", 100)
+        await change_state(*arguments)
+        copies, _ = await shares.sort_out(send_batches(nodes, table, []), shares.READY)
+        seen.append((arguments[-1], len({version for _, version in copies.values()})))
+
+    monkeypatch.setattr(loading, "_change_state", write_around)
+    monkeypatch.setattr(site.router.following, "_on_heads", lambda _: None)
+    await site.redis(table.nodes[0], "FLUSHALL")
+    await board.submit("p9", 1)
+    await eventually(lambda: len(seen) == 2)
+    # The copy is behind when it joins, and level with the other when it is first read.
+    assert seen == [(shares.JOINING, 2), (shares.READY, 1)]
+
+
+async def test_a_drain_ends_although_another_node_is_dead(site):
+    board = await banded(site)
+    site.nodes["node-3"].kill()
+    await eventually(lambda: "node-3" not in site.table(board).nodes)
+    await site.api.DrainNode(name="node-2")
+
+    async def is_drained():
+        return not (await site.api.ListNodes()).nodes[1].boards
+
+    await eventually(is_drained)
+
+
+async def test_a_node_that_was_replaced_by_command_stays_replaced(site):
+    site.nodes["node-1"].kill()
+    await eventually(lambda: not site.parts.nodes.is_up("node-1"))
+    await site.api.RemoveNode(name="node-1")
+    await site.api.AddNode(name="node-1", address=(await site.add_node_server("new")).address)
+    async with site.second_router() as restarted:
+        assert (await restarted.ListNodes()).nodes[0].address == site.nodes["new"].address
+
+
+async def test_a_repair_that_does_not_fit_says_so(site):
+    board = await (await site.api.create()).fill(9_000)
+    node = site.table(board).nodes[0]
+    await site.redis(node, "FLUSHALL", "SYNC")
+    used = (await site.redis(node, "INFO", "memory"))["used_memory"]
+    await site.redis(node, "CONFIG", "SET", "maxmemory", used + 500_000)
+    await board.submit("p0", 1)
+    await eventually(lambda: "raise its maxmemory" in "".join(site.parts.topology.leader.failures))

@@ -297,7 +297,7 @@ async def test_a_backfill_that_shares_a_commit_with_its_late_twin_counts(site):
     board = await site.api.create(periods=["PERIOD_DAILY", "PERIOD_ALL_TIME"])
     leaderboard, now = site.router.catalog.named(board.name), site.parts.clock()
     fields = b"p", b"m", 5, 0, micros("2020-01-01T00:00Z"), now
-    twins = [(*fields, Scope()), (*fields, Scope(backfill=True))]
+    twins = [(*fields, Scope(), b""), (*fields, Scope(backfill=True), b"")]
     first, second = (await site.ledger.commit(leaderboard, 0, twins, now)).outcomes
     assert (first[1].too_late, type(second)) == (True, NeedsThaw)
 

@@ -102,7 +102,7 @@ async def test_every_partition_has_the_end_of_a_season_at_once(ledger):
 
     async def seasons(match, now):
         commits = [await book.commit((player, match, 1), now=now) for player in PLAYERS]
-        return {period for commit in commits for period in commit.outcomes[0][1].periods}
+        return {period for commit in commits for period, _, _ in commit.outcomes[0][1].slots}
 
     assert await seasons("before", 5_000) == {"season-1"}
     # By clocks that are behind the last stamps.

@@ -94,7 +94,8 @@ def test_recorded_events_refold_in_an_order_that_would_overflow():
 
 def test_stamps_rise_even_when_the_clock_steps_back():
     events = [
-        (b"p", b"m", 1, 0, given, now, Scope()) for given, now in [(None, 50), (7, 60), (None, 200)]
+        (b"p", b"m", 1, 0, given, now, Scope(), b"")
+        for given, now in [(None, 50), (7, 60), (None, 200)]
     ]
     assert stamp(events, last_stamp=100) == ([101, 7, 200], 200)
 
@@ -113,8 +114,8 @@ def test_page_tokens_survive_any_key_and_refuse_any_damage():
     rules, chance = leaderboard(), random.Random(2)
     for _ in range(300):
         key, forward = chance.randbytes(chance.randint(17, 152)), chance.random() < 0.5
-        token = write_token(rules, "2026-W32", 7, forward, key)
-        assert read_token(rules, token) == ("2026-W32", 7, forward, key)
+        token = write_token(rules, ("2026-W32", "é/u"), 7, forward, key)
+        assert read_token(rules, token) == ("2026-W32", "é/u", 7, forward, key)
         at = chance.randrange(len(token) - 1)
         for damaged in (token[:at], token[:at] + "AB"[token[at] == "A"] + token[at + 1 :], "é"):
             with pytest.raises(InvalidArgument, match="page_token is damaged"):

@@ -57,14 +57,17 @@ async def test_no_player_is_listed_twice(board):
         ("GetTop", {"limit": 1001}, "INVALID_ARGUMENT", ["limit", "1,000"]),
         ("GetTop", {"page_token": "junk"}, "INVALID_ARGUMENT", ["page_token"]),
         ("GetTop", {"page_token": "x", "offset": 1}, "INVALID_ARGUMENT", ["offset"]),
-        ("GetTop", {"include_metadata": True}, "UNIMPLEMENTED", ["include_metadata"]),
         ("GetRank", {"player_id": ""}, "INVALID_ARGUMENT", ["player_id", "128"]),
         ("GetRank", {"player_id": "p", "neighbors": 101}, "INVALID_ARGUMENT", ["neighbors", "100"]),
-        ("GetRank", {"player_id": "p", "include_metadata": True}, "UNIMPLEMENTED", ["metadata"]),
         ("GetRanks", {"player_ids": ["p"] * 5001}, "INVALID_ARGUMENT", ["player_ids", "5,000"]),
         ("GetRanks", {"player_ids": ["p", ""]}, "INVALID_ARGUMENT", ["player_ids[1]"]),
         ("GetRanks", {"player_ids": ["p" * 129]}, "INVALID_ARGUMENT", ["player_ids[0]", "128"]),
-        ("GetFriendsBoard", {"player_id": "p"}, "UNIMPLEMENTED", []),
+        (
+            "GetFriendsBoard",
+            {"player_id": "p", "friend_ids": [""]},
+            "INVALID_ARGUMENT",
+            ["friend_ids[0]"],
+        ),
     ],
 )
 async def test_bad_reads(board, method, fields, status, phrases):

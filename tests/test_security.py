@@ -109,8 +109,8 @@ async def test_every_link_takes_tls_and_checks_certificates(servers, tmp_path, p
                 return (await asyncio.to_thread(CliRunner().invoke, main, arguments)).output
 
             assert "200 players" in await command("--ca-file", pem["ca"])
-            assert "check --ca-file" in await command("--ca-file", pem["other ca"])
-            assert "use --tls" in await command()
+            assert "check the CA file" in await command("--ca-file", pem["other ca"])
+            assert "if it serves TLS" in await command()
 
             wary = {"ca": pem["other ca"]}
             with pytest.raises(Unavailable, match="certificate verify failed"):

@@ -55,6 +55,9 @@ async def test_it_is_served(folder, clock):
 
 async def test_it_moves_into_a_cluster_that_is_in_use(folder, clock, servers, tmp_path):
     async with running(folder, clock=clock) as old:
+        profile = {"player_id": "p5", "display_name": "Five", "friend_ids": ["p4"]}
+        await old.api.PutProfiles(profiles=[profile])
+        await old.api.BanPlayer(player_id="cheat", leaderboard="game")
         secret = (await old.api.CreateKey(role="ROLE_READ")).secret
         old_admin_key, token = (
             old.api.key,
@@ -65,7 +68,17 @@ async def test_it_moves_into_a_cluster_that_is_in_use(folder, clock, servers, tm
         assert await move_into_cluster(folder, site.config()) == (["game"], [], 8, 1)
         assert await move_into_cluster(folder, site.config()) == ([], ["game"], 0, 0)
         page = await Board(site.api.with_key(secret), "game").top(page_token=token)
-        assert page.entries[0].player_id == "p5"
+        assert page.entries[0].display_name == "Five"
+        assert (
+            len((await Board(site.api, "game").friends("p5", [], use_profile_friends=True)).friends)
+            == 2
+        )
+        assert [
+            entry.action for entry in (await site.api.ListAudit(player_id="cheat")).entries
+        ] == ["BanPlayer"]
+        assert (await Board(site.api, "game").submit("cheat", 99)).results[0].rank == 0
+        with pytest.raises(FailedPrecondition, match="moved into a cluster"):
+            await running(folder).__aenter__()
         with refused("UNAUTHENTICATED"):
             await site.api.with_key(old_admin_key).ListKeys()
         await check_whole(site)

@@ -22,9 +22,8 @@ BAD_EVENTS = [
     (event("full", 1), "OUT_OF_RANGE", ["points", str(INT64_MAX)]),
     (event("full", 5, match="first"), "ALREADY_EXISTS", ["match_id", "points"]),
     (event("full", INT64_MAX, match="first", at=1), "ALREADY_EXISTS", ["played_at"]),
-    (event("p", 1, region="eu"), "UNIMPLEMENTED", ["region"]),
-    (event("p", 1, flagged=True), "UNIMPLEMENTED", ["flagged"]),
-    (event("p", 1, metadata="replay"), "UNIMPLEMENTED", ["metadata"]),
+    (event("p", 1, region="eu"), "INVALID_ARGUMENT", ["region"]),
+    (event("p", 1, metadata="é" * 1025), "INVALID_ARGUMENT", ["metadata", "2,048"]),
     (event("p", 1, only_periods=["daily"]), "INVALID_ARGUMENT", ["only_periods", "daily"]),
 ]
 

@@ -10,10 +10,7 @@ A watch only marks a path to be read again.
 import asyncio
 import json
 import logging
-from contextlib import suppress
 from dataclasses import asdict, fields, replace
-
-from cachetools import TTLCache
 
 from coordinator.topology import NO_BOARD, Member, Topology
 from coordinator.topology.kazoo_session import Ensemble, Session
@@ -42,7 +39,8 @@ class ZooKeeperTopology(Topology):
         self._alarm = Alarm()
         self._by_znode: dict[str, Member] = {}
         self._versions: dict[str, int] = {}
-        self._reported: TTLCache[int, None] = TTLCache(10_000, _REPORT_SECONDS)
+        # The boards being reported, and whether each is due once more.
+        self._reports: dict[int, bool] = {}
         self._tasks = Tasks()
 
     def join(self) -> None:
@@ -63,12 +61,20 @@ class ZooKeeperTopology(Topology):
 
     def report_trouble(self, board_id: int) -> None:
         async def report() -> None:
-            with suppress(Unavailable):
-                await self._open_session().create(f"{self.root}/trouble/{board_id}")
+            try:
+                while self._reports[board_id]:
+                    self._reports[board_id] = False
+                    await self._open_session().create(f"{self.root}/trouble/{board_id}")
+                    await asyncio.sleep(0 if board_id == NO_BOARD else _REPORT_SECONDS)
+            except Unavailable:
+                pass
+            finally:
+                del self._reports[board_id]
 
-        if self.leader and (board_id == NO_BOARD or board_id not in self._reported):
-            self._reported[board_id] = None
-            self._tasks.start("reporting trouble", report())
+        if self.leader:
+            if board_id not in self._reports:
+                self._tasks.start("reporting trouble", report())
+            self._reports[board_id] = True
 
     async def tell_failures(self, failures: tuple[str, ...]) -> None:
         me = replace(self.me, failures=failures)

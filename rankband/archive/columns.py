@@ -8,11 +8,13 @@ from zlib import crc32
 import msgpack
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rankband.ledger.chunks import Chunk
+from rankband.limits import ID_BYTES
 from rankband.model.keys import KeyFormat
 
-FORMAT = 1
+FORMAT = 2
 RANKS, DIRECTORY = ".parquet", ".players"
 MANIFEST_KEY = b"rankband.manifest"
 
@@ -23,9 +25,12 @@ _STANDING = [
     ("achieved_at", pa.timestamp("us", "UTC")),
 ]
 _NUMBERS = [("rank", pa.int64()), ("position", pa.int64())]
+_SOURCE = [("match_id", pa.string()), ("moved", pa.bool_())]
+# What an erased player's row is sorted by, since its `player_id` is empty. Format 1 lacks it.
+STAND_IN = "stand_in"
 SCHEMAS = {
-    RANKS: pa.schema([*_NUMBERS, *_STANDING, ("match_id", pa.string()), ("moved", pa.bool_())]),
-    DIRECTORY: pa.schema(_STANDING),
+    RANKS: pa.schema([*_NUMBERS, *_STANDING, *_SOURCE, (STAND_IN, pa.string())]),
+    DIRECTORY: pa.schema([*_STANDING, (STAND_IN, pa.string())]),
 }
 # What reading a rank takes of each file.
 READ_COLUMNS = {
@@ -62,8 +67,11 @@ def directory_order(partition: int, player: bytes) -> bytes:
 def standing_columns(key_format: KeyFormat, chunk: Chunk) -> dict[str, Any]:
     masks = np.array(key_format.masks, np.uint64)
     fields = (np.frombuffer(chunk.prefixes, ">u8").reshape(-1, len(masks)) ^ masks).view(np.int64)
+    ids = pa.array(chunk.players(), pa.string())
+    is_erased = pc.greater(pc.binary_length(ids), ID_BYTES)
     return {
-        "player_id": chunk.players(),
+        "player_id": pc.if_else(is_erased, "", ids),
+        STAND_IN: pc.if_else(is_erased, ids, None),
         "score": fields[:, 0],
         "subscore": fields[:, 1] if len(masks) == 3 else np.zeros(len(fields), np.int64),
         "achieved_at": fields[:, -1],
@@ -84,6 +92,8 @@ class Rows:
         self.count = len(fields)
 
         players = table["player_id"].combine_chunks()
+        if STAND_IN in table.column_names and table[STAND_IN].null_count < self.count:
+            players = pc.coalesce(table[STAND_IN].combine_chunks(), players)
         _, offsets, text = players.buffers()
         starts = np.frombuffer(offsets, np.int32)[players.offset :][: self.count + 1]
         self._ids: bytes = text[int(starts[0]) : int(starts[-1])].to_pybytes()

@@ -61,11 +61,11 @@ class ArchiveFile:
         self._store = store
         self._cache = cache
         self._key_format = leaderboard.key_format
-        self._columns = columns.READ_COLUMNS[kind]
         self._digest = archived.ranks_digest if kind == RANKS else archived.directory_digest
         self.name = archived.stem + kind
         self._parquet: Any = None
         self._metadata, self.manifest = cache.get((self.name, -1), self._read_footer)
+        self._columns = columns.READ_COLUMNS[kind] + [columns.STAND_IN] * (self.manifest.format > 1)
 
     def group(self, number: int) -> Rows:
         return self._cache.get((self.name, number), lambda: self.read(number, self._columns)[0])

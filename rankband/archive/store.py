@@ -1,5 +1,6 @@
 """Where archives are kept. All of this blocks, so callers use a thread."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -21,9 +22,17 @@ _TIMEOUT_SECONDS = 3
 
 
 def folder_of(leaderboard: Leaderboard, board: Board | None = None) -> str:
-    readable = re.sub(r"[^A-Za-z0-9_-]", "_", leaderboard.name)[:64]
-    folder = f"{readable}-{leaderboard.incarnation.hex()}"
-    return f"{folder}/{board.period}" if board else folder
+    folder = f"{_readable(leaderboard.name)}-{leaderboard.incarnation.hex()}"
+    if board is None:
+        return folder
+    if not board.region:
+        return f"{folder}/{board.period}"
+    digest = hashlib.sha256(board.region.encode()).hexdigest()[:12]
+    return f"{folder}/{board.period}-{_readable(board.region)}-{digest}"
+
+
+def _readable(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
 def damaged(name: str, why: object) -> DataLoss:

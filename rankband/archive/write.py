@@ -37,6 +37,7 @@ async def write_archive(
     labels = {
         "leaderboard": leaderboard.name,
         "period": board.period,
+        "region": board.region,
         "revision": str(board.revision),
         "decimals": str(leaderboard.rules.decimals),
     }

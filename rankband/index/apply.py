@@ -91,11 +91,17 @@ def _steps(table: BandTable, batch: Batch, names: Collection[str]) -> dict[str, 
     """Every node gets a step, if only to keep its counts and its cursor."""
     removed, added = _by_segment(table, batch.removed), _by_segment(table, batch.added)
     deltas, width = _deltas(removed, added), table.prefix_bytes
-    entries = table.deal_directory([key[width:] for key in batch.added], batch.added)
+    keys = batch.added or batch.removed
+    entries = table.deal_directory([key[width:] for key in keys], keys)
     parts = _by_shard(table, removed), _by_shard(table, added), entries
     guard = batch.partition * CURSOR_BYTES, batch.previous, batch.cursor
     return {
-        name: (*guard, *(_joined(part, table.shards_on[name]) for part in parts), deltas)
+        name: (
+            *guard,
+            *(_joined(part, table.shards_on[name]) for part in parts),
+            deltas,
+            not batch.added,
+        )
         for name in names
     }
 

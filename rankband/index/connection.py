@@ -32,6 +32,11 @@ class NodeError(ShareProblem):
     """A node is down, or could not run a command."""
 
 
+class NodeDown(NodeError):
+    def __init__(self, node: str, why: str = "is down") -> None:
+        super().__init__(node, f"{node} {why}")
+
+
 class Connection(asyncio.Protocol):
     """Writes each command at once, so the node works on it while Python goes on.
 
@@ -59,7 +64,7 @@ class Connection(asyncio.Protocol):
         """Ends the wait for replies."""
         for _, future, impatient in self.unanswered:
             if not future.done() and (impatient or not only_impatient):
-                future.set_result(NodeError(self._name, f"{self._name} {why}"))
+                future.set_result(NodeDown(self._name, why))
 
     def data_received(self, data: bytes) -> None:
         self.silent_checks = 0
@@ -77,7 +82,7 @@ class Connection(asyncio.Protocol):
 
     def _write(self, command: _Command, future: asyncio.Future[Any], impatient: bool) -> None:
         if self.transport.is_closing():
-            future.set_result(NodeError(self._name, f"{self._name} is down"))
+            future.set_result(NodeDown(self._name))
         else:
             self.unanswered.append((command, future, impatient))
             self.transport.write(hiredis.pack_command(command))

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgpack
 
-from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeError
+from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeDown, NodeError
 from rankband.model.roster import NodeEntry, NodeState, Roster, split_address
 from rankband.tasks import Tasks
 
@@ -72,7 +72,7 @@ class Node:
         if self._connection and (not impatient or self.responsive):
             return self._connection.send(command, impatient)
         future = self._loop.create_future()
-        future.set_result(NodeError(self.name, f"{self.name} is down"))
+        future.set_result(NodeDown(self.name))
         return future
 
     async def read_info(self) -> None:
@@ -91,7 +91,8 @@ class Node:
             except NodeError as error:
                 problem, pause = str(error), min(1.2 * pause, _LONGEST_PAUSE_SECONDS)
             # A child process takes a moment to open its socket.
-            if problem != self.problem and (self.connections_made or not self._is_local()):
+            is_news = not problem.startswith(self.problem) if self.problem else True
+            if is_news and (self.connections_made or not self._is_local()):
                 log.warning("%s", problem)
             self.problem = problem
             await asyncio.sleep(pause)
@@ -130,6 +131,8 @@ class Node:
             return reply
 
         if password := self._access.password:
+            if not isinstance(await connection.send(("PING",)), NodeError):
+                raise NodeError(self.name, f"{self.name} is open to anyone; give it a password")
             # The refusal is not passed on, since some servers quote the command in it.
             reply = await connection.send(("AUTH", self._access.user, password))
             if isinstance(reply, NodeError):
@@ -145,6 +148,8 @@ class Node:
 
     async def _use(self, connection: Connection) -> None:
         """Returns once the node has closed the connection, stopped answering or become unfit."""
+        if self.problem and (self.connections_made or not self._is_local()):
+            log.info("%s is up", self.name)
         self._connection, self.problem = connection, ""
         self.connections_made += 1
         try:
@@ -208,7 +213,7 @@ class Nodes:
     def require_up(self, names: Iterable[str]) -> None:
         for name in names:
             if not self.is_up(name):
-                raise NodeError(name, f"{name} is down")
+                raise NodeDown(name)
 
     def run(self, script: str, arguments: Mapping[str, Any], impatient: bool = False) -> "Replies":
         """Queues a script on each of some nodes at once, before anything is awaited.
@@ -233,7 +238,7 @@ class Replies:
     async def each(self) -> dict[str, list[Any] | NodeError]:
         replies: dict[str, list[Any] | NodeError] = {}
         for name, future in self._futures.items():
-            reply: Any = await future if future else NodeError(name, f"{name} has been removed")
+            reply: Any = await future if future else NodeDown(name, "has been removed")
             failed = isinstance(reply, NodeError)
             replies[name] = reply if failed else msgpack.unpackb(reply, raw=True)
         return replies

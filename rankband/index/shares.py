@@ -12,6 +12,7 @@ from rankband.index.node import Nodes, Replies
 from rankband.model.bands import BandTable
 
 READY = b"ready"
+JOINING = b"joining"
 _RETIRED = b"retired"
 _UNLINKS_PER_CALL = 1_000
 
@@ -68,6 +69,13 @@ async def claim(
         await _unlink(nodes, table, state, name, (f"b{band}" for band in table.bands_on(name)))
         await _unlink(nodes, table, state, name, (f"d{n}" for n in table.buckets_on(name)))
     return state
+
+
+async def left_joining(nodes: Nodes, table: BandTable) -> list[ShareProblem]:
+    """The shares whose loader has stopped at its last step. They take batches, but refuse reads."""
+    calls = {name: (root_of(table, name), READY, "look") for name in table.nodes}
+    joining, _ = await sort_out(nodes.run("share", calls, impatient=True), JOINING)
+    return [NotLoaded(name, f"the share of {name} was left joining") for name in joining]
 
 
 async def retire(nodes: Nodes, tables: Iterable[BandTable]) -> list[bytes]:

@@ -1,12 +1,16 @@
-"""The truth: rules, events, standings, keys, jobs and recent change batches, in SQL."""
+"""The truth: rules, events, standings, profiles, keys, jobs and recent change batches, in SQL."""
 
 from collections.abc import Sequence
 
+from rankband.ledger.audit import AuditLog
 from rankband.ledger.boards import BoardStore
 from rankband.ledger.catalog import CatalogStore
 from rankband.ledger.commit import Committer
 from rankband.ledger.database import Database
+from rankband.ledger.history import HistoryStore
 from rankband.ledger.jobs import JobStore
+from rankband.ledger.moderation import Moderation
+from rankband.ledger.profiles import ProfileStore
 from rankband.ledger.records import RecordStore
 from rankband.ledger.restoring import Restoring
 from rankband.ledger.servers import Servers
@@ -22,6 +26,10 @@ class Ledger:
         self.standings = StandingStore(servers)
         self.restoring = Restoring(servers)
         self.jobs = JobStore(servers)
+        self.profiles = ProfileStore(servers)
+        self.history = HistoryStore(servers)
+        self.moderation = Moderation(servers)
+        self.audit = AuditLog(servers)
         self.records = RecordStore(servers)
 
     async def close(self) -> None:

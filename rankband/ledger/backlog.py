@@ -11,11 +11,13 @@ process, which SQLite's ledger has.
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import Any
 
 import msgpack
 
 from rankband.ledger.database import Rows, Run, T, Target, Transaction, Work, flatten
+from rankband.model.settle import COUNTS, ID_SEPARATOR
 
 # APSW prepares a statement anew each time if its text is over 16 KiB.
 ROWS_PER_STATEMENT = 512
@@ -25,6 +27,23 @@ _MERGED_PER_ROW_ADDED = 1.25
 _ROWS_PER_EMPTYING_STEP = 10_000
 # Lots shrink towards the size of one commit, so little is left for when commits must wait.
 _EMPTYING_LOTS = 8
+# A larger row, such as one with metadata, counts as several.
+_BYTES_PER_ROW = 300
+_EVENTS = "insert_events"
+
+
+class _Lot(Rows):
+    """Rows by key. Once asked for a player's, it keeps track of whose they are."""
+
+    def __init__(self) -> None:
+        self._keys_by_player: dict[bytes, list[bytes]] = {}
+        self._tracked = 0
+
+    def of_player(self, player: bytes) -> Rows:
+        for key in islice(reversed(self), len(self) - self._tracked):
+            self._keys_by_player.setdefault(key.partition(ID_SEPARATOR)[0], []).append(key)
+        self._tracked = len(self)
+        return {key: self[key] for key in self._keys_by_player.get(player, ())}
 
 
 class Backlog:
@@ -36,9 +55,9 @@ class Backlog:
         self._forget()
 
     def _forget(self) -> None:
-        self._fresh: dict[Target, Rows] = {}
+        self._fresh: dict[Target, _Lot] = {}
         self._fresh_count = 0
-        self._merging: dict[Target, Rows] = {}
+        self._merging: dict[Target, _Lot] = {}
         self._remaining = _in_key_order(self._merging)
         self._merged_through = 0
         self._credit = 0.0
@@ -67,13 +86,21 @@ class Backlog:
                 found.update({key: rows[key] for key in rows.keys() & keys})
         return found, [key for key in keys if key not in found] if found else keys
 
+    def events_of(self, leaderboard_id: int, partition: int, player: bytes) -> Rows:
+        found: Rows = {}
+        for lot in (self._merging, self._fresh):
+            if rows := lot.get((_EVENTS, leaderboard_id, partition)):
+                found |= rows.of_player(player)
+        return found
+
     def add(self, tx: Transaction, target: Target, rows: Rows) -> None:
         if not rows:
             return
-        tx.change("append_backlog", msgpack.packb((target, rows)))
-        self._remember(target, rows)
+        packed = msgpack.packb((target, rows))
+        tx.change("append_backlog", packed)
+        self._remember(target, rows, len(packed))
         if self._merging or self._fresh_count >= _ROWS_BEFORE_MERGING:
-            self._credit += len(rows) * _MERGED_PER_ROW_ADDED
+            self._credit += max(len(rows), len(packed) // _BYTES_PER_ROW) * _MERGED_PER_ROW_ADDED
             self._credit -= self._merge(tx, self._credit)
             # Saved up, it would all be spent in one long transaction on the next lot.
             self._credit = min(self._credit, 0.0)
@@ -86,16 +113,17 @@ class Backlog:
             if reload:
                 self._forget()
                 for (packed,) in tx.rows("backlog"):
-                    self._remember(*msgpack.unpackb(packed, use_list=False))
+                    target, rows = msgpack.unpackb(packed, use_list=False)
+                    self._remember(target, _with_every_column(target, rows), len(packed))
             return work(tx)
 
         result = await self._transact(run)
         self._matches_the_log = True
         return result
 
-    def _remember(self, target: Target, rows: Rows) -> None:
-        self._fresh.setdefault(target, {}).update(rows)
-        self._fresh_count += len(rows)
+    def _remember(self, target: Target, rows: Rows, size: int) -> None:
+        self._fresh.setdefault(target, _Lot()).update(rows)
+        self._fresh_count += max(len(rows), size // _BYTES_PER_ROW)
 
     async def _merge_one_lot(self) -> None:
         """Commits merge too, so one of them may be what ends it."""
@@ -131,7 +159,14 @@ class Backlog:
         return stored
 
 
-def _in_key_order(lot: dict[Target, Rows]) -> Iterator[tuple[Target, list[Any], int]]:
+def _with_every_column(target: Target, rows: Rows) -> Rows:
+    """A crash can leave events of ledger format 1 in the log."""
+    if target[0] != _EVENTS:
+        return rows
+    return {key: row + ("", b"", COUNTS)[len(row) - 5 :] for key, row in rows.items()}
+
+
+def _in_key_order(lot: dict[Target, _Lot]) -> Iterator[tuple[Target, list[Any], int]]:
     for target, rows in sorted(lot.items()):
         keys = sorted(rows)
         for first in range(0, len(keys), ROWS_PER_STATEMENT):

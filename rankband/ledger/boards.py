@@ -27,14 +27,14 @@ class BoardStore:
         return self._read(lambda tx: rows.find_board(tx, "last_archived_board"))
 
     def look_up(
-        self, wanted: Sequence[tuple[Leaderboard, Period]], now: int
+        self, wanted: Sequence[tuple[Leaderboard, Period, str]], now: int
     ) -> Awaitable[list[Board | bool]]:
         """Each period's board, or if nobody played in it, whether it is closed."""
         return self._read(
             lambda tx: [
-                rows.board_of(tx, leaderboard, period)
+                rows.board_of(tx, leaderboard, period, region)
                 or outages.is_closed(tx, leaderboard, period, now)
-                for leaderboard, period in wanted
+                for leaderboard, period, region in wanted
             ]
         )
 
@@ -48,11 +48,13 @@ class BoardStore:
         hot = await read_sizes(self._servers, leaderboard, [b for b in boards if b.is_indexed])
         return [(b, b.archived.players if b.archived else hot[b.id]) for b in boards]
 
-    def open_current(self, known: Leaderboard, kind: str, now: int) -> Awaitable[Board]:
+    def open_current(
+        self, known: Leaderboard, kind: str, now: int, region: str = ""
+    ) -> Awaitable[Board]:
         def edit(tx: Transaction) -> Board:
             leaderboard = rows.latest_of(tx, known)
             period = leaderboard.calendar.current(kind, now)
-            return rows.open_board(tx, leaderboard, period, State.LIVE)
+            return rows.open_board(tx, leaderboard, period, State.LIVE, region)
 
         return self._edit(edit)
 
@@ -65,11 +67,11 @@ class BoardStore:
         row = board.id, b"".join(edges), players
         return self._edit(lambda tx: tx.change("save_edges", *row))
 
-    def staged_plan(self, leaderboard: Leaderboard, kind: str) -> Awaitable[StagedPlan | None]:
-        return self._read(lambda tx: rows.staged_plan(tx, leaderboard, kind))
+    def staged_plan(self, leaderboard: Leaderboard, board: Board) -> Awaitable[StagedPlan | None]:
+        return self._read(lambda tx: rows.staged_plan(tx, leaderboard, board.kind, board.region))
 
     def stage(self, board: Board, plan: StagedPlan) -> Awaitable[int]:
-        row = board.leaderboard_id, board.kind, *plan
+        row = board.leaderboard_id, board.kind, board.region, *plan
         return self._edit(lambda tx: tx.change("save_plan", *row))
 
     async def keep_pulse(self, server: int, now: int) -> None:

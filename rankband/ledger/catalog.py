@@ -20,7 +20,7 @@ class CatalogStore:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
 
-    def create(self, rules: pb.Leaderboard, now: int) -> Awaitable[None]:
+    async def create(self, rules: pb.Leaderboard, now: int) -> None:
         def insert_partitions(id: int, partitions: list[int], tx: Transaction) -> None:
             for partition in partitions:
                 tx.change("insert_partition", id, partition)
@@ -44,7 +44,10 @@ class CatalogStore:
             if ALL_TIME in leaderboard.calendar.kinds:
                 rows.open_board(tx, leaderboard, leaderboard.calendar.named(ALL_TIME), State.LIVE)
 
-        return self._servers.edit(edit)
+        for database in self._servers.all[1:]:
+            # Commits wait for the catalog's lock, so it is not held to find a server silent.
+            await database.read(lambda tx: tx.value("tick"))
+        await self._servers.edit(edit)
 
     def update(
         self, known: Leaderboard, change: Callable[[pb.Leaderboard], pb.Leaderboard]
@@ -108,6 +111,7 @@ class CatalogStore:
 
         def edit(tx: Transaction) -> None:
             tx.change("delete_plans", deleted.id)
+            tx.change("delete_bans_on", deleted.incarnation)
             tx.change("mark_purged", deleted.id)
 
         await self._servers.edit(edit)

@@ -101,13 +101,14 @@ def _commit(
     identities = identities_of(events)
     target = "insert_events", leaderboard.id, partition
     known = _known_events(tx, target, identities)
+    banned, erased = view.moderation(events, identities)
 
     # As of the first arrival, so that waiting for this commit makes no event late.
     routing = Routing(view, now=events[0][5])
-    routes = routing.route_all(events, identities, times, known)
+    routes = routing.route_all(events, identities, times, known, erased)
     _read_standings(tx, partition, events, routes)
     routed = zip(events, identities, times, routes, strict=True)
-    outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_twin)
+    outcomes, new = settle(fold_for(leaderboard), routed, known, routing.of_twin, banned, erased)
 
     tx.store(target, new)
     if new and new_stamp != last_stamp:
@@ -125,8 +126,8 @@ def _known_events(
 ) -> dict[bytes, StoredEvent]:
     known, others = tx.recent(target, identities)
     for first, (found,) in tx.bulk("known_events", others, 1, *target[1:]):
-        for number, *row in json.loads(found):
-            known[others[first + number]] = tuple(row)
+        for number, *row, metadata, state in json.loads(found):
+            known[others[first + number]] = (*row, bytes.fromhex(metadata), state)
     return known
 
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from importlib.resources import files
@@ -81,6 +81,17 @@ class Database(Protocol):
         One with a weight, its number of events, may share a transaction with others.
         """
 
+    def rework(self, work: Work[T], /) -> Awaitable[T]:
+        """A write that locks partitions, and finds and changes their rows in the tables."""
+
+    def unsettled_events(
+        self, leaderboard_id: int, owners: Sequence[tuple[int, bytes]]
+    ) -> Awaitable[list[Rows]]:
+        """For each (partition, player), the stored events that may not be in their table yet."""
+
+    async def scrub(self) -> None:
+        """Overwrites what has been deleted, as far as this database lets it be."""
+
     def snapshot(self) -> AbstractAsyncContextManager[Run]:
         """Reads that all see the database as the first of them did, while writes go on."""
 
@@ -98,10 +109,13 @@ def statements_of(dialect: str) -> dict[str, str]:
         for file in (*shared, _SQL / dialect / "statements.sql")
         for name, text in re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text(), re.M | re.S)
     }
-    return {
-        name: re.sub(r"\{(\w+)\}", lambda part: found.get(part[1], part[0]), text)
-        for name, text in found.items()
-    }
+
+    def whole(text: str) -> str:
+        return re.sub(
+            r"\{(\w+)\}", lambda one: whole(found[one[1]]) if one[1] in found else one[0], text
+        )
+
+    return {name: whole(text) for name, text in found.items()}
 
 
 def migrations_of(dialect: str) -> list[str]:

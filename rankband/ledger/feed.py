@@ -1,6 +1,7 @@
 """A process's copy of the leaderboards, keys and unfrozen boards, kept current from the feed."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from rankband.ledger.servers import Servers
 from rankband.model.access import ApiKey, Role
 from rankband.model.boards import Board, State
 from rankband.model.rules import Leaderboard
+
+# How long change batches, the results of jobs and news of deletions are kept, at least.
+RETENTION_SECONDS = 30.0
 
 
 class Head(NamedTuple):
@@ -39,6 +43,10 @@ class Changes(NamedTuple):
     boards: list[Board]
     keys: dict[str, ApiKey | None]
     records: dict[str, Record]
+    # Players whose profile has changed, a batch at a time. None: forget all about all players.
+    notices: list[bytes | None]
+    # Set only along with notices.
+    has_profiles: bool = False
 
 
 class Catalog:
@@ -48,6 +56,7 @@ class Catalog:
         # Whoever reads the ledger while holding this learns nothing that a refresh will not renew.
         self.refreshing = asyncio.Lock()
         self._mark: Mark | None = None
+        self._read_at = 0.0
         self.head_marks: dict[int, Mark] = {}
         self.leaderboards: dict[int, Leaderboard] = {}
         self.by_name: dict[str, Leaderboard] = {}
@@ -70,8 +79,11 @@ class Catalog:
     async def refresh(self) -> None:
         """On return, everything committed before the call is known."""
         async with self.refreshing:
-            since = self._mark
+            began = time.monotonic()
+            # After a long silence, news of deletions may have been pruned.
+            since = self._mark if began - self._read_at < RETENTION_SECONDS - 5 else None
             self._mark, changes = await self._servers.home.read(lambda tx: _changes(tx, since))
+            self._read_at = began
             if changes.whole:
                 self.leaderboards, self.by_name, self.boards, self.keys = {}, {}, {}, {}
                 self._by_leaderboard, self.head_marks = {}, {}
@@ -129,7 +141,7 @@ def _changes(tx: Transaction, since: Mark | None) -> tuple[Mark, Changes]:
     mark, whole = _mark_after(tx, since)
     tick = since.catalog if since and not whole else 0
     if not whole and mark.catalog == tick:
-        return mark, Changes(False, {}, [], {}, {})
+        return mark, Changes(False, {}, [], {}, {}, [])
     leaderboards = {
         row[1]: rows.leaderboard_from(row) if row[0] else None
         for row in tx.rows("leaderboards_since", tick)
@@ -140,4 +152,7 @@ def _changes(tx: Transaction, since: Mark | None) -> tuple[Mark, Changes]:
         for id, name, role, digest, created_at in tx.rows("keys_since", tick)
     }
     records = {name: Record(*record) for name, *record in tx.rows("records_since", tick)}
-    return mark, Changes(whole, leaderboards, list(map(rows.board_from, boards)), keys, records)
+    notices = [None] if whole else [players for (players,) in tx.rows("notices_since", tick)]
+    has_profiles = bool(notices and tx.value("any_profile"))
+    found = leaderboards, list(map(rows.board_from, boards)), keys, records
+    return mark, Changes(whole, *found, notices, has_profiles)

@@ -24,6 +24,22 @@ class JobKind(StrEnum):
     VERIFY = "verify"
     THAW = "thaw"
     PUBLISH = "publish"
+    # These two are about a player, not a board.
+    REFOLD = "refold"
+    ERASE = "erase"
+
+
+class PlayerJob(NamedTuple):
+    player: bytes
+    # 0 for all of them.
+    leaderboard_id: int
+
+    def encode(self) -> bytes:
+        return self.leaderboard_id.to_bytes(8) + self.player
+
+    @classmethod
+    def decode(cls, request: bytes) -> "PlayerJob":
+        return cls(request[8:], int.from_bytes(request[:8]))
 
 
 class Job(NamedTuple):
@@ -38,11 +54,7 @@ class JobStore:
         self._read, self._edit = servers.home.read, servers.edit
 
     def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> Awaitable[list[int]]:
-        return self._edit(
-            lambda tx: [
-                tx.value("insert_job", id, kind.value, request, tx.tick) for id in board_ids
-            ]
-        )
+        return self._edit(lambda tx: [insert_job(id, kind, request, tx) for id in board_ids])
 
     def waiting_after(self, job_id: int) -> Awaitable[list[Job]]:
         return self._read(lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id)])
@@ -54,7 +66,7 @@ class JobStore:
         ended = (
             (_OK, result) if isinstance(result, bytes) else (result.status, f"{result}".encode())
         )
-        return self._edit(lambda tx: tx.change("finish_job", id, *ended, tx.tick))
+        return self._edit(lambda tx: tx.change("finish_job", id, *ended, tx.tick, b""))
 
     async def results(self, ids: Sequence[int]) -> list[bytes]:
         """Waits for jobs that were added together, and gives their replies or raises an error."""
@@ -76,6 +88,10 @@ class JobStore:
 
     def prune(self, through_tick: int) -> Awaitable[int]:
         return self._edit(lambda tx: tx.change("prune_jobs", through_tick))
+
+
+def insert_job(board_id: int, kind: JobKind, request: bytes, tx: Transaction) -> int:
+    return int(tx.value("insert_job", board_id, kind.value, request, tx.tick))
 
 
 def _read_results(ids: list[int], tx: Transaction) -> list[Row]:

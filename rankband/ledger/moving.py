@@ -52,12 +52,15 @@ class Move:
             elif incarnations[one.name] == one.incarnation:
                 self._already_there.append(one.name)
             else:
-                raise AlreadyExists(f"the cluster has another leaderboard named {quoted(one.name)}")
+                raise AlreadyExists(
+                    f"the cluster has another leaderboard named {quoted(one.name)}, so nothing"
+                    " was moved; delete one of the two"
+                )
 
     def archive_stems(self) -> Iterator[str]:
         for boards in self._boards.values():
             for row in boards:
-                if archived := rows.board_from(row[:7]).archived:
+                if archived := rows.board_from(row[:8]).archived:
                     yield archived.stem
 
     async def run(self, now: int) -> Moved:
@@ -82,6 +85,8 @@ class Move:
                 catalog.append(
                     partial(_insert_leaderboard, old, id, servers, boards, board_ids, plans)
                 )
+            if catalog:
+                await self._copy_players(writes[0])
             keys = [row for row in await self._rows("keys_since", 0) if row[3]]
             gaps = await self._rows("outages_since", 0)
             alive_at = await self._source.read(lambda tx: tx.value("alive_at", 0))
@@ -91,6 +96,7 @@ class Move:
                 for insert in catalog:
                     insert(tx)
                 if catalog:
+                    tx.change("insert_notice", tx.tick, None)
                     # Retries that were queued during the move still count.
                     for gap in [*gaps, *[(alive_at, now)] * outages.is_silence(alive_at, now)]:
                         tx.change("insert_outage", *gap)
@@ -110,24 +116,37 @@ class Move:
         [(last_stamp, _)] = await self._rows("lock_partition", old.id, partition)
         await write(partial(_copy, "partitions", [(id, partition, last_stamp, 0)]))
         events = 0
-        async for some in self._pages("whole_events", old.id, partition):
+        async for some in self._pages("whole_events", (old.id, partition)):
             moved = [(id, partition, *row[:4], renumbered(row[4]), *row[5:]) for row in some]
             await write(partial(_copy, "events", moved))
             events += len(some)
         for old_id, cursor, players in await self._rows("heads_of_leaderboard", old.id, partition):
             head = board_ids[old_id], partition, cursor, players
             await write(lambda tx: tx.change("save_head", *head))  # noqa: B023
-            async for some in self._pages("whole_standings", old_id, partition):
+            async for some in self._pages("whole_standings", (old_id, partition)):
                 await write(partial(_copy, "standings", [(*head[:2], *row) for row in some]))
         return events
 
+    async def _copy_players(self, write: Run) -> None:
+        """A profile that the cluster already has stands."""
+        await write(partial(_insert_each, "insert_mark_key", await self._rows("mark_keys")))
+        for reading, writing, start in (
+            ("whole_profiles", "adopt_profiles", (b"",)),
+            ("whole_friendships", "insert_friendships", (b"", b"")),
+            ("whole_marks", "adopt_marks", (b"", "", b"")),
+        ):
+            async for some in self._pages(reading, (), start):
+                await write(partial(_bulk, writing, some))
+        async for some in self._pages("whole_audit", (), (0,)):
+            await write(partial(_insert_each, "insert_audit", [row[1:] for row in some]))
+
     async def _pages(
-        self, statement: str, owner_id: int, partition: int
+        self, statement: str, where: Row, after: Row = (b"",)
     ) -> AsyncIterator[list[Row]]:
-        after = b""
-        while some := await self._rows(statement, owner_id, partition, after, _ROWS_PER_STEP):
+        """A statement's rows begin with the key that it goes on `after`."""
+        while some := await self._rows(statement, *where, *after, _ROWS_PER_STEP):
             yield some
-            after = some[-1][0]
+            after = some[-1][: len(after)]
 
     async def _rows(self, statement: str, *values: object) -> list[Row]:
         return await self._source.read(lambda tx: tx.rows(statement, *values))
@@ -151,6 +170,15 @@ def _insert_leaderboard(
     for board_id, _, *fields in boards:
         tx.change("adopt_board", board_ids[board_id], id, *fields, tx.tick)
     _copy("plans", [(id, *plan) for plan in plans], tx)
+
+
+def _bulk(statement: str, some: list[Row], tx: Transaction) -> None:
+    tx.bulk(statement, [value for row in some for value in row], len(some[0]))
+
+
+def _insert_each(statement: str, some: list[Row], tx: Transaction) -> None:
+    for row in some:
+        tx.rows(statement, *row)
 
 
 def _new_ids(table: str, count: int, tx: Transaction) -> list[int]:

@@ -1,16 +1,17 @@
 """One PostgreSQL server under the ledger: connections, time-outs, and the leader's term."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import asyncpg
 from greenback import with_portal_run_sync
 
 from rankband.errors import InvalidArgument, Unavailable
-from rankband.ledger.database import Run, T, Work
+from rankband.ledger.database import Rows, Run, T, Work
 from rankband.ledger.postgres_transaction import STATEMENTS, PostgresTransaction
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
@@ -47,6 +48,17 @@ _NEVER_ASYNCHRONOUS = """
     WHERE current_setting('synchronous_commit') IN ('off', 'local')
 """
 _DRIVER_ERRORS = asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError
+
+
+def _keep_alive(connection: Connection) -> None:
+    """Or a long statement would wait for hours on a vanished host. asyncpg has no option."""
+    link = cast(Any, connection)._transport.get_extra_info("socket")
+    if link.family != socket.AF_UNIX:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # macOS has another name for the first.
+        idle = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE")  # noqa: B009
+        for option, value in ((idle, 5), (socket.TCP_KEEPINTVL, 2), (socket.TCP_KEEPCNT, 3)):
+            link.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 class _Pool:
@@ -103,6 +115,17 @@ class PostgresDatabase:
 
     def hold(self, work: Work[T], weight: int = 0) -> Awaitable[T]:
         return self._write(self._holding, work)
+
+    def rework(self, work: Work[T]) -> Awaitable[T]:
+        return self.hold(work)
+
+    async def unsettled_events(
+        self, leaderboard_id: int, owners: Sequence[tuple[int, bytes]]
+    ) -> list[Rows]:
+        return [{} for _ in owners]
+
+    async def scrub(self) -> None:
+        """That is up to the server's own vacuuming."""
 
     def snapshot(self) -> AbstractAsyncContextManager[Run]:
         return self.long_transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -180,6 +203,7 @@ class PostgresDatabase:
             statement_cache_size=400,
         )
         try:
+            _keep_alive(connection)
             await connection.execute(_NEVER_ASYNCHRONOUS, timeout=_CONNECT_SECONDS)
         except BaseException:
             connection.terminate()
@@ -194,4 +218,8 @@ class PostgresDatabase:
             raise InvalidArgument("a name must not hold control characters") from error
         except _DRIVER_ERRORS as error:
             why = "it does not answer" if isinstance(error, TimeoutError) else str(error)
-            raise Unavailable(f"{self.name} failed: {why.splitlines()[0]}") from error
+            if isinstance(error, asyncpg.InternalClientError):
+                why = "the connection was lost"
+            raise Unavailable(
+                f"{self.name} failed: {(why or type(error).__name__).splitlines()[0]}"
+            ) from error

@@ -1,9 +1,10 @@
 """Puts a frozen board's standings back into the ledger, and works them out from its events."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from functools import partial
 
+from rankband.ledger import marks
 from rankband.ledger.database import Row, Transaction, flatten
 from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
@@ -53,9 +54,17 @@ class Restoring:
                     standings[player] = fold(standings.get(player), *event, match)
                 # The last player's events may go on in the next read.
                 unfinished = dict([standings.popitem()]) if standings and after else {}
+                for player in await self._servers.home.read(
+                    partial(_banned, leaderboard, standings)
+                ):
+                    del standings[player]
                 if standings:
                     yield standings
                 standings = unfinished
+
+
+def _banned(leaderboard: Leaderboard, players: Collection[bytes], tx: Transaction) -> set[bytes]:
+    return marks.marks_of(tx, marks.read_keys(tx), leaderboard.incarnation, players).banned
 
 
 def _events(

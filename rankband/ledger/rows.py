@@ -51,17 +51,19 @@ def rules_json(rules: pb.Leaderboard) -> str:
 
 
 def board_from(row: Row) -> Board:
-    id, leaderboard_id, kind, period, state, revision, archive = row
+    id, leaderboard_id, kind, period, state, revision, archive, region = row
     archived = Archived(**json.loads(archive)) if archive else None
-    return Board(id, leaderboard_id, kind, period, State(state), revision, archived)
+    return Board(id, leaderboard_id, kind, period, State(state), revision, archived, region)
 
 
 def find_board(tx: Transaction, statement: str, *values: int | str) -> Board | None:
     return next(map(board_from, tx.rows(statement, *values)), None)
 
 
-def board_of(tx: Transaction, leaderboard: Leaderboard, period: Period) -> Board | None:
-    return find_board(tx, "board_of_period", leaderboard.id, period.name)
+def board_of(
+    tx: Transaction, leaderboard: Leaderboard, period: Period, region: str
+) -> Board | None:
+    return find_board(tx, "board_of_period", leaderboard.id, period.name, region)
 
 
 def save_board(tx: Transaction, board: Board) -> Board:
@@ -70,21 +72,25 @@ def save_board(tx: Transaction, board: Board) -> Board:
     return board
 
 
-def staged_plan(tx: Transaction, leaderboard: Leaderboard, kind: str) -> StagedPlan | None:
-    return next((StagedPlan(*row) for row in tx.rows("plan", leaderboard.id, kind)), None)
+def staged_plan(
+    tx: Transaction, leaderboard: Leaderboard, kind: str, region: str
+) -> StagedPlan | None:
+    return next((StagedPlan(*row) for row in tx.rows("plan", leaderboard.id, kind, region)), None)
 
 
-def open_board(tx: Transaction, leaderboard: Leaderboard, period: Period, state: State) -> Board:
+def open_board(
+    tx: Transaction, leaderboard: Leaderboard, period: Period, state: State, region: str = ""
+) -> Board:
     """A new live board has the edges staged from an earlier period, moved to its own times."""
-    if board := board_of(tx, leaderboard, period):
+    if board := board_of(tx, leaderboard, period, region):
         return board
     edges, players = b"", 0
-    plan = staged_plan(tx, leaderboard, period.kind)
+    plan = staged_plan(tx, leaderboard, period.kind, region)
     if plan and state is State.LIVE and plan.period_start < period.start:
         key_format, shift = leaderboard.key_format, period.start - plan.period_start
         staged = cut(plan.joined_edges, key_format.prefix_bytes)
         edges = b"".join(key_format.later_by(edge, shift) for edge in staged)
         players = plan.players
-    row = period.kind, period.name, period.start, state.value, edges, players
+    row = period.kind, period.name, region, period.start, state.value, edges, players
     id = tx.value("insert_board", leaderboard.id, *row, tx.tick)
-    return Board(id, leaderboard.id, period.kind, period.name, state)
+    return Board(id, leaderboard.id, period.kind, period.name, state, region=region)

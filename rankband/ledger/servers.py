@@ -57,6 +57,10 @@ class Servers:
 
         return self[numbers[0]].hold(partial(enter, {}))
 
+    def read_home_from(self, tx: Transaction, server: int, work: Work[T]) -> T:
+        """From within a transaction on `server`."""
+        return tx.beside(self.home.read, work) if server else work(tx)
+
     async def read_each(self, leaderboard: Leaderboard, work: Work[T]) -> list[T]:
         return [await self[number].read(work) for number in leaderboard.partitions_by_server]
 

@@ -1,10 +1,10 @@
 """SQLite under the ledger: connections, threads and migrations."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,8 @@ _WRITER_SETTINGS = """
     PRAGMA cache_size = -32768;
     PRAGMA wal_autocheckpoint = 8192;
     PRAGMA journal_size_limit = 67108864;
+    -- So that an erased id does not linger in free pages.
+    PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;
 """
 
@@ -152,6 +154,20 @@ class SqliteDatabase:
 
     def hold(self, work: Work[T], weight: int = 0) -> Awaitable[T]:
         return self._commits.submit(work, weight) if weight else self._backlog.write(work)
+
+    async def rework(self, work: Work[T]) -> T:
+        async with self.settled():
+            return await self.write(work)
+
+    def unsettled_events(
+        self, leaderboard_id: int, owners: Sequence[tuple[int, bytes]]
+    ) -> Awaitable[list[Rows]]:
+        find = partial(self._backlog.events_of, leaderboard_id)
+        return self.hold(lambda _: [find(*owner) for owner in owners], len(owners))
+
+    async def scrub(self) -> None:
+        """The log holds old pages until it is emptied, which a snapshot can prevent."""
+        await self._writer.run(lambda tx: tx.rows("empty_the_log"), None)
 
     def _commit_together(self, works: list[Work[Any]], _: LetNextStart) -> Awaitable[list[Any]]:
         return self._backlog.write(lambda tx: [work(tx) for work in works])

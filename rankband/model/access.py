@@ -27,6 +27,10 @@ class ApiKey:
     created_at: int
 
 
+# Whoever calls without a key.
+NOBODY = ApiKey("", "", Role.NONE, b"", 0)
+
+
 def new_secret() -> str:
     return "rb_" + secrets.token_urlsafe(32)
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+# Which of a leaderboard's boards: the period's name, and the region.
+Slot = tuple[str, str]
+
 
 class State(StrEnum):
     """live -> sealed -> purging -> frozen, and for a backfill frozen -> revising -> purging."""
@@ -39,6 +42,12 @@ class Board:
     revision: int = 0
     # None until it is frozen, and after that if nobody played.
     archived: Archived | None = None
+    # Empty for the global board.
+    region: str = ""
+
+    @property
+    def slot(self) -> Slot:
+        return self.period, self.region
 
     @property
     def is_indexed(self) -> bool:

@@ -16,7 +16,10 @@ START = bytes(CURSOR_BYTES)
 
 
 class Batch(NamedTuple):
-    """What one commit changed on one (board, partition)."""
+    """What one commit changed on one (board, partition).
+
+    Either every removed key's player has an added one, or nothing is added and they leave.
+    """
 
     partition: int
     previous: bytes

@@ -16,7 +16,8 @@ _TABLES: WeakValueDictionary[str, BandTable] = WeakValueDictionary()
 
 def layout_name(leaderboard: Leaderboard, board: Board) -> str:
     """Not by id, since a ledger that is set back gives out ids again."""
-    return f"{leaderboard.incarnation.hex()}-{board.period}"
+    name = f"{leaderboard.incarnation.hex()}-{board.period}"
+    return f"{name}-{board.region.encode().hex()}" if board.region else name
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ class Layout:
         return replace(self.abandon(self.loading), loading=table)
 
     def abandon(self, table: BandTable | None) -> "Layout":
-        if table is None or table is not self.loading:
+        """Also one that has been dropped already, since its loader may have gone on writing."""
+        if table is None or table is self.current or table in self.retired:
             return self
-        return Layout(self.current, None, (*self.retired, table))
+        loading = None if table is self.loading else self.loading
+        return Layout(self.current, loading, (*self.retired, table))
 
     def switch_to(self, table: BandTable) -> "Layout":
         _require(self.loading is table)

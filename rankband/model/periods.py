@@ -72,6 +72,11 @@ class Calendar:
         assert period is not None
         return period
 
+    def before(self, period: Period) -> Period | None:
+        if period.kind == SEASON:
+            return self._season(number) if (number := season_number(period) - 1) else None
+        return self.at(period.kind, period.start - 1)
+
     def resolve(self, text: str, now: int) -> Period:
         """A kind's current period, or a period by name. Empty means the first kind."""
         if text in self.kinds or not text:

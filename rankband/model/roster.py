@@ -22,6 +22,8 @@ class NodeEntry(NamedTuple):
     address: str
     zone: str = ""
     state: NodeState = NodeState.ACTIVE
+    # If so, a configuration file does not change it.
+    added_by_command: bool = False
 
 
 Roster = dict[str, NodeEntry]
@@ -44,4 +46,6 @@ def split_address(field: str, address: str) -> tuple[str, int]:
             return url.hostname, url.port
     except ValueError:
         pass
-    raise InvalidArgument(f"{field} must be HOST:PORT, with no scheme or password")
+    raise InvalidArgument(
+        f"{field} must be one HOST:PORT, with a port up to 65535 and no scheme or password"
+    )

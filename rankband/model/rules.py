@@ -9,14 +9,14 @@ from zlib import crc32
 
 from rankband import limits
 from rankband.clock import DAY_US, SECOND_US
-from rankband.errors import InvalidArgument, Unimplemented, quoted
+from rankband.errors import InvalidArgument, quoted
 from rankband.model import periods
 from rankband.model.keys import KeyFormat
+from rankband.model.tiers import check_tiers, tier_finder
 from rankband.v1 import admin_pb2 as pb
 
 # No stored standing depends on these.
-CHANGEABLE_RULES = ("ties", "public", "grace")
-_UNSUPPORTED_RULES = ("regions", "tiers")
+CHANGEABLE_RULES = ("ties", "public", "grace", "tiers", "regions")
 _DEFAULT_GRACE_SECONDS = 15 * 60
 KIND_OF_PERIOD = {
     pb.PERIOD_ALL_TIME: periods.ALL_TIME,
@@ -57,6 +57,9 @@ class Leaderboard:
             rules.order == pb.ORDER_HIGH_FIRST,
             rules.subscore_order == pb.ORDER_HIGH_FIRST if self.has_subscore else None,
         )
+        self.high_first = rules.order == pb.ORDER_HIGH_FIRST
+        self.regions = frozenset(rules.regions)
+        self.tier_of = tier_finder(rules.tiers, self.high_first)
         self.grace_us = rules.grace.ToMicroseconds()
         self.rollovers = rollovers
         first = (
@@ -73,6 +76,9 @@ class Leaderboard:
         # Stored rows depend on this function.
         return crc32(player) % self.partitions
 
+    def server_of(self, player: bytes) -> int:
+        return self.servers[self.partition_of(player)]
+
     def by_partition(self, players: Iterable[bytes]) -> dict[int, list[bytes]]:
         shares: dict[int, list[bytes]] = {}
         for player in players:
@@ -83,9 +89,6 @@ class Leaderboard:
 def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
     """Checks rules and fills in their defaults, so that equal rules compare equal."""
     check_name("leaderboard.id", given.id)
-    for field, _ in given.ListFields():
-        if field.name in _UNSUPPORTED_RULES:
-            raise Unimplemented(f"leaderboard.{field.name} is not supported yet")
     check_at_most("leaderboard.decimals", given.decimals, limits.DECIMALS)
     check_at_most("leaderboard.partitions", given.partitions, limits.PARTITIONS)
     check_time_zone(given.time_zone or "UTC")
@@ -102,6 +105,17 @@ def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
     if given.HasField("subscore_order"):
         rules.subscore_order = _enum("subscore_order", pb.Order, given.subscore_order)
     _complete_periods(given, rules)
+    check_at_most("leaderboard.regions", len(given.regions), limits.REGIONS)
+    for region in given.regions:
+        check_name("leaderboard.regions", region)
+        check_at_most("bytes in a region's name", len(region.encode()), limits.REGION_BYTES)
+    check_tiers(given.tiers, rules.order == pb.ORDER_HIGH_FIRST)
+    for tier in given.tiers:
+        check_name("a tier's name", tier.name)
+    if len(set(given.regions)) < len(given.regions):
+        raise InvalidArgument("leaderboard.regions names a region twice")
+    rules.regions.extend(given.regions)
+    rules.tiers.extend(given.tiers)
     return rules
 
 
@@ -154,6 +168,16 @@ def check_id(field: str, value: bytes) -> bytes:
     if not 0 < len(value) <= limits.ID_BYTES:
         raise InvalidArgument(f"{field} must be 1 to {limits.ID_BYTES} bytes, not {len(value):,}")
     return value
+
+
+def check_ids(field: str, given: Sequence[str]) -> list[bytes]:
+    """Each once, in the order given."""
+    check_at_most(field, len(given), limits.BATCH_PLAYERS)
+    ids = list(map(str.encode, given))
+    if ids and not (all(ids) and max(map(len, ids)) <= limits.ID_BYTES):
+        for index, id in enumerate(ids):
+            check_id(f"{field}[{index}]", id)
+    return list(dict.fromkeys(ids))
 
 
 def check_at_most(field: str, value: int, limit: int) -> None:

@@ -1,16 +1,18 @@
 """Decides what each event of a commit does: it counts, it is a duplicate, or it fails alone."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from rankband.clock import SECOND_US
 from rankband.errors import AlreadyExists, OutOfRange, RankbandError, quoted
 from rankband.limits import FUTURE_SECONDS
-from rankband.model.boards import Board
+from rankband.model.boards import Board, Slot
 from rankband.model.fold import Fold, Standing
 
 # UTF-8 never holds this byte.
 ID_SEPARATOR = b"\xff"
+# The bits of a stored event's state: whether it counts now, and whether it came flagged.
+COUNTS, FLAGGED = 1, 2
 
 
 class Scope(NamedTuple):
@@ -19,25 +21,29 @@ class Scope(NamedTuple):
     # Kinds of period, with commas between; empty for all.
     only_periods: str = ""
     backfill: bool = False
+    region: str = ""
+    # Otherwise it is the profile's, which a retry may find changed.
+    region_is_given: bool = False
+    flagged: bool = False
 
 
 class Counted(NamedTuple):
     """Where an event counts."""
 
-    # Board ids by period name, in the leaderboard's order. None where the event is too late.
-    periods: dict[str, int | None]
+    # Period, region and board id, global boards first. The id is None where it is too late.
+    slots: list[tuple[str, str, int | None]]
     board_ids: list[int]
     too_late: bool
 
 
 # Plain tuples, since a busy router makes a hundred thousand of each a second.
 
-# Player, match, points, subscore, game time if given, time of arrival, scope.
-Event = tuple[bytes, bytes, int, int, int | None, int, Scope]
-# Points, subscore, game time, the ids of the boards it counted on, only_periods.
-StoredEvent = tuple[int, int, int, str, str]
+# Player, match, points, subscore, game time if given, time of arrival, scope, metadata.
+Event = tuple[bytes, bytes, int, int, int | None, int, Scope, bytes]
+# Points, subscore, game time, the ids of its boards, only_periods, region, metadata, state.
+StoredEvent = tuple[int, int, int, str, str, str, bytes, int]
 # Whether it was a duplicate, where it counts, and the player's key prefix just after it on each of
-# those boards. A frozen board gives none: its standings are in the archive.
+# those boards: empty if they are not on it, and None on a frozen one, whose archive must be asked.
 Recorded = tuple[bool, Counted, list[bytes | None]]
 Outcome = Recorded | RankbandError
 
@@ -52,7 +58,7 @@ class Tally:
 
     def prefix_of(self, player: bytes) -> bytes | None:
         standing = self.changed.get(player) or self.before.get(player)
-        return standing[0] if standing else None
+        return standing[0] if standing else b"" if self.board.has_standings else None
 
     def key_changes(self) -> tuple[list[bytes], list[bytes]]:
         """The keys to remove from the index, and the keys to add."""
@@ -71,17 +77,17 @@ class Route:
 
     def __init__(
         self,
-        periods: dict[str, Tally | None],
+        slots: dict[Slot, Tally | None],
         to_fold: Sequence[Tally],
         refusal: RankbandError | None = None,
     ) -> None:
-        self.tallies = [tally for tally in periods.values() if tally]
+        self.tallies = [tally for tally in slots.values() if tally]
         # The tallies that it does not count on yet: all of a new event's, none of a duplicate's.
         self.to_fold = to_fold
         self.refusal = refusal
         ids = [tally.board.id for tally in self.tallies]
-        by_period = {name: tally.board.id if tally else None for name, tally in periods.items()}
-        self.counted = Counted(by_period, ids, len(ids) < len(periods))
+        listed = [(*slot, tally.board.id if tally else None) for slot, tally in slots.items()]
+        self.counted = Counted(listed, ids, len(ids) < len(slots))
         self.board_ids = ",".join(map(str, ids))
 
 
@@ -93,7 +99,7 @@ def resume_stamps(last_stamp: int, now: int) -> int:
 def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
     """Each event's game time, and the new last stamp. Stamps rise even if the clock steps back."""
     times = []
-    for _, _, _, _, at, arrived_at, _ in events:
+    for _, _, _, _, at, arrived_at, _, _ in events:
         if at is None:
             at = last_stamp = arrived_at if arrived_at > last_stamp else last_stamp + 1
         times.append(at)
@@ -110,15 +116,19 @@ def settle(
     routed: Iterable[tuple[Event, bytes, int, Route]],
     known: dict[bytes, StoredEvent],
     route_of_duplicate: Callable[[StoredEvent, bool], Route],
+    banned: Container[bytes],
+    erased: Container[bytes],
 ) -> tuple[list[Outcome], dict[bytes, StoredEvent]]:
     """Folds each (event, identity, game time, route) into its tallies.
 
-    Gives every event's outcome, and the rows to store.
+    Gives every event's outcome, and the rows to store. `erased` has identities.
     """
     outcomes: list[Outcome] = []
     rows: dict[bytes, StoredEvent] = {}
     for event, identity, at, route in routed:
-        player, match, points, subscore, _, _, (only_periods, backfill) = event
+        player, match, points, subscore, _, _, scope, metadata = event
+        only_periods, backfill, region, _, flagged = scope
+        state = FLAGGED if flagged else COUNTS
         if stored := rows.get(identity) or known.get(identity):
             if conflict := _conflict(event, stored):
                 outcomes.append(conflict)
@@ -130,13 +140,17 @@ def settle(
                 outcomes.append((True, route.counted, present))
                 continue
             # A backfill counts it where it was once too late.
-            _, _, at, _, only_periods = stored
+            _, _, at, _, only_periods, region, metadata, state = stored
+        elif identity in erased:
+            outcomes.append((True, route.counted, []))
+            continue
         if route.refusal:
             outcomes.append(route.refusal)
             continue
+        is_shown = state & COUNTS and player not in banned
         standings = []
         try:
-            for tally in route.to_fold:
+            for tally in route.to_fold if is_shown else ():
                 held = tally.changed.get(player) or tally.before.get(player)
                 standings.append((tally, held, fold(held, points, subscore, at, match)))
         except OutOfRange as overflow:
@@ -147,20 +161,32 @@ def settle(
             if standing is not held:
                 tally.changed[player] = standing
             prefixes.append(standing[0])
-        if stored:
+        if stored or not is_shown:
             prefixes = [tally.prefix_of(player) for tally in route.tallies]
-        rows[identity] = points, subscore, at, route.board_ids, only_periods
+        rows[identity] = (
+            points,
+            subscore,
+            at,
+            route.board_ids,
+            only_periods,
+            region,
+            metadata,
+            state,
+        )
         outcomes.append((False, route.counted, prefixes))
     return outcomes, rows
 
 
 def _conflict(event: Event, stored: StoredEvent) -> AlreadyExists | None:
-    player, match, points, subscore, at, _, scope = event
+    player, match, points, subscore, at, _, scope, metadata = event
     for field, given, recorded in (
         ("points", points, stored[0]),
         ("subscore", subscore, stored[1]),
         ("played_at", at, stored[2]),
         ("only_periods", scope.only_periods or None, stored[4]),
+        ("region", scope.region if scope.region_is_given else None, stored[5]),
+        ("metadata", metadata or None, stored[6]),
+        ("flagged", scope.flagged or None, bool(stored[7] & FLAGGED)),
     ):
         if given is not None and given != recorded:
             return AlreadyExists(

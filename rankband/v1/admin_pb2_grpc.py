@@ -139,6 +139,26 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.ErasePlayerRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.ErasePlayerResponse.FromString,
                 _registered_method=True)
+        self.BanPlayer = channel.unary_unary(
+                '/rankband.v1.AdminService/BanPlayer',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.BanPlayerRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.BanPlayerResponse.FromString,
+                _registered_method=True)
+        self.UnbanPlayer = channel.unary_unary(
+                '/rankband.v1.AdminService/UnbanPlayer',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.UnbanPlayerRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.UnbanPlayerResponse.FromString,
+                _registered_method=True)
+        self.ListBans = channel.unary_unary(
+                '/rankband.v1.AdminService/ListBans',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListBansRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListBansResponse.FromString,
+                _registered_method=True)
+        self.ListAudit = channel.unary_unary(
+                '/rankband.v1.AdminService/ListAudit',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListAuditRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListAuditResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -164,7 +184,8 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateLeaderboard(self, request, context):
-        """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`.
+        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+        `regions` can gain more.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -287,6 +308,32 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BanPlayer(self, request, context):
+        """Takes a player off every board, frozen ones too. Their later events are kept, and not shown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnbanPlayer(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBans(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAudit(self, request, context):
+        """The admin calls that change something, latest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -394,6 +441,26 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ErasePlayer,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.ErasePlayerRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.ErasePlayerResponse.SerializeToString,
+            ),
+            'BanPlayer': grpc.unary_unary_rpc_method_handler(
+                    servicer.BanPlayer,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.BanPlayerRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.BanPlayerResponse.SerializeToString,
+            ),
+            'UnbanPlayer': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnbanPlayer,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.UnbanPlayerRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.UnbanPlayerResponse.SerializeToString,
+            ),
+            'ListBans': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBans,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListBansRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListBansResponse.SerializeToString,
+            ),
+            'ListAudit': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAudit,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListAuditRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListAuditResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -963,6 +1030,114 @@ class AdminService:
             '/rankband.v1.AdminService/ErasePlayer',
             rankband_dot_v1_dot_admin__pb2.ErasePlayerRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.ErasePlayerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BanPlayer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/BanPlayer',
+            rankband_dot_v1_dot_admin__pb2.BanPlayerRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.BanPlayerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UnbanPlayer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/UnbanPlayer',
+            rankband_dot_v1_dot_admin__pb2.UnbanPlayerRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.UnbanPlayerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBans(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListBans',
+            rankband_dot_v1_dot_admin__pb2.ListBansRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListBansResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListAudit',
+            rankband_dot_v1_dot_admin__pb2.ListAuditRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListAuditResponse.FromString,
             options,
             channel_credentials,
             insecure,

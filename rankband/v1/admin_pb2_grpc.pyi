@@ -36,7 +36,9 @@ class AdminServiceStub:
     GetLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]
     ListLeaderboards: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]
     UpdateLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]
-    """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`."""
+    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+    `regions` can gain more.
+    """
     DeleteLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]
     Rebalance: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]
     """Recomputes band edges from the board's quantiles. The work outlives a caller that hangs up."""
@@ -71,6 +73,12 @@ class AdminServiceStub:
     """Takes one event out of the count, and refolds the player's standings. A retry of it stays out."""
     ErasePlayer: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ErasePlayerRequest, _admin_pb2.ErasePlayerResponse]
     """Removes all trace of a player. In a frozen board the row stays, nameless, so prizes stand."""
+    BanPlayer: _grpc.UnaryUnaryMultiCallable[_admin_pb2.BanPlayerRequest, _admin_pb2.BanPlayerResponse]
+    """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
+    UnbanPlayer: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UnbanPlayerRequest, _admin_pb2.UnbanPlayerResponse]
+    ListBans: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListBansRequest, _admin_pb2.ListBansResponse]
+    ListAudit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]
+    """The admin calls that change something, latest first."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -80,7 +88,9 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]  # type: ignore[assignment]
     ListLeaderboards: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]  # type: ignore[assignment]
     UpdateLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]  # type: ignore[assignment]
-    """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`."""
+    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+    `regions` can gain more.
+    """
     DeleteLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]  # type: ignore[assignment]
     Rebalance: _aio.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]  # type: ignore[assignment]
     """Recomputes band edges from the board's quantiles. The work outlives a caller that hangs up."""
@@ -115,6 +125,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Takes one event out of the count, and refolds the player's standings. A retry of it stays out."""
     ErasePlayer: _aio.UnaryUnaryMultiCallable[_admin_pb2.ErasePlayerRequest, _admin_pb2.ErasePlayerResponse]  # type: ignore[assignment]
     """Removes all trace of a player. In a frozen board the row stays, nameless, so prizes stand."""
+    BanPlayer: _aio.UnaryUnaryMultiCallable[_admin_pb2.BanPlayerRequest, _admin_pb2.BanPlayerResponse]  # type: ignore[assignment]
+    """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
+    UnbanPlayer: _aio.UnaryUnaryMultiCallable[_admin_pb2.UnbanPlayerRequest, _admin_pb2.UnbanPlayerResponse]  # type: ignore[assignment]
+    ListBans: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListBansRequest, _admin_pb2.ListBansResponse]  # type: ignore[assignment]
+    ListAudit: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]  # type: ignore[assignment]
+    """The admin calls that change something, latest first."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -145,7 +161,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.UpdateLeaderboardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.UpdateLeaderboardResponse, _abc.Awaitable[_admin_pb2.UpdateLeaderboardResponse]]:
-        """Changes the rules that no stored standing depends on: `ties`, `public` and `grace`."""
+        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+        `regions` can gain more.
+        """
 
     @_abc_1.abstractmethod
     def DeleteLeaderboard(
@@ -282,5 +300,35 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ErasePlayerResponse, _abc.Awaitable[_admin_pb2.ErasePlayerResponse]]:
         """Removes all trace of a player. In a frozen board the row stays, nameless, so prizes stand."""
+
+    @_abc_1.abstractmethod
+    def BanPlayer(
+        self,
+        request: _admin_pb2.BanPlayerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.BanPlayerResponse, _abc.Awaitable[_admin_pb2.BanPlayerResponse]]:
+        """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
+
+    @_abc_1.abstractmethod
+    def UnbanPlayer(
+        self,
+        request: _admin_pb2.UnbanPlayerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.UnbanPlayerResponse, _abc.Awaitable[_admin_pb2.UnbanPlayerResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListBans(
+        self,
+        request: _admin_pb2.ListBansRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListBansResponse, _abc.Awaitable[_admin_pb2.ListBansResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListAudit(
+        self,
+        request: _admin_pb2.ListAuditRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListAuditResponse, _abc.Awaitable[_admin_pb2.ListAuditResponse]]:
+        """The admin calls that change something, latest first."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

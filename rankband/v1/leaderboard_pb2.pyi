@@ -175,6 +175,7 @@ class Entry(_message.Message):
     MATCH_ID_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     player_id: _builtins.str
+    """Empty where a frozen board's player has been erased."""
     rank: _builtins.int
     """From 1."""
     score: _builtins.int
@@ -226,7 +227,9 @@ class BoardResult(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     TOO_LATE_FIELD_NUMBER: _builtins.int
     score: _builtins.int
-    """The player's score just after this event; for a duplicate, their score now."""
+    """The player's score just after this event; for a duplicate, their score now. 0, like `rank`, if
+    they are not on the board: banned, or with only flagged events.
+    """
     rank: _builtins.int
     """0 where the index could not be reached; the score is safe all the same."""
     too_late: _builtins.bool
@@ -690,6 +693,8 @@ class GetFormatResponse(_message.Message):
     DECIMALS_FIELD_NUMBER: _builtins.int
     TIME_ZONE_FIELD_NUMBER: _builtins.int
     PERIODS_FIELD_NUMBER: _builtins.int
+    REGIONS_FIELD_NUMBER: _builtins.int
+    TIERS_FIELD_NUMBER: _builtins.int
     decimals: _builtins.int
     """Scores count units of 10^-decimals."""
     time_zone: _builtins.str
@@ -698,17 +703,507 @@ class GetFormatResponse(_message.Message):
     def periods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The kinds of period, as BoardRef names them."""
 
+    @_builtins.property
+    def regions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def tiers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Best first."""
+
     def __init__(
         self,
         *,
         decimals: _builtins.int = ...,
         time_zone: _builtins.str = ...,
         periods: _abc.Iterable[_builtins.str] | None = ...,
+        regions: _abc.Iterable[_builtins.str] | None = ...,
+        tiers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decimals", b"decimals", "periods", b"periods", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decimals", b"decimals", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetFormatResponse: _TypeAlias = GetFormatResponse  # noqa: Y015
+
+@_typing.final
+class GetPlayerRanksRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
+    BOARDS_FIELD_NUMBER: _builtins.int
+    EARLIER_PERIODS_FIELD_NUMBER: _builtins.int
+    INCLUDE_METADATA_FIELD_NUMBER: _builtins.int
+    player_id: _builtins.str
+    earlier_periods: _builtins.int
+    """After each board, also this many periods before it, latest first. They count towards the limit."""
+    include_metadata: _builtins.bool
+    @_builtins.property
+    def boards(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoardRef]: ...
+    def __init__(
+        self,
+        *,
+        player_id: _builtins.str = ...,
+        boards: _abc.Iterable[Global___BoardRef] | None = ...,
+        earlier_periods: _builtins.int = ...,
+        include_metadata: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "earlier_periods", b"earlier_periods", "include_metadata", b"include_metadata", "player_id", b"player_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPlayerRanksRequest: _TypeAlias = GetPlayerRanksRequest  # noqa: Y015
+
+@_typing.final
+class GetPlayerRanksResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Result(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BOARD_FIELD_NUMBER: _builtins.int
+        ENTRY_FIELD_NUMBER: _builtins.int
+        CODE_FIELD_NUMBER: _builtins.int
+        MESSAGE_FIELD_NUMBER: _builtins.int
+        code: _builtins.int
+        """A gRPC status code: 0, or why this board could not be read."""
+        message: _builtins.str
+        @_builtins.property
+        def board(self) -> Global___BoardInfo:
+            """Only `ref` is set where it failed."""
+
+        @_builtins.property
+        def entry(self) -> Global___Entry:
+            """Unset where the player is not on the board, or it failed."""
+
+        def __init__(
+            self,
+            *,
+            board: Global___BoardInfo | None = ...,
+            entry: Global___Entry | None = ...,
+            code: _builtins.int = ...,
+            message: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "entry", b"entry"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "code", b"code", "entry", b"entry", "message", b"message"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetPlayerRanksResponse.Result]:
+        """In the order asked."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___GetPlayerRanksResponse.Result] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPlayerRanksResponse: _TypeAlias = GetPlayerRanksResponse  # noqa: Y015
+
+@_typing.final
+class GetDistributionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    BUCKETS_FIELD_NUMBER: _builtins.int
+    BOUNDS_FIELD_NUMBER: _builtins.int
+    TOP_PERCENTS_FIELD_NUMBER: _builtins.int
+    buckets: _builtins.int
+    """At most this many buckets of equal width, from the lowest score to the highest. 20 if unset; up
+    to 200.
+    """
+    @_builtins.property
+    def board(self) -> Global___BoardRef: ...
+    @_builtins.property
+    def bounds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Instead of `buckets`: the scores at which a new one starts, rising."""
+
+    @_builtins.property
+    def top_percents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Up to 200. 1, 5, 10, 25 and 50 if empty."""
+
+    def __init__(
+        self,
+        *,
+        board: Global___BoardRef | None = ...,
+        buckets: _builtins.int = ...,
+        bounds: _abc.Iterable[_builtins.int] | None = ...,
+        top_percents: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "bounds", b"bounds", "buckets", b"buckets", "top_percents", b"top_percents"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDistributionRequest: _TypeAlias = GetDistributionRequest  # noqa: Y015
+
+@_typing.final
+class GetDistributionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Bucket(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        LOWEST_SCORE_FIELD_NUMBER: _builtins.int
+        HIGHEST_SCORE_FIELD_NUMBER: _builtins.int
+        PLAYERS_FIELD_NUMBER: _builtins.int
+        lowest_score: _builtins.int
+        """Both are within it."""
+        highest_score: _builtins.int
+        players: _builtins.int
+        def __init__(
+            self,
+            *,
+            lowest_score: _builtins.int = ...,
+            highest_score: _builtins.int = ...,
+            players: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["highest_score", b"highest_score", "lowest_score", b"lowest_score", "players", b"players"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Cutoff(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TOP_PERCENT_FIELD_NUMBER: _builtins.int
+        SCORE_FIELD_NUMBER: _builtins.int
+        top_percent: _builtins.float
+        score: _builtins.int
+        """The worst score that is within that share of the board."""
+        def __init__(
+            self,
+            *,
+            top_percent: _builtins.float = ...,
+            score: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["score", b"score", "top_percent", b"top_percent"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    BUCKETS_FIELD_NUMBER: _builtins.int
+    CUTOFFS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def board(self) -> Global___BoardInfo: ...
+    @_builtins.property
+    def buckets(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetDistributionResponse.Bucket]:
+        """By rising score."""
+
+    @_builtins.property
+    def cutoffs(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetDistributionResponse.Cutoff]:
+        """Without those that nobody is within, such as the top 1% of 50 players."""
+
+    def __init__(
+        self,
+        *,
+        board: Global___BoardInfo | None = ...,
+        buckets: _abc.Iterable[Global___GetDistributionResponse.Bucket] | None = ...,
+        cutoffs: _abc.Iterable[Global___GetDistributionResponse.Cutoff] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "buckets", b"buckets", "cutoffs", b"cutoffs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDistributionResponse: _TypeAlias = GetDistributionResponse  # noqa: Y015
+
+@_typing.final
+class WatchTopRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    limit: _builtins.int
+    """10 if unset; up to 1,000."""
+    @_builtins.property
+    def board(self) -> Global___BoardRef:
+        """A kind of period moves on to each new period."""
+
+    def __init__(
+        self,
+        *,
+        board: Global___BoardRef | None = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchTopRequest: _TypeAlias = WatchTopRequest  # noqa: Y015
+
+@_typing.final
+class WatchTopResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def board(self) -> Global___BoardInfo: ...
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Entry]: ...
+    def __init__(
+        self,
+        *,
+        board: Global___BoardInfo | None = ...,
+        entries: _abc.Iterable[Global___Entry] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "entries", b"entries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchTopResponse: _TypeAlias = WatchTopResponse  # noqa: Y015
+
+@_typing.final
+class GetHistoryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEADERBOARD_FIELD_NUMBER: _builtins.int
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    leaderboard: _builtins.str
+    player_id: _builtins.str
+    limit: _builtins.int
+    """100 if unset; up to 1,000."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        leaderboard: _builtins.str = ...,
+        player_id: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboard", b"leaderboard", "limit", b"limit", "page_token", b"page_token", "player_id", b"player_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHistoryRequest: _TypeAlias = GetHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetHistoryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Event(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        MATCH_ID_FIELD_NUMBER: _builtins.int
+        POINTS_FIELD_NUMBER: _builtins.int
+        SUBSCORE_FIELD_NUMBER: _builtins.int
+        PLAYED_AT_FIELD_NUMBER: _builtins.int
+        REGION_FIELD_NUMBER: _builtins.int
+        METADATA_FIELD_NUMBER: _builtins.int
+        FLAGGED_FIELD_NUMBER: _builtins.int
+        COUNTED_FIELD_NUMBER: _builtins.int
+        match_id: _builtins.str
+        points: _builtins.int
+        subscore: _builtins.int
+        region: _builtins.str
+        metadata: _builtins.str
+        flagged: _builtins.bool
+        """It was submitted as flagged, whether or not it has been restored since."""
+        counted: _builtins.bool
+        """False while it is flagged or voided."""
+        @_builtins.property
+        def played_at(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            match_id: _builtins.str = ...,
+            points: _builtins.int = ...,
+            subscore: _builtins.int = ...,
+            played_at: _timestamp_pb2.Timestamp | None = ...,
+            region: _builtins.str = ...,
+            metadata: _builtins.str = ...,
+            flagged: _builtins.bool = ...,
+            counted: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["played_at", b"played_at"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "flagged", b"flagged", "match_id", b"match_id", "metadata", b"metadata", "played_at", b"played_at", "points", b"points", "region", b"region", "subscore", b"subscore"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    BANNED_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    banned: _builtins.bool
+    """While this is so, no event of theirs is shown on a board."""
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetHistoryResponse.Event]: ...
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___GetHistoryResponse.Event] | None = ...,
+        next_page_token: _builtins.str = ...,
+        banned: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["banned", b"banned", "events", b"events", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHistoryResponse: _TypeAlias = GetHistoryResponse  # noqa: Y015
+
+@_typing.final
+class Profile(_message.Message):
+    """When it is put, a field that is unset stays as it was."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
+    AVATAR_URL_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
+    FRIEND_IDS_FIELD_NUMBER: _builtins.int
+    CLEAR_FRIENDS_FIELD_NUMBER: _builtins.int
+    player_id: _builtins.str
+    display_name: _builtins.str
+    """Up to 256 bytes."""
+    avatar_url: _builtins.str
+    """Up to 2 KiB."""
+    region: _builtins.str
+    clear_friends: _builtins.bool
+    """Empties the list."""
+    @_builtins.property
+    def friend_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Replaces the list, unless it is empty. Up to 5,000, and 100,000 in one call. One-way."""
+
+    def __init__(
+        self,
+        *,
+        player_id: _builtins.str = ...,
+        display_name: _builtins.str | None = ...,
+        avatar_url: _builtins.str | None = ...,
+        region: _builtins.str | None = ...,
+        friend_ids: _abc.Iterable[_builtins.str] | None = ...,
+        clear_friends: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_avatar_url", b"_avatar_url", "_display_name", b"_display_name", "_region", b"_region", "avatar_url", b"avatar_url", "display_name", b"display_name", "region", b"region"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_avatar_url", b"_avatar_url", "_display_name", b"_display_name", "_region", b"_region", "avatar_url", b"avatar_url", "clear_friends", b"clear_friends", "display_name", b"display_name", "friend_ids", b"friend_ids", "player_id", b"player_id", "region", b"region"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__avatar_url: _TypeAlias = _typing.Literal["avatar_url"]  # noqa: Y015
+    _WhichOneofArgType__avatar_url: _TypeAlias = _typing.Literal["_avatar_url", b"_avatar_url"]  # noqa: Y015
+    _WhichOneofReturnType__display_name: _TypeAlias = _typing.Literal["display_name"]  # noqa: Y015
+    _WhichOneofArgType__display_name: _TypeAlias = _typing.Literal["_display_name", b"_display_name"]  # noqa: Y015
+    _WhichOneofReturnType__region: _TypeAlias = _typing.Literal["region"]  # noqa: Y015
+    _WhichOneofArgType__region: _TypeAlias = _typing.Literal["_region", b"_region"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__avatar_url) -> _WhichOneofReturnType__avatar_url | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__display_name) -> _WhichOneofReturnType__display_name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__region) -> _WhichOneofReturnType__region | None: ...
+
+Global___Profile: _TypeAlias = Profile  # noqa: Y015
+
+@_typing.final
+class PutProfilesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROFILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def profiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___Profile]: ...
+    def __init__(
+        self,
+        *,
+        profiles: _abc.Iterable[Global___Profile] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiles", b"profiles"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PutProfilesRequest: _TypeAlias = PutProfilesRequest  # noqa: Y015
+
+@_typing.final
+class PutProfilesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PutProfilesResponse: _TypeAlias = PutProfilesResponse  # noqa: Y015
+
+@_typing.final
+class GetProfilesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAYER_IDS_FIELD_NUMBER: _builtins.int
+    INCLUDE_FRIENDS_FIELD_NUMBER: _builtins.int
+    include_friends: _builtins.bool
+    @_builtins.property
+    def player_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 5,000; with `include_friends`, up to 20."""
+
+    def __init__(
+        self,
+        *,
+        player_ids: _abc.Iterable[_builtins.str] | None = ...,
+        include_friends: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_friends", b"include_friends", "player_ids", b"player_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetProfilesRequest: _TypeAlias = GetProfilesRequest  # noqa: Y015
+
+@_typing.final
+class GetProfilesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROFILES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def profiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___Profile]:
+        """In the order asked, without the players who have none."""
+
+    def __init__(
+        self,
+        *,
+        profiles: _abc.Iterable[Global___Profile] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiles", b"profiles"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetProfilesResponse: _TypeAlias = GetProfilesResponse  # noqa: Y015

@@ -69,6 +69,36 @@ class LeaderboardServiceStub:
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetFormatRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetFormatResponse.FromString,
                 _registered_method=True)
+        self.GetPlayerRanks = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/GetPlayerRanks',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerRanksRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerRanksResponse.FromString,
+                _registered_method=True)
+        self.GetDistribution = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/GetDistribution',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetDistributionRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetDistributionResponse.FromString,
+                _registered_method=True)
+        self.WatchTop = channel.unary_stream(
+                '/rankband.v1.LeaderboardService/WatchTop',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopResponse.FromString,
+                _registered_method=True)
+        self.GetHistory = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/GetHistory',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetHistoryRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetHistoryResponse.FromString,
+                _registered_method=True)
+        self.PutProfiles = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/PutProfiles',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.PutProfilesRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.PutProfilesResponse.FromString,
+                _registered_method=True)
+        self.GetProfiles = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/GetProfiles',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesResponse.FromString,
+                _registered_method=True)
 
 
 class LeaderboardServiceServicer:
@@ -123,6 +153,47 @@ class LeaderboardServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPlayerRanks(self, request, context):
+        """One player's standing on up to 1,000 boards. A bad board fails alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDistribution(self, request, context):
+        """How a board's scores are spread.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchTop(self, request, context):
+        """The top now, and again when it changes, at most once a second. A slow watcher skips versions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetHistory(self, request, context):
+        """A player's events, latest first. Needs a write key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutProfiles(self, request, context):
+        """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetProfiles(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LeaderboardServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -160,6 +231,36 @@ def add_LeaderboardServiceServicer_to_server(servicer, server):
                     servicer.GetFormat,
                     request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetFormatRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetFormatResponse.SerializeToString,
+            ),
+            'GetPlayerRanks': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPlayerRanks,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerRanksRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerRanksResponse.SerializeToString,
+            ),
+            'GetDistribution': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDistribution,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetDistributionRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetDistributionResponse.SerializeToString,
+            ),
+            'WatchTop': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchTop,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopResponse.SerializeToString,
+            ),
+            'GetHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHistory,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetHistoryRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetHistoryResponse.SerializeToString,
+            ),
+            'PutProfiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.PutProfiles,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.PutProfilesRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.PutProfilesResponse.SerializeToString,
+            ),
+            'GetProfiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetProfiles,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -351,6 +452,168 @@ class LeaderboardService:
             '/rankband.v1.LeaderboardService/GetFormat',
             rankband_dot_v1_dot_leaderboard__pb2.GetFormatRequest.SerializeToString,
             rankband_dot_v1_dot_leaderboard__pb2.GetFormatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPlayerRanks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/GetPlayerRanks',
+            rankband_dot_v1_dot_leaderboard__pb2.GetPlayerRanksRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.GetPlayerRanksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDistribution(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/GetDistribution',
+            rankband_dot_v1_dot_leaderboard__pb2.GetDistributionRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.GetDistributionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchTop(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/WatchTop',
+            rankband_dot_v1_dot_leaderboard__pb2.WatchTopRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.WatchTopResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/GetHistory',
+            rankband_dot_v1_dot_leaderboard__pb2.GetHistoryRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.GetHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutProfiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/PutProfiles',
+            rankband_dot_v1_dot_leaderboard__pb2.PutProfilesRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.PutProfilesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetProfiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/GetProfiles',
+            rankband_dot_v1_dot_leaderboard__pb2.GetProfilesRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.GetProfilesResponse.FromString,
             options,
             channel_credentials,
             insecure,

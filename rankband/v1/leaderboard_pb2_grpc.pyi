@@ -45,6 +45,17 @@ class LeaderboardServiceStub:
     """A player and their friends, ranked among themselves."""
     GetFormat: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetFormatRequest, _leaderboard_pb2.GetFormatResponse]
     """What a client needs to show and parse a leaderboard's scores and times."""
+    GetPlayerRanks: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerRanksRequest, _leaderboard_pb2.GetPlayerRanksResponse]
+    """One player's standing on up to 1,000 boards. A bad board fails alone."""
+    GetDistribution: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetDistributionRequest, _leaderboard_pb2.GetDistributionResponse]
+    """How a board's scores are spread."""
+    WatchTop: _grpc.UnaryStreamMultiCallable[_leaderboard_pb2.WatchTopRequest, _leaderboard_pb2.WatchTopResponse]
+    """The top now, and again when it changes, at most once a second. A slow watcher skips versions."""
+    GetHistory: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]
+    """A player's events, latest first. Needs a write key."""
+    PutProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]
+    """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does."""
+    GetProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetProfilesRequest, _leaderboard_pb2.GetProfilesResponse]
 
 @_typing.type_check_only
 class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
@@ -63,6 +74,17 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     """A player and their friends, ranked among themselves."""
     GetFormat: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetFormatRequest, _leaderboard_pb2.GetFormatResponse]  # type: ignore[assignment]
     """What a client needs to show and parse a leaderboard's scores and times."""
+    GetPlayerRanks: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerRanksRequest, _leaderboard_pb2.GetPlayerRanksResponse]  # type: ignore[assignment]
+    """One player's standing on up to 1,000 boards. A bad board fails alone."""
+    GetDistribution: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetDistributionRequest, _leaderboard_pb2.GetDistributionResponse]  # type: ignore[assignment]
+    """How a board's scores are spread."""
+    WatchTop: _aio.UnaryStreamMultiCallable[_leaderboard_pb2.WatchTopRequest, _leaderboard_pb2.WatchTopResponse]  # type: ignore[assignment]
+    """The top now, and again when it changes, at most once a second. A slow watcher skips versions."""
+    GetHistory: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]  # type: ignore[assignment]
+    """A player's events, latest first. Needs a write key."""
+    PutProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]  # type: ignore[assignment]
+    """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does."""
+    GetProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetProfilesRequest, _leaderboard_pb2.GetProfilesResponse]  # type: ignore[assignment]
 
 class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -120,5 +142,52 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_leaderboard_pb2.GetFormatResponse, _abc.Awaitable[_leaderboard_pb2.GetFormatResponse]]:
         """What a client needs to show and parse a leaderboard's scores and times."""
+
+    @_abc_1.abstractmethod
+    def GetPlayerRanks(
+        self,
+        request: _leaderboard_pb2.GetPlayerRanksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.GetPlayerRanksResponse, _abc.Awaitable[_leaderboard_pb2.GetPlayerRanksResponse]]:
+        """One player's standing on up to 1,000 boards. A bad board fails alone."""
+
+    @_abc_1.abstractmethod
+    def GetDistribution(
+        self,
+        request: _leaderboard_pb2.GetDistributionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.GetDistributionResponse, _abc.Awaitable[_leaderboard_pb2.GetDistributionResponse]]:
+        """How a board's scores are spread."""
+
+    @_abc_1.abstractmethod
+    def WatchTop(
+        self,
+        request: _leaderboard_pb2.WatchTopRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_leaderboard_pb2.WatchTopResponse], _abc.AsyncIterator[_leaderboard_pb2.WatchTopResponse]]:
+        """The top now, and again when it changes, at most once a second. A slow watcher skips versions."""
+
+    @_abc_1.abstractmethod
+    def GetHistory(
+        self,
+        request: _leaderboard_pb2.GetHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.GetHistoryResponse, _abc.Awaitable[_leaderboard_pb2.GetHistoryResponse]]:
+        """A player's events, latest first. Needs a write key."""
+
+    @_abc_1.abstractmethod
+    def PutProfiles(
+        self,
+        request: _leaderboard_pb2.PutProfilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.PutProfilesResponse, _abc.Awaitable[_leaderboard_pb2.PutProfilesResponse]]:
+        """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does."""
+
+    @_abc_1.abstractmethod
+    def GetProfiles(
+        self,
+        request: _leaderboard_pb2.GetProfilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.GetProfilesResponse, _abc.Awaitable[_leaderboard_pb2.GetProfilesResponse]]: ...
 
 def add_LeaderboardServiceServicer_to_server(servicer: LeaderboardServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -60,6 +60,10 @@ def _as_list(value: Any) -> Any:
     return json.loads(value) if re.match(r'\s*\[\s*["{]', value) else value.split()
 
 
+def _split_at_commas(value: Any) -> Any:
+    return value.replace(",", " ") if isinstance(value, str) and '"' not in value else value
+
+
 def _existing_file(path: Path, info: ValidationInfo) -> Path:
     found = _beside_the_file(path, info)
     if not (found.is_file() and os.access(found, os.R_OK)):
@@ -145,7 +149,8 @@ class LedgerSection(_Section):
 
 
 class ZooKeeperSection(_Client):
-    hosts: Some[Address]
+    # With commas between, too, as ZooKeeper's own tools have them.
+    hosts: Annotated[Some[Address], BeforeValidator(_split_at_commas)]
     user: Label = "rankband"
     password: Password
     root: str = Field("/rankband", pattern=r"^(/[A-Za-z0-9_-]+)+$")
@@ -200,7 +205,8 @@ def load_config(path: Path | None, environment: Mapping[str, str] = os.environ) 
     for variable, value in environment.items():
         section, _, key = variable.removeprefix(_PREFIX).lower().rpartition("__")
         # The others are those of the client commands.
-        if variable.startswith(_PREFIX) and value and (section or key in Config.model_fields):
+        is_ours = section or key in Config.model_fields or key.split("_")[0] in Config.model_fields
+        if variable.startswith(_PREFIX) and value and is_ours:
             table = given.setdefault(section, {}) if section else given
             if isinstance(table, dict):
                 table[key] = value

@@ -33,7 +33,9 @@ async def move_into_cluster(folder: Path, config: Config) -> Moved:
         for stem in move.archive_stems():
             for kind in SCHEMAS:
                 await asyncio.to_thread(_copy, old, new, stem + kind)
-        return await move.run(system_clock())
+        moved = await move.run(system_clock())
+        (folder / data_folder.MOVED_FILE).touch()
+        return moved
 
 
 def _copy(old: Store, new: Store, name: str) -> None:

@@ -29,7 +29,7 @@ from rankband.settings import join_address
 from rankband.tasks import Tasks
 from rankband_cli.cluster.config import Config
 from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
-from shard_router.http_server import KeyPair, serving_http
+from shard_router.http.server import KeyPair, serving_http
 from shard_router.peers import Peers
 from shard_router.router import Router
 
@@ -173,13 +173,14 @@ async def _wait_for_the_ledger(config: Config, migrate: bool) -> PostgresLedger:
 
 
 def _with_configured_nodes(roster: Roster, config: Config) -> Roster:
-    """The file gives a node's address and zone. `rankband nodes` says whether it is in use."""
+    """What `rankband nodes` has said of a node wins over the file."""
     merged = dict(roster)
     for node in config.index.nodes:
-        state = roster[node.name].state if node.name in roster else NodeState.ACTIVE
-        merged[node.name] = NodeEntry(node.name, node.address, node.zone or "", state)
+        known = roster.get(node.name, NodeEntry(node.name, node.address))
+        if not known.added_by_command:
+            merged[node.name] = known._replace(address=node.address, zone=node.zone or "")
     names_at: dict[str, str] = {}
-    for name, address, _, state in merged.values():
+    for name, address, _, state, _ in merged.values():
         if state is not NodeState.REMOVED and names_at.setdefault(address, name) != name:
             raise FailedPrecondition(
                 f"index.nodes puts {name} and {names_at[address]} both at {address};"

@@ -8,7 +8,7 @@ import click
 import rich.progress
 from rich.console import Console
 
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.errors import InvalidArgument, RankbandError
 from rankband.v1.admin_pb2 import PublishRevisionsRequest
 from rankband.v1.leaderboard_pb2 import SubmitScoresRequest

@@ -2,7 +2,7 @@
 
 import click
 
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import client_command
 from rankband_cli.output import print_json, print_table

@@ -6,20 +6,39 @@ from zoneinfo import ZoneInfo
 
 import click
 
+from rankband.client.connection import Connection
 from rankband.clock import set_time
-from rankband.connection import Connection
 from rankband.errors import FailedPrecondition
 from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import count, print_json, print_table
-from rankband_cli.values import format_duration, format_time, in_zone, parse_duration, parse_time
+from rankband_cli.output import count, print_json, print_table, printable
+from rankband_cli.values import (
+    format_duration,
+    format_score,
+    format_time,
+    in_zone,
+    parse_duration,
+    parse_score,
+    parse_time,
+)
 
 _ORDER = click.Choice(["high-first", "low-first"])
 _TIES = click.Choice(["shared", "earliest"])
 _TIES_HELP = "Number equal scores 1, 2, 2, 4 (shared) or 1, 2, 3, 4 (earliest)."
 _GRACE_HELP = "How long an ended period takes late events, such as 90s, 15m or 2h."
 _PUBLIC_HELP = "Whether ranks can be read without a key."
+_region_option = click.option(
+    "--region", "regions", multiple=True, help="Keep boards for this region too. May be repeated."
+)
+_tier_option = click.option(
+    "--tier",
+    "tiers",
+    multiple=True,
+    metavar="NAME[=BOUND]",
+    help="Best first, each down to a score, rank or share: gold=2400, champion=#10, elite=5%."
+    " A last one may have no bound.",
+)
 
 
 @click.command()
@@ -49,6 +68,8 @@ _PUBLIC_HELP = "Whether ranks can be read without a key."
 @click.option("--time-zone", default="UTC", show_default=True, help="An IANA name.")
 @click.option("--public", is_flag=True, help=_PUBLIC_HELP)
 @click.option("--partitions", type=UINT32, default=1, show_default=True, help="Write partitions.")
+@_region_option
+@_tier_option
 @client_command
 def create(
     connection: Connection,
@@ -65,6 +86,8 @@ def create(
     time_zone: str,
     public: bool,
     partitions: int,
+    regions: tuple[str, ...],
+    tiers: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Create a leaderboard. Repeating it with the same rules changes nothing."""
@@ -80,6 +103,8 @@ def create(
         partitions=partitions,
         periods=[_period(kind.strip()) for kinds in periods for kind in kinds.split(",")],
         season_days=season_days,
+        regions=regions,
+        tiers=[_tier(text, decimals) for text in tiers],
     )
     if grace is not None:
         rules.grace.FromSeconds(parse_duration(grace))
@@ -109,6 +134,9 @@ def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: 
 @click.option("--ties", type=_TIES, help=_TIES_HELP)
 @click.option("--public/--private", default=None, help=_PUBLIC_HELP)
 @click.option("--grace", metavar="DURATION", help=_GRACE_HELP)
+@_region_option
+@_tier_option
+@click.option("--no-tiers", is_flag=True, help="Remove the tiers.")
 @client_command
 def update(
     connection: Connection,
@@ -116,18 +144,28 @@ def update(
     ties: str | None,
     public: bool | None,
     grace: str | None,
+    regions: tuple[str, ...],
+    tiers: tuple[str, ...],
+    no_tiers: bool,
     as_json: bool,
 ) -> None:
-    """Change the rules that no stored score depends on."""
+    """Change the rules that no stored score depends on. --tier replaces all the tiers."""
     given = {"ties": ties, "public": public, "grace": grace}
     paths = [name for name, value in given.items() if value is not None]
+    paths += ["regions"] * bool(regions) + ["tiers"] * bool(tiers or no_tiers)
     if not paths:
-        raise click.UsageError("give --ties, --public, --private or --grace")
+        raise click.UsageError(
+            "give --ties, --public, --private, --grace, --region, --tier or --no-tiers"
+        )
     request = pb.UpdateLeaderboardRequest(
         leaderboard=pb.Leaderboard(id=leaderboard, ties=_enum("TIES", ties), public=bool(public))
     )
     if grace is not None:
         request.leaderboard.grace.FromSeconds(parse_duration(grace))
+    if regions or tiers:
+        form = connection.format_of(leaderboard)
+        request.leaderboard.regions.extend(dict.fromkeys([*form.regions, *regions]))
+        request.leaderboard.tiers.extend(_tier(text, form.decimals) for text in tiers)
     request.update_mask.paths.extend(paths)
     reply = connection.admin.UpdateLeaderboard(request)
     print_json(reply) if as_json else _print_rules([reply.leaderboard])
@@ -156,6 +194,29 @@ def _period(kind: str) -> pb.Period.ValueType:
         if name == kind.removesuffix("-time"):
             return period
     raise click.BadParameter(f"{kind!r} is none of {', '.join(KIND_OF_PERIOD.values())}")
+
+
+def _tier(text: str, decimals: int) -> pb.Tier:
+    name, _, bound = text.rpartition("=")
+    try:
+        if not name:
+            return pb.Tier(name=bound)
+        if bound.startswith("#"):
+            return pb.Tier(name=name, rank=int(bound[1:]))
+        if bound.endswith("%"):
+            return pb.Tier(name=name, top_percent=float(bound[:-1]))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} has no bound such as 2400, #10 or 5%") from None
+    return pb.Tier(name=name, score=parse_score(bound, decimals))
+
+
+def _tier_text(tier: pb.Tier, decimals: int) -> str:
+    bounds = {
+        "score": f"={format_score(tier.score, decimals)}",
+        "rank": f"=#{tier.rank}",
+        "top_percent": f"={tier.top_percent:g}%",
+    }
+    return tier.name + bounds.get(tier.WhichOneof("bound") or "", "")
 
 
 def _choice(name: str) -> str:
@@ -193,6 +254,10 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
         ),
     )
     for rules in leaderboards:
+        tiers = [_tier_text(tier, rules.decimals) for tier in rules.tiers]
+        for label, names in (("Regions", rules.regions), ("Tiers", tiers)):
+            if names:
+                click.echo(printable(f"{label} of {rules.id}: {', '.join(names)}"))
         if pb.PERIOD_SEASON in rules.periods:
             length = count(rules.season_days, "day") if rules.season_days else "until a rollover"
             start = format_time(rules.season_start.ToMicroseconds(), ZoneInfo(rules.time_zone))

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.errors import NotFound, quoted
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import client_command

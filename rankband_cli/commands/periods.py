@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef, GetTopRequest
 from rankband_cli.connecting import client_command
@@ -26,10 +26,11 @@ def boards(connection: Connection, leaderboard: str, kind: str, files: bool, as_
         return
     zone = ZoneInfo(connection.format_of(leaderboard).time_zone)
     print_table(
-        ["Period", "State", ">Players", f"Ends ({zone})", ">Revision", *["File"] * files],
+        ["Period", "Region", "State", ">Players", f"Ends ({zone})", ">Revision", *["File"] * files],
         (
             [
                 board.ref.period,
+                board.ref.region,
                 pb.BoardState.Name(board.state).removeprefix("BOARD_STATE_").lower(),
                 f"{board.players:,}",
                 format_time(board.ends_at.ToMicroseconds(), zone)
@@ -40,6 +41,7 @@ def boards(connection: Connection, leaderboard: str, kind: str, files: bool, as_
             ]
             for board in reply.boards
         ),
+        optional=["Region"],
     )
     click.echo(count(len(reply.boards), "board"))
 

@@ -1,20 +1,23 @@
 """submit, top and rank."""
 
 import uuid
-from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 import click
 
 from rankband import limits
+from rankband.client.connection import Connection
 from rankband.clock import set_time
-from rankband.connection import Connection
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.connecting import UINT32, client_command, only_period_option, period_option
-from rankband_cli.output import count, print_json, print_table, printable
-from rankband_cli.values import format_score, format_time, in_zone, parse_score, parse_time
+from rankband_cli.connecting import UINT32, board_options, client_command, only_period_option
+from rankband_cli.entries import print_entries
+from rankband_cli.output import print_json, printable
+from rankband_cli.values import format_score, in_zone, parse_score, parse_time
 
 _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
+_metadata_option = click.option(
+    "--metadata", is_flag=True, help="Show the match that set each score."
+)
 
 
 # Unknown options pass as arguments, so that POINTS can be negative.
@@ -25,6 +28,9 @@ _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 @click.option("--match", help="Makes a retry safe: a player's match counts once. Default: new.")
 @click.option("--subscore", type=_INT64, default=0, metavar="INTEGER")
 @click.option("--time", help="Game time, such as 2026-08-03T14:30. Default: now.")
+@click.option("--region", default="", help="Default: that of the player's profile.")
+@click.option("--metadata", default="", metavar="TEXT", help="Such as a replay link.")
+@click.option("--flagged", is_flag=True, help="Keep it, but do not count it.")
 @only_period_option
 @client_command
 def submit(
@@ -35,6 +41,9 @@ def submit(
     match: str | None,
     subscore: int,
     time: str | None,
+    region: str,
+    metadata: str,
+    flagged: bool,
     only_periods: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -45,6 +54,9 @@ def submit(
         match_id=uuid.uuid4().hex if match is None else match,
         points=parse_score(points, form.decimals),
         subscore=subscore,
+        region=region,
+        metadata=metadata,
+        flagged=flagged,
         only_periods=only_periods,
     )
     if time is not None:
@@ -57,12 +69,15 @@ def submit(
         return
     if reply.duplicate:
         click.echo("That match was already recorded; nothing changed.")
+    elif flagged:
+        click.echo("Kept, and not counted.")
     for result in reply.results:
-        place = f"rank {result.rank:,}" if result.rank else "rank not available yet"
+        place = f"rank {result.rank:,}" if result.rank else "no rank just now"
         score, period = format_score(result.score, form.decimals), result.board.period
         where = (
             "" if form.periods == ["all"] else " all-time" if period == "all" else f" in {period}"
         )
+        where += f" ({printable(result.board.region)})" * bool(result.board.region)
         if result.too_late:
             click.echo(f"Too late for {period}, which is closed.")
         else:
@@ -74,51 +89,59 @@ def submit(
 @click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
 @click.option("--offset", type=UINT32, default=0, metavar="N", help="Entries to skip.")
 @click.option("--page-token", default="", help="Go on from an earlier --json reply.")
-@period_option
+@_metadata_option
 @client_command
+@board_options
 def top(
     connection: Connection,
-    leaderboard: str,
+    board: pb.BoardRef,
     limit: int,
     offset: int,
     page_token: str,
-    period: str,
+    metadata: bool,
     as_json: bool,
 ) -> None:
     """Show a page of a board, best first."""
-    form = connection.format_of(leaderboard)
-    board = pb.BoardRef(leaderboard=leaderboard, period=period)
+    form = connection.format_of(board.leaderboard)
     reply = connection.boards.GetTop(
-        pb.GetTopRequest(board=board, limit=limit, offset=offset, page_token=page_token)
+        pb.GetTopRequest(
+            board=board,
+            limit=limit,
+            offset=offset,
+            page_token=page_token,
+            include_metadata=metadata,
+        )
     )
     if as_json:
         print_json(reply, form.decimals)
     else:
-        _print_entries(reply.board, reply.entries, form)
+        print_entries(reply.board, reply.entries, form)
 
 
 @click.command()
 @click.argument("leaderboard")
 @click.argument("players", nargs=-1, required=True, metavar="PLAYER...")
 @click.option("-n", "--neighbors", type=UINT32, default=0, metavar="N", help="Players each side.")
-@period_option
+@_metadata_option
 @client_command
+@board_options
 def rank(
     connection: Connection,
-    leaderboard: str,
+    board: pb.BoardRef,
     players: tuple[str, ...],
     neighbors: int,
-    period: str,
+    metadata: bool,
     as_json: bool,
 ) -> None:
     """Show where one or more players stand."""
-    if neighbors and len(players) > 1:
-        raise click.UsageError("--neighbors goes with one player")
-    form = connection.format_of(leaderboard)
-    board = pb.BoardRef(leaderboard=leaderboard, period=period)
+    if (neighbors or metadata) and len(players) > 1:
+        raise click.UsageError("--neighbors and --metadata go with one player")
+    form = connection.format_of(board.leaderboard)
     reply: pb.GetRankResponse | pb.GetRanksResponse
     if len(players) == 1:
-        request = pb.GetRankRequest(board=board, player_id=players[0], neighbors=neighbors)
+        request = pb.GetRankRequest(
+            board=board, player_id=players[0], neighbors=neighbors, include_metadata=metadata
+        )
         reply = one = connection.boards.GetRank(request)
         entries = list(one.window or [one.entry]) if one.HasField("entry") else []
     else:
@@ -129,40 +152,8 @@ def rank(
     if as_json:
         print_json(reply, form.decimals)
         return
-    _print_entries(reply.board, entries, form, marked=players[0] if neighbors else None)
+    print_entries(reply.board, entries, form, marked=players[0] if neighbors else None)
     ranked = {entry.player_id for entry in entries}
     for player in players:
         if player not in ranked:
             click.echo(f"{printable(player)} is not on this board.")
-
-
-def _print_entries(
-    board: pb.BoardInfo,
-    entries: Sequence[pb.Entry],
-    form: pb.GetFormatResponse,
-    marked: str | None = None,
-) -> None:
-    zone = ZoneInfo(form.time_zone)
-    columns = {
-        ">Rank": [f"{'→ ' * (e.player_id == marked)}{e.rank:,}" for e in entries],
-        "Player": [entry.player_id for entry in entries],
-        ">Score": [format_score(entry.score, form.decimals) for entry in entries],
-        ">Subscore": [str(entry.subscore) for entry in entries],
-        f"Since ({zone})": [format_time(e.achieved_at.ToMicroseconds(), zone) for e in entries],
-    }
-    if not any(entry.subscore for entry in entries):
-        del columns[">Subscore"]
-    if entries:
-        print_table(list(columns), zip(*columns.values(), strict=True))
-    about = f"{count(board.total_players, 'player')} on {board.ref.leaderboard}"
-    if board.ref.period != "all":
-        about += f", {board.ref.period}"
-    if board.frozen:
-        about += " (frozen)"
-    elif board.HasField("ends_at"):
-        about += f" (until {format_time(board.ends_at.ToMicroseconds(), zone)})"
-    click.echo(about)
-    if board.stale:
-        click.echo(
-            f"Stale: this is the board as of {format_time(board.as_of.ToMicroseconds(), zone)}."
-        )

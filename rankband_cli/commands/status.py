@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import client_command
 from rankband_cli.output import (
@@ -51,12 +51,13 @@ def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
     print_nodes(reply.nodes, {">Players": players, ">Lag": lag})
     click.echo()
     print_table(
-        ["Leaderboard", "Period", ">Players", ">Bands", ">Lag", "Not served by"],
+        ["Leaderboard", "Period", "Region", ">Players", ">Bands", ">Lag", "Not served by"],
         map(_board_row, reply.boards),
-        optional=["Not served by"],
+        optional=["Region", "Not served by"],
     )
     for board in reply.boards if leaderboard else ():
-        click.echo(f"\nBands of {board.ref.period}:")
+        named = f"{board.ref.period} {board.ref.region}".strip()
+        click.echo(f"\nBands of {printable(named)}:")
         print_bands(board.bands, decimals(board))
 
 
@@ -78,7 +79,7 @@ def _print_cluster(cluster: _Status.Cluster) -> None:
 
 
 def _board_row(board: _Status.Board) -> list[str]:
-    size = [f"{board.players:,}", str(len(board.bands))] if board.available else ["loading", ""]
+    size = [f"{board.players:,}", str(len(board.bands))] if board.available else ["unavailable", ""]
     lag = max((share.lag_batches for share in board.shares), default=0)
     absent = ", ".join(share.node for share in board.shares if not share.serving)
-    return [board.ref.leaderboard, board.ref.period, *size, f"{lag:,}", absent]
+    return [board.ref.leaderboard, board.ref.period, board.ref.region, *size, f"{lag:,}", absent]

@@ -71,6 +71,10 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
     )
     async with AsyncExitStack() as stack:
         stack.enter_context(data_folder.exclusive_use(folder))
+        if (moved := folder / data_folder.MOVED_FILE).exists():
+            raise FailedPrecondition(
+                f"this folder has moved into a cluster; to serve it all the same, delete {moved}"
+            )
         for port in ports:
             # Before anything is changed.
             listen(port).close()

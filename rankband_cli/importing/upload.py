@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from rankband import limits
-from rankband.connection import Connection
+from rankband.client.connection import Connection
 from rankband.errors import PermissionDenied, ResourceExhausted, Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 

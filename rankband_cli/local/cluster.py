@@ -11,6 +11,7 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankband.errors import InvalidArgument
 from rankband.model.access import new_secret
 from rankband.settings import HOST
 from rankband.tasks import Tasks
@@ -99,15 +100,17 @@ async def run_local_cluster(
 
 
 def _check_ports(grpc_port: int, http_port: int) -> tuple[list[int], list[int]]:
-    """All are held at once, which also finds two that overlap."""
     chosen = {
         option: [first + n if first else free_port() for n in range(_EACH_ROLE)]
         for option, first in (("--grpc-port", grpc_port), ("--http-port", http_port))
     }
-    with ExitStack() as held:
-        for option, ports in chosen.items():
-            for port in ports:
-                held.enter_context(listen(Port(HOST, port, f"{option}, which takes two in a row")))
+    if shared := set(chosen["--grpc-port"]).intersection(chosen["--http-port"]):
+        raise InvalidArgument(
+            f"--grpc-port and --http-port each take two ports, and both have {min(shared)}"
+        )
+    for option, ports in chosen.items():
+        for port in ports:
+            listen(Port(HOST, port, f"{option}, which takes two in a row")).close()
     return chosen["--grpc-port"], chosen["--http-port"]
 
 

@@ -3,13 +3,17 @@
 -- Gives the state and version that result; the caller tells a repeat from a gap by the version.
 
 local root, state, next_state, prefix_bytes, steps = unpack(cmsgpack.unpack(ARGV[1]))
+local asked_for = next_state
 local call, sub, min = redis.call, string.sub, math.min
 local meta = root .. 'meta'
 -- unpack() fails at about 8,000 values.
 local KEYS_PER_COMMAND = 2000
 
 local found, version, packed_counts = unpack(call('HMGET', meta, 'state', 'version', 'counts'))
-if found ~= state then
+-- A share that is joining takes routers' batches too, and is not yet read.
+if found == 'joining' and state == 'ready' and next_state == 'ready' then
+  state, next_state = found, found
+elseif found ~= state then
   return cmsgpack.pack({found or 'missing', ''})
 end
 
@@ -35,13 +39,17 @@ local counts = cmsgpack.unpack(packed_counts)
 local bands, directory = root .. 'b', root .. 'd'
 
 for _, step in ipairs(steps) do
-  local offset, previous, cursor, removed, added, entries, deltas = unpack(step)
+  local offset, previous, cursor, removed, added, entries, deltas, leaving = unpack(step)
   if sub(version, offset + 1, offset + #previous) == previous then
     for i = 1, #removed, 2 do remove(bands .. removed[i], removed[i + 1]) end
     for i = 1, #added, 2 do add(bands .. added[i], added[i + 1]) end
     for i = 1, #entries, 2 do
-      local key = entries[i + 1]
-      call('HSET', directory .. entries[i], sub(key, prefix_bytes + 1), sub(key, 1, prefix_bytes))
+      local bucket, key = directory .. entries[i], entries[i + 1]
+      if leaving then
+        call('HDEL', bucket, sub(key, prefix_bytes + 1))
+      else
+        call('HSET', bucket, sub(key, prefix_bytes + 1), sub(key, 1, prefix_bytes))
+      end
     end
     for segment, delta in pairs(deltas) do counts[segment + 1] = counts[segment + 1] + delta end
     version = sub(version, 1, offset) .. cursor .. sub(version, offset + #previous + 1)
@@ -49,4 +57,4 @@ for _, step in ipairs(steps) do
 end
 
 call('HSET', meta, 'state', next_state, 'version', version, 'counts', cmsgpack.pack(counts))
-return cmsgpack.pack({next_state, version})
+return cmsgpack.pack({asked_for, version})

@@ -1,18 +1,21 @@
+-- name: board_columns
+boards.id, leaderboard, kind, period, state, revision, archive, region;
+
 -- name: board
-SELECT id, leaderboard, kind, period, state, revision, archive FROM boards WHERE id = ?;
+SELECT {board_columns} FROM boards WHERE id = ?;
 
 -- name: board_of_period
-SELECT id, leaderboard, kind, period, state, revision, archive FROM boards
-WHERE leaderboard = ? AND period = ? AND region = '';
+SELECT {board_columns} FROM boards
+WHERE leaderboard = ? AND period = ? AND region = ?;
 
 -- name: boards_in_use
-SELECT id, leaderboard, kind, period, state, revision, archive FROM boards WHERE state != 'frozen';
+SELECT {board_columns} FROM boards WHERE state != 'frozen';
 
 -- name: boards_since
-SELECT id, leaderboard, kind, period, state, revision, archive FROM boards WHERE tick > ?;
+SELECT {board_columns} FROM boards WHERE tick > ?;
 
 -- name: board_in_force
-SELECT boards.id, leaderboard, kind, period, state, revision, archive
+SELECT {board_columns}
 FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
 WHERE boards.id = ? AND name IS NOT NULL;
 
@@ -23,19 +26,19 @@ SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen';
 SELECT 1 FROM boards WHERE leaderboard = ? AND archive IS NOT NULL LIMIT 1;
 
 -- name: boards_before
-SELECT id, leaderboard, kind, period, state, revision, archive FROM boards
+SELECT {board_columns} FROM boards
 WHERE leaderboard = ?1 AND ?2 IN ('', kind)
     AND ((starts_at, id) < (SELECT starts_at, id FROM boards WHERE id = ?3) OR ?3 = 0)
 ORDER BY starts_at DESC, id DESC LIMIT ?4;
 
 -- name: last_archived_board
-SELECT boards.id, leaderboard, kind, period, state, revision, archive
+SELECT {board_columns}
 FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
 WHERE archive IS NOT NULL AND name IS NOT NULL ORDER BY boards.tick DESC LIMIT 1;
 
 -- name: insert_board
-INSERT INTO boards (leaderboard, kind, period, starts_at, state, edges, planned_players, tick)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id;
+INSERT INTO boards (leaderboard, kind, period, region, starts_at, state, edges, planned_players, tick)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id;
 
 -- name: save_state
 UPDATE boards SET state = ?2, revision = ?3, archive = ?4, tick = ?5 WHERE id = ?1;
@@ -48,11 +51,11 @@ UPDATE boards SET edges = ?2, planned_players = ?3 WHERE id = ?1;
 
 -- name: plan
 SELECT period_start, made_at, by_operator, edges, players FROM plans
-WHERE leaderboard = ? AND kind = ? AND region = '';
+WHERE leaderboard = ? AND kind = ? AND region = ?;
 
 -- name: save_plan
-INSERT INTO plans (leaderboard, kind, period_start, made_at, by_operator, edges, players)
-VALUES (?, ?, ?, ?, ?, ?, ?)
+INSERT INTO plans (leaderboard, kind, region, period_start, made_at, by_operator, edges, players)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (leaderboard, kind, region) DO UPDATE SET
     period_start = excluded.period_start, made_at = excluded.made_at,
     by_operator = excluded.by_operator, edges = excluded.edges, players = excluded.players;

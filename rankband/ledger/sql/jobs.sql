@@ -5,7 +5,9 @@ INSERT INTO jobs (board, kind, request, tick) VALUES (?, ?, ?, ?) RETURNING id;
 SELECT id, board, kind, request FROM jobs WHERE status IS NULL AND id > ? ORDER BY id;
 
 -- name: finish_job
-UPDATE jobs SET status = ?2, result = ?3, tick = ?4 WHERE id = ?1 AND status IS NULL;
+-- The request goes, since it may name a player who has just been erased.
+UPDATE jobs SET status = ?2, result = ?3, tick = ?4, request = ?5
+WHERE id = ?1 AND status IS NULL;
 
 -- name: fail_jobs_of_leaderboard
 UPDATE jobs SET status = ?2, result = ?3, tick = ?4

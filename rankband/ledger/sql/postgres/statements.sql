@@ -28,20 +28,26 @@ SELECT board, partition, cursor, players FROM heads
 WHERE tick > ?1 AND (?1 = 0 OR tick < {next_transaction});
 
 -- name: known_events
-SELECT coalesce(
-    json_agg(json_build_array(number - 1, points, subscore, played_at, boards, only_periods)), '[]'
-)::text
+SELECT coalesce(json_agg(json_build_array(
+    number - 1, points, subscore, played_at, boards, only_periods,
+    region, encode(metadata, 'hex'), counts
+)), '[]')::text
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number), LATERAL (
-    SELECT points, subscore, played_at, boards, only_periods FROM events
+    SELECT * FROM events
     WHERE leaderboard = ?2 AND partition = ?3 AND identity = wanted LIMIT 1
 ) AS found;
 
 -- name: insert_events
-INSERT INTO events
-    (leaderboard, partition, identity, points, subscore, played_at, boards, only_periods)
-SELECT ?7::bigint, ?8::integer, *
-FROM unnest(?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[])
-ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET boards = excluded.boards;
+INSERT INTO events (
+    leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
+    region, metadata, counts
+)
+SELECT ?10::bigint, ?11::integer, * FROM unnest(
+    ?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[],
+    ?7::text[], ?8::bytea[], ?9::integer[]
+)
+ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET
+    boards = excluded.boards, counts = excluded.counts;
 
 -- name: events_after
 SELECT
@@ -53,7 +59,7 @@ SELECT
         '[]'
     )::text
 FROM (
-    SELECT *, strpos(',' || boards || ',', ?4) > 0 AS counted FROM events
+    SELECT *, counts & 1 = 1 AND strpos(',' || boards || ',', ?4) > 0 AS counted FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
 ) AS page;
 
@@ -87,6 +93,43 @@ DELETE FROM batches WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM batches
     WHERE (tick <= ?2 OR tick >= {next_transaction}) AND board NOT IN ({given_ids}) LIMIT ?3
 ));
+
+-- name: metadata_bytes
+metadata;
+
+-- name: marks_of
+SELECT coalesce(json_agg(json_build_array(number - 1, kind, encode(scope, 'hex'), made_at)), '[]')::text
+FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number) JOIN marks ON digest = wanted;
+
+-- name: profiles_of
+SELECT string_agg(
+    player || '\xff'::bytea || display_name || '\xff'::bytea || avatar_url || '\xff'::bytea || region,
+    '\xff'
+)
+FROM profiles WHERE player = ANY (?1::bytea[]);
+
+-- name: touch_profiles
+-- The update changes nothing, but takes the rows' locks in order.
+INSERT INTO profiles SELECT unnest(?1::bytea[]), '', '', ''
+ON CONFLICT (player) DO UPDATE SET player = excluded.player WHERE false;
+
+-- name: update_profiles
+UPDATE profiles SET
+    display_name = coalesce(new_name, display_name),
+    avatar_url = coalesce(new_url, avatar_url),
+    region = coalesce(new_region, region)
+FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::bytea[])
+    AS given (wanted, new_name, new_url, new_region)
+WHERE player = wanted;
+
+-- name: friends_of
+SELECT string_agg(friend, '\xff') FROM friendships WHERE player = ?;
+
+-- name: delete_friendships
+DELETE FROM friendships WHERE player = ANY (?1::bytea[]);
+
+-- name: insert_friendships
+INSERT INTO friendships SELECT * FROM unnest(?1::bytea[], ?2::bytea[]) ON CONFLICT DO NOTHING;
 
 -- name: term
 SELECT number FROM term FOR SHARE;
@@ -126,3 +169,13 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 -- name: adopt_key
 INSERT INTO api_keys (id, name, role, digest, created_at, tick) VALUES (?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO NOTHING;
+
+-- name: adopt_profiles
+INSERT INTO profiles SELECT * FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::bytea[])
+ON CONFLICT DO NOTHING;
+
+-- name: adopt_marks
+INSERT INTO marks SELECT * FROM unnest(
+    ?1::bytea[], ?2::text[], ?3::bytea[], ?4::bigint[], ?5::bytea[], ?6::bytea[]
+)
+ON CONFLICT DO NOTHING;

@@ -17,17 +17,23 @@ SELECT 0, tick, tick FROM feed;
 SELECT board, partition, cursor, players FROM heads WHERE tick > ?;
 
 -- name: known_events
-SELECT json_group_array(json_array(given.column1, points, subscore, played_at, boards, only_periods))
+SELECT json_group_array(json_array(
+    given.column1, points, subscore, played_at, boards, only_periods, region, hex(metadata), counts
+))
 FROM ({rows}) AS given CROSS JOIN events
 WHERE leaderboard = ? AND partition = ? AND identity = given.column2;
 
 -- name: insert_events
 WITH given AS ({rows})
-INSERT OR FAIL INTO events
-    (leaderboard, partition, identity, points, subscore, played_at, boards, only_periods)
-SELECT ?, ?, column2, column3, column4, column5, column6, column7
+INSERT OR FAIL INTO events (
+    leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
+    region, metadata, counts
+)
+SELECT
+    ?, ?, column2, column3, column4, column5, column6, column7,
+    column8, CAST(column9 AS TEXT), column10
 FROM given WHERE column2 IS NOT NULL
-ON CONFLICT DO UPDATE SET boards = excluded.boards;
+ON CONFLICT DO UPDATE SET boards = excluded.boards, counts = excluded.counts;
 
 -- name: events_after
 SELECT
@@ -35,7 +41,7 @@ SELECT
     CAST(group_concat(identity, x'fe') FILTER (WHERE counted) AS BLOB),
     json_group_array(json_array(points, subscore, played_at)) FILTER (WHERE counted)
 FROM (
-    SELECT *, instr(',' || boards || ',', ?4) AS counted FROM events
+    SELECT *, counts & 1 AND instr(',' || boards || ',', ?4) AS counted FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
 );
 
@@ -74,6 +80,44 @@ DELETE FROM batches WHERE rowid IN (
     SELECT rowid FROM batches WHERE tick <= ?2 AND board NOT IN ({given_ids}) LIMIT ?3
 );
 
+-- name: metadata_bytes
+CAST(metadata AS BLOB);
+
+-- name: marks_of
+SELECT json_group_array(json_array(given.column1, kind, hex(scope), made_at))
+FROM ({rows}) AS given CROSS JOIN marks WHERE digest = given.column2;
+
+-- name: profiles_of
+SELECT CAST(
+    group_concat(player || x'ff' || display_name || x'ff' || avatar_url || x'ff' || region, x'ff')
+    AS BLOB
+)
+FROM ({rows}) AS given CROSS JOIN profiles WHERE player = given.column2;
+
+-- name: touch_profiles
+WITH given AS ({rows})
+INSERT OR IGNORE INTO profiles SELECT column2, x'', x'', x'' FROM given WHERE column2 IS NOT NULL;
+
+-- name: update_profiles
+UPDATE profiles SET
+    display_name = coalesce(column3, display_name),
+    avatar_url = coalesce(column4, avatar_url),
+    region = coalesce(column5, region)
+FROM ({rows}) AS given WHERE player = given.column2;
+
+-- name: friends_of
+SELECT CAST(group_concat(friend, x'ff') AS BLOB) FROM friendships WHERE player = ?;
+
+-- name: delete_friendships
+DELETE FROM friendships WHERE player IN (SELECT column2 FROM ({rows}));
+
+-- name: insert_friendships
+WITH given AS ({rows})
+INSERT OR IGNORE INTO friendships SELECT column2, column3 FROM given WHERE column2 IS NOT NULL;
+
+-- name: empty_the_log
+PRAGMA wal_checkpoint(TRUNCATE);
+
 -- name: append_backlog
 INSERT INTO backlog (rows) VALUES (?);
 
@@ -88,8 +132,7 @@ DELETE FROM backlog WHERE id <= ?;
 
 -- name: whole_boards
 SELECT
-    id, leaderboard, kind, period, state, revision, archive,
-    region, starts_at, edges, planned_players
+    {board_columns}, starts_at, edges, planned_players
 FROM boards WHERE leaderboard = ? ORDER BY id;
 
 -- name: whole_plans
@@ -101,11 +144,24 @@ SELECT board, cursor, players FROM boards JOIN heads ON board = id
 WHERE leaderboard = ? AND partition = ?;
 
 -- name: whole_events
-SELECT
-    identity, points, subscore, played_at, boards, only_periods,
-    region, CAST(metadata AS BLOB), counts
-FROM events WHERE leaderboard = ? AND partition = ? AND identity > ? ORDER BY identity LIMIT ?;
+SELECT {event_columns} FROM events
+WHERE leaderboard = ? AND partition = ? AND identity > ? ORDER BY identity LIMIT ?;
 
 -- name: whole_standings
 SELECT player, prefix, match, moved FROM standings
 WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?;
+
+-- name: whole_profiles
+SELECT player, display_name, avatar_url, region FROM profiles
+WHERE player > ? ORDER BY player LIMIT ?;
+
+-- name: whole_marks
+SELECT digest, kind, scope, made_at, player, reason FROM marks
+WHERE (digest, kind, scope) > (?, ?, ?) ORDER BY digest, kind, scope LIMIT ?;
+
+-- name: whole_friendships
+SELECT player, friend FROM friendships
+WHERE (player, friend) > (?, ?) ORDER BY player, friend LIMIT ?;
+
+-- name: whole_audit
+SELECT {audit_columns} FROM audit WHERE id > ? ORDER BY id LIMIT ?;

@@ -1,0 +1,349 @@
+"""What each of the client's methods sends, and makes of the replies. No I/O.
+
+A method is a generator: it yields a request and is sent the reply. One that pages yields Items too.
+"""
+
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
+
+from google.protobuf.message import Message
+
+from rankband import limits
+from rankband.clock import set_time, to_micros
+from rankband.errors import InvalidArgument
+from rankband.v1 import admin_pb2 as admin
+from rankband.v1 import leaderboard_pb2 as pb
+
+T = TypeVar("T")
+Order = Literal["high_first", "low_first"]
+
+_EVENTS_PER_CALL = 1_000
+_PROFILES_PER_CALL = 1_000
+
+
+class Items(NamedTuple, Generic[T]):
+    some: Iterable[T]
+
+
+Steps = Generator[Message, Any, T]
+Pages = Generator[Message | Items[T], Any, None]
+
+
+def event(
+    player: str,
+    points: int,
+    *,
+    match: str | None = None,
+    subscore: int = 0,
+    played_at: datetime | None = None,
+    region: str = "",
+    metadata: str = "",
+    flagged: bool = False,
+    only_periods: Sequence[str] = (),
+) -> pb.ScoreEvent:
+    """Without `match` it gets a new id: the client's retries are then safe, but yours are not."""
+    made = pb.ScoreEvent(
+        player_id=player,
+        match_id=uuid.uuid4().hex if match is None else match,
+        points=points,
+        subscore=subscore,
+        region=region,
+        metadata=metadata,
+        flagged=flagged,
+        only_periods=_listed(only_periods),
+    )
+    if played_at:
+        set_time(made.played_at, _micros(played_at))
+    return made
+
+
+def call(request: Message) -> Steps[Any]:
+    """Sends any request of either service, with the usual retries."""
+    return (yield request)
+
+
+def submit(leaderboard: str, event: pb.ScoreEvent) -> Steps[pb.SubmitScoreResponse]:
+    """Records one event."""
+    return call(pb.SubmitScoreRequest(leaderboard=leaderboard, event=event))
+
+
+def submit_many(
+    leaderboard: str,
+    events: Iterable[pb.ScoreEvent],
+    *,
+    results: bool = False,
+    backfill: bool = False,
+) -> Steps[pb.SubmitScoresResponse]:
+    """Records any number of events. A bad one fails alone: look at `failures` in the reply."""
+    whole, sent = pb.SubmitScoresResponse(), 0
+    for some in _batches(events, _EVENTS_PER_CALL):
+        reply = yield pb.SubmitScoresRequest(
+            leaderboard=leaderboard, events=some, return_results=results, backfill=backfill
+        )
+        whole.accepted += reply.accepted
+        whole.duplicates += reply.duplicates
+        for failure in reply.failures:
+            failure.index += sent
+        whole.failures.extend(reply.failures)
+        whole.too_late_indexes.extend(sent + index for index in reply.too_late_indexes)
+        whole.results.extend(reply.results)
+        sent += len(some)
+    return whole
+
+
+def top(
+    leaderboard: str,
+    limit: int = 10,
+    *,
+    period: str = "",
+    region: str = "",
+    offset: int = 0,
+    page_token: str = "",
+    metadata: bool = False,
+) -> Steps[pb.GetTopResponse]:
+    """One page of a board."""
+    request = pb.GetTopRequest(
+        limit=limit, offset=offset, page_token=page_token, include_metadata=metadata
+    )
+    return call(_on(request, leaderboard, period, region))
+
+
+def entries(
+    leaderboard: str, *, period: str = "", region: str = "", metadata: bool = False
+) -> Pages[pb.Entry]:
+    """A whole board, best first. On a live one, a player who moves may be missed or met again."""
+    request = pb.GetTopRequest(limit=limits.PAGE_ENTRIES, include_metadata=metadata)
+    return _pages(_on(request, leaderboard, period, region), "entries")
+
+
+def rank(
+    leaderboard: str,
+    player: str,
+    *,
+    neighbors: int = 0,
+    period: str = "",
+    region: str = "",
+    metadata: bool = False,
+) -> Steps[pb.GetRankResponse]:
+    """A player's standing. `reply.HasField("entry")` says whether they are on the board."""
+    request = pb.GetRankRequest(player_id=player, neighbors=neighbors, include_metadata=metadata)
+    return call(_on(request, leaderboard, period, region))
+
+
+def ranks(
+    leaderboard: str, players: Iterable[str], *, period: str = "", region: str = ""
+) -> Steps[pb.GetRanksResponse]:
+    """Any number of players' standings."""
+    whole = pb.GetRanksResponse()
+    for some in list(_batches(dict.fromkeys(_listed(players)), limits.BATCH_PLAYERS)) or [[]]:
+        whole.MergeFrom(
+            (yield _on(pb.GetRanksRequest(player_ids=some), leaderboard, period, region))
+        )
+        # The rest must be of the same board, even past midnight.
+        period = whole.board.ref.period
+    return whole
+
+
+def friends(
+    leaderboard: str,
+    player: str,
+    friends: Iterable[str] | None = None,
+    *,
+    period: str = "",
+    region: str = "",
+) -> Steps[pb.GetFriendsBoardResponse]:
+    """A player among `friends`; or without them, among those of their profile."""
+    request = pb.GetFriendsBoardRequest(
+        player_id=player, friend_ids=_listed(friends or ()), use_profile_friends=friends is None
+    )
+    return call(_on(request, leaderboard, period, region))
+
+
+def standings(
+    player: str,
+    leaderboards: Iterable[str],
+    *,
+    period: str = "",
+    region: str = "",
+    earlier_periods: int = 0,
+    metadata: bool = False,
+) -> Steps[pb.GetPlayerRanksResponse]:
+    """One player's standing on any number of leaderboards, and in periods before this one."""
+    whole, size = pb.GetPlayerRanksResponse(), max(limits.BATCH_BOARDS // (1 + earlier_periods), 1)
+    for some in _batches(_listed(leaderboards), size):
+        boards = [pb.BoardRef(leaderboard=one, period=period, region=region) for one in some]
+        request = pb.GetPlayerRanksRequest(
+            player_id=player,
+            boards=boards,
+            earlier_periods=earlier_periods,
+            include_metadata=metadata,
+        )
+        whole.MergeFrom((yield request))
+    return whole
+
+
+def distribution(
+    leaderboard: str,
+    *,
+    buckets: int = 0,
+    bounds: Sequence[int] = (),
+    top_percents: Sequence[float] = (),
+    period: str = "",
+    region: str = "",
+) -> Steps[pb.GetDistributionResponse]:
+    """A histogram of the scores, and what it takes to be in the top so many percent."""
+    request = pb.GetDistributionRequest(buckets=buckets, bounds=bounds, top_percents=top_percents)
+    return call(_on(request, leaderboard, period, region))
+
+
+def watch_request(leaderboard: str, limit: int, period: str, region: str) -> Any:
+    return _on(pb.WatchTopRequest(limit=limit), leaderboard, period, region)
+
+
+def history(leaderboard: str, player: str) -> Pages[pb.GetHistoryResponse.Event]:
+    """A player's events, latest first."""
+    return _pages(pb.GetHistoryRequest(leaderboard=leaderboard, player_id=player), "events")
+
+
+def put_profiles(profiles: Iterable[pb.Profile]) -> Steps[None]:
+    """Changes any number of profiles. A field that is unset stays as it was."""
+    batch, friendships = list[pb.Profile](), 0
+    for profile in profiles:
+        friendships += len(profile.friend_ids)
+        if len(batch) == _PROFILES_PER_CALL or (batch and friendships > limits.BATCH_FRIENDSHIPS):
+            yield pb.PutProfilesRequest(profiles=batch)
+            batch, friendships = [], len(profile.friend_ids)
+        batch.append(profile)
+    yield pb.PutProfilesRequest(profiles=batch)
+
+
+def profile(player: str) -> Steps[pb.Profile | None]:
+    """A player's profile, with their friends."""
+    reply = yield pb.GetProfilesRequest(player_ids=[player], include_friends=True)
+    return next(iter(reply.profiles), None)
+
+
+def create(
+    leaderboard: str,
+    *,
+    operator: Literal["sum", "best", "latest"] = "sum",
+    order: Order = "high_first",
+    subscore_order: Order | None = None,
+    ties: Literal["shared", "earliest"] = "shared",
+    periods: Sequence[Literal["all", "daily", "weekly", "monthly", "season"]] = ("all",),
+    time_zone: str = "UTC",
+    grace: timedelta | None = None,
+    season_start: datetime | None = None,
+    season_days: int = 0,
+    regions: Sequence[str] = (),
+    tiers: Sequence[admin.Tier] = (),
+    decimals: int = 0,
+    public: bool = False,
+    partitions: int = 1,
+) -> Steps[admin.Leaderboard]:
+    """Creates a leaderboard. Repeating it with the same rules changes nothing."""
+    # Protobuf takes names for enums and a timedelta for a Duration, which its stubs do not say.
+    rules: admin.Leaderboard = cast(Any, admin.Leaderboard)(
+        id=leaderboard,
+        operator=f"OPERATOR_{operator.upper()}",
+        order=f"ORDER_{order.upper()}",
+        subscore_order=subscore_order and f"ORDER_{subscore_order.upper()}",
+        ties=f"TIES_{ties.upper()}",
+        periods=[
+            f"PERIOD_{'ALL_TIME' if kind == 'all' else kind.upper()}" for kind in _listed(periods)
+        ],
+        time_zone=time_zone,
+        grace=grace,
+        season_days=season_days,
+        regions=_listed(regions),
+        tiers=tiers,
+        decimals=decimals,
+        public=public,
+        partitions=partitions,
+    )
+    if season_start:
+        set_time(rules.season_start, _micros(season_start))
+    reply: admin.CreateLeaderboardResponse = yield admin.CreateLeaderboardRequest(leaderboard=rules)
+    return reply.leaderboard
+
+
+def boards(leaderboard: str, *, kind: str = "") -> Pages[admin.ListBoardsResponse.Board]:
+    """A leaderboard's boards, live and frozen, latest first."""
+    return _pages(admin.ListBoardsRequest(leaderboard=leaderboard, kind=kind), "boards")
+
+
+def rollover(leaderboard: str, season: str) -> Steps[admin.RolloverResponse]:
+    """Ends a season, such as "season-4", now."""
+    return call(admin.RolloverRequest(leaderboard=leaderboard, period=season))
+
+
+def void(
+    leaderboard: str, player: str, match: str, *, restore: bool = False
+) -> Steps[admin.VoidScoreResponse]:
+    """Takes an event out of the count, or with `restore` counts a voided or flagged one."""
+    request = admin.VoidScoreRequest(
+        leaderboard=leaderboard, player_id=player, match_id=match, restore=restore
+    )
+    return call(request)
+
+
+def ban(player: str, *, leaderboard: str = "", reason: str = "") -> Steps[admin.BanPlayerResponse]:
+    """Hides a player on one leaderboard, or on all."""
+    return call(admin.BanPlayerRequest(player_id=player, leaderboard=leaderboard, reason=reason))
+
+
+def unban(player: str, *, leaderboard: str = "") -> Steps[admin.UnbanPlayerResponse]:
+    """Shows a player again, with the events that they had meanwhile."""
+    return call(admin.UnbanPlayerRequest(player_id=player, leaderboard=leaderboard))
+
+
+def erase(player: str) -> Steps[admin.ErasePlayerResponse]:
+    """Removes all trace of a player, for good."""
+    return call(admin.ErasePlayerRequest(player_id=player))
+
+
+def audit(*, player: str = "") -> Pages[admin.ListAuditResponse.Entry]:
+    """The audit log, latest first."""
+    return _pages(admin.ListAuditRequest(player_id=player), "entries")
+
+
+def items_of(pages: Pages[T], reply: Message) -> Iterable[T]:
+    """Hands a page to the method that asked for it."""
+    items = pages.send(reply)
+    assert isinstance(items, Items)
+    return items.some
+
+
+def _pages(request: Any, field: str) -> Pages[Any]:
+    while True:
+        reply = yield request
+        yield Items(getattr(reply, field))
+        if not reply.next_page_token:
+            return
+        request.page_token = reply.next_page_token
+
+
+def _on(request: Any, leaderboard: str, period: str, region: str) -> Any:
+    board = request.board
+    board.leaderboard, board.period, board.region = leaderboard, period, region
+    return request
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while some := list(islice(remaining, size)):
+        yield some
+
+
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    """A lone name is not a list of its letters."""
+    return [names] if isinstance(names, str) else names
+
+
+def _micros(moment: datetime) -> int:
+    if moment.utcoffset() is None:
+        raise InvalidArgument("a time needs a time zone, as in datetime.now(UTC)")
+    return to_micros(moment)

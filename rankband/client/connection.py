@@ -1,0 +1,74 @@
+"""The generated stubs on one router, with a key and Rankband's errors, and without retries."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar, cast
+
+import grpc
+
+from rankband.client.wire import JOBS, OPTIONS, headers_for, translate
+from rankband.v1.admin_pb2_grpc import AdminServiceStub
+from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
+from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
+
+Reply = TypeVar("Reply")
+
+_DEADLINE_SECONDS = 60.0
+
+
+class Connection:
+    def __init__(
+        self, address: str, key: str | None, tls: grpc.ChannelCredentials | None = None
+    ) -> None:
+        self.address = address
+        self._metadata = headers_for(key)
+        self._channel = (
+            grpc.secure_channel(address, tls, OPTIONS)
+            if tls
+            else grpc.insecure_channel(address, OPTIONS)
+        )
+        channel = cast(grpc.Channel, self)
+        self.boards = LeaderboardServiceStub(channel)
+        self.admin = AdminServiceStub(channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+
+    def format_of(self, leaderboard: str) -> GetFormatResponse:
+        return self.boards.GetFormat(GetFormatRequest(leaderboard=leaderboard))
+
+    def all_pages(self, call: Callable[[Any], Reply], request: Any, field: str) -> Reply:
+        """The first reply of a listing, with the `field` of every later page added to it."""
+        whole: Any = call(request)
+        while whole.next_page_token:
+            request.page_token = whole.next_page_token
+            page: Any = call(request)
+            getattr(whole, field).extend(getattr(page, field))
+            whole.next_page_token = page.next_page_token
+        return cast(Reply, whole)
+
+    def unary_unary(self, path: str, **codecs: Any) -> Any:
+        """What a generated stub asks of its channel."""
+        send = self._channel.unary_unary(path, **codecs)
+        deadline = None if path.rpartition("/")[2] in JOBS else _DEADLINE_SECONDS
+
+        def call(request: Any) -> Any:
+            try:
+                return send(request, metadata=self._metadata, timeout=deadline)
+            except grpc.RpcError as error:
+                raise translate(error, self.address) from None
+
+        return call
+
+    def unary_stream(self, path: str, **codecs: Any) -> Any:
+        send = self._channel.unary_stream(path, **codecs)
+
+        def call(request: Any) -> Iterator[Any]:
+            try:
+                yield from send(request, metadata=self._metadata)
+            except grpc.RpcError as error:
+                raise translate(error, self.address) from None
+
+        return call

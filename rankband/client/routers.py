@@ -1,0 +1,109 @@
+"""Which router a client tries next, and whether it tries again at all. No I/O."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import grpc
+
+from rankband.client.wire import CALLS, JOBS, OPTIONS, NotSent, headers_for, translate
+from rankband.errors import InvalidArgument, ResourceExhausted, Unavailable
+
+Channel = TypeVar("Channel")
+
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 1.0
+# Of the deadline, so that a silent router leaves time for another.
+_SHARE_FOR_ONE_ROUTER = 0.4
+# A second one would fail, or make a second key.
+_NOT_REPEATABLE = {"CreateKey", "RevokeKey", "DeleteLeaderboard", "RemoveNode"}
+
+
+class Routers(Generic[Channel]):
+    """Stays with one router for as long as it answers."""
+
+    def __init__(
+        self,
+        grpc_module: Any,
+        addresses: str | Sequence[str],
+        key: str | None,
+        timeout: float,
+        tls: bool,
+        ca_file: str | Path | None,
+    ) -> None:
+        listed = addresses.replace(",", " ").split() if isinstance(addresses, str) else addresses
+        if not listed:
+            raise InvalidArgument("a client needs the address of at least one router")
+        # So that clients spread over them.
+        self.addresses = random.SystemRandom().sample(list(listed), len(listed))
+        self.headers = headers_for(key)
+        self.timeout = timeout
+        self.current = 0
+        trusted = Path(ca_file).read_bytes() if ca_file else None
+        secure = grpc.ssl_channel_credentials(trusted) if tls or ca_file else None
+        self.channels: dict[int, Channel] = {}
+
+        def method(router: int, request_type: type, kind: str) -> Any:
+            # Made on first use, since an asyncio channel belongs to the loop that makes it.
+            if router not in self.channels:
+                address = self.addresses[router]
+                self.channels[router] = (
+                    grpc_module.secure_channel(address, secure, OPTIONS)
+                    if secure
+                    else grpc_module.insecure_channel(address, OPTIONS)
+                )
+            _, path, encode, decode = CALLS[request_type]
+            return getattr(self.channels[router], kind)(path, encode, decode)
+
+        self.method: Callable[[int, type, str], Any] = cache(method)
+
+
+class Attempts:
+    """The attempts at one request."""
+
+    def __init__(self, routers: Routers[Any], request: Any) -> None:
+        self._routers = routers
+        self._request = request
+        self._deadline, self._failures = time.monotonic() + routers.timeout, 0
+        self._made_progress = False
+
+    def note_progress(self) -> None:
+        """A stream that has worked gets the whole timeout again when it breaks."""
+        self._made_progress = True
+
+    def send(self, kind: str = "unary_unary") -> Any:
+        routers, request = self._routers, self._request
+        self._router = routers.current
+        timeout: float | None = max(self._deadline - time.monotonic(), _FIRST_PAUSE_SECONDS)
+        if kind != "unary_unary" or CALLS[type(request)].name in JOBS:
+            timeout = None
+        elif len(routers.addresses) > 1:
+            timeout = min(timeout or 0, routers.timeout * _SHARE_FOR_ONE_ROUTER)
+        method = routers.method(self._router, type(request), kind)
+        return method(request, metadata=routers.headers, timeout=timeout)
+
+    def pause_after(self, failure: grpc.RpcError) -> float:
+        """How long to wait before the next attempt. Raises if there is to be none."""
+        routers = self._routers
+        if self._made_progress:
+            self._deadline, self._failures = time.monotonic() + routers.timeout, 0
+            self._made_progress = False
+        error = translate(failure, routers.addresses[self._router])
+        is_busy = isinstance(error, ResourceExhausted) and "larger than" not in str(error)
+        if not (is_busy or isinstance(error, Unavailable)):
+            raise error from None
+        if routers.current == self._router:
+            routers.current = (self._router + 1) % len(routers.addresses)
+        self._failures += 1
+        rounds, others_left = divmod(self._failures, len(routers.addresses))
+        longest = min(_FIRST_PAUSE_SECONDS * 2 ** min(rounds, 10), _LONGEST_PAUSE_SECONDS)
+        pause = 0 if others_left else random.uniform(longest / 2, longest)
+        may_repeat = (
+            isinstance(error, NotSent) or CALLS[type(self._request)].name not in _NOT_REPEATABLE
+        )
+        if not may_repeat or time.monotonic() + pause >= self._deadline:
+            raise error from None
+        return pause

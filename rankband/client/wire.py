@@ -1,0 +1,71 @@
+"""What every client needs of gRPC: the calls, the channel's options, and Rankband's errors."""
+
+import re
+from typing import Any, NamedTuple
+
+import grpc
+from google.protobuf.message_factory import GetMessageClass
+
+from rankband import limits
+from rankband.errors import RankbandError, Unavailable, Unimplemented, error_for
+from rankband.settings import check_key_text
+from rankband.v1 import admin_pb2, leaderboard_pb2
+
+OPTIONS = [
+    ("grpc.max_receive_message_length", 2 * limits.MESSAGE_BYTES),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+]
+# These take as long as their boards are large.
+JOBS = {
+    *("Rebalance", "Rebuild", "Verify", "Rollover", "PublishRevisions"),
+    *("VoidScore", "BanPlayer", "UnbanPlayer", "ErasePlayer"),
+}
+
+
+class NotSent(Unavailable):
+    """No connection could be made, so the call has had no effect."""
+
+
+class Call(NamedTuple):
+    name: str
+    path: str
+    encode: Any
+    decode: Any
+
+
+CALLS: dict[type, Call] = {
+    GetMessageClass(method.input_type): Call(
+        method.name,
+        f"/{service.full_name}/{method.name}",
+        GetMessageClass(method.input_type).SerializeToString,
+        GetMessageClass(method.output_type).FromString,
+    )
+    for module in (leaderboard_pb2, admin_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+
+
+def headers_for(key: str | None) -> tuple[tuple[str, str], ...]:
+    return (("authorization", f"Bearer {check_key_text('the key', key)}"),) if key else ()
+
+
+def translate(error: grpc.RpcError, address: str) -> RankbandError:
+    code, details = error.code(), error.details() or ""
+    if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return Unavailable(f"{address} did not answer in time")
+    if code is grpc.StatusCode.UNAVAILABLE and "failed to connect" in details:
+        if re.search("handshake|verification", details, re.I):
+            why = details.rpartition("last error: ")[2]
+            return NotSent(f"TLS with {address} failed; check the CA file ({why})")
+        if re.search("Socket closed|reset by peer|End of TCP", details):
+            return NotSent(f"{address} hung up; if it serves TLS, turn that on")
+        return NotSent(f"nothing answers at {address}; is Rankband running there?")
+    if code is grpc.StatusCode.CANCELLED or re.search(
+        "^Socket closed|RST_STREAM|^Stream removed", details
+    ):
+        return Unavailable(f"the service at {address} went away during the call")
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        return Unimplemented(f"{address} lacks that call; is it a read-only router?")
+    return error_for(code.name, details)

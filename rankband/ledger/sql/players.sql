@@ -1,0 +1,88 @@
+-- A player's events are those whose identity lies between their id with ff, and with ff ff.
+
+-- name: event_columns
+identity, points, subscore, played_at, boards, only_periods, region, {metadata_bytes}, counts;
+
+-- name: events_of_player
+SELECT {event_columns} FROM events
+WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4;
+
+-- name: history
+SELECT {event_columns} FROM events
+WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
+    AND (played_at, identity) < (?5, ?6)
+ORDER BY played_at DESC, identity DESC LIMIT ?7;
+
+-- name: events_at
+SELECT {event_columns} FROM events
+WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4 AND played_at = ?5;
+
+-- name: delete_standing
+DELETE FROM standings WHERE board = ? AND partition = ? AND player = ?;
+
+-- name: delete_batches_through
+DELETE FROM batches WHERE board = ? AND partition = ? AND previous < ?;
+
+-- name: any_profile
+SELECT 1 FROM profiles LIMIT 1;
+
+-- name: delete_friends_of
+DELETE FROM friendships WHERE player = ?;
+
+-- name: delete_friend
+DELETE FROM friendships WHERE friend = ?;
+
+-- name: delete_profile
+DELETE FROM profiles WHERE player = ?;
+
+-- name: insert_notice
+INSERT INTO notices (tick, players) VALUES (?, ?);
+
+-- name: notices_since
+SELECT players FROM notices WHERE tick > ?;
+
+-- name: prune_notices
+DELETE FROM notices WHERE tick <= ?;
+
+-- name: mark_keys
+SELECT key FROM mark_keys ORDER BY key;
+
+-- name: insert_mark_key
+INSERT INTO mark_keys VALUES (?) ON CONFLICT DO NOTHING;
+
+-- name: save_mark
+INSERT INTO marks (digest, kind, scope, made_at, player, reason) VALUES (?, ?, ?, ?, ?, ?)
+ON CONFLICT (digest, kind, scope) DO UPDATE SET
+    made_at = excluded.made_at, player = excluded.player, reason = excluded.reason;
+
+-- name: delete_ban
+DELETE FROM marks WHERE digest = ?1 AND kind = 'ban' AND (scope = ?2 OR ?3 = 1);
+
+-- name: delete_bans_on
+DELETE FROM marks WHERE player IS NOT NULL AND scope = ?;
+
+-- name: bans_after
+SELECT player, scope, made_at, reason FROM marks
+WHERE player IS NOT NULL AND (player, scope) > (?, ?) ORDER BY player, scope LIMIT ?;
+
+-- name: scrub_bans
+UPDATE marks SET player = NULL, reason = NULL WHERE player = ?;
+
+-- name: insert_audit
+INSERT INTO audit (made_at, key_id, key_name, action, leaderboard, player, details, outcome)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id;
+
+-- name: finish_audit
+UPDATE audit SET outcome = ?2 WHERE id = ?1;
+
+-- name: audit_columns
+id, made_at, key_id, key_name, action, leaderboard, player, details, outcome;
+
+-- name: audit_before
+SELECT {audit_columns} FROM audit WHERE id < ? ORDER BY id DESC LIMIT ?;
+
+-- name: audit_of_player_before
+SELECT {audit_columns} FROM audit WHERE player = ? AND id < ? ORDER BY id DESC LIMIT ?;
+
+-- name: scrub_audit
+UPDATE audit SET player = ?2, details = '{}' WHERE player = ?1;

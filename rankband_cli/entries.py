@@ -1,0 +1,52 @@
+"""Entries and boards as text."""
+
+from collections.abc import Mapping, Sequence
+from zoneinfo import ZoneInfo
+
+import click
+
+from rankband.v1 import leaderboard_pb2 as pb
+from rankband_cli.output import count, print_table, printable
+from rankband_cli.values import format_score, format_time
+
+
+def print_entries(
+    board: pb.BoardInfo,
+    entries: Sequence[pb.Entry],
+    form: pb.GetFormatResponse,
+    marked: str | None = None,
+    first_columns: Mapping[str, list[str]] = {},
+) -> None:
+    zone, has_subscores = ZoneInfo(form.time_zone), any(entry.subscore for entry in entries)
+    columns = {
+        **first_columns,
+        ">Rank": [f"{'→ ' * (e.player_id == marked)}{e.rank:,}" for e in entries],
+        "Player": [entry.player_id or "(erased)" for entry in entries],
+        "Name": [entry.display_name for entry in entries],
+        ">Score": [format_score(entry.score, form.decimals) for entry in entries],
+        ">Subscore": [str(entry.subscore) * has_subscores for entry in entries],
+        "Tier": [entry.tier for entry in entries],
+        f"Since ({zone})": [format_time(e.achieved_at.ToMicroseconds(), zone) for e in entries],
+        "Match": [entry.match_id for entry in entries],
+        "Metadata": [entry.metadata for entry in entries],
+    }
+    if entries:
+        optional = "Name", "Subscore", "Tier", "Match", "Metadata"
+        print_table(list(columns), zip(*columns.values(), strict=True), optional)
+    print_board(board, zone)
+
+
+def print_board(board: pb.BoardInfo, zone: ZoneInfo) -> None:
+    ref = board.ref
+    named = ", ".join(
+        filter(None, (ref.leaderboard, ref.period * (ref.period != "all"), ref.region))
+    )
+    about = f"{count(board.total_players, 'player')} on {printable(named)}"
+    if board.frozen:
+        about += " (frozen)"
+    elif board.HasField("ends_at"):
+        about += f" (until {format_time(board.ends_at.ToMicroseconds(), zone)})"
+    click.echo(about)
+    if board.stale:
+        as_of = format_time(board.as_of.ToMicroseconds(), zone)
+        click.echo(f"Stale: this is the board as of {as_of}.")

@@ -1,0 +1,138 @@
+"""Every call that a router offers, and who may make it. gRPC and HTTP are thin layers over this."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Any, NamedTuple
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+
+from rankband.errors import RankbandError, Unauthenticated, UnknownLeaderboard
+from rankband.model.access import ApiKey, Role
+from rankband.tasks import Tasks
+from rankband.v1 import admin_pb2
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.admin_service import AdminService
+from shard_router.auditing import audited, changes_something
+from shard_router.auth import require
+from shard_router.leaderboard_service import LeaderboardService
+from shard_router.router import Router
+from shard_router.watching import Watching
+
+log = logging.getLogger(__name__)
+
+LEADERBOARD_SERVICE = pb.DESCRIPTOR.services_by_name["LeaderboardService"]
+ADMIN_SERVICE = admin_pb2.DESCRIPTOR.services_by_name["AdminService"]
+# Each checks for itself whether its leaderboard is public. Any other call needs a write key.
+_READS = {
+    "GetRank",
+    "GetRanks",
+    "GetTop",
+    "GetFriendsBoard",
+    "GetFormat",
+    "GetPlayerRanks",
+    "GetDistribution",
+    "WatchTop",
+}
+
+# A message, or one that is already encoded.
+Reply = Message | bytes
+
+
+class Method(NamedTuple):
+    descriptor: MethodDescriptor
+    least_role: Role
+    run: Callable[[Any, ApiKey], Awaitable[Any]]
+
+
+class Api:
+    def __init__(self, router: Router, is_ready: Callable[[], bool], tasks: Tasks) -> None:
+        self.router = router
+        self.is_ready = is_ready
+        self.watching = Watching(tasks)
+        self._tasks = tasks
+        self._boards, self._admin = LeaderboardService(router), AdminService(router, is_ready)
+        self.methods: dict[str, Method] = {}
+        for one in LEADERBOARD_SERVICE.methods:
+            serve = self._check_watch if one.server_streaming else getattr(self._boards, one.name)
+            role = Role.NONE if one.name in _READS else Role.WRITE
+            self.methods[one.name] = Method(one, role, partial(_with_role, serve))
+        for one in ADMIN_SERVICE.methods:
+            self.methods[one.name] = Method(one, Role.ADMIN, partial(self._administer, one.name))
+        if not router.parts.topology.me.writes:
+            self.methods = {name: one for name, one in self.methods.items() if name in _READS}
+
+    async def call(self, method: Method, request: Any, authorization: str | None) -> Reply:
+        router = self.router
+        tick = router.catalog.tick
+        try:
+            try:
+                key = router.keys.key_for(authorization)
+                require(key.role, method.least_role)
+                reply: Reply = await method.run(request, key)
+            except (UnknownLeaderboard, Unauthenticated):
+                if not await router.following.has_news_since(tick, bool(authorization)):
+                    raise
+                reply = await method.run(request, await self.admit(method, authorization))
+        except RankbandError:
+            raise
+        except Exception:
+            log.exception("%s failed", method.descriptor.name)
+            raise RankbandError("internal error; the server's log says more") from None
+        return reply
+
+    async def admit(self, method: Method, authorization: str | None) -> ApiKey:
+        keys, tick = self.router.keys, self.router.catalog.tick
+        try:
+            key = keys.key_for(authorization)
+        except Unauthenticated:
+            await self.router.following.has_news_since(tick, must_know=True)
+            key = keys.key_for(authorization)
+        require(key.role, method.least_role)
+        return key
+
+    async def watch(
+        self, request: pb.WatchTopRequest, authorization: str | None
+    ) -> AsyncGenerator[bytes | None, None]:
+        """Encoded updates. The right to read is checked again before each."""
+        check = partial(self.call, self.methods["WatchTop"], request, authorization)
+        await check()
+        top = pb.GetTopRequest(board=request.board, limit=request.limit)
+        # A leaderboard that is made anew is another one, and its watch must not be shared.
+        name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
+        updates = self.watching.watch(name, partial(self._boards.GetTop, top, Role.READ))
+        async with aclosing(updates):
+            async for update in updates:
+                await check()
+                yield update
+
+    async def _check_watch(self, request: pb.WatchTopRequest, role: Role) -> bytes:
+        self._boards.board(request.board, role)
+        return b""
+
+    async def _administer(self, name: str, request: Any, key: ApiKey) -> Reply:
+        act: Callable[[Any], Awaitable[Reply]] = getattr(self._admin, name)
+        if not changes_something(name, request):
+            return await act(request)
+        # A caller who hangs up must not leave it half done.
+        done: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+
+        async def run() -> None:
+            try:
+                outcome = partial(
+                    done.set_result, await audited(self.router.parts, key, name, request, act)
+                )
+            except Exception as error:
+                outcome = partial(done.set_exception, error)
+            if not done.done():
+                outcome()
+
+        self._tasks.start(name, run())
+        return await done
+
+
+def _with_role(serve: Callable[[Any, Role], Awaitable[Reply]], request: Any, key: ApiKey) -> Any:
+    return serve(request, key.role)

@@ -1,0 +1,79 @@
+"""Writes admin calls to the audit log, and reads it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from google.protobuf.json_format import Error, MessageToDict
+
+from coordinator.parts import Parts
+from rankband import limits
+from rankband.clock import set_time
+from rankband.errors import InvalidArgument, RankbandError, Unavailable
+from rankband.ledger.audit import AuditEntry
+from rankband.model.access import ApiKey
+from rankband.model.rules import check_at_most
+from rankband.v1 import admin_pb2 as pb
+from shard_router.page_tokens import open_token, seal_token
+
+T = TypeVar("T")
+
+_REQUEST_BYTES = 64 << 10
+_DEFAULT_ENTRIES = 100
+_ID_BYTES = 7
+
+
+def changes_something(action: str, request: Any) -> bool:
+    return not (action.startswith(("Get", "List", "Verify")) or getattr(request, "dry_run", False))
+
+
+async def audited(
+    parts: Parts, key: ApiKey, action: str, request: Any, act: Callable[[Any], Awaitable[T]]
+) -> T:
+    id, outcome = await parts.ledger.audit.begin(_entry(key, action, request, parts.clock())), ""
+    try:
+        reply = await act(request)
+        outcome = "OK"
+        return reply
+    except Exception as error:
+        outcome = (error if isinstance(error, RankbandError) else RankbandError).status
+        raise
+    finally:
+        with suppress(Unavailable):
+            if outcome:
+                await parts.ledger.audit.finish(id, outcome)
+
+
+async def list_audit(parts: Parts, request: pb.ListAuditRequest) -> pb.ListAuditResponse:
+    limit, before = request.limit or _DEFAULT_ENTRIES, limits.INT64_MAX
+    check_at_most("limit", limit, limits.LIST_ENTRIES)
+    if request.page_token:
+        before = int.from_bytes(open_token(request.page_token, b"audit")[:_ID_BYTES])
+    page = await parts.ledger.audit.page(request.player_id.encode(), before, limit + 1)
+    reply, ids = pb.ListAuditResponse(), list(page)
+    for entry in map(page.__getitem__, ids[:limit]):
+        fields = entry._asdict()
+        made_at, fields["player_id"] = fields.pop("made_at"), fields.pop("player")
+        set_time(reply.entries.add(**fields).time, made_at)
+    if len(ids) > limit:
+        reply.next_page_token = seal_token(ids[limit - 1].to_bytes(_ID_BYTES), b"audit")
+    return reply
+
+
+def _entry(key: ApiKey, action: str, request: Any, now: int) -> AuditEntry:
+    check_at_most("bytes in an admin request", request.ByteSize(), _REQUEST_BYTES)
+    try:
+        details = MessageToDict(request, preserving_proto_field_name=True)
+    except (Error, ValueError) as error:
+        raise InvalidArgument(f"the request is malformed: {error}") from None
+    player, named = (
+        details.pop("player_id", ""),
+        details.get("leaderboard", details.get("board", "")),
+    )
+    if isinstance(named, dict):
+        named = named.get("id") or named.get("leaderboard", "")
+    else:
+        details.pop("leaderboard", None)
+    kept = b"" if action == "ErasePlayer" else player.encode()
+    return AuditEntry(now, key.id, key.name, action, named.encode(), kept, json.dumps(details))

@@ -1,0 +1,179 @@
+"""The HTTP endpoints: status codes, caching, CORS and server-sent events around the API's calls."""
+
+import hashlib
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from cachetools import LRUCache, cached
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import BaseRoute, Route
+
+from rankband import limits
+from rankband.errors import NotFound, RankbandError, Unimplemented
+from rankband.model.access import Role
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.api import Api
+from shard_router.http.openapi import documentation_routes
+from shard_router.http.requests import TooLarge, build_request, read_body
+from shard_router.http.routes import HttpRoute, routes_of
+
+_JSON = "application/json"
+_READ_BODY_BYTES = 1 << 20
+_CACHED_JSON_BYTES = 16 << 20
+_CODES = {
+    "INVALID_ARGUMENT": 400,
+    "OUT_OF_RANGE": 400,
+    "FAILED_PRECONDITION": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "ALREADY_EXISTS": 409,
+    "ABORTED": 409,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNIMPLEMENTED": 501,
+    "UNAVAILABLE": 503,
+}
+_PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+_OPEN = _PRIVATE | {"access-control-allow-origin": "*"}
+_SHARED = _OPEN | {
+    "cache-control": "public, s-maxage=1, stale-if-error=600",
+    "vary": "Authorization",
+    "access-control-expose-headers": "ETag",
+}
+# Without `authorization`, so that a browser on another origin sends no key.
+_PREFLIGHT = _OPEN | {
+    "access-control-allow-methods": "GET, POST",
+    "access-control-allow-headers": "content-type, if-none-match, last-event-id, cache-control",
+    "access-control-max-age": "86400",
+}
+
+
+def api_routes(api: Api) -> list[BaseRoute]:
+    routes: list[BaseRoute] = []
+    for route in routes_of(api):
+        endpoint = _Endpoint(api, route)
+        verbs = [route.verb, *["OPTIONS"] * endpoint.is_read]
+        # A player's id comes last, so its slashes need not be escaped.
+        path = route.path.replace("{player}", "{player:path}")
+        routes.append(Route(path, endpoint.respond, methods=verbs))
+    return routes + documentation_routes(api)
+
+
+class _Endpoint:
+    def __init__(self, api: Api, route: HttpRoute) -> None:
+        self._api = api
+        self._route = route
+        self._method = api.methods[route.call]
+        self.is_read = self._method.least_role is Role.NONE
+
+    async def respond(self, request: Request) -> Response:
+        if request.method == "OPTIONS":
+            return Response(status_code=204, headers=_PREFLIGHT)
+        authorization = request.headers.get("authorization")
+        is_public = self.is_read and authorization is None
+        try:
+            return await self._answer(request, authorization, _OPEN if is_public else _PRIVATE)
+        except RankbandError as error:
+            return error_response(error, is_public and error.status != "UNAUTHENTICATED")
+        except ClientDisconnect:
+            return Response(status_code=400)
+
+    async def _answer(
+        self, request: Request, authorization: str | None, headers: dict[str, str]
+    ) -> Response:
+        api, method, body = self._api, self._method, dict[str, Any]()
+        if self._route.verb == "POST":
+            # Before the body, so that a stranger cannot make the router parse one.
+            await api.admit(method, authorization)
+            body = await read_body(
+                request, _READ_BODY_BYTES if self.is_read else limits.MESSAGE_BYTES
+            )
+            if self._route.call == "SubmitScore" and "events" in body:
+                method = api.methods["SubmitScores"]
+        descriptor, query = method.descriptor, request.scope["query_string"]
+        asked = build_request(descriptor.input_type, request.path_params, query, body)
+        if isinstance(asked, pb.WatchTopRequest):
+            updates = api.watch(asked, authorization)
+            # The first is awaited here, so that a refusal is an ordinary error.
+            events = _as_events(await anext(updates), updates)
+            return StreamingResponse(
+                events, 200, headers | {"x-accel-buffering": "no"}, "text/event-stream"
+            )
+        reply = await api.call(method, asked, authorization)
+        if isinstance(reply, bytes):
+            content, tag = _encoded_as_json(descriptor.output_type, reply)
+        else:
+            content, tag = _as_json(reply), ""
+        if headers is _OPEN and isinstance(asked, pb.GetTopRequest):
+            headers = _SHARED | {"etag": tag or _tag_of(content)}
+            if headers["etag"] in request.headers.get("if-none-match", ""):
+                return Response(status_code=304, headers=headers)
+        return Response(content, 200, headers, _JSON)
+
+
+def error_response(error: RankbandError, is_open: bool = False, code: int = 0) -> Response:
+    code = code or (413 if isinstance(error, TooLarge) else _CODES.get(error.status, 500))
+    headers = dict(_OPEN if is_open else _PRIVATE)
+    if code == 401:
+        headers["www-authenticate"] = "Bearer"
+    elif code in (429, 503):
+        headers["retry-after"] = "1"
+    return Response(_error_json(error, code), code, headers, _JSON)
+
+
+def routing_error(request: Request, problem: Exception) -> Response:
+    assert isinstance(problem, HTTPException)
+    if problem.status_code != 405:
+        return error_response(NotFound("there is no such path; /docs lists them"))
+    response = error_response(Unimplemented(f"this path does not take {request.method}"), code=405)
+    response.headers.update(problem.headers or {})
+    return response
+
+
+async def _as_events(
+    first: bytes | None, updates: AsyncGenerator[bytes | None, None]
+) -> AsyncIterator[bytes]:
+    def event(update: bytes | None) -> bytes:
+        if update is None:
+            return b": nothing new\n\n"
+        return b"data: %b\n\n" % _encoded_as_json(pb.WatchTopResponse.DESCRIPTOR, update)[0]
+
+    async with aclosing(updates):
+        try:
+            yield event(first)
+            async for update in updates:
+                yield event(update)
+        except RankbandError as error:
+            yield b"event: error\ndata: %b\n\n" % _error_json(error, _CODES.get(error.status, 500))
+
+
+def _as_json(message: Message) -> bytes:
+    fields = MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+@cached(LRUCache(_CACHED_JSON_BYTES, lambda found: 2 * len(found[0])))
+def _encoded_as_json(kind: Descriptor, encoded: bytes) -> tuple[bytes, str]:
+    """A top is converted once for all who ask. With its ETag."""
+    content = _as_json(GetMessageClass(kind).FromString(encoded))
+    return content, _tag_of(content)
+
+
+def _tag_of(content: bytes) -> str:
+    return f'"{hashlib.blake2b(content, digest_size=12).hexdigest()}"'
+
+
+def _error_json(error: RankbandError, code: int) -> bytes:
+    return json.dumps(
+        {"error": {"code": code, "status": error.status, "message": str(error)}}
+    ).encode()

@@ -1,0 +1,158 @@
+"""The OpenAPI description, made from the routes and the protos, and a page that shows it."""
+
+from importlib.metadata import version
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from swagger_ui_bundle import swagger_ui_path
+
+from rankband.model.access import Role
+from shard_router.api import Api
+from shard_router.http.requests import PATH_FIELDS, parameters_of
+from shard_router.http.routes import HttpRoute, routes_of
+
+Schema = dict[str, Any]
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>Rankband API</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="docs/assets/swagger-ui.css">
+<div id="page"></div>
+<script src="docs/assets/swagger-ui-bundle.js"></script>
+<script>SwaggerUIBundle({url: "openapi.json", dom_id: "#page", validatorUrl: null})</script>
+</html>
+"""
+_SCALARS: dict[int, Schema] = {
+    FieldDescriptor.CPPTYPE_STRING: {"type": "string"},
+    FieldDescriptor.CPPTYPE_BOOL: {"type": "boolean"},
+    FieldDescriptor.CPPTYPE_DOUBLE: {"type": "number"},
+    FieldDescriptor.CPPTYPE_INT32: {"type": "integer"},
+    FieldDescriptor.CPPTYPE_UINT32: {"type": "integer", "minimum": 0},
+    FieldDescriptor.CPPTYPE_INT64: {"type": "string", "format": "int64", "example": "0"},
+    FieldDescriptor.CPPTYPE_UINT64: {"type": "string", "format": "uint64", "example": "0"},
+}
+_WELL_KNOWN: dict[str, Schema] = {
+    "google.protobuf.Timestamp": {"type": "string", "format": "date-time"},
+    "google.protobuf.Duration": {"type": "string", "example": "900s"},
+    "google.protobuf.FieldMask": {"type": "string", "example": "ties,public"},
+}
+_ERROR_FIELDS = {
+    "code": {"type": "integer"},
+    "status": {"type": "string"},
+    "message": {"type": "string"},
+}
+_ERROR = {
+    "type": "object",
+    "properties": {"error": {"type": "object", "properties": _ERROR_FIELDS}},
+}
+
+
+def documentation_routes(api: Api) -> list[BaseRoute]:
+    async def description(_: Request) -> Response:
+        return JSONResponse(_Description(api).whole())
+
+    async def page(_: Request) -> Response:
+        return HTMLResponse(_PAGE)
+
+    return [
+        Route("/openapi.json", description),
+        Route("/docs", page),
+        Mount("/docs/assets", StaticFiles(directory=swagger_ui_path)),
+    ]
+
+
+class _Description:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._schemas: dict[str, Schema] = {"Error": _ERROR}
+
+    def whole(self) -> Schema:
+        paths: dict[str, Schema] = {}
+        for route in routes_of(self._api):
+            paths.setdefault(route.path, {})[route.verb.lower()] = self._operation(route)
+        about = (
+            "Scores are int64, and so are strings in replies. Requests may give them as numbers."
+        )
+        return {
+            "openapi": "3.0.3",
+            "info": {"title": "Rankband", "version": version("rankband"), "description": about},
+            "paths": paths,
+            "components": {
+                "schemas": self._schemas,
+                "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            },
+        }
+
+    def _operation(self, route: HttpRoute) -> Schema:
+        names = [route.call, *["SubmitScores"] * (route.call == "SubmitScore")]
+        calls, role = (
+            [self._api.methods[name].descriptor for name in names],
+            self._api.methods[route.call].least_role,
+        )
+        in_path = {
+            field: name for name, field in PATH_FIELDS.items() if f"{{{name}}}" in route.path
+        }
+        kind = "text/event-stream" if calls[0].server_streaming else "application/json"
+        operation = {
+            "operationId": f"{route.verb.lower()}{route.call}",
+            "summary": route.summary or route.call,
+            "tags": [f"{role.name.lower()} key" if role else "reads"],
+            "security": [{"key": []}, *[{}] * (role is Role.NONE)],
+            "parameters": [
+                {
+                    "name": in_path[name],
+                    "in": "path",
+                    "required": True,
+                    "schema": self._field(field),
+                }
+                if name in in_path
+                else {"name": name, "in": "query", "schema": self._field(field)}
+                for name, field in parameters_of(calls[0].input_type).items()
+                if name in in_path or route.verb == "GET"
+            ],
+            "responses": {
+                "200": {
+                    "description": "The reply.",
+                    **self._content([c.output_type for c in calls], kind),
+                },
+                "default": {
+                    "description": "An error.",
+                    "content": {"application/json": {"schema": _reference("Error")}},
+                },
+            },
+        }
+        if route.verb == "POST":
+            operation["requestBody"] = self._content([call.input_type for call in calls])
+        return operation
+
+    def _content(self, messages: list[Descriptor], kind: str = "application/json") -> Schema:
+        schemas = list(map(self._message, messages))
+        return {"content": {kind: {"schema": {"anyOf": schemas} if schemas[1:] else schemas[0]}}}
+
+    def _message(self, message: Descriptor) -> Schema:
+        if message.full_name in _WELL_KNOWN:
+            return _WELL_KNOWN[message.full_name]
+        name = message.full_name.removeprefix("rankband.v1.")
+        properties = {field.name: self._field(field) for field in message.fields}
+        self._schemas[name] = {"type": "object", "properties": properties}
+        return _reference(name)
+
+    def _field(self, field: FieldDescriptor) -> Schema:
+        if field.message_type:
+            schema = self._message(field.message_type)
+        elif field.enum_type:
+            schema = {"type": "string", "enum": [value.name for value in field.enum_type.values]}
+        else:
+            schema = _SCALARS[field.cpp_type]
+        return {"type": "array", "items": schema} if field.is_repeated else schema
+
+
+def _reference(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}

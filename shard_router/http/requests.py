@@ -1,0 +1,90 @@
+"""From a path, a query and a JSON body to a request message."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from starlette.requests import Request
+
+from rankband import limits
+from rankband.errors import InvalidArgument, ResourceExhausted, quoted
+from rankband.model.rules import check_at_most
+
+PATH_FIELDS = {"leaderboard": "leaderboard", "player": "player_id"}
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_MESSAGE_CHARACTERS = 300
+
+
+class TooLarge(ResourceExhausted):
+    pass
+
+
+@cache
+def parameters_of(request_type: Descriptor) -> dict[str, FieldDescriptor]:
+    """The fields that a URL can set. Those of `board` go by their own names."""
+    fields = list(request_type.fields)
+    if board := request_type.fields_by_name.get("board"):
+        assert board.message_type is not None
+        fields += board.message_type.fields
+    return {field.name: field for field in fields if field.message_type is None}
+
+
+async def read_body(request: Request, most_bytes: int) -> dict[str, Any]:
+    too_large = TooLarge(f"the body is over the limit of {most_bytes:,} bytes")
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most_bytes:
+            raise too_large
+    try:
+        fields = json.loads(body or b"{}", object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"the body is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidArgument("the body must be a JSON object")
+    return fields
+
+
+def build_request(
+    request_type: Descriptor, path: Mapping[str, str], query: bytes, body: dict[str, Any]
+) -> Message:
+    """`path` is still percent-encoded."""
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
+        for name, raw in path.items():
+            pairs.append((PATH_FIELDS[name], unquote_to_bytes(raw.encode("latin-1")).decode()))
+    except UnicodeDecodeError:
+        raise InvalidArgument("the URL is not UTF-8") from None
+    known = parameters_of(request_type)
+    for name, text in pairs:
+        if (field := known.get(name)) is None:
+            raise InvalidArgument(f"parameter {quoted(name)} is none of {', '.join(known)}")
+        fields = body if field.containing_type is request_type else body.setdefault("board", {})
+        value = _TRUTH.get(text.lower(), text) if field.type == field.TYPE_BOOL else text
+        if field.is_repeated and isinstance(fields.setdefault(name, []), list):
+            fields[name].append(value)
+        elif not isinstance(fields, dict) or fields.setdefault(name, value) != value:
+            raise InvalidArgument(f"{name} is given twice")
+    try:
+        return ParseDict(body, GetMessageClass(request_type)())
+    except (ParseError, ValueError, TypeError, OverflowError) as error:
+        why = str(error).split("\n")[0].encode(errors="replace").decode()
+        raise InvalidArgument(why[:_MESSAGE_CHARACTERS]) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Also stops an endless list before protobuf's slow parser meets it."""
+    for name, value in pairs:
+        if type(value) is list:
+            check_at_most(quoted(name), len(value), limits.BATCH_EVENTS)
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("an object has a field twice")
+    return fields

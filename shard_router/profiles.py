@@ -1,0 +1,102 @@
+"""PutProfiles, GetProfiles and GetHistory: what game servers may know of a player."""
+
+import struct
+
+from rankband import limits
+from rankband.clock import set_time
+from rankband.errors import InvalidArgument, quoted
+from rankband.ledger.profiles import ProfileChange
+from rankband.model.rules import check_at_most, check_id, check_ids
+from rankband.model.settle import COUNTS, FLAGGED
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.page_tokens import open_token, seal_token
+from shard_router.router import Router
+
+_DEFAULT_EVENTS = 100
+_TIME = struct.Struct(">q")
+_TEXT_LIMITS = {
+    "display_name": limits.NAME_BYTES,
+    "avatar_url": limits.URL_BYTES,
+    "region": limits.REGION_BYTES,
+}
+
+
+async def put_profiles(router: Router, request: pb.PutProfilesRequest) -> pb.PutProfilesResponse:
+    check_at_most("profiles", len(request.profiles), limits.BATCH_PLAYERS)
+    friendships = sum(len(profile.friend_ids) for profile in request.profiles)
+    check_at_most("friend_ids in all", friendships, limits.BATCH_FRIENDSHIPS)
+    changes: dict[bytes, ProfileChange] = {}
+    for index, profile in enumerate(request.profiles):
+        try:
+            player = check_id("player_id", profile.player_id.encode())
+            if player in changes:
+                raise InvalidArgument(f"player_id {quoted(player)} is in this batch twice")
+            changes[player] = _change_from(profile)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"profiles[{index}]: {error}") from None
+    if changes:
+        await router.parts.ledger.profiles.put(changes)
+        await router.following.refresh()
+    return pb.PutProfilesResponse()
+
+
+def _change_from(profile: pb.Profile) -> ProfileChange:
+    texts = {field.name: value for field, value in profile.ListFields()}
+    name, url, region = (texts[key].encode() if key in texts else None for key in _TEXT_LIMITS)
+    for (key, limit), text in zip(_TEXT_LIMITS.items(), (name, url, region), strict=True):
+        if text and len(text) > limit:
+            check_at_most(f"bytes in {key}", len(text), limit)
+    friends = None
+    if profile.friend_ids or profile.clear_friends:
+        if profile.friend_ids and profile.clear_friends:
+            raise InvalidArgument("friend_ids and clear_friends cannot be used together")
+        friends = check_ids("friend_ids", profile.friend_ids)
+    return ProfileChange(name, url, region, friends)
+
+
+async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.GetProfilesResponse:
+    store, players = router.parts.ledger.profiles, check_ids("player_ids", request.player_ids)
+    if request.include_friends:
+        most = limits.BATCH_FRIENDSHIPS // limits.BATCH_PLAYERS
+        check_at_most("player_ids with include_friends", len(players), most)
+    found, reply = await store.get(list(players)), pb.GetProfilesResponse()
+    known = [player for player in players if player in found]
+    for player in known:
+        name, url, region = map(bytes.decode, found[player])
+        reply.profiles.add(
+            player_id=player.decode(), display_name=name, avatar_url=url, region=region
+        )
+    if request.include_friends:
+        for profile, friends in zip(reply.profiles, await store.friends_of(known), strict=True):
+            profile.friend_ids.extend(map(bytes.decode, friends))
+    return reply
+
+
+async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHistoryResponse:
+    leaderboard, history = router.catalog.named(request.leaderboard), router.parts.ledger.history
+    player, limit = (
+        check_id("player_id", request.player_id.encode()),
+        request.limit or _DEFAULT_EVENTS,
+    )
+    check_at_most("limit", limit, limits.PAGE_ENTRIES)
+    before = None
+    if request.page_token:
+        held = open_token(request.page_token, b"history", _TIME.size)
+        before = _TIME.unpack_from(held)[0], held[_TIME.size :]
+    page = await history.page(leaderboard, player, before, limit + 1)
+    reply = pb.GetHistoryResponse(banned=await history.is_banned(leaderboard, player))
+    for match, (points, subscore, at, _, _, region, metadata, state) in page[:limit]:
+        event = reply.events.add(
+            match_id=match.decode(),
+            points=points,
+            subscore=subscore,
+            region=region,
+            metadata=metadata.decode(),
+            flagged=bool(state & FLAGGED),
+            counted=bool(state & COUNTS),
+        )
+        set_time(event.played_at, at)
+    if len(page) > limit:
+        match, last = page[limit - 1]
+        reply.next_page_token = seal_token(_TIME.pack(last[2]) + match, b"history")
+    return reply

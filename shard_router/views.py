@@ -1,0 +1,136 @@
+"""Answers that are worked out from a board's plain reads: friends, spread, and what set a score."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from cachetools import TTLCache
+
+from rankband import limits
+from rankband.errors import InvalidArgument
+from rankband.ledger.history import HistoryStore
+from rankband.model.places import Span, Wanted
+from rankband.model.rules import Leaderboard, check_at_most
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.reads import Reader
+
+_DEFAULT_BUCKETS = 20
+_DEFAULT_TOP_PERCENTS = 1, 5, 10, 25, 50
+_CACHED_SOURCES = 10_000
+_SOURCE_SECONDS = 5
+
+
+def key_of(leaderboard: Leaderboard, entry: pb.Entry) -> bytes:
+    time = entry.achieved_at
+    at = time.seconds * 1_000_000 + time.nanos // 1000
+    return leaderboard.key_format.encode(entry.score, entry.subscore, at) + entry.player_id.encode()
+
+
+def rank_friends(
+    leaderboard: Leaderboard, found: pb.GetRanksResponse
+) -> pb.GetFriendsBoardResponse:
+    reply = pb.GetFriendsBoardResponse(
+        board=found.board, unranked_player_ids=found.unranked_player_ids
+    )
+    group_bytes = leaderboard.key_format.group_bytes if leaderboard.shares_ties else None
+    by_key, group, rank = {key_of(leaderboard, entry): entry for entry in found.entries}, None, 0
+    for position, key in enumerate(sorted(by_key), 1):
+        if key[:group_bytes] != group:
+            group, rank = key[:group_bytes], position
+        reply.friends.add(rank_among_friends=rank, entry=by_key[key])
+    return reply
+
+
+class Sources:
+    """Adds to entries the match and metadata of the event that set them."""
+
+    def __init__(self, history: HistoryStore) -> None:
+        self._history = history
+        self.cache: TTLCache[tuple[int, bytes], tuple[bytes, bytes]] = TTLCache(
+            _CACHED_SOURCES, _SOURCE_SECONDS
+        )
+
+    async def add_to(self, entries: Sequence[pb.Entry], reader: Reader) -> None:
+        leaderboard, board_id = reader.replies.leaderboard, reader.board_id
+        keyed = [(key_of(leaderboard, entry), entry) for entry in entries if entry.player_id]
+        known = {key: self.cache.get((board_id, key)) for key, _ in keyed}
+        if missing := [key for key, source in known.items() if source is None]:
+            for key, found in (await self._history.sources(leaderboard, board_id, missing)).items():
+                known[key] = self.cache[board_id, key] = found
+        for key, entry in keyed:
+            if source := known[key]:
+                entry.match_id, entry.metadata = map(bytes.decode, source)
+
+
+async def read_distribution(
+    reader: Reader, request: pb.GetDistributionRequest
+) -> pb.GetDistributionResponse:
+    """Each number is a position, so this costs the same on a board of any size."""
+    leaderboard, percents = reader.replies.leaderboard, _checked_percents(request)
+    decode = leaderboard.key_format.decode
+    [top] = await reader.spans([Wanted(0, 0, 1)])
+    reply = pb.GetDistributionResponse()
+    reader.describe(reply.board, top.total)
+    if not top.places:
+        return reply
+
+    within = {percent: _players_within(percent, top.total) for percent in percents}
+    reached = [percent for percent in percents if within[percent]]
+    beyond_all = b"\xff" * (leaderboard.key_format.prefix_bytes + 1)
+    wanted = [Wanted(beyond_all, 1, 0), *(Wanted(within[one] - 1, 0, 1) for one in reached)]
+    last, *cutoffs = await reader.spans(wanted)
+    for percent, span in zip(reached, cutoffs, strict=True):
+        if places := span.places or last.places:
+            reply.cutoffs.add(top_percent=percent, score=decode(places[0][0])[0])
+
+    lowest, highest = sorted(
+        decode(one[0][0])[0] for one in (top.places, last.places or top.places)
+    )
+    starts = _bucket_starts(request, lowest, highest)
+    ends = [*(start - 1 for start in starts[1:]), max(highest, starts[-1])]
+    below = await _players_below(reader, starts[1:], top.total)
+    for start, end, (fewer, more) in zip(
+        starts, ends, pairwise([0, *below, top.total]), strict=True
+    ):
+        reply.buckets.add(lowest_score=start, highest_score=end, players=more - fewer)
+    return reply
+
+
+def _checked_percents(request: pb.GetDistributionRequest) -> Sequence[float]:
+    sizes = request.buckets, len(request.bounds), len(request.top_percents)
+    for field, size in zip(("buckets", "bounds", "top_percents"), sizes, strict=True):
+        check_at_most(field, size, limits.HISTOGRAM_BUCKETS)
+    if request.buckets and request.bounds:
+        raise InvalidArgument("buckets and bounds cannot be used together")
+    if any(one >= following for one, following in pairwise(request.bounds)):
+        raise InvalidArgument("bounds must rise")
+    if not all(0 < percent <= 100 for percent in request.top_percents):
+        raise InvalidArgument("top_percents must be above 0 and at most 100")
+    return request.top_percents or _DEFAULT_TOP_PERCENTS
+
+
+def _players_within(percent: float, total: int) -> int:
+    """By the very sum that gives an entry its `top_percent`, so that the two agree."""
+    near = int(percent * total / 100)
+    return next(rank for rank in (near + 1, near, near - 1) if 100 * rank / total <= percent)
+
+
+def _bucket_starts(request: pb.GetDistributionRequest, lowest: int, highest: int) -> list[int]:
+    if bounds := list(request.bounds):
+        return [lowest, *bounds] if lowest < bounds[0] else bounds
+    width = -((lowest - highest - 1) // (request.buckets or _DEFAULT_BUCKETS))
+    return list(range(lowest, highest + 1, width))
+
+
+async def _players_below(reader: Reader, scores: Sequence[int], total: int) -> list[int]:
+    leaderboard = reader.replies.leaderboard
+    high_first, encode = leaderboard.high_first, leaderboard.key_format.encode
+    # The score's own 8 bytes sort before every key that has it.
+    anchors = [encode(score - high_first, 0, 0)[:8] for score in scores]
+    spans = await reader.spans([Wanted(anchor, 0, 1) for anchor in anchors])
+
+    def below(span: Span) -> int:
+        before = span.places[0][2] - 1 if span.places else span.total
+        return min(span.total - before if high_first else before, total)
+
+    # Writes go on between the answers, and no bucket may come out negative.
+    return list(accumulate(map(below, spans), max))

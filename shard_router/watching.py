@@ -1,0 +1,109 @@
+"""WatchTop: each top is read once for all its watchers, who hold nothing but their place in it."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
+from contextlib import suppress
+
+from rankband import limits
+from rankband.errors import RankbandError, ResourceExhausted, Unavailable
+from rankband.tasks import Tasks
+from rankband.v1 import leaderboard_pb2 as pb
+
+ReadTop = Callable[[], Awaitable[pb.GetTopResponse | bytes]]
+
+_POLL_SECONDS = 0.25
+_SPACING_SECONDS = 1.0
+_QUIET_SECONDS = 15.0
+
+
+class _Topic:
+    def __init__(self) -> None:
+        # An encoded WatchTopResponse, or why the watch has ended.
+        self.latest: bytes | RankbandError | None = None
+        self.changed = asyncio.Event()
+        self.watchers = 0
+
+    def publish(self, news: bytes | RankbandError) -> None:
+        self.latest = news
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+
+class Watching:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._topics: dict[Hashable, _Topic] = {}
+        self._watchers = 0
+        self._is_closed = False
+
+    async def watch(self, name: Hashable, read: ReadTop) -> AsyncGenerator[bytes | None, None]:
+        """None now and then while nothing changes, so that the caller can show it is alive."""
+        topic, seen = self._join(name, read), None
+        try:
+            while True:
+                if topic.latest is seen:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_QUIET_SECONDS):
+                            await topic.changed.wait()
+                if isinstance(latest := topic.latest, RankbandError):
+                    raise type(latest)(*latest.args)
+                yield None if latest is seen else latest
+                if latest is not seen:
+                    seen = latest
+                    await asyncio.sleep(_SPACING_SECONDS)
+        finally:
+            topic.watchers -= 1
+            self._watchers -= 1
+
+    def close(self) -> None:
+        self._is_closed = True
+        while self._topics:
+            self._topics.popitem()[1].publish(_stopping())
+
+    def _join(self, name: Hashable, read: ReadTop) -> _Topic:
+        if self._is_closed:
+            raise _stopping()
+        is_new = name not in self._topics
+        if self._watchers >= limits.WATCHERS or (
+            is_new and len(self._topics) >= limits.WATCHED_TOPS
+        ):
+            raise ResourceExhausted("this router has too many watchers; try another")
+        if is_new:
+            self._topics[name] = _Topic()
+            self._tasks.start("watching a top", self._follow(name, self._topics[name], read))
+        self._watchers += 1
+        self._topics[name].watchers += 1
+        return self._topics[name]
+
+    async def _follow(self, name: Hashable, topic: _Topic, read: ReadTop) -> None:
+        last_read, last_shown = None, None
+        try:
+            while topic.watchers and not self._is_closed:
+                if (top := await read()) != last_read and not self._is_closed:
+                    last_read = top
+                    page = pb.GetTopResponse.FromString(top) if isinstance(top, bytes) else top
+                    update = pb.WatchTopResponse(board=page.board, entries=page.entries)
+                    encoded = update.SerializeToString()
+                    if (shown := _without_totals(update)) != last_shown:
+                        last_shown = shown
+                        topic.publish(encoded)
+                await asyncio.sleep(_POLL_SECONDS)
+        except RankbandError as error:
+            topic.publish(error)
+        finally:
+            self._topics.pop(name, None)
+            if not isinstance(topic.latest, RankbandError):
+                topic.publish(_stopping())
+
+
+def _without_totals(update: pb.WatchTopResponse) -> pb.WatchTopResponse:
+    """A newcomer at the bottom does not change the top."""
+    update.board.ClearField("total_players")
+    update.board.ClearField("as_of")
+    for entry in update.entries:
+        entry.ClearField("top_percent")
+    return update
+
+
+def _stopping() -> Unavailable:
+    return Unavailable("the router is stopping; watch through another")
