@@ -148,7 +148,7 @@ class CallBenchmark:
             )
 
         yield Case("100 profiles", profiles, "POST", "/v1/profiles")
-        for label, request in (
+        moderation: list[tuple[str, Callable[[], Any]]] = [
             (
                 "void",
                 lambda: admin.VoidScoreRequest(
@@ -163,7 +163,8 @@ class CallBenchmark:
                 f"erase, on {len(_TRACKS) + 1} leaderboards",
                 lambda: admin.ErasePlayerRequest(player_id=one()),
             ),
-        ):
+        ]
+        for label, request in moderation:
             yield Case(label, request, "POST", f"/v1/admin/{CALLS[type(request())].name}")
 
     def _window(self) -> pb.GetRankRequest:
@@ -173,8 +174,9 @@ class CallBenchmark:
         return self._random.choice(self._players)
 
     def _time(self, case: Case) -> list[float]:
-        """The median of each interface, in milliseconds. They take turns, to meet the same noise."""
-        ways = self._by_grpc, partial(self._by_http, case), self._by_client
+        """Each interface's median, in milliseconds. They take turns, to meet the same noise."""
+        ways: list[Callable[[Any], Callable[[], object]]]
+        ways = [self._by_grpc, partial(self._by_http, case), self._by_client]
         times: list[list[float]] = [[] for _ in ways]
         for _, (prepare, taken) in itertools.product(range(_ROUNDS), zip(ways, times, strict=True)):
             until = time.perf_counter() + _SECONDS_EACH / _ROUNDS
@@ -218,16 +220,10 @@ class CallBenchmark:
 
 
 @click.command()
-@click.option(
-    "--players",
-    "sizes",
-    type=click.IntRange(1_000, 50_000_000),
-    multiple=True,
-    default=[1_000, 1_000_000],
-)
+@click.option("--players", "sizes", type=click.IntRange(1_000, 50_000_000), multiple=True)
 @click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
 def main(sizes: tuple[int, ...], cluster: bool) -> None:
-    for size in sizes:
+    for size in sizes or (1_000, 1_000_000):
         with (
             own_service(cluster) as service,
             Client(service.grpc_address, service.key, timeout=60) as client,

@@ -67,12 +67,13 @@ class Names:
     async def _look_up(
         self, calls: list[list[bytes]], _: LetNextStart
     ) -> list[dict[bytes, Profile]]:
-        players, version = sorted({player for some in calls for player in some}), self.version
-        found = await self._store.get(list(players))
+        players, version = [player for some in calls for player in some], self.version
+        found = await self._store.get(players)
         if version == self.version:
             self._make_room(len(players), found.values())
-            self._cache.update(dict.fromkeys(players))
-            self._cache.update(found)
+            self._cache.update(
+                found if len(found) == len(players) else dict.fromkeys(players) | found
+            )
         return [found] * len(calls)
 
     def _make_room(self, entries: int, profiles: Iterable[Profile]) -> None:

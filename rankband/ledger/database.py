@@ -72,6 +72,9 @@ class Database(Protocol):
     def read(self, work: Work[T], /) -> Awaitable[T]:
         """Each statement sees at least what the one before it saw."""
 
+    def glance(self, work: Work[T], /) -> Awaitable[T]:
+        """A read of a few rows by key, in one statement."""
+
     def write(self, work: Work[T], /) -> Awaitable[T]:
         """A transaction, which is on disk when this returns."""
 

@@ -7,6 +7,8 @@ from rankband.ledger.database import Transaction
 from rankband.ledger.servers import Servers
 from rankband.model.settle import ID_SEPARATOR
 
+_FEW = 32
+
 # Display name, avatar URL, region.
 Profile = tuple[bytes, bytes, bytes]
 
@@ -50,7 +52,8 @@ class ProfileStore:
                     found.update(zip(parts[::4], profiles, strict=True))
             return found
 
-        return self._servers.home.read(read)
+        home = self._servers.home
+        return home.glance(read) if len(players) <= _FEW else home.read(read)
 
     def friends_of(self, players: Sequence[bytes]) -> Awaitable[list[list[bytes]]]:
         def read(tx: Transaction) -> list[list[bytes]]:

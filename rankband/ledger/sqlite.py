@@ -112,9 +112,9 @@ class _Session:
         self._thread = ThreadPoolExecutor(1, "ledger")
 
     def run(self, work: Work[T], begin: str | None) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, begin)
+        return asyncio.get_running_loop().run_in_executor(self._thread, self.run_here, work, begin)
 
-    def _run(self, work: Work[T], begin: str | None) -> T:
+    def run_here(self, work: Work[T], begin: str | None) -> T:
         tx = SqliteTransaction(self.connection, self._backlog)
         with _translating_errors():
             if begin is None:
@@ -143,11 +143,16 @@ class SqliteDatabase:
         with _translating_errors():
             _migrate(self._writer.connection, path)
         self._reader = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
+        self._glancer = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
         self._tasks = Tasks()
         self._commits = Batcher(self._commit_together, self._tasks, _EVENTS_PER_TRANSACTION)
 
     def read(self, work: Work[T]) -> Awaitable[T]:
         return self._reader.run(work, "BEGIN")
+
+    async def glance(self, work: Work[T]) -> T:
+        """On the event loop: going to a thread and back takes several times as long."""
+        return self._glancer.run_here(work, None)
 
     def write(self, work: Work[T]) -> Awaitable[T]:
         return self._writer.run(work, "BEGIN IMMEDIATE")
@@ -192,6 +197,7 @@ class SqliteDatabase:
             async with self.settled():
                 pass
         finally:
+            await self._glancer.close()
             await self._reader.close()
             await self._writer.close()
 
