@@ -3,7 +3,7 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo cluster test install lint generate benchmark benchmark-calls
+.PHONY: demo cluster test install lint generate benchmark benchmark-calls benchmark-import
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -29,6 +29,9 @@ benchmark: .venv/dev-installed
 
 benchmark-calls: .venv/dev-installed
 	$(BIN)/python -m loadtest.calls $(ARGS)
+
+benchmark-import: .venv/dev-installed
+	$(BIN)/python -m loadtest.importing $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

@@ -7,6 +7,7 @@ once. The ledger's feed tells them too, a little later, and has the last word.
 import asyncio
 import json
 from collections.abc import Callable
+from functools import partial
 
 from coordinator.topology import NO_BOARD, Topology
 from rankband.index.node import Nodes
@@ -69,8 +70,14 @@ class Atlas:
         await self._change(_NODES, edit, None)
         self._topology.report_trouble(NO_BOARD)
 
-    async def announce(self) -> None:
-        """The leader's duty: makes the topology say what the ledger does."""
+    async def announce(self, tick: int) -> None:
+        """The leader's duty: makes the topology say what the ledger does, as read up to `tick`."""
+        for name, record in list(self._topology.records.items()):
+            # Only a ledger that has been set back knows less. The generations are on the nodes.
+            if name != _NODES and record.serial > max(
+                tick, self._recorded.get(name, _NOTHING).serial
+            ):
+                await self.change_layout(name, partial(_with_strays, Layout.decode(record.value)))
         topology, wanted = self._topology, {n: r for n, r in self._recorded.items() if r.value}
         names = list({name for name, _ in wanted.items() ^ topology.records.items()})
         for first in range(0, len(names), _ANNOUNCEMENTS_AT_ONCE):
@@ -102,6 +109,12 @@ class Atlas:
         else:
             self.layouts.pop(name, None)
         self.on_change()
+
+
+def _with_strays(announced: Layout, recorded: Layout) -> Layout:
+    for table in announced.retire_all().retired:
+        recorded = recorded.abandon(table)
+    return recorded
 
 
 def _roster_from(value: bytes | None) -> Roster:

@@ -66,20 +66,20 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
     await _stage(generations, edges, snapshot.players, by_operator=False)
 
 
-async def rebalance_if_needed(generations: Generations) -> bool | None:
-    """Whether it moved the board; None if the board needed no plan."""
+async def rebalance_if_needed(generations: Generations) -> tuple[float, bool | None]:
+    """The skew that is left, and whether it moved the board; None if that needed no plan."""
     table, nodes = generations.current(), generations.parts.nodes
     leaderboard, node_count = generations.leaderboard, len(generations.parts.placement.candidates())
     floor, sources = START * leaderboard.partitions, Copies(nodes).choose(table)
     counts = await Query(nodes, leaderboard, table, floor, sources).counts()
     if not plan.needs_rebalance(table, counts.band_sizes(), node_count):
-        return None
+        return plan.skew(table, counts.band_sizes(), node_count), None
     players, old, before, new, after = await _propose(generations, 0)
     if not plan.is_worth_moving(old, _sizes(before), new, _sizes(after), node_count):
-        return False
+        return plan.skew(old, _sizes(before), node_count), False
     await generations.switch_to(new, players)
     log.info("%s: rebalanced %d players into %d bands", generations, players, len(after))
-    return True
+    return plan.skew(new, _sizes(after), node_count), True
 
 
 async def keep_whole(generations: Generations) -> None:

@@ -6,7 +6,6 @@ Each piece of work reads its board afresh when it starts, so asking twice or too
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import islice
 from zlib import crc32
@@ -18,11 +17,11 @@ from coordinator.generations import Generations
 from coordinator.housekeeping import Housekeeping
 from coordinator.jobs import run_job
 from coordinator.parts import Parts
-from coordinator.players import PlayerCase
+from coordinator.players import Duty, PlayerCase
 from coordinator.workers import Lane, Workers
 from rankband import limits
 from rankband.archive.store import folder_of
-from rankband.errors import NotFound, OutOfRange, RankbandError, Unavailable
+from rankband.errors import DataLoss, NotFound, OutOfRange, RankbandError, Unavailable
 from rankband.ledger.feed import RETENTION_SECONDS, Catalog, Changes
 from rankband.ledger.jobs import Job, JobKind, PlayerJob
 from rankband.ledger.outages import PULSE_SECONDS
@@ -32,8 +31,6 @@ from rankband.tasks import Tasks, complain
 _ROUND_SECONDS = 0.25
 # How long a job is tried again while something that it needs is down.
 _JOB_PATIENCE_SECONDS = 10.0
-
-_Duty = Callable[[Generations], Awaitable[None]]
 
 
 class Leader:
@@ -51,6 +48,7 @@ class Leader:
         self._last_job_id = 0
         self._failing_since: dict[int, float] = {}
         self._situation: object = None
+        self._skews: dict[int, float] = {}
         self._unchecked_in_this_situation: set[int] = set()
 
     def start(self) -> None:
@@ -74,6 +72,11 @@ class Leader:
             and self._parts.placement.situation() == self._situation
             and not self._unchecked_in_this_situation
         )
+
+    def worst_skew(self) -> float:
+        """Among large boards, when each was last looked at."""
+        self._skews = {id: one for id, one in self._skews.items() if id in self._catalog.boards}
+        return max(self._skews.values(), default=1.0)
 
     async def _follow(self) -> None:
         # Taken before the refresh, so that the catalog knows the boards that they are about.
@@ -112,11 +115,13 @@ class Leader:
     async def _announce(self) -> None:
         topology = self._parts.topology
         if self._catalog.tick:
-            await self._parts.atlas.announce()
+            await self._parts.atlas.announce(self._catalog.tick)
         failing = islice(self.workers.failures.items(), limits.REPORTED_PROBLEMS)
         failures = tuple(f"{name}: {why}" for (_, name), why in failing)
-        if failures != topology.me.failures:
-            await topology.tell_failures(failures)
+        at_work = self.workers.progress.items()
+        running = tuple((name, one.step, one.done, one.total) for name, one in at_work)
+        if (failures, running) != (topology.me.failures, topology.me.running):
+            await topology.tell(failures, running)
 
     def _note_changes(self, changes: Changes) -> None:
         self._parts.atlas.note_changes(changes)
@@ -145,7 +150,7 @@ class Leader:
         for board_id in agenda.to_balance(now):
             self._ask(self._chores, board_id, "balancing", self._balance)
 
-    def _ask(self, lane: Lane, board_id: int, name: str, duty: _Duty) -> None:
+    def _ask(self, lane: Lane, board_id: int, name: str, duty: Duty) -> None:
         work = partial(self._on_board, board_id, duty)
         self.workers.request(lane, board_id, f"{name} {self._label(board_id)}", work)
 
@@ -165,7 +170,7 @@ class Leader:
 
         self.workers.request(self._repairs, board_id, f"loading {self._label(board_id)}", repair)
 
-    async def _on_board(self, board_id: int, duty: _Duty) -> None:
+    async def _on_board(self, board_id: int, duty: Duty) -> None:
         """Deleting the leaderboard ends the duty, or keeps it from starting."""
         board = await self._ledger.boards.get(board_id)
         leaderboard = self._catalog.leaderboards.get(board.leaderboard_id) if board else None
@@ -200,13 +205,13 @@ class Leader:
     async def _balance(self, generations: Generations) -> None:
         board, started = generations.board, self._parts.clock()
         if board.state is State.LIVE and not self._agenda.is_resting(board.id, started):
-            moved = await balancing.rebalance_if_needed(generations)
+            self._skews[board.id], moved = await balancing.rebalance_if_needed(generations)
             if moved is not None:
                 self._agenda.rest(board.id, started, self._parts.clock(), helped=moved)
 
     async def _run_job(self, job: Job) -> None:
         # It is asked for again after a restart of the ledger, or a failure to record its end.
-        if not await self._ledger.jobs.is_waiting(job.id):
+        if await self._ledger.jobs.request_of(job.id) is None:
             return
         result: bytes | RankbandError = NotFound("the leaderboard has been deleted")
 
@@ -235,23 +240,27 @@ class Leader:
 
     async def _run_player_job(self, job: Job) -> None:
         """What it follows up is already recorded, so it never gives up for an outage."""
-        if not await self._ledger.jobs.is_waiting(job.id):
+        if (request := await self._ledger.jobs.request_of(job.id)) is None:
             return
         await self._catalog.refresh()
-        player, only = PlayerJob.decode(job.request)
-        leaderboards = [one for id, one in self._catalog.leaderboards.items() if only in (0, id)]
-        case = PlayerCase(self._parts, partial(self._in_turn, f"{job.kind} job {job.id}"), player)
+        asked, in_turn = (
+            PlayerJob.decode(request),
+            partial(self._in_turn, f"{job.kind} job {job.id}"),
+        )
+        known = self._catalog.leaderboards.items()
+        leaderboards = [one for id, one in known if asked.leaderboard_id in (0, id)]
+        case = PlayerCase(self._parts, in_turn, job.id, asked)
         result: bytes | RankbandError = b""
         try:
             if job.kind == JobKind.ERASE:
                 await case.erase(leaderboards)
             else:
                 result = b"%d" % await case.refold(leaderboards)
-        except OutOfRange as error:
+        except (OutOfRange, DataLoss) as error:
             result = error
         await self._ledger.jobs.finish(job.id, result)
 
-    async def _in_turn(self, name: str, board_id: int, duty: _Duty) -> None:
+    async def _in_turn(self, name: str, board_id: int, duty: Duty) -> None:
         done = asyncio.get_running_loop().create_future()
 
         async def work() -> None:

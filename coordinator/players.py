@@ -1,7 +1,6 @@
 """Carries a void, ban or erasure to all of a player's boards. Each step can be repeated."""
 
 import asyncio
-import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -10,26 +9,33 @@ from coordinator.freezing import Freezer
 from coordinator.generations import Generations
 from coordinator.parts import Parts
 from rankband.archive.read import Cache, FrozenBoard
-from rankband.errors import UnknownLeaderboard
+from rankband.errors import DataLoss, UnknownLeaderboard
 from rankband.index.apply import catch_up
+from rankband.ledger.jobs import PlayerJob
 from rankband.ledger.moderation import Refolded
 from rankband.model.boards import Board, State
+from rankband.model.changes import cursors_of
 from rankband.model.places import Wanted
 from rankband.model.rules import Leaderboard
 from rankband.model.stand_ins import stand_in_between
 
+Duty = Callable[[Generations], Awaitable[None]]
 # Runs a duty on a board when nothing else is being done to it.
-InTurn = Callable[[int, Callable[[Generations], Awaitable[None]]], Awaitable[None]]
+InTurn = Callable[[int, Duty], Awaitable[None]]
 
 _POLL_SECONDS = 0.05
 
 
 class PlayerCase:
-    def __init__(self, parts: Parts, in_turn: InTurn, player: bytes) -> None:
+    def __init__(self, parts: Parts, in_turn: InTurn, job_id: int, job: PlayerJob) -> None:
         self._parts = parts
         self._moderation = parts.ledger.moderation
         self._in_turn = in_turn
-        self._player = player
+        self._job_id = job_id
+        self._job = job
+        self._player = job.player
+        # Trying again would not help with these, and they must not hold up the other boards.
+        self._damage: list[DataLoss] = []
 
     async def refold(self, leaderboards: Iterable[Leaderboard]) -> int:
         """Live boards first, since revisions take long. Gives how many there were."""
@@ -42,24 +48,42 @@ class PlayerCase:
                     if board.state is not State.LIVE:
                         frozen.append(board.id)
         revised: list[Board] = []
-        for board_id in frozen:
-            await self._in_turn(board_id, partial(self._revise, revised))
+        await self._on_each(frozen, partial(self._revise, revised))
+        self._report_damage()
         return len(revised)
 
     async def erase(self, leaderboards: Iterable[Leaderboard]) -> None:
         for leaderboard in leaderboards:
             with suppress(UnknownLeaderboard):
-                await self._erase_on(leaderboard)
+                await self._erase_events(leaderboard)
+        # A rebuild may have brought a row back from the events before they went.
+        await self._on_each(self._job.board_ids, self._replace)
+        await self._on_each(self._job.board_ids, self._clear_index)
         await self._moderation.finish_erasing(self._player)
+        self._report_damage()
+
+    async def _on_each(self, board_ids: Iterable[int], duty: Duty) -> bool:
+        damaged_before = len(self._damage)
+        for board_id in board_ids:
+            try:
+                await self._in_turn(board_id, duty)
+            except DataLoss as damage:
+                self._damage.append(damage)
+        return len(self._damage) == damaged_before
+
+    def _report_damage(self) -> None:
+        if self._damage:
+            raise DataLoss(f"{self._damage[0]}; then make this call again")
 
     async def _revise(self, revised: list[Board], generations: Generations) -> None:
         leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
         width, revision = leaderboard.key_format.prefix_bytes, freezer.board.revision
+        refolded = {board.id: standing for board, standing in await self._refold(generations)}
         if freezer.board.state is State.FROZEN:
-            [standing] = (
-                one for board, one in await self._refold(generations) if board == freezer.board
+            key, standing = (
+                await self._archived_key(leaderboard, freezer.board),
+                refolded.get(freezer.board.id),
             )
-            key = await self._archived_key(leaderboard, freezer.board)
             if (key and key[:width]) == (standing and standing[0]):
                 return
             await freezer.thaw()
@@ -67,19 +91,23 @@ class PlayerCase:
         await freezer.finish(revisions_too=True)
         revised += [freezer.board] * (freezer.board.revision > revision)
 
-    async def _erase_on(self, leaderboard: Leaderboard) -> None:
-        player, replaced_on, cursors = self._player, set[int](), None
-        while cursors is None:
-            for board in await self._moderation.boards_of(leaderboard, player):
-                if board.state is not State.LIVE and board.id not in replaced_on:
-                    await self._in_turn(board.id, self._replace)
-                    replaced_on.add(board.id)
-            now = self._parts.clock()
-            cursors = await self._moderation.erase_events(leaderboard, player, replaced_on, now)
-        for board, cursor in cursors.items():
-            await self._in_turn(board.id, partial(self._clear_index, cursor))
+    async def _erase_events(self, leaderboard: Leaderboard) -> None:
+        """They stay if a board is damaged, since it can be rebuilt only from them."""
+        while boards := await self._moderation.boards_of(leaderboard, self._player):
+            ids = sorted({*self._job.board_ids, *(board.id for board in boards)})
+            self._job = self._job._replace(board_ids=ids)
+            await self._parts.ledger.jobs.save_request(self._job_id, self._job.encode())
+            over = [board.id for board in boards if board.state is not State.LIVE]
+            if not await self._on_each(over, self._replace):
+                return
+            if await self._moderation.erase_events(
+                leaderboard, self._player, boards, self._parts.clock()
+            ):
+                return
 
     async def _replace(self, generations: Generations) -> None:
+        if generations.board.state is State.LIVE:
+            return
         leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
         await freezer.finish(revisions_too=True)
         if key := await self._archived_key(leaderboard, freezer.board):
@@ -88,14 +116,16 @@ class PlayerCase:
             await self._moderation.replace(leaderboard, freezer.board, self._player, stand_in, key)
             await freezer.finish(revisions_too=True)
         await freezer.delete_earlier_revisions()
-        await self._moderation.forget_batches(leaderboard, freezer.board, self._player)
 
-    async def _clear_index(self, cursor: bytes, generations: Generations) -> None:
+    async def _clear_index(self, generations: Generations) -> None:
         """A copy that misses the removal can then only be loaded afresh."""
         leaderboard, board, nodes = generations.leaderboard, generations.board, self._parts.nodes
+        through = b"\xff"
         if board.is_indexed:
+            version = await self._parts.ledger.standings.version(leaderboard, board)
+            through = cursors_of(version)[leaderboard.partition_of(self._player)]
             await self._catch_up(generations)
-        await self._moderation.forget_batches(leaderboard, board, self._player, cursor)
+        await self._moderation.forget_batches(leaderboard, board, self._player, through)
         # Earlier generations still have the player, and the leader is about to drop them.
         while any(all(map(nodes.is_up, old.nodes)) for old in generations.layout().retired):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
@@ -123,10 +153,18 @@ class PlayerCase:
     def _stand_in_for(self, leaderboard: Leaderboard, board: Board, key: bytes) -> bytes:
         """Where ties are not shared, the ids of players equal in score and time decide ranks."""
         width, before, after = leaderboard.key_format.prefix_bytes, None, None
-        for other, _, _ in self._open(leaderboard, board).span(Wanted(key, 1, 2)).places:
-            if other != key and other[:width] == key[:width] and not leaderboard.shares_ties:
-                before, after = (other[width:], after) if other < key else (before, other[width:])
-        return stand_in_between(before, after, secrets.token_hex(8))
+        # An event counts once on a leaderboard, so each board needs a stand-in of its own.
+        token = f"{self._job.token}-{board.id}"
+        for other, _, _ in self._open(leaderboard, board).span(Wanted(key, 2, 3)).places:
+            # An attempt that was cut short may have put this very stand-in there.
+            is_rival = (
+                other != key and other[:width] == key[:width] and not other.endswith(token.encode())
+            )
+            if is_rival and not leaderboard.shares_ties:
+                before, after = (
+                    (other[width:], after) if other < key else (before, after or other[width:])
+                )
+        return stand_in_between(before, after, token)
 
     def _open(self, leaderboard: Leaderboard, board: Board) -> FrozenBoard:
         assert board.archived is not None

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from rankband import progress
 from rankband.errors import RankbandError
 from rankband.index.connection import NodeDown
 from rankband.tasks import Tasks, complain
@@ -33,6 +34,7 @@ class Workers:
         self._lanes = lanes
         self._tasks = tasks
         self.busy: dict[int, str] = {}
+        self.progress: dict[str, progress.Progress] = {}
         self._pauses: dict[_Key, float] = {}
         self._pausing: set[_Key] = set()
 
@@ -54,6 +56,8 @@ class Workers:
 
     async def _run(self, lane: Lane, key: _Key, work: Work) -> None:
         pause = self._pauses.pop(key, _FIRST_PAUSE_SECONDS / 2) * 2
+        self.progress[key[1]] = made = progress.Progress()
+        progress.current.set(made)
         try:
             await work()
             self.failures.pop(key, None)
@@ -66,6 +70,7 @@ class Workers:
                 complain(key[1], error)
             self.failures[key] = why
         finally:
+            self.progress.pop(key[1], None)
             lane.places += 1
             del self.busy[key[0]]
             self._dispatch()

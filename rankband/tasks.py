@@ -73,6 +73,6 @@ class Alarm:
 
 def complain(name: str, error: BaseException) -> None:
     if isinstance(error, RankbandError):
-        log.warning("%s: %s", name, error)
+        log.warning("%s: %s", name, error, extra={"work": name, "status": error.status})
     else:
-        log.error("%s failed", name, exc_info=error)
+        log.error("%s failed", name, exc_info=error, extra={"work": name})

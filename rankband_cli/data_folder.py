@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import platformdirs
 
+from rankband.disk import sync
 from rankband.errors import FailedPrecondition
 from rankband.model.access import new_secret
 from rankband.settings import check_key_text
@@ -55,6 +56,24 @@ def private_file(path: Path) -> Path:
     path.touch(mode=0o600)
     path.chmod(0o600)
     return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which takes the place of `path` only once it is whole."""
+    if not path.parent.is_dir():
+        raise FailedPrecondition(f"there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        # Such as a pipe or /dev/stdout.
+        yield path
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def settle_admin_key(data_dir: Path, preset: str | None) -> str:

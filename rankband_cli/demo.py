@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 from contextlib import suppress
+from urllib.parse import quote
 
 import click
 
@@ -42,6 +43,8 @@ async def play_demo(service: Service) -> None:
 
 def _set_up(connection: Connection, game: Game) -> None:
     rules = admin_pb2.Leaderboard(id=_LEADERBOARD, public=True, periods=_PERIODS)
+    for name, top_percent in (("diamond", 0.02), ("gold", 5), ("silver", 25), ("bronze", 100)):
+        rules.tiers.add(name=name, top_percent=top_percent)
     connection.admin.CreateLeaderboard(admin_pb2.CreateLeaderboardRequest(leaderboard=rules))
     for start in range(0, _PLAYERS, limits.BATCH_EVENTS):
         connection.boards.SubmitScores(game.first_matches(start, start + limits.BATCH_EVENTS))
@@ -54,6 +57,7 @@ def _advice(service: Service, game: Game) -> str:
     rankband = "rankband" if on_path else shlex.quote(os.path.relpath(sys.argv[0]))
     address = f"{HOST}:{service.grpc_port}"
     where = "" if service.grpc_port == DEFAULT_GRPC_PORT else f" --address {address}"
+    pages = f"http://{HOST}:{service.http_port}"
     commands = [
         f"top {_LEADERBOARD}",
         f"rank {_LEADERBOARD} {game.players[0]} --neighbors 3",
@@ -67,6 +71,8 @@ def _advice(service: Service, game: Game) -> str:
         [
             f"\nRankband is ready: gRPC on {address}, HTTP on {HOST}:{service.http_port}",
             f"{_PLAYERS:,} generated players are playing on `{_LEADERBOARD}`, in {_BANDS} bands.",
+            f"\nThe board:    {pages}/boards/{_LEADERBOARD}",
+            f"The console:  {pages}/console#key={quote(service.admin_key, safe='')}\n",
             "In another terminal, in this folder, try:\n",
             *(f"  {rankband} {command}{where}" for command in commands),
             "\nCtrl-C stops the demo and removes its data.",

@@ -4,8 +4,9 @@ import importlib
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
-from rankband.errors import RankbandError
+from rankband.errors import RankbandError, Unauthenticated, UnknownLeaderboard
 
 # Name -> module in commands/, and the line for --help.
 _COMMANDS = {
@@ -20,7 +21,8 @@ _COMMANDS = {
     "update": ("leaderboards", "Change a leaderboard's ties, grace, tiers, regions or readers."),
     "delete": ("leaderboards", "Delete a leaderboard."),
     "submit": ("scores", "Record one score."),
-    "import": ("import_file", "Record every row of a CSV file."),
+    "import": ("import_file", "Record every row of a CSV, JSON Lines or Parquet file."),
+    "export": ("export", "Write a board as CSV, JSON Lines or Parquet."),
     "top": ("scores", "Show a page of a board."),
     "rank": ("scores", "Show where players stand."),
     "friends": ("views", "Rank a player among their friends."),
@@ -43,6 +45,13 @@ _COMMANDS = {
     "verify": ("operations", "Compare a board's index with the ledger."),
     "nodes": ("nodes", "List, add, drain and remove a cluster's nodes."),
     "keys": ("keys", "Create, list and revoke API keys."),
+    "backup": ("backups", "Write the data of `serve` into one file, while it runs."),
+    "restore": ("backups", "Make a data folder from a backup."),
+    "completion": ("completion", "Print the script for shell completion."),
+}
+_NEXT_STEPS: dict[type, str] = {
+    UnknownLeaderboard: "; `rankband list` shows those that do",
+    Unauthenticated: "; give a good one with --key or RANKBAND_KEY",
 }
 
 
@@ -61,13 +70,22 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, line) for name, (_, line) in _COMMANDS.items()])
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Without importing every command."""
+        found = [
+            CompletionItem(name, help=line)
+            for name, (_, line) in _COMMANDS.items()
+            if name.startswith(incomplete)
+        ]
+        return found + click.Command.shell_complete(self, ctx, incomplete)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (RankbandError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(f"{error}{_NEXT_STEPS.get(type(error), '')}") from error
         except UnicodeEncodeError as error:
             raise click.ClickException(f"{error.object!a} is not valid text") from error
 

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import uvloop
 
+from rankband_cli.logs import set_up_logging
+
 T = TypeVar("T")
 
 
@@ -37,9 +39,7 @@ def run_until_signalled(
                 await once_started(started)
                 await asyncio.Future()
 
-    logging.basicConfig(level=log_level, format="%(asctime)s %(levelname)s %(message)s")
-    # Installing a program is always worth a line.
-    logging.getLogger("rankband_cli.local.programs").setLevel(logging.INFO)
+    set_up_logging(log_level)
     # The archive holds private boards too.
     os.umask(0o077)
     _tune_interpreter()

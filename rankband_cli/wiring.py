@@ -8,7 +8,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
 import grpc
+from prometheus_client import Metric
 
+from coordinator.gauges import shared_gauges
+from coordinator.leader import Leader
 from rankband.archive.columns import RANKS
 from rankband.archive.store import Store
 from rankband.errors import FailedPrecondition
@@ -17,6 +20,7 @@ from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of
 from rankband.settings import join_address
 from rankband.tasks import Tasks
 from shard_router.api import Api
+from shard_router.gauges import router_gauges
 from shard_router.grpc_server import GrpcServer
 from shard_router.http.app import api_routes
 from shard_router.http.server import KeyPair, serving_http
@@ -54,12 +58,17 @@ async def serving(
     ports: tuple[Port, Port],
     tls: KeyPair | None = None,
     native: bool = True,
+    leader: Leader | None = None,
 ) -> AsyncIterator[tuple[int, int]]:
     """Takes calls on gRPC and HTTP, and gives their ports. Calls in progress may finish."""
     grpc_port, http_port = ports
     credentials = tls and grpc.ssl_server_credentials(
         [(tls.key.read_bytes(), tls.certificate.read_bytes())]
     )
+
+    def gauges() -> list[Metric]:
+        return [*shared_gauges(router.parts, leader), *router_gauges(router)]
+
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(http_port))
         tasks, health = Tasks(), Tasks()
@@ -69,7 +78,9 @@ async def serving(
         # For the reason, which gRPC's own error lacks.
         listen(grpc_port).close()
         bound = server.bind(join_address(grpc_port.host, grpc_port.number))
-        await stack.enter_async_context(serving_http(listener, is_ready, tls, api_routes(api)))
+        await stack.enter_async_context(
+            serving_http(listener, is_ready, gauges, tls, api_routes(api))
+        )
         stack.push_async_callback(server.stop, _CALLS_FINISH_SECONDS)
         stack.push_async_callback(health.stop)
         stack.callback(api.watching.close)

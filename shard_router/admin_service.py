@@ -106,8 +106,12 @@ class AdminService(BoardAdmin, NodeAdmin, PlayerAdmin):
             raise InvalidArgument("role is required: ROLE_READ, ROLE_WRITE or ROLE_ADMIN")
         if request.name:
             check_name("name", request.name)
-        secret, now = new_secret(), self._clock()
-        key = ApiKey(secrets.token_hex(6), request.name, Role(request.role), digest_of(secret), now)
+        for name in request.leaderboards:
+            check_name("leaderboards", name)
+        secret, now, only = new_secret(), self._clock(), frozenset(request.leaderboards)
+        key = ApiKey(
+            secrets.token_hex(6), request.name, Role(request.role), digest_of(secret), now, only
+        )
         await self._ledger.catalog.save_key(key)
         await self._catalog.refresh()
         return pb.CreateKeyResponse(key=_describe_key(key), secret=secret)
@@ -140,5 +144,6 @@ class AdminService(BoardAdmin, NodeAdmin, PlayerAdmin):
 
 def _describe_key(key: ApiKey) -> pb.Key:
     described = pb.Key(id=key.id, name=key.name, role=pb.Role.ValueType(key.role))
+    described.leaderboards.extend(sorted(key.leaderboards))
     described.created_at.FromMicroseconds(key.created_at)
     return described

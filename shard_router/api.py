@@ -5,11 +5,13 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
+from rankband import metrics
 from rankband.errors import RankbandError, Unauthenticated, UnknownLeaderboard
 from rankband.model.access import ApiKey, Role
 from rankband.tasks import Tasks
@@ -17,7 +19,7 @@ from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.admin_service import AdminService
 from shard_router.auditing import audited, changes_something
-from shard_router.auth import require
+from shard_router.auth import require, require_within_limit
 from shard_router.leaderboard_service import LeaderboardService
 from shard_router.router import Router
 from shard_router.watching import Watching
@@ -46,6 +48,7 @@ class Method(NamedTuple):
     descriptor: MethodDescriptor
     least_role: Role
     run: Callable[[Any, ApiKey], Awaitable[Any]]
+    timings: metrics.Timings
 
 
 class Api:
@@ -59,30 +62,49 @@ class Api:
         for one in LEADERBOARD_SERVICE.methods:
             serve = self._check_watch if one.server_streaming else getattr(self._boards, one.name)
             role = Role.NONE if one.name in _READS else Role.WRITE
-            self.methods[one.name] = Method(one, role, partial(_with_role, serve))
+            self.methods[one.name] = Method(
+                one, role, partial(_with_role, serve), metrics.calls[one.name]
+            )
         for one in ADMIN_SERVICE.methods:
-            self.methods[one.name] = Method(one, Role.ADMIN, partial(self._administer, one.name))
+            self.methods[one.name] = Method(
+                one, Role.ADMIN, partial(self._administer, one.name), metrics.calls[one.name]
+            )
         if not router.parts.topology.me.writes:
             self.methods = {name: one for name, one in self.methods.items() if name in _READS}
 
     async def call(self, method: Method, request: Any, authorization: str | None) -> Reply:
         router = self.router
-        tick = router.catalog.tick
+        tick, started = router.catalog.tick, perf_counter()
         try:
             try:
-                key = router.keys.key_for(authorization)
-                require(key.role, method.least_role)
-                reply: Reply = await method.run(request, key)
+                reply: Reply = await self._start(method, request, authorization)
             except (UnknownLeaderboard, Unauthenticated):
                 if not await router.following.has_news_since(tick, bool(authorization)):
                     raise
-                reply = await method.run(request, await self.admit(method, authorization))
-        except RankbandError:
-            raise
-        except Exception:
-            log.exception("%s failed", method.descriptor.name)
-            raise RankbandError("internal error; the server's log says more") from None
+                reply = await self._start(method, request, authorization)
+        except Exception as error:
+            name, failure = method.descriptor.name, error
+            if not isinstance(failure, RankbandError):
+                log.exception("%s failed", name)
+                failure = RankbandError("internal error; the server's log says more")
+            metrics.call_errors.labels(name, failure.status).inc()
+            raise failure from None
+        finally:
+            method.timings.observe(perf_counter() - started)
         return reply
+
+    def _start(self, method: Method, request: Any, authorization: str | None) -> Awaitable[Any]:
+        key = self.router.keys.key_for(authorization)
+        require(key.role, method.least_role)
+        if key.leaderboards:
+            known = self.router.catalog.by_name
+            is_plain_read = not (
+                method.least_role or getattr(request, "use_profile_friends", False)
+            )
+            require_within_limit(
+                key, request, lambda name: is_plain_read and name in known and known[name].public
+            )
+        return method.run(request, key)
 
     async def admit(self, method: Method, authorization: str | None) -> ApiKey:
         keys, tick = self.router.keys, self.router.catalog.tick
@@ -98,15 +120,17 @@ class Api:
         self, request: pb.WatchTopRequest, authorization: str | None
     ) -> AsyncGenerator[bytes | None, None]:
         """Encoded updates. The right to read is checked again before each."""
-        check = partial(self.call, self.methods["WatchTop"], request, authorization)
-        await check()
+        method = self.methods["WatchTop"]
+        await self.call(method, request, authorization)
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.
         name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
-        updates = self.watching.watch(name, partial(self._boards.GetTop, top, Role.READ))
+        updates = self.watching.watch(
+            name, partial(self._boards.GetTop, top, Role.READ), bool(authorization)
+        )
         async with aclosing(updates):
             async for update in updates:
-                await check()
+                await self._start(method, request, authorization)
                 yield update
 
     async def _check_watch(self, request: pb.WatchTopRequest, role: Role) -> bytes:

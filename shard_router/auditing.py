@@ -15,6 +15,7 @@ from rankband.ledger.audit import AuditEntry
 from rankband.model.access import ApiKey
 from rankband.model.rules import check_at_most
 from rankband.v1 import admin_pb2 as pb
+from shard_router.auth import leaderboards_in
 from shard_router.page_tokens import open_token, seal_token
 
 T = TypeVar("T")
@@ -67,13 +68,9 @@ def _entry(key: ApiKey, action: str, request: Any, now: int) -> AuditEntry:
         details = MessageToDict(request, preserving_proto_field_name=True)
     except (Error, ValueError) as error:
         raise InvalidArgument(f"the request is malformed: {error}") from None
-    player, named = (
-        details.pop("player_id", ""),
-        details.get("leaderboard", details.get("board", "")),
-    )
-    if isinstance(named, dict):
-        named = named.get("id") or named.get("leaderboard", "")
-    else:
-        details.pop("leaderboard", None)
+    player, [named] = details.pop("player_id", ""), leaderboards_in(request)
+    if details.get("leaderboard") == named:
+        del details["leaderboard"]
+    check_at_most("bytes in player_id", len(player.encode()), limits.ID_BYTES)
     kept = b"" if action == "ErasePlayer" else player.encode()
     return AuditEntry(now, key.id, key.name, action, named.encode(), kept, json.dumps(details))

@@ -1,8 +1,9 @@
 """Who is calling, and what they may do."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from rankband.errors import PermissionDenied, Unauthenticated
+from rankband.errors import PermissionDenied, Unauthenticated, quoted
 from rankband.model.access import NOBODY, ApiKey, Role, digest_of
 
 _REMEMBERED_HEADERS = 1_000
@@ -41,3 +42,23 @@ def require(role: Role, needed: Role) -> None:
     if role is Role.NONE:
         raise Unauthenticated(f"{wanted}, sent as `authorization: Bearer KEY`")
     raise PermissionDenied(f"{wanted}; this key has the {role.name.lower()} role")
+
+
+def require_within_limit(key: ApiKey, request: Any, is_open: Callable[[str], bool]) -> None:
+    """For a key that is limited to some leaderboards. `is_open` ones need no key for this call."""
+    for name in leaderboards_in(request):
+        if not name:
+            raise PermissionDenied(
+                "this key is limited to some leaderboards, so a call must name one"
+            )
+        if name not in key.leaderboards and not is_open(name):
+            raise PermissionDenied(f"this key is limited to other leaderboards than {quoted(name)}")
+
+
+def leaderboards_in(request: Any) -> list[str]:
+    """An empty name stands for all of them."""
+    fields = request.DESCRIPTOR.fields_by_name
+    if "boards" in fields:
+        return [board.leaderboard for board in request.boards]
+    named = request.board.leaderboard if "board" in fields else getattr(request, "leaderboard", "")
+    return [named if isinstance(named, str) else named.id]

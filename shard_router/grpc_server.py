@@ -22,6 +22,8 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     # With grpcio's default, a second server would start on a taken port without a word.
     ("grpc.so_reuseport", 0),
+    # Clients ping during a quiet watch.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
 
 

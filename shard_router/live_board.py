@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from coordinator.parts import Parts
+from rankband import metrics
 from rankband.errors import Unavailable, quoted
 from rankband.index import shares
 from rankband.index.apply import catch_up, send_batches
@@ -17,7 +18,15 @@ from rankband.index.query import Query
 from rankband.index.shares import READY, Behind, Retired, sort_out
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
-from rankband.model.changes import START, Batch, advanced, cursors_of, furthest, reaches
+from rankband.model.changes import (
+    START,
+    Batch,
+    advanced,
+    batches_behind,
+    cursors_of,
+    furthest,
+    reaches,
+)
 from rankband.model.layouts import layout_name
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
@@ -57,6 +66,8 @@ class LiveBoard:
         self._opener = Opener(parts, board, tasks)
         self._in_use: BandTable | None = None
         self.is_gone = False
+        # By node, as of the last sweep. None where the share was not serving.
+        self.lag: dict[str, int | None] = {}
         self.leaderboard = leaderboard
         self.board = board
         # What every answer must include: this router's commits, and the others' from the feed.
@@ -80,7 +91,11 @@ class LiveBoard:
         async with self.hold:
             table = await self._table_to_use()
             self.raise_floor(batch.partition, batch.cursor)
-            return Sent(table, send_batches(self._nodes, table, [batch])) if table else None
+            if table is None:
+                return None
+            sent = Sent(table, send_batches(self._nodes, table, [batch]))
+        metrics.band_crossings.inc(table.count_crossings(batch.removed, batch.added))
+        return sent
 
     async def confirm(self, batch: Batch, sent: Sent | None) -> bool:
         """Returns once every copy that answers has the batch. True if they all took it at once."""
@@ -103,9 +118,12 @@ class LiveBoard:
         while (table := await self._table_to_use()) and table is not swept:
             floor, swept = self.floor, table
             versions = await self._versions(table, send_batches(self._nodes, table, []))
+            self.lag = dict.fromkeys(table.nodes)
+            self.lag |= {name: batches_behind(one, floor) for name, one in versions.items()}
             if lagging := [name for name, one in versions.items() if not reaches(one, floor)]:
                 with suppress(Unavailable):
                     await self._catch_up(table, lagging)
+                    self.lag |= dict.fromkeys(lagging, 0)
 
     def sweep_soon(self) -> None:
         async def sweep_while_due() -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
+from rankband import metrics
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import RankbandError
 from rankband.ledger.feed import Changes
@@ -21,6 +22,7 @@ _PLAYERS_PER_LOOKUP = 5_000
 _PATIENCE_SECONDS = 2.0
 _PAUSE_SECONDS = 2.0
 _NONE: Profiles = {}
+_LOOKUPS, _MISSES = metrics.cache_lookups.labels("names"), metrics.cache_misses.labels("names")
 
 
 class Names:
@@ -49,6 +51,8 @@ class Names:
         cache, wanted = self._cache, set(players)
         missing = wanted.difference(cache)
         found = {player: cache[player] for player in wanted - missing}
+        _LOOKUPS.inc(len(wanted))
+        _MISSES.inc(len(missing))
         if not missing:
             return found
         if time.monotonic() - self._failed_at > _PAUSE_SECONDS:

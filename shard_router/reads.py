@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from rankband import metrics
 from rankband.batcher import Batcher, LetNextStart
 from rankband.clock import Clock
 from rankband.errors import Unavailable
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _CALLS_PER_BATCH = 64
 _ENTRIES_PER_BATCH = 500
 _CACHED_TOPS = 8
+_LOOKUPS, _MISSES = metrics.cache_lookups.labels("top"), metrics.cache_misses.labels("top")
 
 
 @dataclass(slots=True)
@@ -76,6 +78,7 @@ class Reader:
     async def top(self, limit: int) -> bytes | pb.GetTopResponse:
         """The first page, already encoded for as long as the board has not changed."""
         cached = self._tops.get(limit)
+        _LOOKUPS.inc()
         if cached and self._holds(cached, self.source.known_state()):
             cached.current_at = self._clock()
             return cached.encoded
@@ -170,6 +173,7 @@ class Reader:
             state = await self._ask(lambda source: source.present_state())
             tops = {limit: top for limit, top in tops.items() if self._holds(top, state)}
         if outdated := list(set(limits) - tops.keys()):
+            _MISSES.inc(len(outdated))
             wanted = [Wanted(0, 0, limit) for limit in outdated]
             spans, state = await self._ask(lambda source: source.spans(wanted))
             version, names = self._names.version, await self._names_in(spans)

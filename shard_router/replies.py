@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from rankband import metrics
 from rankband.clock import set_time
 from rankband.limits import ID_BYTES
 from rankband.model.periods import NEVER, Period
@@ -22,6 +23,7 @@ def marked_stale(reply: Reply, as_of: int) -> Reply:
 
 
 def mark_stale(info: pb.BoardInfo, as_of: int) -> None:
+    metrics.stale_replies.inc()
     info.stale = True
     set_time(info.as_of, as_of)
 

@@ -1,6 +1,6 @@
 """What a router knows: the catalog, and a writer and readers for each leaderboard in use."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 
 from cachetools import LRUCache
@@ -45,6 +45,8 @@ class Router:
         self.catalog = Catalog(parts.ledger.servers, self._note_changes)
         self.following = Following(parts, self.catalog, self._note_heads, tasks)
         self.keys = KeyRing()
+        # Called when a player has been erased, to empty other caches.
+        self.on_forgetting: list[Callable[[], None]] = []
         self._writers: dict[int, Writer] = {}
         self._live: dict[int, LiveBoard] = {}
         # By leaderboard id and slot. Frozen boards are without number, so only some are kept.
@@ -85,6 +87,21 @@ class Router:
                 self._live[board.id] = live
             live.is_gone = current is None
         return live
+
+    def live_boards(self) -> Iterable[LiveBoard]:
+        return self._live.values()
+
+    def can_answer(self) -> bool:
+        """Whether it reaches a copy of every band of most boards.
+
+        Not of all: a board that no router can read must not take every router out of service.
+        """
+        nodes = self.parts.nodes
+        if nodes.all_up():
+            return bool(nodes.by_name)
+        tables = [layout.current for layout in self.parts.atlas.layouts.values() if layout.current]
+        readable = sum(all(any(map(nodes.is_up, shard)) for shard in one.shards) for one in tables)
+        return 2 * readable > len(tables) or (not tables and any(map(nodes.is_up, nodes.by_name)))
 
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
@@ -167,6 +184,9 @@ class Router:
             self._live_readers, self._archive_cache = {}, Cache()
             self._frozen_readers.clear()
             self._shared.recent.forget()
+            for forget in self.on_forgetting:
+                forget()
+        if not all(changes.notices):
             self.sources.cache.clear()
         if changes.keys or changes.whole:
             self.keys.replace(self.catalog.keys.values())

@@ -12,7 +12,7 @@ from rankband.errors import Unavailable
 from rankband.index.apply import send_batches
 from rankband.index.connection import NodeError
 from rankband.index.query import Query
-from rankband.index.shares import READY
+from rankband.index.shares import READY, keys_written
 from rankband.model.boards import Board
 from rankband.model.changes import batches_behind
 from rankband.model.roster import NodeState
@@ -37,6 +37,8 @@ async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) 
     status = _Status(version=version("rankband"), boards=boards, nodes=await describe_nodes(parts))
     if leader := topology.leader:
         status.failing_work.extend(leader.failures)
+        for name, step, done, total in leader.running:
+            status.running_work.add(name=name, step=step, done=done, total=total)
     if parts.is_cluster:
         cluster = status.cluster
         cluster.zookeeper_up, cluster.leader = topology.connected, leader.name if leader else ""
@@ -64,6 +66,7 @@ async def describe_nodes(parts: Parts) -> list[_Status.Node]:
             draining=node.entry.state is NodeState.DRAINING,
             boards=boards[node.name],
             problem=node.problem,
+            memory_limit_bytes=int(node.info.get("maxmemory", 0)),
         )
         for node in nodes
     ]
@@ -95,6 +98,7 @@ async def describe_board(
             share = status.shares.add(node=name)
             if not isinstance(reply, NodeError) and reply[0] == READY:
                 share.serving, share.lag_batches = True, batches_behind(reply[1], floor)
+                share.keys_written = await keys_written(router.parts.nodes, table, name)
 
     async def ask(query: Query) -> None:
         status.bands.extend(describe_bands(leaderboard, query.table, await query.extents()))

@@ -36,9 +36,11 @@ class Watching:
         self._watchers = 0
         self._is_closed = False
 
-    async def watch(self, name: Hashable, read: ReadTop) -> AsyncGenerator[bytes | None, None]:
+    async def watch(
+        self, name: Hashable, read: ReadTop, has_key: bool
+    ) -> AsyncGenerator[bytes | None, None]:
         """None now and then while nothing changes, so that the caller can show it is alive."""
-        topic, seen = self._join(name, read), None
+        topic, seen = self._join(name, read, has_key), None
         try:
             while True:
                 if topic.latest is seen:
@@ -60,12 +62,13 @@ class Watching:
         while self._topics:
             self._topics.popitem()[1].publish(_stopping())
 
-    def _join(self, name: Hashable, read: ReadTop) -> _Topic:
+    def _join(self, name: Hashable, read: ReadTop, has_key: bool) -> _Topic:
         if self._is_closed:
             raise _stopping()
-        is_new = name not in self._topics
-        if self._watchers >= limits.WATCHERS or (
-            is_new and len(self._topics) >= limits.WATCHED_TOPS
+        # Strangers get only half of the room.
+        is_new, share = name not in self._topics, 1 if has_key else 0.5
+        if self._watchers >= limits.WATCHERS * share or (
+            is_new and len(self._topics) >= limits.WATCHED_TOPS * share
         ):
             raise ResourceExhausted("this router has too many watchers; try another")
         if is_new:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from coordinator.parts import Parts
+from rankband import metrics
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import RankbandError, Unavailable
 from rankband.index.places import among_others, places_of
@@ -99,8 +100,11 @@ class Writer:
                 # Asked again, since the batch before this one may have found the peer gone.
                 if peer := self._peers.preferred(leaderboard, partition):
                     written = await self._peers.forward(peer, parcel)
+                    metrics.forwarded_batches.labels("failed" if written is None else "taken").inc()
         if written is None:
-            commit = await self._commit(leaderboard, partition, events, self._clock())
+            with metrics.commit_seconds.time():
+                commit = await self._commit(leaderboard, partition, events, self._clock())
+            metrics.commit_events.observe(len(events))
             let_next_start()
             written = commit.outcomes, await self._index(partition, commit, submissions)
         return [(own, written[1]) for own in _shared_out(written[0], submissions)]

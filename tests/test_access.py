@@ -90,6 +90,27 @@ async def test_the_ledger_holds_no_secret(site, tmp_path):
     assert site.api.key.encode() not in stored
 
 
+async def test_a_key_can_be_limited_to_some_leaderboards(api):
+    own, other, public = await api.create(), await api.create(), await api.create(public=True)
+    made = await api.CreateKey(role="ROLE_ADMIN", leaderboards=[own.name, "to come"])
+    limited = api.with_key(made.secret)
+    assert made.key in (await api.ListKeys()).keys
+    assert (await own.through(limited).submit("a", 1)).results[0].rank == 1
+    await limited.create(id="to come")
+    await limited.BanPlayer(player_id="a", leaderboard=own.name)
+    allowed = {method for method in METHODS if await outcome(limited, method, other) == "let in"}
+    # Its list of boards is empty.
+    assert allowed == {"GetPlayerRanks"}
+    assert {m for m in METHODS if await outcome(limited, m, public) == "let in"} == READS | allowed
+    for call in (
+        limited.GetPlayerRanks(player_id="a", boards=[own.ref, other.ref]),
+        limited.GetFriendsBoard(board=public.ref, player_id="a", use_profile_friends=True),
+        limited.CreateLeaderboard(leaderboard={"id": "another"}),
+    ):
+        with refused("PERMISSION_DENIED", "limited"):
+            await call
+
+
 async def test_health_needs_no_key(api):
     check = health_pb2_grpc.HealthStub(api.channel).Watch(health_pb2.HealthCheckRequest())
     while (await check.read()).status != health_pb2.HealthCheckResponse.SERVING:

@@ -38,9 +38,9 @@ def note_commits(router):
 
 async def test_what_one_router_acknowledges_the_other_shows_at_once(site):
     async with site.second_router() as other:
-        secret = (await site.api.CreateKey(role="ROLE_WRITE")).secret
+        key = await site.api.CreateKey(role="ROLE_WRITE")
         board = await site.api.create(periods=["PERIOD_SEASON", "PERIOD_ALL_TIME"], partitions=4)
-        boards = [board, board.through(other.with_key(secret))]
+        boards = [board, board.through(other.with_key(key.secret))]
         for number, player in enumerate(PLAYERS, 1):
             writer, reader = boards[number % 2], boards[1 - number % 2]
             if number == 12:
@@ -52,6 +52,9 @@ async def test_what_one_router_acknowledges_the_other_shows_at_once(site):
             assert (await reader.rank(player)).entry.rank == result.rank == 1
         await site.api.DeleteLeaderboard(leaderboard=board.name, force=True)
         with refused("NOT_FOUND"):
+            await boards[1].top()
+        await site.api.RevokeKey(id=key.key.id)
+        with refused("UNAUTHENTICATED"):
             await boards[1].top()
 
 

@@ -148,6 +148,7 @@ async def test_errors_have_one_shape_and_the_usual_codes(api, http):
         (b"[" * 100_000, "not JSON"),
         (b"\xff{", "not JSON"),
         (b"[]", "object"),
+        (b'{"event": {"\\ud800": 1}}', ""),
     ]:
         check_error(await post(body), 400, "INVALID_ARGUMENT", phrase)
     for rest, phrase in [

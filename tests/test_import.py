@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from rankband_cli.importing.row_ids import RowIds
+from rankband_cli.importing.repeats import Repeats
+from rankband_cli.importing.row_ids import RowDigests
 
 CLEAN = """\
 day,scorer,goals,team
@@ -55,9 +56,9 @@ def test_other_options_do_not_count_a_file_twice(target):
 
 
 def test_row_ids_do_not_change():
-    ids = RowIds(["day", "scorer", "goals"], 1)
+    digests, repeats = RowDigests(["day", "scorer", "goals"], 1), Repeats()
     row = ["1958-06-29", "Pelé", "2"]
-    assert [ids.next_id("Pelé", row) for _ in range(2)] == [
+    assert [repeats.number([digests.of("Pelé", row)])[0] for _ in range(2)] == [
         "c1e223cdbde7836e81847902-1",
         "c1e223cdbde7836e81847902-2",
     ]

@@ -7,6 +7,7 @@ import random
 import pandas as pd
 import pytest
 
+from coordinator.freezing import Freezer
 from coordinator.players import PlayerCase
 from rankband.errors import Unavailable
 from rankband.ledger.moderation import Moderation
@@ -280,9 +281,94 @@ async def test_an_erasure_that_is_interrupted_ends_without_its_caller(
         return (await site.api.ListAudit()).entries[0].outcome == "OK" and call.done()
 
     await eventually(has_ended)
+    assert GONE not in str(await rows_in(site.ledger, "batches"))
     await board.of(DAY).rebuild()
     assert await board.of(DAY).listing() == [("", 1, 2), ("b", 2, 1)]
     assert await board.listing() == [("b", 1, 1)]
+
+
+@pytest.mark.parametrize("mishap", ["a rebuild", "an outage"])
+async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monkeypatch, mishap):
+    board, erase, rework = (
+        await site.api.create(ties="TIES_EARLIEST", **RULES),
+        Moderation.erase_events,
+        Moderation._with_case,
+    )
+    await board.submit_all([event(player, 1, at=f"{DAY}T01:00Z") for player in ("k", GONE, "m")])
+    await next_day(site)
+
+    async def rebuild_first(*arguments):
+        await board.of(DAY).rebuild()
+        return await erase(*arguments)
+
+    async def fail_after_the_stand_in(moderation, leaderboard, player, work):
+        result = await rework(moderation, leaderboard, player, work)
+        if player != GONE.encode():
+            monkeypatch.setattr(Moderation, "_with_case", rework)
+            raise Unavailable("interrupted")
+        return result
+
+    patch = (
+        ("erase_events", rebuild_first)
+        if mishap == "a rebuild"
+        else ("_with_case", fail_after_the_stand_in)
+    )
+    monkeypatch.setattr(Moderation, *patch)
+    await site.api.ErasePlayer(player_id=GONE)
+    assert await board.of(DAY).listing() == [("k", 1, 1), ("", 2, 1), ("m", 3, 1)]
+    assert await board.of(DAY).problems() == []
+
+
+async def test_a_ban_reaches_a_board_that_a_backfill_is_thawing(site, monkeypatch):
+    board, thaw, refold = (
+        await (await site.api.create(**RULES)).fill(2),
+        Freezer.thaw,
+        Moderation.refold,
+    )
+    thawing, refolded = asyncio.Event(), asyncio.Event()
+    await next_day(site)
+
+    async def slow_thaw(freezer):
+        thawing.set()
+        await refolded.wait()
+        await thaw(freezer)
+
+    async def noting(*arguments):
+        result = await refold(*arguments)
+        refolded.set()
+        return result
+
+    monkeypatch.setattr(Freezer, "thaw", slow_thaw)
+    monkeypatch.setattr(Moderation, "refold", noting)
+    backfill = asyncio.create_task(
+        board.submit_all([event("p0", 0, at=f"{DAY}T01:00Z")], backfill=True)
+    )
+    await thawing.wait()
+    await asyncio.gather(site.api.BanPlayer(player_id="p1"), backfill)
+    assert await board.of(DAY).listing() == [("p0", 1, 0)]
+
+
+@pytest.mark.parametrize("call", ["BanPlayer", "ErasePlayer"])
+async def test_a_damaged_board_is_reported_and_can_be_caught_up(site, tmp_path, call):
+    board = await (await site.api.create(**RULES)).fill(2)
+    await next_day(site)
+    (tmp_path / "data/archive" / await board.of(DAY).file()).unlink()
+    with refused("DATA_LOSS", "make this call again"):
+        await getattr(site.api, call)(player_id="p1")
+    await board.of(DAY).rebuild()
+    await getattr(site.api, call)(player_id="p1")
+    for one in (board, board.of(DAY)):
+        assert not (await one.rank("p1")).HasField("entry")
+
+
+async def test_metadata_follows_a_void_and_an_overlong_id_is_refused(site):
+    board = await site.api.create(operator="OPERATOR_BEST")
+    await board.submit_all([event("a", 1, match, at=0) for match in ("first", "second")])
+    assert (await board.top(include_metadata=True)).entries[0].match_id == "first"
+    await void(board, "a", "first")
+    assert (await board.top(include_metadata=True)).entries[0].match_id == "second"
+    with refused("INVALID_ARGUMENT", "player_id"):
+        await site.api.BanPlayer(player_id=random.Random(1).randbytes(4_000).hex())
 
 
 def test_a_stand_in_sorts_between_its_neighbors():

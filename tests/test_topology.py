@@ -128,8 +128,9 @@ async def test_trouble_reaches_the_leader_and_its_failures_reach_the_rest(group)
         await woken.wait()
         woken.clear()
         assert (leader.take_troubled(), standby.take_troubled()) == ({board_id}, set())
-    await leader.tell_failures(("freezing: the archive failed",))
+    await leader.tell(("freezing: the archive failed",), (("loading", "reading", 1, 2),))
     await eventually(lambda: router.leader.failures == ("freezing: the archive failed",))
+    assert router.leader.running == (("loading", "reading", 1, 2),)
 
 
 @pytest.mark.parametrize("fault", ["killed", "wiped", "paused", "emptied"])

@@ -94,3 +94,14 @@ async def test_watchers_share_one_read_and_slow_ones_hold_up_nobody(site, monkey
         assert received < 30
         keen.cancel()
     await eventually(readers.pop().done)
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_strangers_cannot_use_up_the_watches(site, monkeypatch):
+    monkeypatch.setattr(watching.limits, "WATCHED_TOPS", 4)
+    board, stranger = await site.api.create(public=True), site.api.with_key(None)
+    streams = [stranger.WatchTop(board=board.ref, limit=limit) for limit in (1, 2)]
+    await asyncio.gather(*(stream.read() for stream in streams))
+    with refused("RESOURCE_EXHAUSTED"):
+        await stranger.WatchTop(board=board.ref, limit=3).read()
+    assert await next_top(site.api.WatchTop(board=board.ref, limit=3)) == []

@@ -1,10 +1,25 @@
 """Installs the programs that the checks and tests need, each outside the others' way."""
 
 import asyncio
+import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from rankband_cli.local import programs
+
+
+def install_chromium() -> None:
+    """conda-forge has no Chromium, so this takes root and Debian's packages."""
+    if shutil.which("chromedriver"):
+        return
+    if os.geteuid() or not shutil.which("apt-get"):
+        sys.exit("The tests need Chromium and chromedriver on PATH. Debian's is chromium-driver.")
+    apt, env = ("apt-get", "-qq"), os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    subprocess.run([*apt, "update"], check=True)
+    packages = "--no-install-recommends", "chromium", "chromium-driver"
+    subprocess.run([*apt, "install", *packages], check=True, env=env, stdout=subprocess.DEVNULL)
 
 
 async def main(folder: Path) -> None:
@@ -19,4 +34,5 @@ async def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    install_chromium()
     asyncio.run(main(Path(sys.argv[1]).resolve()))

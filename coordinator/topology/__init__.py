@@ -13,6 +13,9 @@ from rankband.ledger.records import Record
 # As a board's id in `report_trouble`: only wake the leader.
 NO_BOARD = 0
 
+# Name, step, players done, players in all.
+Running = tuple[str, str, int, int]
+
 
 @dataclass(frozen=True)
 class Member:
@@ -24,8 +27,9 @@ class Member:
     # Where other routers reach it, and the SHA-256 of the token that it shows them.
     address: str = ""
     token_digest: str = ""
-    # What a leader tells operators: the work that keeps failing, and why.
+    # What a leader tells operators: the work that keeps failing, with why; and what is running.
     failures: tuple[str, ...] = ()
+    running: tuple[Running, ...] = ()
     # Names can repeat, as when a process is restarted.
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
@@ -79,7 +83,7 @@ class Topology(ABC):
         """Asks the leader to look at a board. The request may be lost, so ask while it lasts."""
 
     @abstractmethod
-    async def tell_failures(self, failures: tuple[str, ...]) -> None: ...
+    async def tell(self, failures: tuple[str, ...], running: tuple[Running, ...]) -> None: ...
 
     @abstractmethod
     async def leave(self) -> None: ...

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from coordinator.topology import Member, Topology
+from coordinator.topology import Member, Running, Topology
 from rankband.ledger.records import Record
 
 
@@ -27,8 +27,8 @@ class LocalTopology(Topology):
             if view.leads:
                 view._note_trouble(board_id)
 
-    async def tell_failures(self, failures: tuple[str, ...]) -> None:
-        self.me = replace(self.me, failures=failures)
+    async def tell(self, failures: tuple[str, ...], running: tuple[Running, ...]) -> None:
+        self.me = replace(self.me, failures=failures, running=running)
         self._tell_members()
 
     async def leave(self) -> None:

@@ -12,7 +12,7 @@ import json
 import logging
 from dataclasses import asdict, fields, replace
 
-from coordinator.topology import NO_BOARD, Member, Topology
+from coordinator.topology import NO_BOARD, Member, Running, Topology
 from coordinator.topology.kazoo_session import Ensemble, Session
 from rankband.errors import Unavailable
 from rankband.ledger.records import Record
@@ -76,8 +76,8 @@ class ZooKeeperTopology(Topology):
                 self._tasks.start("reporting trouble", report())
             self._reports[board_id] = True
 
-    async def tell_failures(self, failures: tuple[str, ...]) -> None:
-        me = replace(self.me, failures=failures)
+    async def tell(self, failures: tuple[str, ...], running: tuple[Running, ...]) -> None:
+        me = replace(self.me, failures=failures, running=running)
         await self._open_session().set(self._my_path, json.dumps(asdict(me)).encode())
         self.me = me
 
@@ -200,4 +200,5 @@ def _member_from(data: bytes) -> Member:
     """During an upgrade, a newer process may say more than this one knows of."""
     said = json.loads(data)
     said["failures"] = tuple(said["failures"])
+    said["running"] = tuple(map(tuple, said["running"]))
     return Member(**{one.name: said[one.name] for one in fields(Member) if one.name in said})

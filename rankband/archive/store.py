@@ -1,7 +1,6 @@
 """Where archives are kept. All of this blocks, so callers use a thread."""
 
 import hashlib
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
+from rankband.disk import sync
 from rankband.errors import DataLoss, InvalidArgument, Unavailable
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
@@ -88,7 +88,7 @@ class Store:
                 yield file
             if self._is_local:
                 for written in (name, *PurePosixPath(name).parents, ".."):
-                    _sync(f"{self._root}/{written}")
+                    sync(f"{self._root}/{written}")
 
     def open(self, name: str) -> Any:
         return self._files.open_input_file(f"{self._root}/{name}")
@@ -124,11 +124,3 @@ def _as_outage() -> Iterator[None]:
         yield
     except OSError as error:
         raise Unavailable(f"the archive failed: {error}") from error
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

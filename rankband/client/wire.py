@@ -7,7 +7,7 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from rankband import limits
-from rankband.errors import RankbandError, Unavailable, Unimplemented, error_for
+from rankband.errors import RankbandError, Unavailable, Unimplemented, UnknownLeaderboard, error_for
 from rankband.settings import check_key_text
 from rankband.v1 import admin_pb2, leaderboard_pb2
 
@@ -15,6 +15,10 @@ OPTIONS = [
     ("grpc.max_receive_message_length", 2 * limits.MESSAGE_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
+    # A watch or a job has no deadline, and must notice a router that has gone silent.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 5_000),
+    ("grpc.http2.max_pings_without_data", 0),
 ]
 # These take as long as their boards are large.
 JOBS = {
@@ -68,4 +72,6 @@ def translate(error: grpc.RpcError, address: str) -> RankbandError:
         return Unavailable(f"the service at {address} went away during the call")
     if code is grpc.StatusCode.UNIMPLEMENTED:
         return Unimplemented(f"{address} lacks that call; is it a read-only router?")
+    if code is grpc.StatusCode.NOT_FOUND and re.fullmatch("leaderboard .* does not exist", details):
+        return UnknownLeaderboard(details)
     return error_for(code.name, details)

@@ -2,7 +2,7 @@
 
 What one node holds of one generation is its *share*:
 
-    rb:<generation>:<node>:meta       hash of state, version and the counts of every segment
+    rb:<generation>:<node>:meta       hash of state, version, each segment's count, and keys written
     rb:<generation>:<node>:b<band>    sorted set of keys, all with score 0
     rb:<generation>:<node>:d<bucket>  hash of player id -> key prefix
 """

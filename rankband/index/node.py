@@ -93,7 +93,7 @@ class Node:
             # A child process takes a moment to open its socket.
             is_news = not problem.startswith(self.problem) if self.problem else True
             if is_news and (self.connections_made or not self._is_local()):
-                log.warning("%s", problem)
+                log.warning("%s", problem, extra={"node": self.name})
             self.problem = problem
             await asyncio.sleep(pause)
 
@@ -149,7 +149,7 @@ class Node:
     async def _use(self, connection: Connection) -> None:
         """Returns once the node has closed the connection, stopped answering or become unfit."""
         if self.problem and (self.connections_made or not self._is_local()):
-            log.info("%s is up", self.name)
+            log.info("%s is up", self.name, extra={"node": self.name})
         self._connection, self.problem = connection, ""
         self.connections_made += 1
         try:

@@ -78,6 +78,14 @@ async def left_joining(nodes: Nodes, table: BandTable) -> list[ShareProblem]:
     return [NotLoaded(name, f"the share of {name} was left joining") for name in joining]
 
 
+async def keys_written(nodes: Nodes, table: BandTable, name: str) -> int:
+    node = nodes.by_name.get(name)
+    found = node and await node.send(
+        "HGET", root_of(table, name) + "meta", "written", impatient=True
+    )
+    return int(found) if isinstance(found, bytes) else 0
+
+
 async def retire(nodes: Nodes, tables: Iterable[BandTable]) -> list[bytes]:
     """Makes shares refuse routers that have not heard of a switch. Gives their last versions."""
     sent = [

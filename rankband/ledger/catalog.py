@@ -44,7 +44,8 @@ class CatalogStore:
             if ALL_TIME in leaderboard.calendar.kinds:
                 rows.open_board(tx, leaderboard, leaderboard.calendar.named(ALL_TIME), State.LIVE)
 
-        for database in self._servers.all[1:]:
+        exists = await self._servers.home.read(lambda tx: tx.rows("leaderboard_named", rules.id))
+        for database in () if exists else self._servers.all[1:]:
             # Commits wait for the catalog's lock, so it is not held to find a server silent.
             await database.read(lambda tx: tx.value("tick"))
         await self._servers.edit(edit)
@@ -117,7 +118,14 @@ class CatalogStore:
         await self._servers.edit(edit)
 
     def save_key(self, key: ApiKey) -> Awaitable[int]:
-        row = key.id, key.name, int(key.role), key.digest, key.created_at
+        row = (
+            key.id,
+            key.name,
+            int(key.role),
+            key.digest,
+            key.created_at,
+            json.dumps(sorted(key.leaderboards)),
+        )
         return self._servers.edit(lambda tx: tx.change("save_key", *row, tx.tick))
 
     async def revoke_key(self, id: str) -> None:

@@ -1,6 +1,7 @@
 """A process's copy of the leaderboards, keys and unfrozen boards, kept current from the feed."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -44,6 +45,7 @@ class Changes(NamedTuple):
     keys: dict[str, ApiKey | None]
     records: dict[str, Record]
     # Players whose profile has changed, a batch at a time. None: forget all about all players.
+    # Empty: an event has been voided or restored.
     notices: list[bytes | None]
     # Set only along with notices.
     has_profiles: bool = False
@@ -148,8 +150,10 @@ def _changes(tx: Transaction, since: Mark | None) -> tuple[Mark, Changes]:
     }
     boards = tx.rows("boards_in_use") if whole else tx.rows("boards_since", tick)
     keys = {
-        id: ApiKey(id, name, Role(role), digest, created_at) if digest else None
-        for id, name, role, digest, created_at in tx.rows("keys_since", tick)
+        id: ApiKey(id, name, Role(role), digest, created_at, frozenset(json.loads(only)))
+        if digest
+        else None
+        for id, name, role, digest, created_at, only in tx.rows("keys_since", tick)
     }
     records = {name: Record(*record) for name, *record in tx.rows("records_since", tick)}
     notices = [None] if whole else [players for (players,) in tx.rows("notices_since", tick)]

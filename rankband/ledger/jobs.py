@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
+import msgpack
+
 from rankband.errors import RankbandError, Unavailable, error_for
 from rankband.ledger.database import Row, Transaction
 from rankband.ledger.servers import Servers
@@ -33,13 +35,16 @@ class PlayerJob(NamedTuple):
     player: bytes
     # 0 for all of them.
     leaderboard_id: int
+    # For an erasure: what makes its stand-ins its own, and the boards of events that may be gone.
+    token: str = ""
+    board_ids: Sequence[int] = ()
 
     def encode(self) -> bytes:
-        return self.leaderboard_id.to_bytes(8) + self.player
+        return msgpack.packb(self)
 
     @classmethod
     def decode(cls, request: bytes) -> "PlayerJob":
-        return cls(request[8:], int.from_bytes(request[:8]))
+        return cls(*msgpack.unpackb(request))
 
 
 class Job(NamedTuple):
@@ -59,8 +64,12 @@ class JobStore:
     def waiting_after(self, job_id: int) -> Awaitable[list[Job]]:
         return self._read(lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id)])
 
-    def is_waiting(self, id: int) -> Awaitable[bool]:
-        return self._read(lambda tx: any(row[1] is None for row in _read_results([id], tx)))
+    def request_of(self, id: int) -> Awaitable[bytes | None]:
+        """None once the job has ended."""
+        return self._read(lambda tx: tx.value("waiting_request", id))
+
+    def save_request(self, id: int, request: bytes) -> Awaitable[int]:
+        return self._edit(lambda tx: tx.change("save_request", id, request))
 
     def finish(self, id: int, result: bytes | RankbandError) -> Awaitable[int]:
         ended = (

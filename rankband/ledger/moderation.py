@@ -4,6 +4,7 @@ A change first alters what is true: an event's state, or a mark. `refold` then m
 standings follow from that, and can be repeated.
 """
 
+import secrets
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
@@ -59,8 +60,12 @@ class Moderation:
             case.refold()
 
         await self._with_case(leaderboard, player, change)
-        job = PlayerJob(player, leaderboard.id)
-        return await self._servers.edit(partial(insert_job, 0, JobKind.REFOLD, job.encode()))
+
+        def follow_up(tx: Transaction) -> int:
+            tx.change("insert_notice", tx.tick, b"")
+            return insert_job(0, JobKind.REFOLD, PlayerJob(player, leaderboard.id).encode(), tx)
+
+        return await self._servers.edit(follow_up)
 
     def set_ban(
         self, leaderboard: Leaderboard | None, player: bytes, reason: bytes | None, now: int
@@ -104,7 +109,8 @@ class Moderation:
         def edit(tx: Transaction) -> int:
             [digest] = marks.digests(marks.writing_key(tx), [player])
             tx.change("save_mark", digest, marks.ERASED_PLAYER, marks.EVERYWHERE, now, None, None)
-            return insert_job(0, JobKind.ERASE, PlayerJob(player, 0).encode(), tx)
+            job = PlayerJob(player, 0, token=secrets.token_hex(8))
+            return insert_job(0, JobKind.ERASE, job.encode(), tx)
 
         return self._servers.edit(edit)
 
@@ -123,28 +129,32 @@ class Moderation:
         await self._with_case(leaderboard, player, lambda case: case.set_standing(board, None))
 
     def erase_events(
-        self, leaderboard: Leaderboard, player: bytes, replaced_on: Collection[int], now: int
-    ) -> Awaitable[dict[Board, bytes] | None]:
-        """Gives each live board's cursor after it, or None if one has been sealed meanwhile."""
+        self, leaderboard: Leaderboard, player: bytes, handled: Collection[Board], now: int
+    ) -> Awaitable[bool]:
+        """Does nothing if the player has since got onto another board, or one has been sealed."""
+        was_live = {board.id: board.state is State.LIVE for board in handled}
 
         def bury(identities: Events, tx: Transaction) -> None:
             for digest in marks.digests(marks.writing_key(tx), identities):
                 row = digest, marks.ERASED_EVENT, leaderboard.incarnation, now
                 tx.change("save_mark", *row, None, None)
 
-        def erase(case: _Case) -> dict[Board, bytes] | None:
-            boards = [board for board in case.boards() if board.id not in replaced_on]
-            if not all(board.state is State.LIVE for board in boards):
-                return None
+        def erase(case: _Case) -> bool:
+            boards = case.boards()
+            if any(was_live.get(board.id) != (board.state is State.LIVE) for board in boards):
+                return False
             if case.events:
                 case.tx.beside(self._servers.edit, partial(bury, case.events))
                 case.tx.change("purge_events", *history.where_events_are(leaderboard, player))
-            return {board: case.set_standing(board, None) for board in boards}
+            for board in boards:
+                if board.state is State.LIVE:
+                    case.set_standing(board, None)
+            return True
 
         return self._with_case(leaderboard, player, erase)
 
     async def forget_batches(
-        self, leaderboard: Leaderboard, board: Board, player: bytes, through: bytes = b"\xff"
+        self, leaderboard: Leaderboard, board: Board, player: bytes, through: bytes
     ) -> None:
         where = board.id, leaderboard.partition_of(player), through
         database = self._servers[leaderboard.server_of(player)]
@@ -235,14 +245,13 @@ class _Case:
         where = self._leaderboard.id, self._partition
         self.tx.bulk("insert_events", [identity, *event], 1 + len(event), *where)
 
-    def set_standing(self, board: Board, standing: Standing | None) -> bytes:
-        """Gives the partition's cursor after it."""
+    def set_standing(self, board: Board, standing: Standing | None) -> None:
         tx, player, where = self.tx, self._player, (board.id, self._partition)
         heads: dict[int, bytes] = dict(tx.rows("heads_on_partition", f"[{board.id}]", where[1]))
         head = heads.get(board.id, START)
         held = read_standings(*where, [player], tx).get(player)
         if held == standing:
-            return head
+            return
         if standing:
             tx.bulk("save_standings", flatten([player], {player: standing}), 4, *where)
         else:
@@ -252,4 +261,3 @@ class _Case:
         tx.append("save_head", *where, cursor, len(added) - len(removed))
         if board.is_indexed:
             tx.append("insert_batch", *where, head, cursor, msgpack.packb((removed, added)))
-        return cursor

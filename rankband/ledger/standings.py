@@ -8,6 +8,7 @@ from functools import partial
 
 import msgpack
 
+from rankband import progress
 from rankband.ledger.chunks import Chunk, merged
 from rankband.ledger.database import Row, Run, Transaction
 from rankband.ledger.servers import ROWS_PER_DELETE, Servers
@@ -41,7 +42,8 @@ class Snapshot:
     def chunks(self, size: int = _CHUNK_PLAYERS) -> AsyncIterator[Chunk]:
         """By partition, and within it by player."""
         servers = self._leaderboard.servers if self.players else ()
-        return _chunks([self._reads[server] for server in servers], self._board, size)
+        chunks = _chunks([self._reads[server] for server in servers], self._board, size)
+        return self._counted(chunks, progress.begin("reading the ledger", self.players))
 
     def best_first(self, size: int) -> AsyncIterator[Chunk]:
         """With every column."""
@@ -54,7 +56,15 @@ class Snapshot:
             while columns := await read(lambda _: next(rows, None)):
                 yield Chunk(*columns)
 
-        return [stream(read) for read in self._reads.values() if self.players]
+        made = progress.begin("writing it in order", self.players)
+        return [self._counted(stream(read), made) for read in self._reads.values() if self.players]
+
+    async def _counted(
+        self, chunks: AsyncIterator[Chunk], made: progress.Progress
+    ) -> AsyncIterator[Chunk]:
+        async for chunk in chunks:
+            yield chunk
+            made.done += len(chunk.prefixes) // self._leaderboard.key_format.prefix_bytes
 
 
 class StandingStore:

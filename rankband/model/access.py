@@ -25,6 +25,8 @@ class ApiKey:
     role: Role
     digest: bytes
     created_at: int
+    # The names that it is limited to; empty for no limit.
+    leaderboards: frozenset[str] = frozenset()
 
 
 # Whoever calls without a key.

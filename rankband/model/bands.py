@@ -70,6 +70,15 @@ class BandTable:
     def segment_of(self, key: bytes) -> int:
         return bisect_right(self.marks, key)
 
+    def count_crossings(self, removed: Sequence[bytes], added: Sequence[bytes]) -> int:
+        edges, width = self.edges, self.prefix_bytes
+        left = {key[width:]: bisect_right(edges, key) for key in removed} if edges else {}
+        return sum(
+            band != bisect_right(edges, key)
+            for key in (added if left else ())
+            if (band := left.get(key[width:])) is not None
+        )
+
     def nodes_of(self, band: int) -> tuple[str, ...]:
         return self.shards[band % len(self.shards)]
 

@@ -848,6 +848,7 @@ class GetStatusResponse(_message.Message):
         DRAINING_FIELD_NUMBER: _builtins.int
         BOARDS_FIELD_NUMBER: _builtins.int
         PROBLEM_FIELD_NUMBER: _builtins.int
+        MEMORY_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         up: _builtins.bool
         memory_bytes: _builtins.int
@@ -858,6 +859,8 @@ class GetStatusResponse(_message.Message):
         """How many boards have a share on it."""
         problem: _builtins.str
         """Why it is down."""
+        memory_limit_bytes: _builtins.int
+        """Its maxmemory, or 0."""
         def __init__(
             self,
             *,
@@ -869,10 +872,11 @@ class GetStatusResponse(_message.Message):
             draining: _builtins.bool = ...,
             boards: _builtins.int = ...,
             problem: _builtins.str = ...,
+            memory_limit_bytes: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boards", b"boards", "draining", b"draining", "memory_bytes", b"memory_bytes", "name", b"name", "problem", b"problem", "up", b"up", "zone", b"zone"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boards", b"boards", "draining", b"draining", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "name", b"name", "problem", b"problem", "up", b"up", "zone", b"zone"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -885,21 +889,52 @@ class GetStatusResponse(_message.Message):
         NODE_FIELD_NUMBER: _builtins.int
         SERVING_FIELD_NUMBER: _builtins.int
         LAG_BATCHES_FIELD_NUMBER: _builtins.int
+        KEYS_WRITTEN_FIELD_NUMBER: _builtins.int
         node: _builtins.str
         serving: _builtins.bool
         """False while the node is down or the share is being loaded."""
         lag_batches: _builtins.int
         """Change batches that the ledger had half a second ago, and that the share lacks."""
+        keys_written: _builtins.int
+        """Keys added to its bands since it was loaded."""
         def __init__(
             self,
             *,
             node: _builtins.str = ...,
             serving: _builtins.bool = ...,
             lag_batches: _builtins.int = ...,
+            keys_written: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["lag_batches", b"lag_batches", "node", b"node", "serving", b"serving"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["keys_written", b"keys_written", "lag_batches", b"lag_batches", "node", b"node", "serving", b"serving"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Work(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        STEP_FIELD_NUMBER: _builtins.int
+        DONE_FIELD_NUMBER: _builtins.int
+        TOTAL_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        step: _builtins.str
+        """The pass over a board that it is on, if any, and how many players that has got through."""
+        done: _builtins.int
+        total: _builtins.int
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            step: _builtins.str = ...,
+            done: _builtins.int = ...,
+            total: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "name", b"name", "step", b"step", "total", b"total"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1006,6 +1041,7 @@ class GetStatusResponse(_message.Message):
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     FAILING_WORK_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    RUNNING_WORK_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     ready: _builtins.bool
     next_page_token: _builtins.str
@@ -1021,6 +1057,10 @@ class GetStatusResponse(_message.Message):
     def cluster(self) -> Global___GetStatusResponse.Cluster:
         """Unset for the embedded service."""
 
+    @_builtins.property
+    def running_work(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Work]:
+        """What the leader is doing."""
+
     def __init__(
         self,
         *,
@@ -1031,10 +1071,11 @@ class GetStatusResponse(_message.Message):
         next_page_token: _builtins.str = ...,
         failing_work: _abc.Iterable[_builtins.str] | None = ...,
         cluster: Global___GetStatusResponse.Cluster | None = ...,
+        running_work: _abc.Iterable[Global___GetStatusResponse.Work] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "cluster", b"cluster", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "cluster", b"cluster", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "running_work", b"running_work", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1193,12 +1234,15 @@ class Key(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
+    LEADERBOARDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     """What the key is for; up to 128 bytes."""
     role: Global___Role.ValueType
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def leaderboards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -1206,10 +1250,11 @@ class Key(_message.Message):
         name: _builtins.str = ...,
         role: Global___Role.ValueType = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
+        leaderboards: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "id", b"id", "name", b"name", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "id", b"id", "leaderboards", b"leaderboards", "name", b"name", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1221,18 +1266,26 @@ class CreateKeyRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
+    LEADERBOARDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: Global___Role.ValueType
     """Required."""
+    @_builtins.property
+    def leaderboards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If given, the key works only for calls about these leaderboards, which need not exist yet. Calls
+        that span leaderboards, such as those about profiles, keys or erasing, are then denied.
+        """
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         role: Global___Role.ValueType = ...,
+        leaderboards: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboards", b"leaderboards", "name", b"name", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ import grpc
 
 from coordinator.atlas import Atlas
 from coordinator.candidate import Candidate
+from coordinator.gauges import shared_gauges
 from coordinator.parts import Parts
 from coordinator.placement import Placement
 from coordinator.topology import Member
@@ -77,7 +78,7 @@ async def run_router(
         draining = False
 
         def is_ready() -> bool:
-            return not draining and any(node.up for node in parts.nodes.by_name.values())
+            return not draining and router.can_answer()
 
         bound = await stack.enter_async_context(serving(router, is_ready, ports, _key_pair(config)))
         if not read_only:
@@ -115,7 +116,12 @@ async def run_coordinator(
         candidate.start()
         topology.join()
         await stack.enter_async_context(
-            serving_http(listener, lambda: topology.connected, _key_pair(config))
+            serving_http(
+                listener,
+                lambda: topology.connected,
+                lambda: shared_gauges(parts, candidate.leader),
+                _key_pair(config),
+            )
         )
         await wait_until(lambda: topology.connected, _JOINING_SECONDS)
         yield RunningCoordinator(candidate, parts, listener.getsockname()[1])

@@ -15,6 +15,7 @@ from rankband_cli.cluster.roles import (
     run_coordinator,
     run_router,
 )
+from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
 from rankband_cli.local.cluster import LocalCluster, run_local_cluster
 from rankband_cli.output import count, print_table, printable
@@ -100,11 +101,13 @@ def local_cluster(data_dir: Path, grpc_port: int, http_port: int) -> None:
     "--data-dir", type=_FOLDER, default=default_data_dir(), show_default=True, help="What to move."
 )
 @_config_option
-def migrate(data_dir: Path, path: Path | None) -> None:
+@yes_option
+def migrate(data_dir: Path, path: Path | None, yes: bool) -> None:
     """Copy a stopped `rankband serve`'s leaderboards, keys and archive into a cluster.
 
     The cluster may be running. The folder keeps its data, and running this again is safe.
     """
+    confirm(f"This copies {data_dir} into the cluster, and `serve` then refuses that folder.", yes)
     os.umask(0o077)
     moved = uvloop.run(move_into_cluster(data_dir, load_config(path)))
     for name in moved.already_there:

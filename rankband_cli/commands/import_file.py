@@ -2,24 +2,27 @@
 
 import codecs
 import time
+from collections.abc import Iterable
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import click
-import rich.progress
 from rich.console import Console
 
 from rankband.client.connection import Connection
 from rankband.errors import InvalidArgument, RankbandError
 from rankband.v1.admin_pb2 import PublishRevisionsRequest
-from rankband.v1.leaderboard_pb2 import SubmitScoresRequest
+from rankband.v1.leaderboard_pb2 import GetFormatResponse, ScoreEvent, SubmitScoresRequest
 from rankband_cli.connecting import client_command, only_period_option
-from rankband_cli.importing.events import Mapping, batches
-from rankband_cli.importing.table import Table
+from rankband_cli.file_formats import format_of, format_option
+from rankband_cli.importing.events import Batch, Mapping, batches
+from rankband_cli.importing.sources import open_table
 from rankband_cli.importing.upload import Summary, may_backfill, upload
-from rankband_cli.output import count, print_json, printable
-from rankband_cli.values import parse_score
+from rankband_cli.output import count, print_json, print_table, printable
+from rankband_cli.values import format_score, format_time, parse_score
 
 _FAILURES_SHOWN = 20
+_EVENTS_SHOWN = 5
 
 
 def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
@@ -33,13 +36,20 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 
 @click.command("import")
 @click.argument("leaderboard")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument(
+    "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+)
 @click.option("--player", metavar="COL", required=True, help="The column of player ids.")
 @click.option("--points", metavar="COL", help="The column of points.")
 @click.option("--each", metavar="N", help="The points that every row is worth.")
 @click.option("--time", "time_column", metavar="COL", help="The column of game times.")
 @click.option("--match", metavar="COL", help="The column of match ids.")
-@click.option("--time-format", help="For times that are not year first: like %d/%m/%Y, or unix.")
+@click.option("--subscore", metavar="COL", help="The column of subscores.")
+@click.option("--region", metavar="COL", help="The column of regions.")
+@click.option("--name", metavar="COL", help="The column of display names, for players' profiles.")
+@format_option
+@click.option("--dry-run", is_flag=True, help="Read and check the file, and send nothing.")
+@click.option("--time-format", help="Settles a date like 03/04/2026: %d/%m/%Y. Or unix.")
 @click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles a number like 1,234.")
 @click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding)
 @only_period_option
@@ -56,6 +66,11 @@ def import_file(
     each: str | None,
     time_column: str | None,
     match: str | None,
+    subscore: str | None,
+    region: str | None,
+    name: str | None,
+    format: str | None,
+    dry_run: bool,
     time_format: str | None,
     decimal_mark: str | None,
     encoding: str,
@@ -63,7 +78,9 @@ def import_file(
     no_history: bool,
     as_json: bool,
 ) -> None:
-    """Record every row of FILE, a CSV file with a header, as an event.
+    """Record every row of FILE as an event: CSV or TSV with a header, JSON Lines or Parquet.
+
+    A FILE of - is standard input.
 
     Importing a file again, or a longer version of it, adds only what is new. Identical rows
     within a file each count. Bad rows are listed, and the exit status is then 1.
@@ -75,25 +92,35 @@ def import_file(
     form = connection.format_of(leaderboard)
     worth = 0 if each is None else parse_score(each, form.decimals)
     mapping = Mapping(
-        player, points, worth, time_column, match, time_format, decimal_mark, only_periods
+        player,
+        points,
+        worth,
+        time_column,
+        match,
+        time_format,
+        decimal_mark,
+        only_periods,
+        subscore,
+        region,
+        name,
     )
-    backfill = time_column is not None and not no_history and may_backfill(connection, leaderboard)
-    template = SubmitScoresRequest(leaderboard=leaderboard, backfill=backfill)
+    backfill = (
+        time_column is not None
+        and not (no_history or dry_run)
+        and may_backfill(connection, leaderboard)
+    )
+    template = SubmitScoresRequest(
+        leaderboard=leaderboard, backfill=backfill, return_results=bool(name)
+    )
     summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
     unreadable: InvalidArgument | None = None
     try:
-        with rich.progress.open(
-            file,
-            "rt",
-            encoding=encoding,
-            newline="",
-            description="Importing",
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        ) as text:
-            table = Table(text, mapping.columns())
+        where = file, format_of(file, format), encoding
+        with open_table(*where, mapping.columns(), summary.note_bad_row) as table:
             requests = batches(table, mapping, template, form, summary.note_bad_row)
+            if dry_run:
+                _rehearse(requests, summary, form, as_json)
+                return
             try:
                 upload(connection, requests, summary, in_order=time_column is None)
             except InvalidArgument as error:
@@ -106,13 +133,53 @@ def import_file(
         if unreadable:
             raise unreadable
     except RankbandError as error:
-        if not summary.rows:
+        if dry_run or not summary.rows:
             raise
         _report(summary, started, as_json)
         raise click.ClickException(
             f"{error}. The import stopped there; it is safe to repeat"
         ) from None
     _report(summary, started, as_json)
+    _fail_for_bad_rows(summary)
+
+
+def _rehearse(
+    requests: Iterable[Batch], summary: Summary, form: GetFormatResponse, as_json: bool
+) -> None:
+    good, first = 0, list[ScoreEvent]()
+    for batch in requests:
+        good, first = good + len(batch.lines), first or batch.request.events[:_EVENTS_SHOWN]
+    if as_json:
+        print_json(
+            {
+                "rows": good + summary.failed,
+                "failed": summary.failed,
+                "failures": _failures(summary),
+            }
+        )
+    else:
+        zone = ZoneInfo(form.time_zone)
+        print_table(
+            ["Player", ">Points", f"Played ({zone})"],
+            (
+                [
+                    event.player_id,
+                    format_score(event.points, form.decimals),
+                    format_time(event.played_at.ToMicroseconds(), zone)
+                    if event.HasField("played_at")
+                    else "on arrival",
+                ]
+                for event in first
+            ),
+        )
+        _print_failures(summary)
+        click.echo(
+            f"{count(good, 'row')} can be read, and {summary.failed:,} cannot. Nothing was sent."
+        )
+    _fail_for_bad_rows(summary)
+
+
+def _fail_for_bad_rows(summary: Summary) -> None:
     if summary.failed:
         line, cause = min(summary.failures)
         raise click.ClickException(
@@ -121,8 +188,18 @@ def import_file(
         )
 
 
+def _failures(summary: Summary) -> list[dict[str, object]]:
+    return [{"line": line, "message": cause} for line, cause in sorted(summary.failures)]
+
+
+def _print_failures(summary: Summary) -> None:
+    for line, cause in sorted(summary.failures)[:_FAILURES_SHOWN]:
+        click.echo(f"line {line}: {printable(cause)}", err=True)
+    if summary.failed > _FAILURES_SHOWN:
+        click.echo(f"and {summary.failed - _FAILURES_SHOWN:,} more", err=True)
+
+
 def _report(summary: Summary, started: float, as_json: bool) -> None:
-    failures = sorted(summary.failures)
     if as_json:
         print_json(
             {
@@ -132,14 +209,11 @@ def _report(summary: Summary, started: float, as_json: bool) -> None:
                 "failed": summary.failed,
                 "too_late": summary.too_late,
                 "revised_boards": summary.revised_boards,
-                "failures": [{"line": line, "message": cause} for line, cause in failures],
+                "failures": _failures(summary),
             }
         )
         return
-    for line, cause in failures[:_FAILURES_SHOWN]:
-        click.echo(f"line {line}: {printable(cause)}", err=True)
-    if summary.failed > _FAILURES_SHOWN:
-        click.echo(f"and {summary.failed - _FAILURES_SHOWN:,} more", err=True)
+    _print_failures(summary)
     click.echo(
         f"Read {count(summary.rows, 'row')} in {time.monotonic() - started:.1f} s:"
         f" {summary.added:,} added, {summary.duplicates:,} already recorded,"

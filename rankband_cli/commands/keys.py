@@ -4,6 +4,7 @@ import click
 
 from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
+from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
 from rankband_cli.output import print_json, print_table
 
@@ -16,11 +17,21 @@ def keys() -> None:
 @keys.command()
 @click.argument("name", default="")
 @click.option("--role", type=click.Choice(["read", "write", "admin"]), required=True)
+@click.option(
+    "--leaderboard",
+    "leaderboards",
+    multiple=True,
+    help="Limit the key to this one. May be repeated.",
+)
 @client_command
-def create(connection: Connection, name: str, role: str, as_json: bool) -> None:
+def create(
+    connection: Connection, name: str, role: str, leaderboards: tuple[str, ...], as_json: bool
+) -> None:
     """Make a key and print its secret, which cannot be shown again. NAME says what it is for."""
     reply = connection.admin.CreateKey(
-        pb.CreateKeyRequest(name=name, role=pb.Role.Value(f"ROLE_{role.upper()}"))
+        pb.CreateKeyRequest(
+            name=name, role=pb.Role.Value(f"ROLE_{role.upper()}"), leaderboards=leaderboards
+        )
     )
     if as_json:
         print_json(reply)
@@ -38,23 +49,27 @@ def list_keys(connection: Connection, as_json: bool) -> None:
         print_json(reply)
         return
     print_table(
-        ["Id", "Role", "Name", "Created (UTC)"],
+        ["Id", "Role", "Name", "Created (UTC)", "Limited to"],
         (
             [
                 key.id,
                 pb.Role.Name(key.role).removeprefix("ROLE_").lower(),
                 key.name,
                 f"{key.created_at.ToDatetime():%Y-%m-%d %H:%M}",
+                ", ".join(key.leaderboards),
             ]
             for key in reply.keys
         ),
+        optional=["Limited to"],
     )
 
 
 @keys.command()
 @click.argument("key_id", metavar="ID")
+@yes_option
 @client_command
-def revoke(connection: Connection, key_id: str, as_json: bool) -> None:
+def revoke(connection: Connection, key_id: str, yes: bool, as_json: bool) -> None:
     """Stop a key from working."""
+    confirm(f"Whatever uses key {key_id} will stop working.", yes)
     reply = connection.admin.RevokeKey(pb.RevokeKeyRequest(id=key_id))
     print_json(reply) if as_json else click.echo(f"Revoked key {key_id}.")

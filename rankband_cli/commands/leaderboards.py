@@ -11,6 +11,7 @@ from rankband.clock import set_time
 from rankband.errors import FailedPrecondition
 from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
 from rankband.v1 import admin_pb2 as pb
+from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, client_command
 from rankband_cli.output import count, print_json, print_table, printable
 from rankband_cli.values import (
@@ -174,10 +175,19 @@ def update(
 @click.command()
 @click.argument("leaderboard")
 @click.option("--force", is_flag=True, help="Delete it even though it holds scores.")
+@yes_option
 @client_command
-def delete(connection: Connection, leaderboard: str, force: bool, as_json: bool) -> None:
+def delete(connection: Connection, leaderboard: str, force: bool, yes: bool, as_json: bool) -> None:
     """Delete a leaderboard and its scores, for good."""
-    request = pb.DeleteLeaderboardRequest(leaderboard=leaderboard, force=force)
+    if will_ask(yes):
+        listing = pb.ListBoardsRequest(leaderboard=leaderboard)
+        boards = connection.all_pages(connection.admin.ListBoards, listing, "boards").boards
+        held = (
+            f"{count(len(boards), 'board')} and {count(sum(b.players for b in boards), 'standing')}"
+        )
+        confirm(f"This deletes {leaderboard} for good, with its events, {held}.", yes)
+        force = True
+    request = pb.DeleteLeaderboardRequest(leaderboard=leaderboard, force=force or yes)
     try:
         reply = connection.admin.DeleteLeaderboard(request)
     except FailedPrecondition as error:

@@ -6,6 +6,7 @@ import click
 
 from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
+from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import UINT32, client_command
 from rankband_cli.output import count, print_json, print_table, printable
 from rankband_cli.values import format_time
@@ -76,14 +77,11 @@ def bans(connection: Connection, as_json: bool) -> None:
 
 @click.command()
 @click.argument("player")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@yes_option
 @client_command
 def erase(connection: Connection, player: str, yes: bool, as_json: bool) -> None:
     """Remove PLAYER's events and profile for good. On a frozen board their row stays, nameless."""
-    if not yes:
-        click.confirm(
-            f"Erase {printable(player)} from every leaderboard, for good?", abort=True, err=True
-        )
+    confirm(f"This erases {player} from every leaderboard, for good.", yes, always=True)
     reply = connection.admin.ErasePlayer(pb.ErasePlayerRequest(player_id=player))
     print_json(reply) if as_json else click.echo(f"Erased {printable(player)}.")
 

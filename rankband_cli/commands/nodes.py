@@ -7,6 +7,7 @@ import click
 from rankband.client.connection import Connection
 from rankband.errors import NotFound, quoted
 from rankband.v1 import admin_pb2 as pb
+from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
 from rankband_cli.output import count, print_json, print_nodes, printable
 
@@ -39,19 +40,24 @@ def add(connection: Connection, name: str, node_address: str, zone: str, as_json
 
 @nodes.command()
 @click.argument("name")
+@yes_option
 @client_command
-def drain(connection: Connection, name: str, as_json: bool) -> None:
+def drain(connection: Connection, name: str, yes: bool, as_json: bool) -> None:
     """Move every board off a node, and wait for that. It goes on if you interrupt this."""
+    confirm(f"This moves {count(_find(connection, name).boards, 'board')} off {name}.", yes)
     _drain(connection, name)
     print_json({}) if as_json else click.echo(f"{name} is drained.")
 
 
 @nodes.command()
 @click.argument("name")
+@yes_option
 @client_command
-def remove(connection: Connection, name: str, as_json: bool) -> None:
+def remove(connection: Connection, name: str, yes: bool, as_json: bool) -> None:
     """Drain a node if it is up, and forget it."""
-    if _find(connection, name).up:
+    node = _find(connection, name)
+    confirm(f"This moves {count(node.boards, 'board')} off {name}, and forgets it.", yes)
+    if node.up:
         _drain(connection, name)
     reply = connection.admin.RemoveNode(pb.RemoveNodeRequest(name=name))
     print_json(reply) if as_json else click.echo(f"Removed {name}. Its server can be stopped.")

@@ -5,6 +5,7 @@ import click
 from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
+from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, board_options, client_command
 from rankband_cli.output import count, players_by_node, print_bands, print_json, print_table
 
@@ -16,6 +17,7 @@ from rankband_cli.output import count, players_by_node, print_bands, print_json,
     "--now", is_flag=True, help="Move the live board. An all-time board always moves now."
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
+@yes_option
 @client_command
 @board_options
 def rebalance(
@@ -24,6 +26,7 @@ def rebalance(
     bands: int,
     now: bool,
     dry_run: bool,
+    yes: bool,
     as_json: bool,
 ) -> None:
     """Cut a board into bands that fill the nodes evenly. Reads and writes go on meanwhile.
@@ -31,12 +34,22 @@ def rebalance(
     Without --now, the plan is staged for the next period.
     """
     decimals = connection.format_of(board.leaderboard).decimals
-    reply = connection.admin.Rebalance(
-        pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run)
-    )
+    asks = will_ask(yes) and not (dry_run or as_json)
+    request = pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run or asks)
+    reply = connection.admin.Rebalance(request)
     if as_json:
         print_json(reply, decimals)
         return
+    _print_plan(reply, decimals)
+    if asks:
+        _print_outcome(request, reply)
+        confirm("Reads and writes go on meanwhile.", yes)
+        request.dry_run = False
+        reply = connection.admin.Rebalance(request)
+    _print_outcome(request, reply)
+
+
+def _print_plan(reply: pb.RebalanceResponse, decimals: int) -> None:
     for title, shown in (("Before", reply.before), ("After", reply.after)):
         click.echo(f"{title}:")
         print_bands(shown, decimals)
@@ -46,6 +59,10 @@ def rebalance(
         ["Node", ">Players before", ">Players after"],
         ([node, f"{before[node]:,}", f"{after[node]:,}"] for node in sorted({*before, *after})),
     )
+
+
+def _print_outcome(request: pb.RebalanceRequest, reply: pb.RebalanceResponse) -> None:
+    board, bands, dry_run = request.board, request.bands, request.dry_run
     was, now_has = count(len(reply.before), "band"), count(len(reply.after), "band")
     if reply.staged:
         verb = "would start" if dry_run else "will start"

@@ -7,6 +7,7 @@ import click
 from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef, GetTopRequest
+from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
 from rankband_cli.output import count, print_bands, print_json, print_table
 from rankband_cli.values import format_time
@@ -52,13 +53,17 @@ def boards(connection: Connection, leaderboard: str, kind: str, files: bool, as_
     "--period",
     help="The season to end, such as season-4, which makes a retry safe. Default: the current one.",
 )
+@yes_option
 @client_command
-def rollover(connection: Connection, leaderboard: str, period: str | None, as_json: bool) -> None:
+def rollover(
+    connection: Connection, leaderboard: str, period: str | None, yes: bool, as_json: bool
+) -> None:
     """End a season now and start the next. The ended one freezes after the grace."""
     decimals = connection.format_of(leaderboard).decimals
     if period is None:
         request = GetTopRequest(board=BoardRef(leaderboard=leaderboard, period="season"), limit=1)
         period = connection.boards.GetTop(request).board.ref.period
+    confirm(f"This ends {period} of {leaderboard} now, which cannot be undone.", yes)
     reply = connection.admin.Rollover(pb.RolloverRequest(leaderboard=leaderboard, period=period))
     if as_json:
         print_json(reply, decimals)

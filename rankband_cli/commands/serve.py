@@ -47,6 +47,7 @@ def serve(data_dir: Path, grpc_port: int, http_port: int, nodes: int, archive: s
         click.echo(
             f"Rankband is ready: gRPC on {HOST}:{service.grpc_port},"
             f" HTTP on {HOST}:{service.http_port}\n"
+            f"The console is at http://{HOST}:{service.http_port}/console\n"
             f"The admin key is in {data_dir / ADMIN_KEY_FILE}"
         )
 

@@ -42,6 +42,9 @@ def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
     click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
     for failure in reply.failing_work:
         click.echo(f"Failing, and being retried: {printable(failure)}\n")
+    for work in reply.running_work:
+        share = f": {work.step}, {100 * work.done // work.total}%" if work.total else ""
+        click.echo(f"Running: {printable(work.name)}{share}\n")
     if reply.HasField("cluster"):
         _print_cluster(reply.cluster)
     lag = Counter[str]()

@@ -110,7 +110,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         await router.following.start()
         leader.start()
         grpc_port, http_port = await stack.enter_async_context(
-            serving(router, leader.is_ready, ports, native=settings.native_grpc)
+            serving(router, leader.is_ready, ports, native=settings.native_grpc, leader=leader)
         )
         try:
             stack.enter_context(

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
-from rankband.model.rules import check_id
+from rankband.model.rules import check_at_most, check_id
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.importing.row_ids import RowIds
+from rankband_cli.importing.dates import parse_written_time
+from rankband_cli.importing.repeats import Repeats
+from rankband_cli.importing.row_ids import RowDigests
 from rankband_cli.importing.table import Table
 from rankband_cli.values import format_score, in_zone, parse_score, parse_time
 
@@ -30,10 +33,28 @@ class Mapping:
     time_format: str | None
     decimal_mark: str | None
     only_periods: tuple[str, ...]
+    subscore: str | None
+    region: str | None
+    name: str | None
 
     def columns(self) -> list[str]:
-        named = self.player, self.points, self.time, self.match
+        named = (
+            self.player,
+            self.points,
+            self.time,
+            self.match,
+            self.subscore,
+            self.region,
+            self.name,
+        )
         return [name for name in named if name is not None]
+
+
+class Batch(NamedTuple):
+    request: pb.SubmitScoresRequest
+    # For each event, the line that it came from and the display name that it gives.
+    lines: list[int]
+    names: list[str]
 
 
 def batches(
@@ -42,43 +63,75 @@ def batches(
     template: pb.SubmitScoresRequest,
     form: pb.GetFormatResponse,
     on_bad_row: Callable[[int, str], None],
-) -> Iterator[tuple[pb.SubmitScoresRequest, list[int]]]:
-    """Requests, each with the line that every event came from."""
-    convert = _converter(table, mapping, form)
-    request, lines = copy(template), []
-    for line, cells in table.rows():
+) -> Iterator[Batch]:
+    convert, rows, repeats = _converter(table, mapping, form), table.rows(), Repeats()
+    read_extras = _extras_reader(table, mapping, form)
+    is_full = True
+    while is_full:
+        batch, matches, is_full = Batch(copy(template), [], []), [], False
+        for line, cells in rows:
+            try:
+                player, match, points, at = convert(cells)
+                extras = read_extras and read_extras(cells)
+            except InvalidArgument as problem:
+                on_bad_row(line, str(problem))
+                continue
+            event = batch.request.events.add()
+            event.player_id, event.points = player, points
+            if at is not None:
+                set_time(event.played_at, at)
+            if extras:
+                event.subscore, event.region, name = extras
+                batch.names.append(name)
+            if mapping.only_periods:
+                event.only_periods.extend(mapping.only_periods)
+            matches.append(match)
+            batch.lines.append(line)
+            if is_full := len(matches) == limits.BATCH_EVENTS:
+                break
+        matches = repeats.number(matches) if mapping.match is None else matches
+        for event, match in zip(batch.request.events, matches, strict=True):
+            event.match_id = match
+        if matches:
+            yield batch
+
+
+def _extras_reader(
+    table: Table, mapping: Mapping, form: pb.GetFormatResponse
+) -> Callable[[list[str]], tuple[int, str, str]] | None:
+    columns = mapping.subscore, mapping.region, mapping.name
+    indexes = [None if name is None else table.index_of(name) for name in columns]
+    mark = mapping.decimal_mark or (None if table.delimiter else ".")
+    regions = {region.casefold(): region for region in form.regions} | {r: r for r in form.regions}
+
+    def read(cells: list[str]) -> tuple[int, str, str]:
+        subscore, written, name = ("" if at is None else cells[at] for at in indexes)
+        region = regions.get(written) or regions.get(written.casefold(), "")
+        if written and not region:
+            raise InvalidArgument(f"the leaderboard has no region {quoted(written)}")
+        check_at_most("bytes in the name", len(name.encode()), limits.NAME_BYTES)
         try:
-            player, match, points, at = convert(cells)
+            return 0 if mapping.subscore is None else parse_score(subscore, 0, mark), region, name
         except InvalidArgument as problem:
-            on_bad_row(line, str(problem))
-            continue
-        event = request.events.add()
-        event.player_id, event.match_id, event.points = player, match, points
-        if at is not None:
-            set_time(event.played_at, at)
-        if mapping.only_periods:
-            event.only_periods.extend(mapping.only_periods)
-        lines.append(line)
-        if len(lines) == limits.BATCH_EVENTS:
-            yield request, lines
-            request, lines = copy(template), []
-    if lines:
-        yield request, lines
+            raise InvalidArgument(f"column {quoted(mapping.subscore or '')}: {problem}") from None
+
+    return None if columns == (None, None, None) else read
 
 
 def _converter(
     table: Table, mapping: Mapping, form: pb.GetFormatResponse
 ) -> Callable[[list[str]], tuple[str, str, int, int | None]]:
-    zone, width = ZoneInfo(form.time_zone), len(table.columns)
+    """Without a match column, it gives the row's digest as the match."""
+    zone = ZoneInfo(form.time_zone)
     named_width = max(index for index, name in enumerate(table.columns) if name) + 1
     player_at = table.index_of(mapping.player)
     points_at, time_at, match_at = (
         None if name is None else table.index_of(name)
         for name in (mapping.points, mapping.time, mapping.match)
     )
-    row_ids = RowIds(table.columns, player_at)
+    digests = RowDigests(table.columns, player_at)
     # Where commas part the cells, 61.250 on a leaderboard with three decimals is no thousand.
-    point_is_decimal = table.delimiter == "," and form.decimals >= 3
+    point_is_decimal = not table.delimiter or (table.delimiter == "," and form.decimals >= 3)
 
     @lru_cache(_REMEMBERED_VALUES)
     def read_points(text: str) -> tuple[int, str]:
@@ -92,13 +145,15 @@ def _converter(
     @lru_cache(_REMEMBERED_VALUES)
     def read_time(text: str) -> tuple[int, str]:
         try:
-            moment = parse_time(text, mapping.time_format)
+            written = mapping.time_format
+            moment = parse_time(text, written) if written else parse_written_time(text)
         except InvalidArgument as problem:
             hint = "" if mapping.time_format else "; give its --time-format, such as %d/%m/%Y"
             raise InvalidArgument(f"column {quoted(mapping.time or '')}: {problem}{hint}") from None
         return in_zone(moment, zone), moment.isoformat()
 
     def convert(cells: list[str]) -> tuple[str, str, int, int | None]:
+        width = len(table.columns)
         if len(cells) != width and (len(cells) < named_width or any(cells[width:])):
             raise InvalidArgument(f"it has {len(cells)} cells, and the header has {width}")
         player, points, at = cells[player_at], mapping.each, None
@@ -110,7 +165,7 @@ def _converter(
         if time_at is not None:
             at, cells[time_at] = read_time(cells[time_at])
         if match_at is None:
-            return player, row_ids.next_id(player, cells), points, at
+            return player, digests.of(player, cells), points, at
         check_id("the match", match.encode())
         return player, match, points, at
 

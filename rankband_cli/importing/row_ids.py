@@ -17,21 +17,25 @@ _NUMBER = re.compile(r"(?:\+|(-))?0*([0-9]+?)(?:[.,]([0-9]*?)0*)?")
 _LONGEST_NUMBER_OR_TIME = 48
 
 
-class RowIds:
+class RowDigests:
     def __init__(self, columns: Sequence[str], player_index: int) -> None:
-        self._others = sorted(
-            (f"{name}\x1f", index)
-            for index, name in enumerate(columns)
-            if name and index != player_index
-        )
-        self._seen: dict[bytes, int] = {}
+        """`columns` may grow."""
+        self._columns = columns
+        self._player_index = player_index
+        self._others: list[tuple[str, int]] = []
+        self._width = 0
 
-    def next_id(self, player: str, cells: Sequence[str]) -> str:
+    def of(self, player: str, cells: Sequence[str]) -> str:
+        if self._width != len(self._columns):
+            self._width = len(self._columns)
+            self._others = sorted(
+                (f"{name}\x1f", index)
+                for index, name in enumerate(self._columns)
+                if name and index != self._player_index
+            )
         said = [name + _plain(cells[index]) for name, index in self._others if cells[index]]
         said.append(player)
-        digest = blake2b("\x1e".join(said).encode(), digest_size=12).digest()
-        self._seen[digest] = repeat = self._seen.get(digest, 0) + 1
-        return f"{digest.hex()}-{repeat}"
+        return blake2b("\x1e".join(said).encode(), digest_size=12).hexdigest()
 
 
 @lru_cache(maxsize=1 << 16)

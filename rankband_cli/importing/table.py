@@ -1,6 +1,7 @@
-"""Reads a delimited text file: finds its header, and gives its rows with their line numbers."""
+"""Tables of text, and reading one from a delimited file."""
 
 import csv
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -16,36 +17,25 @@ def column_name(text: str) -> str:
     return " ".join(text.split()).casefold()
 
 
-class Table:
-    """The header is the first line that holds every needed column, so a title may precede it."""
+def plain_cell(text: str) -> str:
+    return text.strip().replace("\u00a0", " ")
 
-    def __init__(self, file: TextIO, needed: Sequence[str]) -> None:
-        self._line = self._lines_decoded = 0
-        lines = self._counted(file)
-        with self._explaining_errors():
-            opening = list(islice(lines, _HEADER_WITHIN_LINES))
-        self._line, self.delimiter, self.columns = _find_header(opening, needed)
-        self._lines = chain(opening[self._line :], lines)
+
+class Table(ABC):
+    columns: list[str]
+    # Empty where numbers are not written by people, and so have a point as their decimal mark.
+    delimiter = ""
 
     def index_of(self, column: str) -> int:
         return self.columns.index(column_name(column))
 
+    @abstractmethod
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Leaves out empty rows and repeats of the header. Cells get plain, trimmed spaces."""
-        header_line, first_column = self._line, self.columns[0]
-        reader = csv.reader(
-            self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
-        )
-        with self._explaining_errors():
-            for row in reader:
-                cells = [cell.strip().replace("\u00a0", " ") for cell in row]
-                if any(cells) and not (
-                    cells[0].casefold() == first_column
-                    and len(cells) > 1
-                    and list(map(column_name, cells)) == self.columns
-                ):
-                    yield self._line + 1, cells
-                self._line = header_line + reader.line_num
+        """With their line numbers."""
+
+
+class TextTable(Table):
+    _line = _lines_decoded = 0
 
     def _counted(self, file: TextIO) -> Iterator[str]:
         for line in file:
@@ -65,6 +55,34 @@ class Table:
             ) from None
         except csv.Error as error:
             raise InvalidArgument(f"line {self._line + 1}: check the quotes: {error}") from None
+
+
+class DelimitedTable(TextTable):
+    """The header is the first line that holds every needed column, so a title may precede it."""
+
+    def __init__(self, file: TextIO, needed: Sequence[str]) -> None:
+        lines = self._counted(file)
+        with self._explaining_errors():
+            opening = list(islice(lines, _HEADER_WITHIN_LINES))
+        self._line, self.delimiter, self.columns = _find_header(opening, needed)
+        self._lines = chain(opening[self._line :], lines)
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Leaves out empty rows and repeats of the header. Cells get plain, trimmed spaces."""
+        header_line, first_column = self._line, self.columns[0]
+        reader = csv.reader(
+            self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
+        )
+        with self._explaining_errors():
+            for row in reader:
+                cells = list(map(plain_cell, row))
+                if any(cells) and not (
+                    cells[0].casefold() == first_column
+                    and len(cells) > 1
+                    and list(map(column_name, cells)) == self.columns
+                ):
+                    yield self._line + 1, cells
+                self._line = header_line + reader.line_num
 
 
 def _find_header(lines: list[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:

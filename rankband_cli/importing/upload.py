@@ -2,14 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from rankband import limits
 from rankband.client.connection import Connection
 from rankband.errors import PermissionDenied, ResourceExhausted, Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
+from rankband_cli.importing.events import Batch
+
+T = TypeVar("T")
 
 _BATCHES_IN_FLIGHT = 3
 _RETRY_PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4)
@@ -38,29 +42,32 @@ class Summary:
 
 def upload(
     connection: Connection,
-    batches: Iterable[tuple[pb.SubmitScoresRequest, list[int]]],
+    batches: Iterable[Batch],
     summary: Summary,
     in_order: bool,
 ) -> None:
     """Events without a time are ordered by arrival, so their batches must go one at a time."""
     at_once = 1 if in_order else _BATCHES_IN_FLIGHT
-    in_flight: deque[tuple[Future[pb.SubmitScoresResponse], list[int]]] = deque()
+    in_flight: deque[tuple[Future[pb.SubmitScoresResponse], Batch]] = deque()
 
     def collect(leaving: int) -> None:
         while len(in_flight) > leaving:
-            sent, lines = in_flight.popleft()
+            sent, batch = in_flight.popleft()
             reply = sent.result()
             summary.added += reply.accepted
             summary.duplicates += reply.duplicates
             summary.too_late += len(reply.too_late_indexes)
             for failure in reply.failures:
-                summary.note_bad_row(lines[failure.index], failure.message)
+                summary.note_bad_row(batch.lines[failure.index], failure.message)
+            _put_names(connection, batch, reply)
 
     with ThreadPoolExecutor(at_once) as senders:
         try:
-            for request, lines in batches:
+            for batch in batches:
                 collect(leaving=at_once - 1)
-                in_flight.append((senders.submit(_send, connection, request), lines))
+                in_flight.append(
+                    (senders.submit(_send, connection.boards.SubmitScores, batch.request), batch)
+                )
         finally:
             collect(leaving=0)
 
@@ -75,10 +82,18 @@ def may_backfill(connection: Connection, leaderboard: str) -> bool:
     return True
 
 
-def _send(connection: Connection, request: pb.SubmitScoresRequest) -> pb.SubmitScoresResponse:
+def _put_names(connection: Connection, batch: Batch, reply: pb.SubmitScoresResponse) -> None:
+    """A player's last name wins. An event with no results failed, or its player was erased."""
+    rows = zip(batch.request.events, batch.names, reply.results, strict=False)
+    if names := {event.player_id: name for event, name, done in rows if name and done.results}:
+        profiles = [pb.Profile(player_id=one, display_name=name) for one, name in names.items()]
+        _send(connection.boards.PutProfiles, pb.PutProfilesRequest(profiles=profiles))
+
+
+def _send(call: Callable[[Any], T], request: Any) -> T:
     for pause in _RETRY_PAUSES_SECONDS:
         try:
-            return connection.boards.SubmitScores(request)
+            return call(request)
         except (Unavailable, ResourceExhausted):
             time.sleep(pause)
-    return connection.boards.SubmitScores(request)
+    return call(request)

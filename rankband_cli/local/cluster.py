@@ -32,7 +32,11 @@ class Role(Child):
     stop_signal = signal.SIGTERM
 
     def __init__(self, role: str, name: str, folder: Path, settings: dict[str, object]) -> None:
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("RANKBAND_")}
+        inherited = {
+            k: v
+            for k, v in os.environ.items()
+            if not k.startswith("RANKBAND_") or k == "RANKBAND_LOG_FORMAT"
+        }
         own = {f"RANKBAND_{key}": str(value) for key, value in {"NAME": name, **settings}.items()}
         command = [
             sys.executable,

@@ -22,6 +22,7 @@ from rankband.model.access import Role
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.api import Api
 from shard_router.http.openapi import documentation_routes
+from shard_router.http.pages import page_routes
 from shard_router.http.requests import TooLarge, build_request, read_body
 from shard_router.http.routes import HttpRoute, routes_of
 
@@ -57,6 +58,7 @@ _PREFLIGHT = _OPEN | {
 
 
 def api_routes(api: Api) -> list[BaseRoute]:
+    api.router.on_forgetting.append(_encoded_as_json.cache_clear)
     routes: list[BaseRoute] = []
     for route in routes_of(api):
         endpoint = _Endpoint(api, route)
@@ -64,7 +66,7 @@ def api_routes(api: Api) -> list[BaseRoute]:
         # A player's id comes last, so its slashes need not be escaped.
         path = route.path.replace("{player}", "{player:path}")
         routes.append(Route(path, endpoint.respond, methods=verbs))
-    return routes + documentation_routes(api)
+    return routes + documentation_routes(api) + page_routes(api.router.parts.topology.me.writes)
 
 
 class _Endpoint:

@@ -75,7 +75,8 @@ def build_request(
             raise InvalidArgument(f"{name} is given twice")
     try:
         return ParseDict(body, GetMessageClass(request_type)())
-    except (ParseError, ValueError, TypeError, OverflowError) as error:
+    # The last is protobuf's answer to a name that holds half a surrogate pair.
+    except (ParseError, ValueError, TypeError, OverflowError, SystemError) as error:
         why = str(error).split("\n")[0].encode(errors="replace").decode()
         raise InvalidArgument(why[:_MESSAGE_CHARACTERS]) from None
 

@@ -1,23 +1,35 @@
-"""The HTTP server, with liveness and readiness."""
+"""The HTTP server, with liveness, readiness and metrics."""
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import uvicorn
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.registry import Collector
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from shard_router.http.app import routing_error
 
 _NO_STORE = {"Cache-Control": "no-store"}
+
+Gauges = Callable[[], Iterable[Metric]]
+
+
+class _Now(Collector):
+    def __init__(self, gauges: Gauges) -> None:
+        self._gauges = gauges
+
+    def collect(self) -> Iterable[Metric]:
+        return self._gauges()
 
 
 class KeyPair(NamedTuple):
@@ -36,6 +48,7 @@ class _Server(uvicorn.Server):
 async def serving_http(
     listener: socket.socket,
     is_ready: Callable[[], bool],
+    gauges: Gauges,
     tls: KeyPair | None = None,
     routes: Sequence[BaseRoute] = (),
 ) -> AsyncIterator[None]:
@@ -47,7 +60,11 @@ async def serving_http(
             return PlainTextResponse("ready\n", headers=_NO_STORE)
         return PlainTextResponse("not ready\n", 503, _NO_STORE)
 
-    health = Route("/healthz", healthz), Route("/readyz", readyz)
+    async def metrics(_: Request) -> Response:
+        text = generate_latest() + generate_latest(_Now(gauges))
+        return Response(text, 200, _NO_STORE, CONTENT_TYPE_PLAIN_0_0_4)
+
+    health = Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)
     app = Starlette(routes=[*routes, *health], exception_handlers={HTTPException: routing_error})
     app.router.redirect_slashes = False
 

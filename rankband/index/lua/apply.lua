@@ -37,12 +37,16 @@ end
 call('HSET', meta, 'state', 'dirty')
 local counts = cmsgpack.unpack(packed_counts)
 local bands, directory = root .. 'b', root .. 'd'
+local written = 0
 
 for _, step in ipairs(steps) do
   local offset, previous, cursor, removed, added, entries, deltas, leaving = unpack(step)
   if sub(version, offset + 1, offset + #previous) == previous then
     for i = 1, #removed, 2 do remove(bands .. removed[i], removed[i + 1]) end
-    for i = 1, #added, 2 do add(bands .. added[i], added[i + 1]) end
+    for i = 1, #added, 2 do
+      add(bands .. added[i], added[i + 1])
+      written = written + #added[i + 1]
+    end
     for i = 1, #entries, 2 do
       local bucket, key = directory .. entries[i], entries[i + 1]
       if leaving then
@@ -56,5 +60,6 @@ for _, step in ipairs(steps) do
   end
 end
 
+if state == 'ready' and written > 0 then call('HINCRBY', meta, 'written', written) end
 call('HSET', meta, 'state', next_state, 'version', version, 'counts', cmsgpack.pack(counts))
 return cmsgpack.pack({asked_for, version})

@@ -42,10 +42,11 @@ DELETE FROM plans WHERE leaderboard = ?;
 UPDATE leaderboards SET rules = NULL, rollovers = '[]' WHERE id = ?;
 
 -- name: keys_since
-SELECT id, name, role, digest, created_at FROM api_keys WHERE tick > ?;
+SELECT id, name, role, digest, created_at, leaderboards FROM api_keys WHERE tick > ?;
 
 -- name: save_key
-INSERT INTO api_keys (id, name, role, digest, created_at, tick) VALUES (?, ?, ?, ?, ?, ?)
+INSERT INTO api_keys (id, name, role, digest, created_at, leaderboards, tick)
+VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET
     digest = excluded.digest, created_at = excluded.created_at, tick = excluded.tick
 WHERE api_keys.digest IS DISTINCT FROM excluded.digest;

@@ -4,6 +4,12 @@ INSERT INTO jobs (board, kind, request, tick) VALUES (?, ?, ?, ?) RETURNING id;
 -- name: waiting_jobs
 SELECT id, board, kind, request FROM jobs WHERE status IS NULL AND id > ? ORDER BY id;
 
+-- name: waiting_request
+SELECT request FROM jobs WHERE id = ? AND status IS NULL;
+
+-- name: save_request
+UPDATE jobs SET request = ?2 WHERE id = ?1 AND status IS NULL;
+
 -- name: finish_job
 -- The request goes, since it may name a player who has just been erased.
 UPDATE jobs SET status = ?2, result = ?3, tick = ?4, request = ?5

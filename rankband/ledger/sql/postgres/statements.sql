@@ -167,7 +167,8 @@ INSERT INTO boards (
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: adopt_key
-INSERT INTO api_keys (id, name, role, digest, created_at, tick) VALUES (?, ?, ?, ?, ?, ?)
+INSERT INTO api_keys (id, name, role, digest, created_at, leaderboards, tick)
+VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO NOTHING;
 
 -- name: adopt_profiles

@@ -1,0 +1,134 @@
+"""export."""
+
+import csv
+import io
+import json
+import sys
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from rankband import limits
+from rankband.client.connection import Connection
+from rankband.clock import to_datetime
+from rankband.errors import Unavailable
+from rankband.v1 import leaderboard_pb2 as pb
+from rankband_cli.connecting import board_options, client_command
+from rankband_cli.data_folder import replacing
+from rankband_cli.file_formats import as_spreadsheet_text, format_of, format_option
+from rankband_cli.output import count, print_json
+from rankband_cli.values import format_score
+
+_TEXTS = "player_id", "display_name", "tier"
+_COLUMNS = (
+    "rank",
+    "position",
+    "player_id",
+    "display_name",
+    "score",
+    "subscore",
+    "achieved_at",
+    "tier",
+)
+_PAGES_PER_ROW_GROUP = 50
+
+_Pages = Iterator[list[dict[str, Any]]]
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.argument(
+    "file", default="-", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+)
+@format_option
+@client_command
+@board_options
+def export(
+    connection: Connection, board: pb.BoardRef, file: Path, format: str | None, as_json: bool
+) -> None:
+    """Write a whole board to FILE, or to standard output, best first.
+
+    While a live board is written to, a player who moves may be left out or listed twice.
+    """
+    decimals, players = connection.format_of(board.leaderboard).decimals, 0
+
+    def pages() -> _Pages:
+        nonlocal players
+        request = pb.GetTopRequest(board=board, limit=limits.PAGE_ENTRIES)
+        while True:
+            page = connection.boards.GetTop(request)
+            if page.board.stale:
+                raise Unavailable(
+                    "the board is stale just now; try again when `rankband status` is clear"
+                )
+            players += len(page.entries)
+            yield [_row(entry, decimals) for entry in page.entries]
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def write(output: BinaryIO) -> None:
+        if (kind := format_of(file, format)) == "parquet":
+            _write_parquet(pages(), output, decimals)
+        else:
+            _write_text(pages(), output, kind)
+
+    if file == Path("-"):
+        write(sys.stdout.buffer)
+        return
+    with replacing(file) as partial, partial.open("wb") as output:
+        write(output)
+    print_json({"players": players}) if as_json else click.echo(
+        f"Wrote {count(players, 'player')} to {file}."
+    )
+
+
+def _row(entry: pb.Entry, decimals: int) -> dict[str, Any]:
+    row = {name: getattr(entry, name) for name in _COLUMNS}
+    row["score"] = format_score(entry.score, decimals) if decimals else str(entry.score)
+    row["achieved_at"] = to_datetime(entry.achieved_at.ToMicroseconds())
+    return row
+
+
+def _write_text(pages: _Pages, output: BinaryIO, kind: str) -> None:
+    text = io.TextIOWrapper(output, "utf-8", newline="", write_through=True)
+    table = csv.writer(text, "excel-tab" if kind == "tsv" else "excel")
+    try:
+        if kind != "jsonl":
+            table.writerow(_COLUMNS)
+        for row in (row for page in pages for row in page):
+            row["achieved_at"] = row["achieved_at"].isoformat()
+            if kind == "jsonl":
+                # As strings, since many readers would round them.
+                text.write(json.dumps(row | {"subscore": str(row["subscore"])}) + "\n")
+            else:
+                table.writerow(
+                    (row | {name: as_spreadsheet_text(row[name]) for name in _TEXTS}).values()
+                )
+    finally:
+        text.detach()
+
+
+def _write_parquet(pages: _Pages, output: BinaryIO, decimals: int) -> None:
+    # Slow to import.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = dict.fromkeys(_COLUMNS, pa.int64()) | dict.fromkeys(_TEXTS, pa.string())
+    types["achieved_at"] = pa.timestamp("us", "UTC")
+    if decimals:
+        types["score"] = pa.decimal128(19, decimals)
+    schema, group = pa.schema(types), []
+    with pq.ParquetWriter(output, schema, compression="zstd") as writer:
+        for page in pages:
+            for row in page:
+                row["score"] = (Decimal if decimals else int)(row["score"])
+            group.append(pa.Table.from_pylist(page, schema))
+            if len(group) == _PAGES_PER_ROW_GROUP:
+                writer.write_table(pa.concat_tables(group))
+                group = []
+        if group:
+            writer.write_table(pa.concat_tables(group))

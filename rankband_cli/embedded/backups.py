@@ -1,0 +1,102 @@
+"""A data folder as one zip file: the ledger at one moment, its frozen boards, the admin key."""
+
+import json
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import apsw
+
+from rankband.archive.columns import SCHEMAS
+from rankband.archive.store import Store
+from rankband.disk import sync
+from rankband.errors import DataLoss, FailedPrecondition
+from rankband.ledger.database import migrations_of, refuse_newer_format
+from rankband_cli import data_folder
+from rankband_cli.data_folder import ADMIN_KEY_FILE, LEDGER_FILE
+
+_LEADERBOARDS = "SELECT name FROM leaderboards WHERE name IS NOT NULL ORDER BY name"
+_ARCHIVES = """
+    SELECT archive FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
+    WHERE archive IS NOT NULL AND name IS NOT NULL
+"""
+_REPLACED = LEDGER_FILE, f"{LEDGER_FILE}-wal", f"{LEDGER_FILE}-shm", ADMIN_KEY_FILE, "archive"
+_NOT_CARRIED_OVER = data_folder.ARCHIVE_LOCATION_FILE, data_folder.MOVED_FILE
+
+
+class Contents(NamedTuple):
+    leaderboards: list[str]
+    archive_stems: list[str]
+
+
+def back_up(folder: Path, target: Path) -> Contents:
+    """The service may be running."""
+    if not (folder / LEDGER_FILE).exists():
+        raise FailedPrecondition(f"{folder} has no ledger; name the data folder with --data-dir")
+    store = Store(data_folder.archive_location(folder))
+    with (
+        tempfile.TemporaryDirectory(prefix=".rankband-", dir=target.parent) as scratch,
+        data_folder.replacing(target) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as backup,
+    ):
+        copy = Path(scratch, LEDGER_FILE)
+        try:
+            with closing(
+                apsw.Connection(str(folder / LEDGER_FILE), apsw.SQLITE_OPEN_READONLY)
+            ) as ledger:
+                ledger.set_busy_timeout(10_000)
+                ledger.execute("VACUUM INTO ?", [str(copy)])
+        except apsw.Error as error:
+            raise FailedPrecondition(f"the ledger could not be copied: {error}") from None
+        contents = _contents_of(copy)
+        for name in (stem + kind for stem in contents.archive_stems for kind in SCHEMAS):
+            member = backup.open(f"archive/{name}", "w", force_zip64=True)
+            with member, store.blaming(name), store.open(name) as file:
+                shutil.copyfileobj(file, member)
+        backup.write(copy, LEDGER_FILE)
+        backup.write(folder / ADMIN_KEY_FILE, ADMIN_KEY_FILE)
+    return contents
+
+
+def restore(
+    source: Path, folder: Path, approve: Callable[[Contents], None]
+) -> tuple[Contents, Path | None]:
+    """Gives what was restored, and where the folder's former data now is."""
+    with data_folder.exclusive_use(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
+        try:
+            with zipfile.ZipFile(source) as backup:
+                backup.extractall(scratch)
+            contents = _contents_of(Path(scratch, LEDGER_FILE))
+        except (zipfile.BadZipFile, zlib.error, EOFError, apsw.Error) as error:
+            raise DataLoss(
+                f"{source} is damaged, or is not a backup ({error}); nothing was changed"
+            ) from None
+        former = None
+        if (folder / LEDGER_FILE).exists():
+            approve(contents)
+            former = Path(tempfile.mkdtemp(prefix="before-restore-", dir=folder))
+            for name in (*_REPLACED, *_NOT_CARRIED_OVER):
+                if (folder / name).exists():
+                    (folder / name).rename(former / name)
+        # The ledger last, so that a folder that has one is whole.
+        for name in reversed(_REPLACED):
+            if (path := Path(scratch, name)).exists():
+                for one in (path, *path.rglob("*")):
+                    sync(one)
+                path.replace(folder / name)
+        sync(folder)
+    return contents, former
+
+
+def _contents_of(path: Path) -> Contents:
+    with closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)) as ledger:
+        refuse_newer_format(
+            "the ledger", ledger.pragma("user_version"), len(migrations_of("sqlite"))
+        )
+        names = [name for (name,) in ledger.execute(_LEADERBOARDS)]
+        return Contents(names, [json.loads(one)["stem"] for (one,) in ledger.execute(_ARCHIVES)])
