@@ -1,9 +1,22 @@
 """The formats that import reads and export writes."""
 
+import re
 from pathlib import Path
 
 import click
 
+EXPORTED_COLUMNS = (
+    "rank",
+    "position",
+    "player_id",
+    "display_name",
+    "score",
+    "subscore",
+    "achieved_at",
+    "tier",
+)
+# What a spreadsheet would run. It may follow apostrophes, so that adding one can be undone.
+_LIKE_A_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet"}
 
 format_option = click.option(
@@ -19,9 +32,8 @@ def format_of(path: Path, given: str | None) -> str:
 
 
 def as_spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run what starts like a formula."""
-    return (
-        f"'{text}"
-        if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
-        else text
-    )
+    return f"'{text}" if _LIKE_A_FORMULA.match(text) else text
+
+
+def from_spreadsheet_text(text: str) -> str:
+    return text.removeprefix("'") if _LIKE_A_FORMULA.match(text) else text

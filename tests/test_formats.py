@@ -174,3 +174,24 @@ def test_an_export_is_exact_and_runs_no_formula(rankband, board, tmp_path):
     )
     rankband("export", board, tmp_path / "out.parquet", "--period", "daily", status=1)
     assert (len(pq.read_table(tmp_path / "out.parquet")), list(tmp_path.glob(".*"))) == (2_103, [])
+
+
+def test_an_export_imports_as_the_same_players(rankband, board, tmp_path):
+    players = ["@bo", "'@bo", "''-x", "'tis", "=1+1"]
+    for points, player in enumerate(players):
+        rankband("submit", board, "--", player, -points)
+    rankband("export", board, file := tmp_path / "out.csv")
+    rankband("create", copy := f"{board}-copy", "--decimals", 3)
+    rankband("import", copy, file, "--player", "player_id", "--points", "score")
+    assert [entry["player_id"] for entry in rankband.json("top", copy)["entries"]] == players
+    file.write_text("id\n'-other\n")
+    rankband("import", copy, file, "--player", "id", "--each", 1)
+    assert rankband.json("top", copy)["entries"][0]["player_id"] == "'-other"
+    assert "workbooks" in rankband("export", board, tmp_path / "out.xlsx", status=2).stderr
+
+
+@pytest.mark.parametrize(("text", "cause"), [("\n", "is empty"), ('[\n{"id": 1}\n]', "JSON array")])
+def test_what_is_not_json_lines_is_refused_whole(rankband, board, tmp_path, text, cause):
+    (file := tmp_path / "x.json").write_text(text)
+    assert cause in rankband("import", board, file, "--player", "id", "--each", 1, status=1).stderr
+    assert not rankband.json("top", board)["entries"]

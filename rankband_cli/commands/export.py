@@ -18,21 +18,16 @@ from rankband.errors import Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import board_options, client_command
 from rankband_cli.data_folder import replacing
-from rankband_cli.file_formats import as_spreadsheet_text, format_of, format_option
+from rankband_cli.file_formats import (
+    EXPORTED_COLUMNS,
+    as_spreadsheet_text,
+    format_of,
+    format_option,
+)
 from rankband_cli.output import count, print_json
 from rankband_cli.values import format_score
 
 _TEXTS = "player_id", "display_name", "tier"
-_COLUMNS = (
-    "rank",
-    "position",
-    "player_id",
-    "display_name",
-    "score",
-    "subscore",
-    "achieved_at",
-    "tier",
-)
 _PAGES_PER_ROW_GROUP = 50
 
 _Pages = Iterator[list[dict[str, Any]]]
@@ -53,6 +48,8 @@ def export(
 
     While a live board is written to, a player who moves may be left out or listed twice.
     """
+    if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
+        raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
     decimals, players = connection.format_of(board.leaderboard).decimals, 0
 
     def pages() -> _Pages:
@@ -81,13 +78,14 @@ def export(
         return
     with replacing(file) as partial, partial.open("wb") as output:
         write(output)
-    print_json({"players": players}) if as_json else click.echo(
-        f"Wrote {count(players, 'player')} to {file}."
-    )
+    if as_json:
+        print_json({"players": players})
+    else:
+        click.echo(f"Wrote {count(players, 'player')} to {file}.")
 
 
 def _row(entry: pb.Entry, decimals: int) -> dict[str, Any]:
-    row = {name: getattr(entry, name) for name in _COLUMNS}
+    row = {name: getattr(entry, name) for name in EXPORTED_COLUMNS}
     row["score"] = format_score(entry.score, decimals) if decimals else str(entry.score)
     row["achieved_at"] = to_datetime(entry.achieved_at.ToMicroseconds())
     return row
@@ -98,7 +96,7 @@ def _write_text(pages: _Pages, output: BinaryIO, kind: str) -> None:
     table = csv.writer(text, "excel-tab" if kind == "tsv" else "excel")
     try:
         if kind != "jsonl":
-            table.writerow(_COLUMNS)
+            table.writerow(EXPORTED_COLUMNS)
         for row in (row for page in pages for row in page):
             row["achieved_at"] = row["achieved_at"].isoformat()
             if kind == "jsonl":
@@ -117,7 +115,7 @@ def _write_parquet(pages: _Pages, output: BinaryIO, decimals: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    types = dict.fromkeys(_COLUMNS, pa.int64()) | dict.fromkeys(_TEXTS, pa.string())
+    types = dict.fromkeys(EXPORTED_COLUMNS, pa.int64()) | dict.fromkeys(_TEXTS, pa.string())
     types["achieved_at"] = pa.timestamp("us", "UTC")
     if decimals:
         types["score"] = pa.decimal128(19, decimals)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any, BinaryIO, TextIO
 
 from rankband.errors import InvalidArgument, quoted
@@ -24,18 +25,24 @@ class JsonLines(TextTable):
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         with self._explaining_errors():
-            for number, line in enumerate(self._lines, 1):
-                if line.strip():
-                    try:
-                        yield number, self._cells(line)
-                    except (ValueError, RecursionError) as error:
-                        self._on_bad_row(number, f"it is not one JSON object: {error}")
+            lines = ((number, line) for number, line in enumerate(self._lines, 1) if line.strip())
+            if (first := next(lines, None)) is None:
+                raise InvalidArgument("the file is empty")
+            if first[1].lstrip().startswith("["):
+                raise InvalidArgument(
+                    "it is a JSON array; save it with one object on each line, as `jq -c .[]` does"
+                )
+            for number, line in chain([first], lines):
+                try:
+                    yield number, self._cells(line)
+                except (ValueError, RecursionError) as error:
+                    self._on_bad_row(number, f"it is not one JSON object: {error}")
 
     def _cells(self, line: str) -> list[str]:
         # Numbers stay as they are written, so that none is rounded.
         fields = json.loads(line, parse_int=str, parse_float=_in_full, parse_constant=str)
         if not isinstance(fields, dict):
-            raise ValueError("save an array with one object on each line")
+            raise ValueError("it has no named fields")
         cells = {column_name(name): _as_text(value) for name, value in fields.items()}
         if len(cells) < len(fields):
             raise ValueError("two fields have the same name")

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import TextIO
 
 from rankband.errors import InvalidArgument, quoted
+from rankband_cli.file_formats import EXPORTED_COLUMNS, from_spreadsheet_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
@@ -70,12 +71,14 @@ class DelimitedTable(TextTable):
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Leaves out empty rows and repeats of the header. Cells get plain, trimmed spaces."""
         header_line, first_column = self._line, self.columns[0]
+        # Elsewhere an apostrophe is part of the id.
+        is_export = set(self.columns) >= set(EXPORTED_COLUMNS)
         reader = csv.reader(
             self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
         )
         with self._explaining_errors():
             for row in reader:
-                cells = list(map(plain_cell, row))
+                cells = list(map(plain_cell, map(from_spreadsheet_text, row) if is_export else row))
                 if any(cells) and not (
                     cells[0].casefold() == first_column
                     and len(cells) > 1
