@@ -14,6 +14,7 @@ from rankband.model.rules import Leaderboard
 _PLANNING_BEFORE_MIDNIGHT_US = 30 * 60 * SECOND_US
 # A backfill that nobody publishes, because its importer died, is published after this much quiet.
 _ABANDONED_AFTER_US = 10 * 60 * SECOND_US
+_LONGEST_POSTPONEMENT_US = 60 * SECOND_US
 _REST_US = 60 * SECOND_US
 _REST_IF_NO_HELP_US = 60 * 60 * SECOND_US
 # A board spends at most a tenth of its time being rebalanced by itself.
@@ -24,7 +25,8 @@ class Agenda:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         # Times, by board id.
-        self.closing: dict[int, int] = {}
+        self._closing: dict[int, int] = {}
+        self._postponed_at: dict[int, int] = {}
         self._resting: dict[int, int] = {}
         # Times, by leaderboard id.
         self._planning: dict[int, int] = {}
@@ -57,14 +59,14 @@ class Agenda:
         leaderboard = self._catalog.leaderboards.get(board.leaderboard_id)
         if leaderboard and board.state is State.LIVE:
             if (end := leaderboard.calendar.named(board.period).end) != NEVER:
-                self.closing[board.id] = end + leaderboard.grace_us
+                self._closing[board.id] = end + leaderboard.grace_us
         elif leaderboard and board.state is State.REVISING:
             self._abandoning[leaderboard.id] = now + _ABANDONED_AFTER_US
         else:
             self.forget(board.id)
 
     def forget(self, board_id: int) -> None:
-        for known in (self.closing, self._resting, self._players):
+        for known in (self._closing, self._postponed_at, self._resting, self._players):
             known.pop(board_id, None)
         self._large_and_changed.discard(board_id)
 
@@ -84,8 +86,19 @@ class Agenda:
         self._large_and_changed.difference_update(due)
         return due
 
+    def postpone_closing(self, board_id: int, now: int, until: int) -> None:
+        """Not for long at a time: the outage may be no more than a clock that is wrong."""
+        self._closing[board_id] = min(until, now + _LONGEST_POSTPONEMENT_US)
+        self._postponed_at[board_id] = now
+
     def to_close(self, now: int) -> list[int]:
-        return _take_due(self.closing, now)
+        for board_id, at in self._postponed_at.items():
+            if now < at:
+                self._closing[board_id] = now
+        due = _take_due(self._closing, now)
+        for board_id in due:
+            self._postponed_at.pop(board_id, None)
+        return due
 
     def to_publish(self, now: int) -> Iterator[int]:
         for leaderboard_id in _take_due(self._abandoning, now):

@@ -191,9 +191,10 @@ class Leader:
     async def _freeze(self, generations: Generations, revisions: bool = False) -> None:
         leaderboard, board = generations.leaderboard, generations.board
         if board.state is State.LIVE:
-            sealed = await self._ledger.boards.seal(leaderboard, board, self._parts.clock())
+            now = self._parts.clock()
+            sealed = await self._ledger.boards.seal(leaderboard, board, now)
             if isinstance(sealed, int):
-                self._agenda.closing[board.id] = sealed
+                self._agenda.postpone_closing(board.id, now, until=sealed)
                 return
             board = sealed
         await Freezer(self._parts, leaderboard, board).finish(revisions)

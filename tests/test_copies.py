@@ -74,8 +74,13 @@ async def test_copies_are_in_different_zones_and_reads_spread_or_stay_near(serve
             assert sorted(node in ("node-1", "node-2") for node in band.nodes) == [False, True]
         assert sorted((await reads_by_node(site, small.rank)).values()) == [0, 0, 100, 100]
         async with site.second_router(zone="b") as near_b:
-            reads = await reads_by_node(site, board.through(near_b).rank)
-        assert (reads["node-1"], reads["node-2"], reads["node-3"] + reads["node-4"]) == (0, 0, 200)
+
+            async def reads_stay_near():
+                reads = await reads_by_node(site, board.through(near_b).rank)
+                return (reads["node-1"] + reads["node-2"], sum(reads.values())) == (0, 200)
+
+            # A new router reads from whichever copies it has reached so far.
+            await eventually(reads_stay_near)
 
 
 @pytest.mark.parametrize("fault", ["killed", "paused"])

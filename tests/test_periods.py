@@ -238,6 +238,9 @@ async def test_a_clock_that_was_far_ahead_leaves_no_lasting_harm(site):
     for moment in ("2027-08-03T12:00Z", "2026-08-03T12:01Z"):
         site.parts.clock.now = micros(moment)
         assert results(await board.submit(moment, 2))[0][0] == moment[:10]
+        for server in range(len(site.ledger.servers.all)):
+            await site.leader._keep_pulse(server)
+        await site.let_the_leader_work()
     await site.move_clock("2026-08-04T00:15Z")
     await site.let_the_leader_work()
     assert await board.states() == {"2026-08-03": "FROZEN", "2027-08-03": "LIVE"}
