@@ -67,6 +67,7 @@ def replacing(path: Path) -> Iterator[Path]:
         # Such as a pipe or /dev/stdout.
         yield path
         return
+    path = path.resolve()
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial

@@ -17,6 +17,7 @@ from rankband.model.access import ApiKey, Role
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
+from rankband.v1.admin_pb2 import GetStatusResponse
 from shard_router.admin_service import AdminService
 from shard_router.auditing import audited, changes_something
 from shard_router.auth import require, require_within_limit
@@ -140,7 +141,11 @@ class Api:
     async def _administer(self, name: str, request: Any, key: ApiKey) -> Reply:
         act: Callable[[Any], Awaitable[Reply]] = getattr(self._admin, name)
         if not changes_something(name, request):
-            return await act(request)
+            reply = await act(request)
+            if key.leaderboards and isinstance(reply, GetStatusResponse):
+                # The leader's work names other leaderboards.
+                del reply.running_work[:], reply.failing_work[:]
+            return reply
         # A caller who hangs up must not leave it half done.
         done: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 

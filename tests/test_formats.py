@@ -90,11 +90,13 @@ def test_bad_lines_are_named_and_the_others_count(rankband, board, tmp_path, dry
         "[1]",
         '{"id": "b"}',
         "{",
+        '{"id": NaN, "pts": 1}',
+        '{"id": "d", "pts": 1e999999999999999999999}',
         '{"id": "\\ud800", "pts": 1}',
     ]
     (file := tmp_path / "x.jsonl").write_text("\n".join([*lines, '{"id": "c", "pts": 1e-4}']))
     report = rankband.json("import", board, file, *OPTIONS[:4], *dry_run, status=1)
-    assert [failure["line"] for failure in report["failures"]] == [2, 3, 4, 5, 6]
+    assert [failure["line"] for failure in report["failures"]] == [2, 3, 4, 5, 6, 7, 8]
     scores = [entry["score"] for entry in rankband.json("top", board)["entries"]]
     assert scores == ([] if dry_run else ["9007199254740.993"])
     assert (
@@ -190,8 +192,31 @@ def test_an_export_imports_as_the_same_players(rankband, board, tmp_path):
     assert "workbooks" in rankband("export", board, tmp_path / "out.xlsx", status=2).stderr
 
 
-@pytest.mark.parametrize(("text", "cause"), [("\n", "is empty"), ('[\n{"id": 1}\n]', "JSON array")])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("\n", "is empty"), ('[\n{"id": 1}\n]', "JSON array"), ('{"di": 1}', "field named 'id'")],
+)
 def test_what_is_not_json_lines_is_refused_whole(rankband, board, tmp_path, text, cause):
     (file := tmp_path / "x.json").write_text(text)
     assert cause in rankband("import", board, file, "--player", "id", "--each", 1, status=1).stderr
+    assert not rankband.json("top", board)["entries"]
+
+
+def test_a_field_must_occur_but_may_come_late(rankband, board, tmp_path):
+    (file := tmp_path / "x.jsonl").write_text('{"id": "a"}\n' * 6_000 + '{"id": "b", "in": "eu"}')
+    command = "import", board, file, "--player", "id", "--each", 1, "--region"
+    assert "'on'" in rankband(*command, "on", status=1).stderr
+    assert rankband.json(*command, "in")["added"] == 6_001
+    assert len(rankband.json("top", board, "--region", "eu")["entries"]) == 1
+
+
+def test_an_unused_column_may_hold_any_bytes(rankband, board, tmp_path):
+    pq.write_table(pa.table({"id": [b"a"], "blob": [b"\xff"]}), file := tmp_path / "x.parquet")
+    assert rankband.json("import", board, file, "--player", "id", "--each", 1)["added"] == 1
+
+
+def test_a_key_that_may_not_name_players_imports_nothing(rankband, board, tmp_path):
+    key = rankband.json("keys", "create", "--role", "write", "--leaderboard", board)["secret"]
+    file = write(tmp_path / "x.csv")
+    assert "--name" in rankband("import", board, file, *OPTIONS, "--key", key, status=1).stderr
     assert not rankband.json("top", board)["entries"]

@@ -92,6 +92,9 @@ async def test_status_shows_how_far_a_job_has_got(site, monkeypatch):
         ]
 
     await eventually(is_a_third_done)
+    other = await site.api.create()
+    made = await site.api.CreateKey(role="ROLE_ADMIN", leaderboards=[other.name])
+    assert not (await site.api.with_key(made.secret).GetStatus(leaderboard=other.name)).running_work
     going_on.set()
     await job
 
@@ -142,6 +145,9 @@ async def test_a_backup_under_writes_restores_to_one_moment(tmp_path):
     )
     await asyncio.to_thread(subprocess.check_call, [*command, "--yes"])
     assert len(list(folder.glob("before-restore-*/ledger.sqlite3"))) == 1
+    (folder / "ledger.sqlite3").rename(folder / "ledger.sqlite3-wal")
+    _, former = backups.restore(file, folder, print)
+    assert {one.name for one in former.iterdir()} >= {"ledger.sqlite3-wal", "archive"}
     shutil.rmtree(tmp_path / "elsewhere")
     async with running(folder, clock=clock) as site:
         board = board.through(site.api)

@@ -3,6 +3,7 @@
 import codecs
 import time
 from collections.abc import Iterable
+from itertools import chain, repeat
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -17,7 +18,7 @@ from rankband_cli.connecting import client_command, only_period_option
 from rankband_cli.file_formats import format_of, format_option
 from rankband_cli.importing.events import Batch, Mapping, batches
 from rankband_cli.importing.sources import open_table
-from rankband_cli.importing.upload import Summary, may_backfill, upload
+from rankband_cli.importing.upload import Summary, check_right_to_name, may_backfill, upload
 from rankband_cli.output import count, print_json, print_table, printable
 from rankband_cli.values import format_score, format_time, parse_score
 
@@ -104,6 +105,8 @@ def import_file(
         region,
         name,
     )
+    if name and not dry_run:
+        check_right_to_name(connection)
     backfill = (
         time_column is not None
         and not (no_history or dry_run)
@@ -146,9 +149,11 @@ def import_file(
 def _rehearse(
     requests: Iterable[Batch], summary: Summary, form: GetFormatResponse, as_json: bool
 ) -> None:
-    good, first = 0, list[ScoreEvent]()
+    good, first = 0, list[tuple[ScoreEvent, str]]()
     for batch in requests:
-        good, first = good + len(batch.lines), first or batch.request.events[:_EVENTS_SHOWN]
+        good += len(batch.lines)
+        names = chain(batch.names, repeat(""))
+        first = first or list(zip(batch.request.events[:_EVENTS_SHOWN], names, strict=False))
     if as_json:
         print_json(
             {
@@ -160,7 +165,7 @@ def _rehearse(
     else:
         zone = ZoneInfo(form.time_zone)
         print_table(
-            ["Player", ">Points", f"Played ({zone})"],
+            ["Player", ">Points", f"Played ({zone})", ">Subscore", "Region", "Name"],
             (
                 [
                     event.player_id,
@@ -168,8 +173,11 @@ def _rehearse(
                     format_time(event.played_at.ToMicroseconds(), zone)
                     if event.HasField("played_at")
                     else "on arrival",
+                    str(event.subscore or ""),
+                    event.region,
+                    name,
                 ]
-                for event in first
+                for event, name in first
             ),
         )
         _print_failures(summary)

@@ -77,12 +77,12 @@ def restore(
                 f"{source} is damaged, or is not a backup ({error}); nothing was changed"
             ) from None
         former = None
-        if (folder / LEDGER_FILE).exists():
+        # Even without a ledger: SQLite would replay a leftover log over the restored one.
+        if present := [one for one in _REPLACED + _NOT_CARRIED_OVER if (folder / one).exists()]:
             approve(contents)
             former = Path(tempfile.mkdtemp(prefix="before-restore-", dir=folder))
-            for name in (*_REPLACED, *_NOT_CARRIED_OVER):
-                if (folder / name).exists():
-                    (folder / name).rename(former / name)
+            for name in present:
+                (folder / name).rename(former / name)
         # The ledger last, so that a folder that has one is whole.
         for name in reversed(_REPLACED):
             if (path := Path(scratch, name)).exists():

@@ -39,13 +39,13 @@ def open_table(
                 file = stack.enter_context(bar)
         if format == "parquet":
             yield Parquet(file if file.seekable() else _spooled(file, stack), needed)
+            return
+        text = io.TextIOWrapper(file, encoding, newline="")
+        if format == "jsonl":
+            scratch = tempfile.TemporaryFile("w+", encoding="utf-8", newline="")  # noqa: SIM115
+            yield JsonLines(text, stack.enter_context(scratch), needed, on_bad_row)
         else:
-            text = io.TextIOWrapper(file, encoding, newline="")
-            yield (
-                JsonLines(text, needed, on_bad_row)
-                if format == "jsonl"
-                else DelimitedTable(text, needed)
-            )
+            yield DelimitedTable(text, needed)
 
 
 def _spooled(stream: BinaryIO, stack: ExitStack) -> BinaryIO:

@@ -82,6 +82,13 @@ def may_backfill(connection: Connection, leaderboard: str) -> bool:
     return True
 
 
+def check_right_to_name(connection: Connection) -> None:
+    try:
+        connection.boards.PutProfiles(pb.PutProfilesRequest())
+    except PermissionDenied as error:
+        raise PermissionDenied(f"--name writes profiles, which this key may not: {error}") from None
+
+
 def _put_names(connection: Connection, batch: Batch, reply: pb.SubmitScoresResponse) -> None:
     """A player's last name wins. An event with no results failed, or its player was erased."""
     rows = zip(batch.request.events, batch.names, reply.results, strict=False)
