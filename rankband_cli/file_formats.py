@@ -17,7 +17,13 @@ EXPORTED_COLUMNS = (
 )
 # What a spreadsheet would run. It may follow apostrophes, so that adding one can be undone.
 _LIKE_A_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
-_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet"}
+_BY_SUFFIX = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".parquet": "parquet",
+    ".tsv": "tsv",
+}
 
 format_option = click.option(
     "--format",
@@ -27,8 +33,7 @@ format_option = click.option(
 
 
 def format_of(path: Path, given: str | None) -> str:
-    suffix = path.suffix.lower()
-    return given or _BY_SUFFIX.get(suffix, "tsv" if suffix == ".tsv" else "csv")
+    return given or _BY_SUFFIX.get(path.suffix.lower(), "csv")
 
 
 def as_spreadsheet_text(text: str) -> str:
