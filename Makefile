@@ -3,7 +3,8 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo cluster test install lint generate benchmark benchmark-calls benchmark-import
+.PHONY: demo cluster test install lint generate benchmark benchmark-calls benchmark-import \
+	faults overload soak capacity
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -32,6 +33,18 @@ benchmark-calls: .venv/dev-installed
 
 benchmark-import: .venv/dev-installed
 	$(BIN)/python -m loadtest.importing $(ARGS)
+
+faults: $(TOOLS)/installed
+	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
+
+overload: .venv/dev-installed
+	$(BIN)/python -m loadtest.overload $(ARGS)
+
+soak: .venv/dev-installed
+	$(BIN)/python -m loadtest.soak $(ARGS)
+
+capacity: .venv/dev-installed
+	$(BIN)/python -m loadtest.capacity $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

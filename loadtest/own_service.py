@@ -16,11 +16,28 @@ import psutil
 
 
 class OwnService(NamedTuple):
-    grpc_address: str
-    http_address: str
+    # One of each for every router.
+    grpc_addresses: list[str]
+    http_addresses: list[str]
     key: str
-    # Rankband's own processes, without the servers that they use.
-    pids: list[int]
+    folder: Path
+    # That of the command. Every other process descends from it.
+    pid: int
+    # `serve` counts as one router, and lists nothing else.
+    pids_by_role: dict[str, list[int]]
+
+    @property
+    def grpc_address(self) -> str:
+        return self.grpc_addresses[0]
+
+    @property
+    def http_address(self) -> str:
+        return self.http_addresses[0]
+
+    @property
+    def pids(self) -> list[int]:
+        """Rankband's own processes, without the servers that they use."""
+        return self.pids_by_role["router"] + self.pids_by_role.get("coordinator", [])
 
     def memory_bytes(self) -> int:
         """Of the largest of them."""
@@ -28,22 +45,29 @@ class OwnService(NamedTuple):
 
 
 @contextmanager
-def own_service(cluster: bool) -> Iterator[OwnService]:
+def own_service(cluster: bool, nodes: int | None = None) -> Iterator[OwnService]:
     key = secrets.token_hex(16)
     with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
         command = [sys.executable, "-m", "rankband_cli", "local-cluster" if cluster else "serve"]
         command += ["--data-dir", folder, "--grpc-port", "0", "--http-port", "0"]
+        command += ["--nodes", str(nodes)] if nodes else []
         env = {**os.environ, "RANKBAND_ADMIN_KEY": key}
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
             try:
-                ready = next(line for line in server.stdout or () if "is ready" in line)
-                [(grpc, http)] = re.findall(r"gRPC on (\S+), HTTP on (\S+)", ready)
-                pids = [server.pid]
+                pids = {"router": [server.pid]}
+                announced = (
+                    found.groups()
+                    for line in server.stdout or ()
+                    if (found := re.search(r"gRPC on (\S+), HTTP on (\S+)", line))
+                )
+                if (first := next(announced, None)) is None:
+                    raise ChildProcessError(f"the service ended with status {server.wait()}")
                 if cluster:
-                    listed = json.loads(Path(folder, "processes.json").read_text())
-                    pids = [
-                        one["pid"] for one in listed if one["role"] in ("router", "coordinator")
-                    ]
-                yield OwnService(grpc, http, key, pids)
+                    pids = {}
+                    for one in json.loads(Path(folder, "processes.json").read_text()):
+                        pids.setdefault(one["role"], []).append(one["pid"])
+                routers = [first, *(next(announced) for _ in pids["router"][1:])]
+                grpc, http = map(list, zip(*routers, strict=True))
+                yield OwnService(grpc, http, key, Path(folder), server.pid, pids)
             finally:
                 server.terminate()

@@ -24,7 +24,7 @@ from rankband_cli.wiring import Port, listen, wait_until
 log = logging.getLogger(__name__)
 
 CONFIG_FILE = "cluster.toml"
-_NODES = 4
+DEFAULT_NODES = 4
 _EACH_ROLE = 2
 
 
@@ -64,14 +64,18 @@ class LocalCluster:
 
 @asynccontextmanager
 async def run_local_cluster(
-    data_dir: Path, grpc_port: int, http_port: int, preset_key: str | None
+    data_dir: Path,
+    grpc_port: int,
+    http_port: int,
+    preset_key: str | None,
+    node_count: int = DEFAULT_NODES,
 ) -> AsyncIterator[LocalCluster]:
     folder = data_dir.absolute()  # noqa: ASYNC240
     with ExitStack() as stack:
         stack.enter_context(data_folder.exclusive_use(folder))
         grpc_ports, http_ports = _check_ports(grpc_port, http_port)
         admin_key = data_folder.settle_admin_key(folder, preset_key)
-        children = await _start_servers(folder, admin_key, stack)
+        children = await _start_servers(folder, admin_key, node_count, stack)
 
         coordinators, routers = list[Role](), list[Role]()
         stack.callback(_stop_together, coordinators)
@@ -119,7 +123,7 @@ def _check_ports(grpc_port: int, http_port: int) -> tuple[list[int], list[int]]:
 
 
 async def _start_servers(
-    folder: Path, admin_key: str, stack: ExitStack
+    folder: Path, admin_key: str, node_count: int, stack: ExitStack
 ) -> dict[str, Sequence[Child]]:
     node_program = await programs.find_node_program()
     postgres_programs = await programs.find_postgres_programs()
@@ -132,7 +136,7 @@ async def _start_servers(
     zookeeper = LocalZooKeeper(zookeeper_command, folder / "zookeeper")
     stack.callback(zookeeper.stop)
     nodes = []
-    for number in range(1, _NODES + 1):
+    for number in range(1, node_count + 1):
         nodes.append(LocalNode(node_program, folder / f"node-{number}", password))
         stack.callback(nodes[-1].stop)
     postgres = LocalPostgres(postgres_programs, folder / "postgres", password)

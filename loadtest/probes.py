@@ -1,0 +1,80 @@
+"""Looks at the processes, the nodes and the ledger of a throwaway service, from outside it."""
+
+import asyncio
+import tomllib
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import apsw
+import asyncpg
+import psutil
+import redis
+
+from loadtest.own_service import OwnService
+from rankband.client.connection import Connection
+from rankband.v1 import admin_pb2 as admin
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """Of these processes and their descendants, living and ended."""
+    total = 0.0
+    for parent in map(psutil.Process, pids):
+        for process in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:4])
+    return total
+
+
+class Probes:
+    """Every method blocks."""
+
+    def __init__(self, service: OwnService) -> None:
+        self._service = service
+        config = service.folder / "cluster.toml"
+        self._cluster = tomllib.loads(config.read_text()) if config.exists() else None
+        with Connection(service.grpc_address, service.key) as connection:
+            self._nodes = connection.admin.ListNodes(admin.ListNodesRequest()).nodes
+
+    @property
+    def ledger_url(self) -> str:
+        assert self._cluster, "only a cluster's ledger is a server"
+        return str(self._cluster["ledger"]["servers"][0])
+
+    def node_totals(self) -> dict[str, int]:
+        """The whole numbers of INFO, and `keys`, each summed over the nodes."""
+        totals: dict[str, int] = {}
+        for entry in self._nodes:
+            with self._connect(entry) as node:
+                for name, value in (node.info() | {"keys": node.dbsize()}).items():
+                    if isinstance(value, int):
+                        totals[name] = totals.get(name, 0) + value
+        return totals
+
+    def ask_ledger(self, statement: str) -> Any:
+        """The first value that it gives, if any."""
+        if self._cluster:
+            return asyncio.run(self._ask_postgres(statement, self._cluster["ledger"]["password"]))
+        file = str(self._service.folder / "ledger.sqlite3")
+        with closing(apsw.Connection(file, flags=apsw.SQLITE_OPEN_READONLY)) as ledger:
+            ledger.set_busy_timeout(5_000)
+            return ledger.execute(statement).get
+
+    async def _ask_postgres(self, statement: str, password: str) -> Any:
+        ledger = await asyncpg.connect(
+            self.ledger_url, password=password, server_settings={"search_path": "rankband, public"}
+        )
+        try:
+            return await ledger.fetchval(statement)
+        finally:
+            await ledger.close()
+
+    def _connect(self, node: admin.GetStatusResponse.Node) -> redis.Redis:
+        if self._cluster:
+            host, port = node.address.rsplit(":", 1)
+            return redis.Redis(host, int(port), password=self._cluster["index"]["password"])
+        # `serve` gives its nodes no address. Their sockets are in the folder that they run in.
+        children = psutil.Process(self._service.pid).children()
+        sockets = (Path(child.cwd(), f"{node.name}.sock") for child in children)
+        return redis.Redis(unix_socket_path=str(next(filter(Path.is_socket, sockets))))
