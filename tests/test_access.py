@@ -1,11 +1,19 @@
 import asyncio
 import json
+import re
+from collections import defaultdict
+from typing import NamedTuple
+from unittest.mock import patch
 
 import grpc
+import httpx
+import pygrpc_native.aio
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
-from harness import METHODS, TOOLS, refused
+from harness import METHODS, TOOLS, Api, refused
 
 READS = {
     "GetRank",
@@ -17,6 +25,90 @@ READS = {
     "WatchTop",
 }
 WRITES = {"SubmitScore", "SubmitScores", "PutProfiles", "GetProfiles", "GetHistory"}
+FORWARDING = "/rankband.peers.Partitions/Write"
+OPEN_METHODS = {
+    "/grpc.health.v1.Health/Check",
+    "/grpc.health.v1.Health/List",
+    "/grpc.health.v1.Health/Watch",
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+}
+
+# A route that is in none of these must need an admin key.
+BOARD = "/v1/boards/{leaderboard}"
+HEALTH_ROUTES = {"GET /healthz", "GET /readyz", "GET /metrics"}
+CONSOLE_ROUTES = {
+    "GET /console",
+    *(f"GET /static/{name}.js" for name in ("console", "chart", "player")),
+}
+OPEN_ROUTES = {
+    *HEALTH_ROUTES,
+    *CONSOLE_ROUTES,
+    *("GET /", "GET /openapi.json", "GET /docs", "GET /docs/assets/{path}"),
+    *("GET /boards/{leaderboard}", "GET /static/style.css"),
+    *("GET /static/common.js", "GET /static/board.js"),
+}
+READ_ROUTES = {
+    *(f"GET {BOARD}/{rest}" for rest in ("top", "ranks", "distribution", "watch", "format")),
+    *(f"GET {BOARD}/rank/{{player}}", f"GET {BOARD}/friends/{{player}}"),
+    *(f"POST {BOARD}/ranks", f"POST {BOARD}/friends/{{player}}", "POST /v1/ranks"),
+}
+WRITE_ROUTES = {
+    f"GET {BOARD}/history/{{player}}",
+    *("POST /v1/scores", "POST /v1/profiles", "GET /v1/profiles"),
+}
+
+
+class Door(NamedTuple):
+    api: Api
+    grpc_port: int
+    http_port: int
+    writes: bool
+
+
+@pytest.fixture(scope="module", autouse=True)
+def served_methods():
+    """By port, every method that either kind of gRPC server is given."""
+    by_server, by_port = defaultdict(set), {}
+
+    def listen_to(patcher, kind):
+        add_named, add_generic = kind.add_registered_method_handlers, kind.add_generic_rpc_handlers
+        add_port = kind.add_insecure_port
+
+        def named(server, service, handlers):
+            by_server[server].update(f"/{service}/{name}" for name in handlers)
+            add_named(server, service, handlers)
+
+        def generic(server, handlers):
+            by_server[server].update(path for one in handlers for path in one._method_handlers)
+            add_generic(server, handlers)
+
+        def port(server, address):
+            by_port[number := add_port(server, address)] = by_server[server]
+            return number
+
+        patcher.setattr(kind, "add_registered_method_handlers", named)
+        patcher.setattr(kind, "add_generic_rpc_handlers", generic)
+        patcher.setattr(kind, "add_insecure_port", port)
+
+    with pytest.MonkeyPatch.context() as patcher:
+        listen_to(patcher, pygrpc_native.aio.Server)
+        listen_to(patcher, grpc.aio._server.Server)
+        yield by_port
+
+
+@pytest.fixture(scope="module")
+async def doors(either_site):
+    """The site's router, and in a cluster also a read-only one."""
+    members = [(either_site, True)]
+    if either_site.is_cluster:
+        members.append((await either_site.add_router(read_only=True, admin_key=None), False))
+    return [Door(one.api, one.grpc_port, one.http_port, writes) for one, writes in members]
+
+
+@pytest.fixture(scope="module")
+async def keys(either_site):
+    """For reading, writing and administering."""
+    return [(await either_site.api.CreateKey(role=role)).secret for role in (1, 2, 3)]
 
 
 async def outcome(api, method, board):
@@ -29,15 +121,18 @@ async def outcome(api, method, board):
         await (call.read() if METHODS[method].server_streaming else call)
         call.cancel()
     except grpc.aio.AioRpcError as error:
-        if error.code().name in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+        if error.code().name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"):
             return error.code().name
     return "let in"
 
 
+def path_of(method):
+    return f"/{METHODS[method].containing_service.full_name}/{method}"
+
+
 @pytest.mark.parametrize("public", [False, True])
-async def test_every_method_with_every_key(api, public):
-    board = await api.create(public=public)
-    read, write, admin = [(await api.CreateKey(role=role)).secret for role in (1, 2, 3)]
+async def test_every_method_with_every_key(api, doors, keys, public):
+    board, (read, write, admin) = await api.create(public=public), keys
     for key, allowed, otherwise in [
         (None, READS if public else set(), "UNAUTHENTICATED"),
         ("wrong", set(), "UNAUTHENTICATED"),
@@ -45,10 +140,102 @@ async def test_every_method_with_every_key(api, public):
         (write, READS | WRITES, "PERMISSION_DENIED"),
         (admin, set(METHODS), None),
     ]:
-        found = {method: await outcome(api.with_key(key), method, board) for method in METHODS}
         # It refuses board by board.
         allowed = allowed | ({"GetPlayerRanks"} if key != "wrong" else set())
-        assert found == {method: "let in" if method in allowed else otherwise for method in METHODS}
+        expected = {method: "let in" if method in allowed else otherwise for method in METHODS}
+        for door in doors:
+            caller = door.api.with_key(key)
+            found = {method: await outcome(caller, method, board) for method in METHODS}
+            absent = set() if door.writes else METHODS.keys() - READS - {"GetPlayerRanks"}
+            assert found == expected | dict.fromkeys(absent, "UNIMPLEMENTED")
+
+
+async def test_no_other_method_is_served_and_no_key_opens_forwarding(
+    either_site, doors, keys, served_methods
+):
+    for door in doors:
+        forwards = either_site.is_cluster and door.writes
+        walked = METHODS if door.writes else {*READS, "GetPlayerRanks"}
+        others = served_methods[door.grpc_port] ^ set(map(path_of, walked))
+        assert others == OPEN_METHODS | ({FORWARDING} if forwards else set())
+        for key in ("", "wrong", *keys):
+            for header in (("authorization", f"Bearer {key}"), ("rankband-router-token", key)):
+                with refused("UNAUTHENTICATED" if forwards else "UNIMPLEMENTED"):
+                    await door.api.channel.unary_unary(FORWARDING)(b"", metadata=[header])
+
+
+def http_client(port):
+    # On asyncio's own loop, a connection that is kept waits 40 ms for each reply's body.
+    return httpx.AsyncClient(
+        base_url=f"http://127.0.0.1:{port}", headers={"connection": "close"}, trust_env=False
+    )
+
+
+async def routes_behind(http):
+    """As `VERB PATH`, from the app that answers on that port."""
+    with patch.object(Starlette, "__call__", autospec=True, side_effect=Starlette.__call__) as call:
+        await http.get("/healthz")
+    app = call.call_args.args[0]
+    return {
+        f"{verb} {route.path_format}"
+        for route in app.routes
+        for verb in (("GET", "HEAD") if isinstance(route, Mount) else route.methods)
+    }
+
+
+async def http_outcome(http, route, board, key):
+    verb, path = route.split()
+    url = path.format(leaderboard=board.name, player="p0", path="swagger-ui.css")
+    body = {
+        "POST /v1/ranks": {"player_id": "p0", "boards": [board.ref]},
+        "POST /v1/scores": {"leaderboard": board.name, "events": []},
+    }.get(route)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    is_watch = path.endswith("/watch")
+    async with http.stream(verb, url, json=body, headers=headers) as response:
+        code, content = response.status_code, b"" if is_watch else await response.aread()
+    if not path.startswith("/v1/") or verb == "OPTIONS":
+        assert board.name.encode() not in content, route
+    if route == "POST /v1/ranks" and code == 200:
+        # It refuses board by board.
+        [result] = json.loads(content)["results"]
+        return "let in" if "entry" in result else {16: 401}[result["code"]]
+    # An admin call with no fields may get as far as being found wanting.
+    let_in = (200, 400, 404) if path.startswith("/v1/admin/") else (200, 204, 307)
+    return "let in" if code in let_in else code
+
+
+def as_get(route):
+    return re.sub("^HEAD", "GET", route)
+
+
+@pytest.mark.parametrize("public", [False, True])
+async def test_every_http_route_with_every_key(either_site, api, doors, keys, public):
+    board, (read, write, admin) = await (await api.create(public=public)).fill(1), keys
+    preflights = {f"OPTIONS {route.split()[1]}" for route in READ_ROUTES}
+    for door in doors:
+        async with http_client(door.http_port) as http:
+            routes = await routes_behind(http)
+            named = set(map(as_get, routes)) - preflights
+            if door.writes:
+                assert named > OPEN_ROUTES | READ_ROUTES | WRITE_ROUTES
+            else:
+                assert named == OPEN_ROUTES - CONSOLE_ROUTES | READ_ROUTES
+            for key, allowed, otherwise in [
+                (None, READ_ROUTES if public else set(), 401),
+                ("wrong", set(), 401),
+                (read, READ_ROUTES, 403),
+                (write, READ_ROUTES | WRITE_ROUTES, 403),
+                (admin, named, None),
+            ]:
+                allowed = allowed | OPEN_ROUTES | preflights
+                found = {route: await http_outcome(http, route, board, key) for route in routes}
+                assert found == {
+                    route: "let in" if as_get(route) in allowed else otherwise for route in routes
+                }
+    for coordinator in getattr(either_site, "coordinators", ()):
+        async with http_client(coordinator.http_port) as http:
+            assert set(map(as_get, await routes_behind(http))) == HEALTH_ROUTES
 
 
 async def test_without_a_key_nobody_learns_which_leaderboards_exist(api):
