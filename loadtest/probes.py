@@ -42,13 +42,13 @@ class Probes:
         assert self._cluster, "only a cluster's ledger is a server"
         return str(self._cluster["ledger"]["servers"][0])
 
-    def node_totals(self) -> dict[str, int]:
-        """The whole numbers of INFO, and `keys`, each summed over the nodes."""
-        totals: dict[str, int] = {}
+    def node_totals(self) -> dict[str, float]:
+        """The numbers of INFO, and `keys`, each summed over the nodes."""
+        totals: dict[str, float] = {}
         for entry in self._nodes:
             with self._connect(entry) as node:
                 for name, value in (node.info() | {"keys": node.dbsize()}).items():
-                    if isinstance(value, int):
+                    if isinstance(value, int | float):
                         totals[name] = totals.get(name, 0) + value
         return totals
 
