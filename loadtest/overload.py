@@ -1,0 +1,190 @@
+"""Offers a service of its own several times the calls that it can take, and shows how it copes.
+
+Run it with `make overload`.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import click
+import numpy as np
+import psutil
+
+from loadtest import wire
+from loadtest.markdown import table
+from loadtest.own_service import OwnService, own_service
+from loadtest.probes import cpu_seconds
+from loadtest.stock_calls import StockBoard
+from rankband import Client
+
+_BATCH = 500
+_BANDS = 24
+_MEMORY_STEPS = 5
+_SAMPLES_PER_STEP = 10
+# An event is two rows, so 100,000 players give the 600,000 that fill SQLite's backlog.
+_WARMING_PASSES = 3
+_ENOUGH_OFFERED = 0.95
+_BUSY_GENERATOR = 0.9
+
+
+class Kind(NamedTuple):
+    calls: Callable[[StockBoard], Iterator[wire.Call]]
+    # For each router, while its capacity is measured.
+    callers: int
+    writes: bool
+
+
+KINDS = {
+    "SubmitScore": Kind(StockBoard.submit_score, 256, writes=True),
+    "SubmitScores": Kind(lambda board: board.submit_scores(_BATCH), 8, writes=True),
+    "GetRank": Kind(lambda board: board.get_rank(neighbors=4), 256, writes=False),
+    "GetRanks": Kind(lambda board: board.get_ranks(_BATCH), 8, writes=False),
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    closed: wire.Outcome
+    overloaded: wire.Outcome
+    # How long calls were offered, and at what multiple of the capacity.
+    seconds: float
+    multiple: float
+    service_cpu_seconds: float
+    # Of the largest router: before, at most in each step, and at most while the last calls ended.
+    memory_mib: Sequence[int]
+
+    def figures(self) -> dict[str, object]:
+        capacity, outcome = self.closed.per_second, self.overloaded
+        timings = outcome.timings
+        sent = timings[timings["status"] != wire.NOT_SENT]
+        offered = np.count_nonzero(sent["due"] + sent["late"] < self.seconds) / self.seconds
+        accepted = timings[timings["status"] == wire.OK]
+        refused = timings[timings["status"] == wire.RESOURCE_EXHAUSTED]
+        # What a queue gives back after the load has stopped was not served under it.
+        served = np.count_nonzero(accepted["due"] + accepted["latency"] < self.seconds)
+        generator_share = outcome.cpu_seconds / self.seconds
+        was_limit = (
+            offered < _ENOUGH_OFFERED * self.multiple * capacity
+            or generator_share > _BUSY_GENERATOR
+        )
+        return {
+            "capacity, calls/s": round(capacity),
+            "failures while measuring that": _failures(self.closed),
+            "offered, calls/s": round(offered),
+            "offered, over capacity": f"{offered / capacity:.1f}",
+            "throughput kept": f"{served / self.seconds / capacity:.0%}",
+            "failures": _failures(outcome),
+            "refused after, p50 / p99 ms": _percentiles(refused["latency"] - refused["late"]),
+            "answered after, p50 / p99 ms": _percentiles(accepted["latency"] - accepted["late"]),
+            "sent late by, p50 / p99 ms": _percentiles(sent["late"]),
+            "the generator was the limit": "yes" if was_limit else "no",
+            "generator's share of a core, at capacity": (
+                f"{self.closed.cpu_seconds / self.closed.seconds:.0%}"
+            ),
+            "the same in overload": f"{generator_share:.0%}",
+            "generator's share of all CPU used": (
+                f"{outcome.cpu_seconds / (outcome.cpu_seconds + self.service_cpu_seconds):.0%}"
+            ),
+        }
+
+
+def _failures(outcome: wire.Outcome) -> str:
+    failed = (f"{n:,} {status}" for status, n in outcome.statuses.most_common() if status != "OK")
+    return ", ".join(failed) or "none"
+
+
+def _percentiles(seconds: np.ndarray) -> str:
+    if not len(seconds):
+        return ""
+    return "{:,.1f} / {:,.1f}".format(*1e3 * np.percentile(seconds, [50, 99]))
+
+
+def run_trial(kind: Kind, cluster: bool, players: int, seconds: float, multiple: float) -> Trial:
+    """On a new service, since memory that an earlier trial took would hide this one's."""
+    with (
+        own_service(cluster) as service,
+        Client(service.grpc_addresses, service.key, timeout=60) as client,
+    ):
+        board = StockBoard(client)
+        board.grow_to(players)
+        board.rebalance(_BANDS)
+        generator = wire.Generator(wire.Target(service.grpc_addresses, service.key))
+        if kind.writes and not cluster:
+            batches = range(_WARMING_PASSES * players // _BATCH)
+            warming = (call for call, _ in zip(board.submit_scores(_BATCH), batches, strict=False))
+            generator.closed_loop(warming, callers=4, seconds=seconds)
+        calls, callers = kind.calls(board), kind.callers * len(service.grpc_addresses)
+        generator.closed_loop(calls, callers=callers, seconds=0.15 * seconds)
+        closed = generator.closed_loop(calls, callers=callers, seconds=0.3 * seconds)
+        if not closed.per_second:
+            raise click.ClickException(f"no call succeeded: {_failures(closed)}")
+        cpu_before = cpu_seconds([service.pid])
+        with _memory_by_step(service, seconds / _MEMORY_STEPS) as memory:
+            schedule = _evenly(calls, multiple * closed.per_second, seconds)
+            overloaded = generator.open_loop(schedule, seconds=seconds)
+        cpu_used = cpu_seconds([service.pid]) - cpu_before
+        return Trial(closed, overloaded, seconds, multiple, cpu_used, memory)
+
+
+def _evenly(
+    calls: Iterator[wire.Call], per_second: float, seconds: float
+) -> Iterator[tuple[float, wire.Call]]:
+    """It ends on time, even where the generator has fallen behind."""
+    end = time.perf_counter() + seconds
+    for number, call in enumerate(calls):
+        if time.perf_counter() > end:
+            return
+        yield number / per_second, call
+
+
+@contextmanager
+def _memory_by_step(service: OwnService, step_seconds: float) -> Iterator[list[int]]:
+    routers = list(map(psutil.Process, service.pids_by_role["router"]))
+
+    def mib() -> int:
+        return max(router.memory_info().rss for router in routers) >> 20
+
+    peaks, done, started = [mib(), *[0] * (_MEMORY_STEPS + 1)], threading.Event(), time.monotonic()
+
+    def sample() -> None:
+        while not done.wait(step_seconds / _SAMPLES_PER_STEP):
+            step = 1 + min(int((time.monotonic() - started) / step_seconds), _MEMORY_STEPS)
+            peaks[step] = max(peaks[step], mib())
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        sampler.join()
+        peaks[-1] = max(peaks[-1], mib())
+
+
+@click.command(help=__doc__)
+@click.option("--call", "names", type=click.Choice(list(KINDS)), multiple=True, help="Else all.")
+@click.option("--players", type=click.IntRange(_BATCH, 10**7), default=100_000, show_default=True)
+@click.option("--seconds", type=click.FloatRange(0.2, 60), default=10, show_default=True)
+@click.option("--multiple", type=click.FloatRange(0.1, 20), default=5, show_default=True)
+@click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
+def main(
+    names: tuple[str, ...], players: int, seconds: float, multiple: float, cluster: bool
+) -> None:
+    trials = {}
+    for name in names or KINDS:
+        click.echo(f"Overloading {name}.", err=True)
+        trials[name] = run_trial(KINDS[name], cluster, players, seconds, multiple)
+    columns = [trial.figures() for trial in trials.values()]
+    click.echo(f"Batches are of {_BATCH}, and GetRank asks for four neighbors a side.\n")
+    click.echo(table(["", *trials], ([row, *(one[row] for one in columns)] for row in columns[0])))
+    ends = (f"to {seconds * (step + 1) / _MEMORY_STEPS:g} s" for step in range(_MEMORY_STEPS))
+    memory = ([name, *trial.memory_mib] for name, trial in trials.items())
+    click.echo(table(["router's memory, MiB", "before", *ends, "after"], memory))
+
+
+if __name__ == "__main__":
+    main()
