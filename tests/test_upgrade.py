@@ -35,6 +35,12 @@ RELEASED_MIGRATIONS = {
         "2ebe6f5bc502b4e6",
     ],
 }
+# Ticks are transaction ids, so what is pruned at the start would depend on the server's past.
+PASS_THE_DUMPED_TICKS = """DO $$ BEGIN
+    WHILE pg_current_xact_id()::text::bigint <= (SELECT max(tick) FROM rankband.heads) LOOP
+        COMMIT;
+    END LOOP;
+END $$"""
 MONDAY = [(f"p{n}", 6 - n, n) for n in range(5, -1, -1)]
 
 
@@ -55,6 +61,7 @@ async def restored_cluster(folder, servers, clock):
             stack.push_async_callback(drop_database, url)
             connection = await asyncpg.connect(url, password=PASSWORD)
             await connection.execute(dump.read_text())
+            await connection.execute(PASS_THE_DUMPED_TICKS)
             await connection.close()
         yield await stack.enter_async_context(
             cluster(servers, folder, clock, ledger={"servers": urls})
