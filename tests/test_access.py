@@ -1,7 +1,6 @@
 import asyncio
 import json
 import re
-from collections import defaultdict
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -12,6 +11,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from starlette.applications import Starlette
 from starlette.routing import Mount
+
+from shard_router import peers
+from shard_router.grpc_server import GrpcServer
 
 from harness import METHODS, TOOLS, Api, refused
 
@@ -67,32 +69,32 @@ class Door(NamedTuple):
 
 @pytest.fixture(scope="module", autouse=True)
 def served_methods():
-    """By port, every method that either kind of gRPC server is given."""
-    by_server, by_port = defaultdict(set), {}
+    """By port, every method that was given to a gRPC library before the port was bound."""
+    given, by_port, bind = set(), {}, GrpcServer.bind
 
     def listen_to(patcher, kind):
         add_named, add_generic = kind.add_registered_method_handlers, kind.add_generic_rpc_handlers
-        add_port = kind.add_insecure_port
 
         def named(server, service, handlers):
-            by_server[server].update(f"/{service}/{name}" for name in handlers)
+            given.update(f"/{service}/{name}" for name in handlers)
             add_named(server, service, handlers)
 
         def generic(server, handlers):
-            by_server[server].update(path for one in handlers for path in one._method_handlers)
+            given.update(path for one in handlers for path in one._method_handlers)
             add_generic(server, handlers)
-
-        def port(server, address):
-            by_port[number := add_port(server, address)] = by_server[server]
-            return number
 
         patcher.setattr(kind, "add_registered_method_handlers", named)
         patcher.setattr(kind, "add_generic_rpc_handlers", generic)
-        patcher.setattr(kind, "add_insecure_port", port)
+
+    def bind_and_note(server, address):
+        by_port[port := bind(server, address)] = set(given)
+        given.clear()
+        return port
 
     with pytest.MonkeyPatch.context() as patcher:
         listen_to(patcher, pygrpc_native.aio.Server)
         listen_to(patcher, grpc.aio._server.Server)
+        patcher.setattr(GrpcServer, "bind", bind_and_note)
         yield by_port
 
 
@@ -159,7 +161,7 @@ async def test_no_other_method_is_served_and_no_key_opens_forwarding(
         others = served_methods[door.grpc_port] ^ set(map(path_of, walked))
         assert others == OPEN_METHODS | ({FORWARDING} if forwards else set())
         for key in ("", "wrong", *keys):
-            for header in (("authorization", f"Bearer {key}"), ("rankband-router-token", key)):
+            for header in (("authorization", f"Bearer {key}"), (peers.TOKEN_HEADER, key)):
                 with refused("UNAUTHENTICATED" if forwards else "UNIMPLEMENTED"):
                     await door.api.channel.unary_unary(FORWARDING)(b"", metadata=[header])
 
