@@ -47,6 +47,7 @@ _COMMANDS = {
     "keys": ("keys", "Create, list and revoke API keys."),
     "backup": ("backups", "Write the data of `serve` into one file, while it runs."),
     "restore": ("backups", "Make a data folder from a backup."),
+    "loadtest": ("loadtest", "Play a generated game on a service, and report its latency."),
     "completion": ("completion", "Print the script for shell completion."),
 }
 _NEXT_STEPS: dict[type, str] = {

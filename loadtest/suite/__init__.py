@@ -1,0 +1,1 @@
+"""`rankband loadtest`. Start at run.py."""

@@ -1,0 +1,191 @@
+"""Runs a scenario: fills a season, plays an evening on it, and checks the boards."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadtest.suite.deployment import Deployment, Progress, fill, submit
+from loadtest.suite.generators import Played, generators
+from loadtest.suite.latency import Summary, Tally, generator_limit
+from loadtest.suite.model import Board, Check, Events, check_sightings, sample_players
+from loadtest.suite.players import as_names, season_so_far
+from loadtest.suite.scenarios import Plan, Scenario
+from loadtest.suite.traffic import KINDS, RETRY, Share, season_of
+from loadtest.suite.upkeep import Phase, Upkeep
+from loadtest.wire import OK, Timings
+from rankband import Client, limits
+from rankband.errors import RankbandError
+from rankband.v1 import leaderboard_pb2 as pb
+
+_MOST_MOMENTS = 150
+# How long a rebalance and a freeze may go on after the traffic.
+_LEAST_PATIENCE_SECONDS, _SLOWEST_PLAYERS_PER_SECOND = 120, 10_000
+
+
+@dataclass(frozen=True)
+class Span:
+    """The calls that were due in part of the run."""
+
+    name: str
+    start: float
+    end: float
+    reads: Summary
+    writes: Summary
+    disturbed: bool = False
+
+
+@dataclass(frozen=True)
+class Evening:
+    whole: Span
+    phases: list[Span]
+    timeline: list[Span]
+    kinds: dict[str, Summary]
+    lateness: Summary
+    generator_cpu_share: float
+    generator_limit: str
+    upkeep_failure: str
+    under_load: Check
+    at_rest: Check
+
+
+class _Recorder:
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._step = seconds, math.ceil(seconds / _MOST_MOMENTS)
+        self._tallies: defaultdict[tuple[str, int, bool], Tally] = defaultdict(Tally)
+        self.kinds = {kind: Tally() for kind in KINDS}
+        self.lateness = Tally("late")
+
+    def add(self, timings: Timings, phases: list[Phase]) -> None:
+        self.lateness.add(timings)
+        for kind, tally in enumerate(self.kinds.values()):
+            tally.add(timings[timings["kind"] == kind])
+        starts = [phase.start for phase in phases]
+        for is_write in (False, True):
+            some = timings[(timings["kind"] <= RETRY) == is_write]
+            for axis, places in {
+                "whole": np.zeros(len(some), int),
+                "phase": np.searchsorted(starts, some["due"], "right") - 1,
+                "moment": (some["due"] // self._step).astype(int),
+            }.items():
+                for place in np.unique(places).tolist():
+                    self._tallies[axis, place, is_write].add(some[places == place])
+
+    def whole(self) -> Span:
+        return self._span("whole", 0, Phase("whole run", 0), self._seconds)
+
+    def phases(self, phases: list[Phase], now: float) -> list[Span]:
+        ends = [phase.start for phase in phases[1:]] + [now]
+        return [self._span("phase", n, phase, ends[n]) for n, phase in enumerate(phases)]
+
+    def timeline(self) -> list[Span]:
+        return [
+            self._span("moment", n, Phase("", start), min(start + self._step, self._seconds))
+            for n, start in enumerate(range(0, math.ceil(self._seconds), self._step))
+        ]
+
+    def _span(self, axis: str, place: int, phase: Phase, end: float) -> Span:
+        reads, writes = (self._tallies[axis, place, one].summary() for one in (False, True))
+        return Span(phase.name, phase.start, end, reads, writes, phase.disturbed)
+
+
+def play_evening(
+    deployment: Deployment, name: str, scenario: Scenario, plan: Plan, progress: Progress
+) -> Evening:
+    first_scores, recorder = season_so_far(scenario.players, plan.seed), _Recorder(plan.seconds)
+    shares = [
+        Share(scenario, name, plan.seconds, plan.seed, number, plan.generators)
+        for number in range(plan.generators)
+    ]
+    with deployment.client() as client:
+        fill(client, name, first_scores, 0, progress)
+        with generators(deployment, shares) as playing:
+            started, calls, failed = playing.start(), 0, 0
+            upkeep = Upkeep(client, name, plan.seconds, started)
+            upkeep.start()
+            try:
+                for timings in playing.timings():
+                    recorder.add(timings, upkeep.phases[:])
+                    calls += len(timings)
+                    failed += int(np.count_nonzero(timings["status"] != OK))
+                    p99_ms = 1e3 * np.percentile(timings["latency"], 99) if len(timings) else 0
+                    progress(
+                        f"Playing {scenario.name}",
+                        min((time.monotonic() - started) / plan.seconds, 1),
+                        f"{upkeep.phases[-1].name}: {calls:,} calls, {failed:,} failed,"
+                        f" p99 now {p99_ms:,.0f} ms",
+                    )
+                progress("Waiting for the season to freeze", None, "")
+                upkeep.join(
+                    _LEAST_PATIENCE_SECONDS + scenario.players / _SLOWEST_PLAYERS_PER_SECOND
+                )
+                unfinished = f"the {upkeep.phases[-1].name} did not end" * upkeep.is_alive()
+            finally:
+                upkeep.dismissed.set()
+        phases = recorder.phases(upkeep.phases[:], max(time.monotonic() - started, plan.seconds))
+        progress("Checking ranks against the model", None, "")
+        under_load, at_rest = Check(), Check()
+        try:
+            _check(client, name, first_scores, playing.played, under_load, at_rest)
+        except RankbandError as error:
+            # The latencies of a service that broke down are still worth a report.
+            at_rest.expect("checking", error, False, "an answer")
+
+    whole, lateness = recorder.whole(), recorder.lateness.summary()
+    cpu_share = max(one.cpu_share for one in playing.played)
+    limit = generator_limit(cpu_share, lateness, lateness.failures.get("NOT_SENT", 0))
+    if not all(one.finished for one in playing.played):
+        limit = "it fell too far behind to send every call"
+    kinds = {kind: tally.summary() for kind, tally in recorder.kinds.items()}
+    return Evening(
+        whole=whole,
+        phases=phases,
+        timeline=recorder.timeline(),
+        kinds=kinds,
+        lateness=lateness,
+        generator_cpu_share=cpu_share,
+        generator_limit=limit,
+        upkeep_failure=unfinished or upkeep.failure,
+        under_load=under_load,
+        at_rest=at_rest,
+    )
+
+
+def _check(
+    client: Client,
+    name: str,
+    first_scores: NDArray[np.int32],
+    played: list[Played],
+    under_load: Check,
+    at_rest: Check,
+) -> None:
+    events = np.concatenate([one.events for one in played])
+    settle(client, name, events)
+    random = np.random.default_rng(0)
+    for season, start in enumerate((first_scores, np.zeros_like(first_scores)), 1):
+        counted = events[events["season"] == season]
+        sightings = [seen for one in played for seen in one.sightings if seen.season == season]
+        check_sightings(start, counted, sightings, under_load)
+        board = Board(start)
+        board.add(counted)
+        ref = pb.BoardRef(leaderboard=name, period=f"season-{season}")
+        board.compare(client, ref, sample_players(random, len(start), counted["player"]), at_rest)
+
+
+def settle(client: Client, name: str, events: Events) -> None:
+    """A write that failed may have been recorded. Sent again, it says in which season it counts."""
+    unknown = np.flatnonzero(events["season"] == 0)
+    for start in range(0, len(unknown), limits.BATCH_EVENTS):
+        places = unknown[start : start + limits.BATCH_EVENTS]
+        some, request = (
+            events[places],
+            pb.SubmitScoresRequest(leaderboard=name, return_results=True),
+        )
+        rows = as_names(some["player"]), as_names(some["match"]), some["points"].tolist()
+        for player, match, points in zip(*rows, strict=True):
+            request.events.add(player_id=player, match_id=match, points=points)
+        replies = submit(client, request).results
+        events["season"][places] = [season_of(one.results[0].board) for one in replies]

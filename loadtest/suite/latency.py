@@ -1,0 +1,73 @@
+"""Latencies in HDR histograms, and whether the generator kept up."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from hdrh.histogram import HdrHistogram
+from numpy.typing import NDArray
+
+from loadtest.wire import Timings, count_statuses
+
+PERCENTILES = 0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99, 100
+_LONGEST_MICROS = 600_000_000
+# Two significant digits. HDR keeps this many bits of a value for them.
+_DIGITS, _BITS = 2, 8
+_BUSY_SHARE, _LATE_MS = 0.85, 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    calls: int
+    # By gRPC status.
+    failures: dict[str, int]
+    # By percentile. Failed calls are in it too.
+    ms: dict[str, float]
+
+    @property
+    def p99_ms(self) -> float:
+        return self.ms["99"]
+
+    @property
+    def failed(self) -> int:
+        return sum(self.failures.values())
+
+
+class Tally:
+    def __init__(self, column: str = "latency") -> None:
+        self._column = column
+        self._histogram = HdrHistogram(1, _LONGEST_MICROS, _DIGITS)
+        self._statuses: Counter[str] = Counter()
+
+    def add(self, timings: Timings) -> "Tally":
+        self._statuses += count_statuses(timings)
+        values, counts = np.unique(_buckets(timings[self._column]), return_counts=True)
+        for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+            self._histogram.record_value(value, count)
+        return self
+
+    def summary(self) -> Summary:
+        micros = self._histogram.get_percentile_to_value_dict(PERCENTILES)
+        return Summary(
+            self._statuses.total(),
+            {status: count for status, count in self._statuses.items() if status != "OK"},
+            {str(one): micros.get(one, 0) / 1e3 for one in PERCENTILES},
+        )
+
+
+def _buckets(seconds: NDArray[np.void]) -> NDArray[np.int64]:
+    """Without the bits that the histogram drops, so that many calls are recorded in one step."""
+    micros = np.clip(seconds.astype(np.float64) * 1e6, 1, _LONGEST_MICROS).astype(np.int64)
+    dropped: NDArray[np.int64] = np.maximum(np.frexp(micros)[1] - _BITS, 0)
+    return micros >> dropped << dropped
+
+
+def generator_limit(cpu_share: float, lateness: Summary | None = None, unsent: int = 0) -> str:
+    """Why the figures are the generator's and not the service's, or nothing."""
+    if unsent:
+        return f"it could not send {unsent:,} calls"
+    if cpu_share > _BUSY_SHARE:
+        return f"it used {cpu_share:.0%} of a core"
+    if lateness and lateness.p99_ms > _LATE_MS:
+        return f"it sent 1% of calls over {lateness.p99_ms:,.0f} ms late, which counts as latency"
+    return ""

@@ -1,0 +1,62 @@
+"""What an operator does in the middle of the evening: a rebalance, and then a rollover."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+from rankband import Client
+from rankband.errors import RankbandError
+from rankband.v1 import admin_pb2 as admin
+from rankband.v1.leaderboard_pb2 import BoardRef
+
+# As shares of the run. The rollover also waits for the rebalance.
+_REBALANCE_AT, _ROLLOVER_AT = 0.3, 0.55
+_POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    # In seconds from the start of the traffic. It lasts until the next one.
+    start: float
+    disturbed: bool = False
+
+
+class Upkeep(threading.Thread):
+    def __init__(self, client: Client, leaderboard: str, seconds: float, started: float) -> None:
+        super().__init__(daemon=True)
+        self._client, self._leaderboard = client, leaderboard
+        self._seconds, self._began = seconds, started
+        self.phases = [Phase("before", 0)]
+        self.failure = ""
+        self.dismissed = threading.Event()
+
+    def run(self) -> None:
+        try:
+            self._work()
+        # A call on a client that was closed meanwhile raises ValueError.
+        except (RankbandError, ValueError) as error:
+            self.failure = f"the {self.phases[-1].name} failed: {error}"
+
+    def _work(self) -> None:
+        if not self._wait_until(_REBALANCE_AT):
+            return
+        self._begin("rebalance", disturbed=True)
+        board = BoardRef(leaderboard=self._leaderboard)
+        self._client.call(admin.RebalanceRequest(board=board, now=True))
+        self._begin("between")
+        if not self._wait_until(_ROLLOVER_AT):
+            return
+        self._begin("rollover and freeze", disturbed=True)
+        self._client.call(admin.RolloverRequest(leaderboard=self._leaderboard, period="season-1"))
+        listing = admin.ListBoardsRequest(leaderboard=self._leaderboard)
+        while self._client.call(listing).boards[-1].state != admin.BOARD_STATE_FROZEN:
+            if self.dismissed.wait(_POLL_SECONDS):
+                return
+        self._begin("after")
+
+    def _wait_until(self, share: float) -> bool:
+        return not self.dismissed.wait(self._began + share * self._seconds - time.monotonic())
+
+    def _begin(self, name: str, disturbed: bool = False) -> None:
+        self.phases.append(Phase(name, time.monotonic() - self._began, disturbed))
