@@ -1,91 +1,81 @@
-"""One plain board, and endless calls about its players that cost next to nothing to make."""
+"""One plain board that can grow, and endless calls of one kind about its players."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from google.protobuf.message import Message
 
-from loadtest.wire import Call, call_of
+from loadtest.suite.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.suite.deployment import submit
+from loadtest.suite.players import as_ids, as_names, draw_points, spread_scores
+from loadtest.wire import Call
 from rankband import Client, limits
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
-BANDS_PER_NODE = 8
-
 _NAME = "stock"
 _BOARD = pb.BoardRef(leaderboard=_NAME)
 _FILLERS = 4
-# Calls are built for this many random players, and then repeat.
-_PLAYERS_IN_STOCK = 60_000
-# Each write gets a new match id in place of this one, so that none is a duplicate.
-_MATCH = "?" * 12
+_PLAYERS_AT_A_TIME = 500
 
 
 class StockBoard:
     def __init__(self, client: Client, partitions: int = 1) -> None:
         self._client = client
         self._random = np.random.default_rng(0)
-        self._matches = itertools.count()
+        self._matches = 0
         self.players = 0
         client.create(_NAME, partitions=partitions)
 
     def grow_to(self, players: int) -> None:
-        """Ids rise, so that the ledger only appends: that is the fastest way to fill it."""
+        """Newcomers go in the order of their ids, so that neighbors in the ledger share a page."""
+        if players <= self.players:
+            return
+        numbers = np.arange(self.players, players)
+        batches = -(-len(numbers) // limits.BATCH_EVENTS)
+        # The first eight digits, as a number, sort far faster than the ids.
+        starts = [
+            as_ids(some).view(">u8")[:, 0].copy() for some in np.array_split(numbers, batches)
+        ]
+        in_order = numbers[np.argsort(np.concatenate(starts))]
 
-        def send(start: int) -> None:
+        def send(some: np.ndarray) -> None:
             request = pb.SubmitScoresRequest(leaderboard=_NAME)
-            count = min(limits.BATCH_EVENTS, players - start)
-            scores = np.random.default_rng(start).lognormal(5, 1.2, count).astype(int).tolist()
-            for number, points in enumerate(scores, start):
-                request.events.add(player_id=_id(number), match_id="first", points=points)
-            if failures := self._client.call(request).failures:
-                raise ValueError(f"an event was refused: {failures[0].message}")
+            scores = spread_scores(len(some), seed=int(some[0])).tolist()
+            for player, points in zip(as_names(some), scores, strict=True):
+                request.events.add(player_id=player, match_id="earlier", points=points)
+            submit(self._client, request)
 
         with ThreadPoolExecutor(_FILLERS) as fillers:
-            list(fillers.map(send, range(self.players, players, limits.BATCH_EVENTS)))
+            list(fillers.map(send, np.array_split(in_order, batches)))
         self.players = players
 
     def rebalance(self, bands: int) -> None:
         self._client.call(admin.RebalanceRequest(board=_BOARD, bands=bands))
 
     def submit_score(self) -> Iterator[Call]:
-        return self._renewed(
-            self._stock(lambda ids: pb.SubmitScoreRequest(leaderboard=_NAME, event=_event(ids[0])))
-        )
+        return self._calls(pb.SubmitScoreRequest(leaderboard=_NAME, event=ANY_EVENT))
 
     def submit_scores(self, size: int) -> Iterator[Call]:
-        def request(ids: list[str]) -> Message:
-            return pb.SubmitScoresRequest(leaderboard=_NAME, events=map(_event, ids))
-
-        return self._renewed(self._stock(request, size))
+        request = pb.SubmitScoresRequest(leaderboard=_NAME, events=[ANY_EVENT] * size)
+        return self._calls(request, size)
 
     def get_rank(self, neighbors: int) -> Iterator[Call]:
-        return self._stock(
-            lambda ids: pb.GetRankRequest(board=_BOARD, player_id=ids[0], neighbors=neighbors)
-        )
+        request = pb.GetRankRequest(board=_BOARD, player_id=ANY_PLAYER, neighbors=neighbors)
+        return self._calls(request)
 
     def get_ranks(self, size: int) -> Iterator[Call]:
-        return self._stock(lambda ids: pb.GetRanksRequest(board=_BOARD, player_ids=ids), size)
+        return self._calls(pb.GetRanksRequest(board=_BOARD, player_ids=[ANY_PLAYER] * size), size)
 
     def get_top(self, limit: int) -> Iterator[Call]:
-        return itertools.repeat(call_of(pb.GetTopRequest(board=_BOARD, limit=limit)))
+        return self._calls(pb.GetTopRequest(board=_BOARD, limit=limit))
 
-    def _stock(self, request: Callable[[list[str]], Message], size: int = 1) -> Iterator[Call]:
-        count = min(self.players, _PLAYERS_IN_STOCK) // size
-        chosen = self._random.choice(self.players, (count, size), replace=False).tolist()
-        return itertools.cycle([call_of(request(list(map(_id, some)))) for some in chosen])
-
-    def _renewed(self, calls: Iterator[Call]) -> Iterator[Call]:
-        old = _MATCH.encode()
-        for call, match in zip(calls, self._matches, strict=False):
-            yield Call(call.path, call.body.replace(old, b"%0*d" % (len(old), match)))
-
-
-def _id(number: int) -> str:
-    return f"{number:024x}"
-
-
-def _event(player: str) -> pb.ScoreEvent:
-    return pb.ScoreEvent(player_id=player, match_id=_MATCH, points=1 + int(player, 16) % 100)
+    def _calls(self, request: Message, players_each: int = 1) -> Iterator[Call]:
+        template, shape = Template(request), (_PLAYERS_AT_A_TIME // players_each, players_each)
+        while True:
+            players = self._random.choice(self.players, shape, replace=False)
+            matches = self._matches + np.arange(players.size)
+            self._matches += players.size
+            for body in template.fill(players, matches, draw_points(self._random, players.size)):
+                yield Call(template.path, body)
