@@ -51,10 +51,10 @@ class Traffic:
     def paced_activities(self) -> dict[Activity, float]:
         """Each with how often it starts in a second."""
         return {
-            self.submit: 8,
+            self.submit: 5,
             self.submit_twice_at_once: 1,
-            self.submit_batch: 1,
-            self.read: 15,
+            self.submit_batch: 0.5,
+            self.read: 10,
             self.read_and_write_by_http: 1,
             self.cancel_calls: 1,
             self.connect_and_leave: 1,

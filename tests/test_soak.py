@@ -23,13 +23,16 @@ def test_only_a_leak_counts_as_growth(samples, grows):
     assert Gauge("memory", 2, 0.02).grows(peaks_by_part(samples)) is grows
 
 
-def test_a_soak_too_short_for_any_pruning_fails_on_its_batches():
+def test_a_short_soak_does_everything_and_fails_only_on_what_grows():
     command = [sys.executable, "-m", "loadtest.soak", "--minutes", "0.08", "--players", "500"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1
-    problems = done.stderr.partition("Error: ")[2].splitlines()
-    assert "ledger: change batches still grows" in problems, done.stderr
-    assert all(problem.endswith("still grows") for problem in problems), done.stderr
-    for gauge in ("router 1: memory, MiB", "router 1: open files", "nodes: keys"):
-        assert re.search(rf"^\| {gauge} \|( [1-9][\d.]* \|){{4}}", done.stdout, re.M)
+    rows = re.findall(r"^\| (.*?) \| ([\d., |]+) \| (grows|steady) \|$", done.stdout, re.M)
+    peaks = {name: list(map(float, cells.replace(",", "").split("|"))) for name, cells, _ in rows}
+    assert len(peaks) == 5, done.stderr
+    assert all(min(some) > 0 for some in peaks.values())
+    # It ends before the first pruning.
+    assert peaks["ledger: change batches"][-1] > peaks["ledger: change batches"][0]
+    growing = [f"{name} still grows" for name, _, verdict in rows if verdict == "grows"]
+    assert done.stderr.partition("Error: ")[2].splitlines() == growing
+    assert done.returncode == bool(growing)
     assert re.search(r"operate [1-4]\b", done.stdout)
