@@ -229,6 +229,15 @@ async def test_it_moves_into_a_cluster_straight_after_a_crash(name, clock, serve
         await check_everything_else(site)
 
 
+async def test_a_restore_that_keeps_only_first_batches_is_served(clock, servers, tmp_path):
+    """Batches with ticks that the new server has yet to reach are pruned before earlier ones."""
+    folder = unpack("postgres-1", tmp_path / "old")
+    with (folder / "server-1.sql").open("a") as dump:
+        dump.write("DELETE FROM rankband.batches WHERE tick > 742;")
+    async with restored_cluster(folder, servers, clock) as site:
+        await check_the_game(site)
+
+
 @pytest.mark.parametrize(("dialect", "digests"), RELEASED_MIGRATIONS.items())
 def test_a_released_migration_is_never_edited(dialect, digests):
     newest = max(int(name.partition("-")[2]) for name in FIXTURES if name.startswith(dialect))

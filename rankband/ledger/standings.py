@@ -93,7 +93,11 @@ class StandingStore:
             return (
                 sum(players for _, _, players in heads) <= 2 * _CHUNK_PLAYERS
                 and sum(position_of(cursor) for _, cursor, _ in heads) <= _YOUNG_BATCHES
-                and all(tx.value("has_first_batch", board.id, head[0], START) for head in heads)
+                # After a restore from a dump, later batches can be pruned before the first.
+                and all(
+                    tx.value("count_batches", board.id, partition) == position_of(cursor) > 0
+                    for partition, cursor, _ in heads
+                )
             )
 
         if all(await self._servers.read_each(leaderboard, is_young)):

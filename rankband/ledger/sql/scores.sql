@@ -56,8 +56,8 @@ LIMIT (
     WHERE bytes_before <= ?4
 );
 
--- name: has_first_batch
-SELECT 1 FROM batches WHERE board = ? AND partition = ? AND previous = ?;
+-- name: count_batches
+SELECT count(*) FROM batches WHERE board = ? AND partition = ?;
 
 -- name: next_standings_end
 SELECT player FROM (
