@@ -54,7 +54,7 @@ class Generations:
         first_node = leaderboard.id + leaderboard.calendar.kinds.index(self.board.kind)
         first_node += crc32(self.board.region.encode())
         width, where = leaderboard.key_format.prefix_bytes, placement.candidates()
-        generation = secrets.token_hex(8)
+        generation = self.parts.owner + secrets.token_hex(8)
         return make_table(generation, width, edges, players, where, placement.copies, first_node)
 
     async def repair(self) -> None:

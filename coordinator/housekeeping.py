@@ -7,14 +7,16 @@ from contextlib import suppress
 from functools import partial
 
 from coordinator.parts import Parts
-from rankband.index import shares
+from rankband.index import shares, strays
 from rankband.index.connection import ShareProblem
+from rankband.index.node import Node
 from rankband.ledger.feed import Catalog
 from rankband.model.bands import BandTable
 from rankband.model.layouts import Layout, layout_name
 
 # Routers take their floor from a generation that they leave, until the feed has told them more.
 _HANDOVER_SECONDS = 1.0
+_SWEEP_SECONDS = 3600
 
 
 class Housekeeping:
@@ -24,6 +26,8 @@ class Housekeeping:
         self._busy_boards = busy_boards
         self._retired_at: dict[BandTable, float] = {}
         self._dropped_from: dict[BandTable, set[str]] = defaultdict(set)
+        # By node: on which of its connections, and when.
+        self._swept: dict[str, tuple[int, float]] = {}
         self._catalog_tick = 0
         self._head_ticks: dict[int, int] = {}
 
@@ -47,6 +51,28 @@ class Housekeeping:
             await self._parts.atlas.change_layout(name, partial(Layout.forget, dropped=table))
             self._retired_at.pop(table, None)
             self._dropped_from.pop(table, None)
+
+    async def sweep_nodes(self) -> None:
+        """Each node when it may have restarted, and otherwise now and then."""
+        for node in list(self._parts.nodes.by_name.values()):
+            now = node.connections_made, time.monotonic()
+            last = self._swept.get(node.name, (0, 0))
+            if node.up and (now[0] != last[0] or now[1] - last[1] > _SWEEP_SECONDS):
+                with suppress(ShareProblem):
+                    await self._sweep(node)
+                    self._swept[node.name] = now
+
+    async def _sweep(self, node: Node) -> None:
+        known: set[str] = set()
+        async for found in strays.keys_by_generation(node, self._parts.owner):
+            if found.keys() - known:
+                # A generation is on record before its first key exists, so this settles it.
+                await self._catalog.refresh()
+                layouts = self._parts.atlas.layouts.values()
+                tables = (t for one in layouts for t in (one.current, one.loading, *one.retired))
+                known = {table.generation for table in tables if table}
+            if unknown := [key for name in found.keys() - known for key in found[name]]:
+                await strays.remove(node, unknown)
 
     async def prune_catalog(self) -> None:
         """Removes what was already finished at the last call."""

@@ -57,6 +57,7 @@ class Leader:
         announcing = repeat("announcing", self._announce, _ROUND_SECONDS)
         parts.atlas.on_change = announcing.ring
         repeat("dropping bands", self.housekeeping.drop_retired, _ROUND_SECONDS)
+        repeat("sweeping nodes", self.housekeeping.sweep_nodes, 1)
         repeat("agenda", self.keep_agenda, _ROUND_SECONDS)
         repeat("pruning", self.housekeeping.prune_catalog, RETENTION_SECONDS)
         # Each server apart, so that one that is down holds up nothing but its own partitions.

@@ -22,3 +22,8 @@ class Parts:
     clock: Clock
     # Whether other processes write too, so that what this one has seen is not all there is.
     is_cluster: bool
+
+    @property
+    def owner(self) -> str:
+        """What the ids of this ledger's generations start with."""
+        return f"{self.ledger.id[:8]}-"

@@ -18,6 +18,9 @@ from rankband.ledger.standings import StandingStore
 
 
 class Ledger:
+    # Tells ledgers apart where they could share a ZooKeeper or a node.
+    id = ""
+
     def __init__(self, databases: Sequence[Database]) -> None:
         self.servers = servers = Servers(databases)
         self.commit = Committer(servers).commit
