@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import redis.asyncio as redis
 
-from rankband.clock import system_clock
 from rankband_cli.cluster.config import Config
 from rankband_cli.cluster.roles import run_coordinator, run_router
 
@@ -92,9 +91,7 @@ class Cluster(Site):
 
 
 @asynccontextmanager
-async def cluster(
-    servers, folder, clock=system_clock, nodes=3, own=(), zones=(), how=None, **changes
-):
+async def cluster(servers, folder, clock=None, nodes=3, own=(), zones=(), how=None, **changes):
     """Two ledger servers, nodes, a coordinator and a router. `own` names what a test will break."""
     how = how or {}
     async with AsyncExitStack() as stack:

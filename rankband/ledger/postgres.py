@@ -12,7 +12,7 @@ from greenback import with_portal_run_sync
 
 from rankband.errors import InvalidArgument, Unavailable
 from rankband.ledger.database import Rows, Run, T, Work
-from rankband.ledger.postgres_transaction import STATEMENTS, PostgresTransaction
+from rankband.ledger.postgres_transaction import ANSWER_SECONDS, STATEMENTS, PostgresTransaction
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
@@ -78,9 +78,12 @@ class _Pool:
             connection = self._idle.pop() if self._idle else await self._connect()
             try:
                 yield connection
-            except BaseException:
+            except BaseException as error:
                 # This rolls back, and needs no answer.
                 connection.terminate()
+                if isinstance(error, TimeoutError):
+                    # The others may be as dead, and each would take as long to show it.
+                    self.close()
                 raise
             self._idle.append(connection)
         finally:
@@ -171,7 +174,7 @@ class PostgresDatabase:
 
     async def _attempt(self, pool: _Pool, work: Work[T]) -> T:
         async with pool.connection() as connection:
-            await connection.execute("BEGIN")
+            await connection.execute("BEGIN", timeout=ANSWER_SECONDS)
             if self.term is not None:
                 await self._check_term(connection, self.term)
             tx = PostgresTransaction(connection)

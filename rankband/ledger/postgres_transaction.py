@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 # Enough for an event on every kind of period; more would make too many prepared statements.
 _WRITES_PER_STATEMENT = 17
+# For what waits on no lock and no disk, so that a silent server is noticed soon.
+ANSWER_SECONDS = 3
+_INSTANT = {"feed_state", "clock", "tick"}
 
 
 def _numbered(statement: str) -> str:
@@ -36,7 +39,9 @@ class PostgresTransaction(Transaction):
         self._unsent: list[tuple[str, Row]] = []
 
     def rows(self, name: str, *values: Any) -> list[Row]:
-        return list(map(tuple, await_(self.connection.fetch(STATEMENTS[name], *values))))
+        timeout = ANSWER_SECONDS if name in _INSTANT else None
+        found = await_(self.connection.fetch(STATEMENTS[name], *values, timeout=timeout))
+        return list(map(tuple, found))
 
     def change(self, name: str, *values: Any) -> int:
         status = await_(self.connection.execute(STATEMENTS[name], *values))

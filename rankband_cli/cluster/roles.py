@@ -5,9 +5,11 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import grpc
 
@@ -20,9 +22,10 @@ from coordinator.topology import Member
 from coordinator.topology.kazoo_session import Ensemble
 from coordinator.topology.zookeeper import ZooKeeperTopology
 from rankband.archive.store import Store
-from rankband.clock import Clock, system_clock
+from rankband.clock import Clock
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
 from rankband.index.node import Access, Nodes
+from rankband.ledger.clock import SYNCHRONIZE_SECONDS, LedgerClock
 from rankband.ledger.postgres_setup import PostgresLedger, open_postgres
 from rankband.model.access import Role, digest_of, new_secret
 from rankband.model.roster import NodeEntry, NodeState, Roster
@@ -35,6 +38,8 @@ from shard_router.peers import Peers
 from shard_router.router import Router
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # A role starts without ZooKeeper, but is more use if it has joined first.
 _JOINING_SECONDS = 3.0
@@ -57,7 +62,7 @@ class RunningCoordinator:
 
 @asynccontextmanager
 async def run_router(
-    config: Config, read_only: bool = False, clock: Clock = system_clock
+    config: Config, read_only: bool = False, clock: Clock | None = None
 ) -> AsyncIterator[RunningRouter]:
     config.require_safe_listening()
     token, (host, ports) = new_secret(), _ports(config)
@@ -65,13 +70,14 @@ async def run_router(
     me = replace(_member(config, "router"), routes=True, writes=not read_only, token_digest=digest)
     async with _parts(config, me, clock) as (parts, topology, tasks), AsyncExitStack() as stack:
         if config.admin_key and not read_only:
-            await save_first_key(parts.ledger, config.admin_key.get_secret_value(), clock())
+            first_key = config.admin_key.get_secret_value(), parts.clock()
+            await _once_the_ledger_answers(partial(save_first_key, parts.ledger, *first_key))
         trusted = config.tls.ca.read_bytes() if config.tls and config.tls.ca else None
         tls = grpc.ssl_channel_credentials(trusted) if config.tls else None
         router = Router(parts, Peers(topology, token, tls, tasks), tasks)
         stack.push_async_callback(router.peers.close)
         topology.on_record = parts.atlas.note_announcement
-        await router.following.start()
+        await _once_the_ledger_answers(router.following.start)
         if not (read_only or any(key.role is Role.ADMIN for key in router.catalog.keys.values())):
             raise InvalidArgument("the cluster has no admin key yet; set RANKBAND_ADMIN_KEY")
         await wait_until(parts.nodes.all_tried)
@@ -98,7 +104,7 @@ async def run_router(
 
 @asynccontextmanager
 async def run_coordinator(
-    config: Config, clock: Clock = system_clock
+    config: Config, clock: Clock | None = None
 ) -> AsyncIterator[RunningCoordinator]:
     config.require_safe_listening()
     me = replace(_member(config, "coordinator"), coordinates=True)
@@ -138,11 +144,11 @@ async def open_ledger(config: Config, migrate: bool = True) -> PostgresLedger:
 
 @asynccontextmanager
 async def _parts(
-    config: Config, me: Member, clock: Clock
+    config: Config, me: Member, clock: Clock | None
 ) -> AsyncIterator[tuple[Parts, ZooKeeperTopology, Tasks]]:
     may_write, archive = me.writes or me.coordinates, Store(config.archive)
     async with AsyncExitStack() as stack:
-        ledger = await _wait_for_the_ledger(config, migrate=may_write)
+        ledger = await _once_the_ledger_answers(partial(open_ledger, config, migrate=may_write))
         stack.push_async_callback(ledger.close)
         # An archive that is down must not keep the live boards from being served.
         with suppress(Unavailable):
@@ -152,12 +158,17 @@ async def _parts(
                 )
         tasks = Tasks()
         stack.push_async_callback(tasks.stop)
+        if clock is None:
+            clock = LedgerClock(ledger.servers.home)
+            await _once_the_ledger_answers(clock.synchronize)
+            tasks.repeat("keeping time", clock.synchronize, SYNCHRONIZE_SECONDS)
         topology = ZooKeeperTopology(me, _ensemble(config), ledger.id)
         stack.push_async_callback(topology.leave)
         nodes = Nodes(_access(config), tasks)
         atlas = Atlas(ledger.records, topology, nodes)
         if may_write:
-            await atlas.change_roster(lambda roster: _with_configured_nodes(roster, config))
+            add_nodes = partial(_with_configured_nodes, config=config)
+            await _once_the_ledger_answers(partial(atlas.change_roster, add_nodes))
         placement = Placement(nodes, config.index.copies, config.index.replace_after_seconds)
         yield (
             Parts(ledger, nodes, topology, atlas, placement, archive, clock, True),
@@ -166,11 +177,11 @@ async def _parts(
         )
 
 
-async def _wait_for_the_ledger(config: Config, migrate: bool) -> PostgresLedger:
+async def _once_the_ledger_answers(step: Callable[[], Awaitable[T]]) -> T:
     last_problem = ""
     while True:
         try:
-            return await open_ledger(config, migrate)
+            return await step()
         except Unavailable as problem:
             if str(problem) != last_problem:
                 log.warning("Waiting for the ledger: %s", problem)

@@ -22,6 +22,9 @@ SELECT
     pg_snapshot_xmin(pg_current_snapshot())::text::bigint - 1
 FROM feed;
 
+-- name: clock
+SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
+
 -- name: heads_since
 -- Rows restored from a dump can carry ticks that this server has yet to reach.
 SELECT board, partition, cursor, players FROM heads
