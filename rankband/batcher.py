@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 from rankband import limits
-from rankband.errors import ResourceExhausted
+from rankband.errors import Overloaded
 from rankband.tasks import Tasks
 
 Item = TypeVar("Item")
@@ -38,8 +38,8 @@ class Batcher(Generic[Item, Result]):
 
     def submit(self, item: Item, weight: int = 1) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = self._new_future()
-        if self._queued_weight + weight > limits.QUEUED_ITEMS:
-            future.set_exception(ResourceExhausted("the router is overloaded; retry in a moment"))
+        if self._queued_weight >= limits.QUEUED_ITEMS:
+            future.set_exception(Overloaded())
             return future
         self._queue.append((item, weight, future))
         self._queued_weight += weight

@@ -43,6 +43,11 @@ class ResourceExhausted(RankbandError):
     status = "RESOURCE_EXHAUSTED"
 
 
+class Overloaded(ResourceExhausted):
+    def __init__(self, message: str = "the router is overloaded; retry in a moment") -> None:
+        super().__init__(message)
+
+
 class Aborted(RankbandError):
     status = "ABORTED"
 

@@ -1,4 +1,4 @@
-"""The bounds on what callers may ask. docs/api.md lists them."""
+"""The bounds on what callers may ask. docs/limits.md lists them."""
 
 INT64_MIN = -(2**63)
 INT64_MAX = 2**63 - 1
@@ -34,5 +34,17 @@ LIST_ENTRIES = 1_000
 STATUS_LEADERBOARDS = 100
 REPORTED_PROBLEMS = 100
 
-# Work that may wait in one queue, in events or entries, before callers are refused.
-QUEUED_ITEMS = 500_000
+# Small calls that a router has in progress. Every CALL_BYTES of a request count as one more.
+READ_CALLS = 4_096
+WRITE_CALLS = 8_192
+ADMIN_CALLS = 512
+CALL_BYTES = 512
+# There is room for this many, however large.
+LARGE_CALLS = 16
+CALLS_PER_CONNECTION = 1_024
+HTTP_CONNECTIONS = 30_000
+HTTP_BODY_SECONDS = 60
+# How long a call waits for a job while no coordinator leads.
+LEADERLESS_SECONDS = 15
+# Work that may wait in one queue, in events or entries.
+QUEUED_ITEMS = 100_000

@@ -4,21 +4,24 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from rankband import metrics
-from rankband.errors import RankbandError, Unauthenticated, UnknownLeaderboard
-from rankband.model.access import ApiKey, Role
+from rankband.errors import InvalidArgument, RankbandError, Unauthenticated, UnknownLeaderboard
+from rankband.model.access import NOBODY, ApiKey, Role
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband.v1.admin_pb2 import GetStatusResponse
 from shard_router.admin_service import AdminService
+from shard_router.admission import Room
 from shard_router.auditing import audited, changes_something
 from shard_router.auth import require, require_within_limit
 from shard_router.leaderboard_service import LeaderboardService
@@ -40,6 +43,7 @@ _READS = {
     "GetDistribution",
     "WatchTop",
 }
+_READER = replace(NOBODY, role=Role.READ)
 
 # A message, or one that is already encoded.
 Reply = Message | bytes
@@ -49,6 +53,9 @@ class Method(NamedTuple):
     descriptor: MethodDescriptor
     least_role: Role
     run: Callable[[Any, ApiKey], Awaitable[Any]]
+    # The transport takes a place in it, before it decodes the request.
+    room: Room
+    decode: Callable[[bytes], Any]
     timings: metrics.Timings
 
 
@@ -60,23 +67,29 @@ class Api:
         self._tasks = tasks
         self._boards, self._admin = LeaderboardService(router), AdminService(router, is_ready)
         self.methods: dict[str, Method] = {}
+
+        def add(one: MethodDescriptor, role: Role, run: Any, room: Room) -> None:
+            decode = GetMessageClass(one.input_type).FromString
+            self.methods[one.name] = Method(one, role, run, room, decode, metrics.calls[one.name])
+
         for one in LEADERBOARD_SERVICE.methods:
             serve = self._check_watch if one.server_streaming else getattr(self._boards, one.name)
-            role = Role.NONE if one.name in _READS else Role.WRITE
-            self.methods[one.name] = Method(
-                one, role, partial(_with_role, serve), metrics.calls[one.name]
-            )
+            if one.name in _READS:
+                add(one, Role.NONE, serve, router.rooms.reads)
+            else:
+                add(one, Role.WRITE, serve, router.rooms.writes)
         for one in ADMIN_SERVICE.methods:
-            self.methods[one.name] = Method(
-                one, Role.ADMIN, partial(self._administer, one.name), metrics.calls[one.name]
-            )
+            add(one, Role.ADMIN, partial(self._administer, one.name), router.rooms.admin)
         if not router.parts.topology.me.writes:
             self.methods = {name: one for name, one in self.methods.items() if name in _READS}
 
     async def call(self, method: Method, request: Any, authorization: str | None) -> Reply:
+        """`request` may still be encoded."""
         router = self.router
         tick, started = router.catalog.tick, perf_counter()
         try:
+            if type(request) is bytes:
+                request = method.decode(request)
             try:
                 reply: Reply = await self._start(method, request, authorization)
             except (UnknownLeaderboard, Unauthenticated):
@@ -85,6 +98,8 @@ class Api:
                 reply = await self._start(method, request, authorization)
         except Exception as error:
             name, failure = method.descriptor.name, error
+            if type(request) is bytes:
+                failure = InvalidArgument(f"the request is not a {name}Request: {error}")
             if not isinstance(failure, RankbandError):
                 log.exception("%s failed", name)
                 failure = RankbandError("internal error; the server's log says more")
@@ -96,7 +111,8 @@ class Api:
 
     def _start(self, method: Method, request: Any, authorization: str | None) -> Awaitable[Any]:
         key = self.router.keys.key_for(authorization)
-        require(key.role, method.least_role)
+        if key.role < method.least_role:
+            require(key.role, method.least_role)
         if key.leaderboards:
             known = self.router.catalog.by_name
             is_plain_read = not (
@@ -127,15 +143,15 @@ class Api:
         # A leaderboard that is made anew is another one, and its watch must not be shared.
         name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
         updates = self.watching.watch(
-            name, partial(self._boards.GetTop, top, Role.READ), bool(authorization)
+            name, partial(self._boards.GetTop, top, _READER), bool(authorization)
         )
         async with aclosing(updates):
             async for update in updates:
                 await self._start(method, request, authorization)
                 yield update
 
-    async def _check_watch(self, request: pb.WatchTopRequest, role: Role) -> bytes:
-        self._boards.board(request.board, role)
+    async def _check_watch(self, request: pb.WatchTopRequest, key: ApiKey) -> bytes:
+        self._boards.board(request.board, key.role)
         return b""
 
     async def _administer(self, name: str, request: Any, key: ApiKey) -> Reply:
@@ -161,7 +177,3 @@ class Api:
 
         self._tasks.start(name, run())
         return await done
-
-
-def _with_role(serve: Callable[[Any, Role], Awaitable[Reply]], request: Any, key: ApiKey) -> Any:
-    return serve(request, key.role)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -13,10 +13,15 @@ from rankband.ledger.feed import Catalog, Head
 from rankband.tasks import Tasks
 
 FEED_SECONDS = 0.25
-# Other routers keep the nodes current, so it takes a second fault before an answer can be old.
-_SILENCE_SECONDS = 2.0
+# The oldest that an unmarked answer may be.
+_SILENCE_SECONDS = 1.0
+# A router that was only busy or paused hears from the ledger within this.
+_OVERDUE_SECONDS = 0.5
 _REFRESH_PATIENCE_SECONDS = 1.0
 _CALLERS_PER_REFRESH = 100_000
+
+# By the monotonic clock, and by the service's.
+_Moment = tuple[float, int]
 
 
 class Following:
@@ -29,13 +34,17 @@ class Following:
         self._tasks = tasks
         self._refreshes = Batcher(self._refresh, tasks, _CALLERS_PER_REFRESH)
         servers = range(len(parts.ledger.servers.all))
-        self._new_heads: dict[int, list[Head]] = {server: [] for server in servers}
-        # When the last poll that succeeded began: by the monotonic clock, and by the service's.
-        self._polled_at = dict.fromkeys(servers, (-_SILENCE_SECONDS, parts.clock()))
+        never = -_SILENCE_SECONDS, parts.clock()
+        # The heads that the last poll brought and that are held back, and when it began.
+        self._held_back: dict[int, tuple[list[Head], _Moment]] = dict.fromkeys(servers, ([], never))
+        # Reads include all that was committed by then.
+        self._current_at = dict.fromkeys(servers, never)
+        self._given_up: set[int] = set()
+        self._heard = asyncio.Event()
 
     async def start(self) -> None:
         await self._catalog.refresh()
-        for server in self._new_heads:
+        for server in self._held_back:
             with suppress(Unavailable):
                 await self._poll(server)
             self._tasks.repeat("following the ledger", partial(self._poll, server), FEED_SECONDS)
@@ -58,10 +67,10 @@ class Following:
 
     async def take_in_heads(self) -> None:
         """Reads from now on include every commit so far, also those that the leader made."""
-        for server in self._new_heads:
+        for server in self._held_back:
             with suppress(Unavailable):
                 heads, _ = await self._catalog.new_heads(server)
-                self._on_heads([*self._new_heads[server], *heads])
+                self._on_heads([*self._held_back[server][0], *heads])
 
     async def let_others_hear(self) -> None:
         """After this, every router that reaches the ledger knows what was committed before it."""
@@ -73,20 +82,37 @@ class Following:
         """When the feed was last known to be current, if that is too long ago."""
         if not self._parts.is_cluster:
             return None
-        polled_at, as_of = min(self._polled_at.get(server, (0.0, 0)) for server in servers)
-        return as_of if time.monotonic() - polled_at > _SILENCE_SECONDS else None
+        current_at, as_of = min(self._current_at.get(server, (0.0, 0)) for server in servers)
+        return as_of if time.monotonic() - current_at > _SILENCE_SECONDS else None
+
+    async def wait_to_hear(self, servers: Collection[int]) -> int | None:
+        """`unheard_since`, after a short wait for a poll that is overdue; once in an outage."""
+        if self.unheard_since(servers) is None:
+            return None
+        try:
+            async with asyncio.timeout(_OVERDUE_SECONDS):
+                while self._given_up.isdisjoint(servers) and self.unheard_since(servers):
+                    await self._heard.wait()
+        except TimeoutError:
+            self._given_up.update(one for one in servers if self.unheard_since([one]))
+        return self.unheard_since(servers)
 
     async def _poll(self, server: int) -> None:
         """A head gets one round for its own router to apply it. After that, this router does."""
-        due, self._new_heads[server] = self._new_heads[server], []
-        self._on_heads(due)
+        self._take_in(server)
         began = time.monotonic(), self._parts.clock()
         heads, whole = await self._catalog.new_heads(server)
-        if whole or self.unheard_since([server]):
-            self._on_heads(heads)
-        else:
-            self._new_heads[server] = heads
-        self._polled_at[server] = began
+        self._held_back[server] = heads, began
+        if whole or time.monotonic() - self._current_at[server][0] > _SILENCE_SECONDS / 2:
+            self._take_in(server)
+        self._given_up.discard(server)
+
+    def _take_in(self, server: int) -> None:
+        heads, began = self._held_back[server]
+        self._held_back[server], self._current_at[server] = ([], began), began
+        self._on_heads(heads)
+        self._heard.set()
+        self._heard.clear()
 
     async def _refresh(self, callers: list[None], _: LetNextStart) -> list[None]:
         await self._catalog.refresh()

@@ -1,22 +1,23 @@
 """Serves the API over gRPC, with health checks and reflection."""
 
+import asyncio
+import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import Any
 
 import grpc
-import pygrpc_native.aio
-from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rankband import limits
-from rankband.errors import RankbandError
+from rankband import limits, metrics
+from rankband.errors import Overloaded, RankbandError
 from rankband.v1.leaderboard_pb2 import WatchTopRequest
 from shard_router import peers
-from shard_router.api import Api, Method, Reply
+from shard_router.api import ADMIN_SERVICE, Api
+from shard_router.native_front import Endpoint, NativeFront
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
@@ -31,23 +32,35 @@ class GrpcServer:
     def __init__(
         self, api: Api, tls: grpc.ServerCredentials | None = None, native: bool = True
     ) -> None:
-        """pygrpc-native does the HTTP/2 work outside the GIL, but only grpcio has TLS."""
-        self._server: grpc.aio.Server = (
-            pygrpc_native.aio.Server(options=_OPTIONS, io_threads=1)
-            if native and not tls
-            else grpc.aio.server(options=_OPTIONS)
-        )
+        """grpcio serves every call. A native front takes the busy ones first, but has no TLS."""
+        self._server = grpc.aio.server(options=_OPTIONS)
         self._api = api
         self._tls = tls
-        services: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._is_native = native and not tls
+        self._front: NativeFront | None = None
+        self._clean_up = ExitStack()
+        # By path. An admin's call can take long, and only grpcio tells when its caller has left.
+        self._busy: dict[str, Endpoint] = {}
+        handlers: dict[str, dict[str, Any]] = defaultdict(dict)
+
+        def add(service: str, endpoint: Endpoint) -> None:
+            handlers[service][endpoint.name] = _unary(endpoint)
+            if service != ADMIN_SERVICE.full_name:
+                self._busy[f"/{service}/{endpoint.name}"] = endpoint
+
         for name, method in api.methods.items():
-            services[method.descriptor.containing_service.full_name][name] = self._handler(method)
-        self._names = list(services)
+            service = method.descriptor.containing_service.full_name
+            if method.descriptor.server_streaming:
+                handlers[service][name] = grpc.unary_stream_rpc_method_handler(
+                    self._watch, WatchTopRequest.FromString
+                )
+            else:
+                add(service, Endpoint(name, method.room, partial(api.call, method)))
+        self._names = list(handlers)
         if api.router.parts.topology.me.token_digest:
-            forwarded = _unary(self._take_forwarded, peers.TOKEN_HEADER)
-            services[peers.SERVICE][peers.METHOD] = grpc.unary_unary_rpc_method_handler(forwarded)
-        for service, handlers in services.items():
-            self._server.add_registered_method_handlers(service, handlers)
+            add(peers.SERVICE, Endpoint(peers.METHOD, api.router.rooms.writes, self._forwarded))
+        for service, by_name in handlers.items():
+            self._server.add_registered_method_handlers(service, by_name)
         self._health = health.aio.HealthServicer()
         self._reported_ready: bool | None = None
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -57,11 +70,18 @@ class GrpcServer:
     def bind(self, address: str) -> int:
         if self._tls:
             return self._server.add_secure_port(address, self._tls)
-        return self._server.add_insecure_port(address)
+        if not self._is_native:
+            return self._server.add_insecure_port(address)
+        folder = self._clean_up.enter_context(tempfile.TemporaryDirectory(prefix="rankband-"))
+        self._server.add_insecure_port(f"unix:{folder}/grpc")
+        self._front = NativeFront(address, self._busy, f"{folder}/grpc")
+        return self._front.port
 
     async def start(self) -> None:
         await self.report_health()
         await self._server.start()
+        if self._front:
+            self._front.start()
 
     async def report_health(self) -> None:
         if (ready := self._api.is_ready()) != self._reported_ready:
@@ -72,21 +92,15 @@ class GrpcServer:
 
     async def stop(self, grace_seconds: float) -> None:
         await self._health.enter_graceful_shutdown()
-        await self._server.stop(grace_seconds)
+        with self._clean_up:
+            stopping = asyncio.ensure_future(self._server.stop(grace_seconds))
+            if self._front:
+                await self._front.finish_calls(grace_seconds)
+            await stopping
+            if self._front:
+                await self._front.close()
 
-    def _handler(self, method: Method) -> Any:
-        decode = GetMessageClass(method.descriptor.input_type).FromString
-        if method.descriptor.server_streaming:
-            # The same on the wire. pygrpc-native hands this kind to grpcio; for its own streams,
-            # each slow reader would hold one of the event loop's few worker threads.
-            return grpc.stream_stream_rpc_method_handler(self._watch, decode)
-        call = _unary(partial(self._api.call, method), "authorization")
-        return grpc.unary_unary_rpc_method_handler(call, decode)
-
-    async def _watch(
-        self, requests: AsyncIterator[WatchTopRequest], context: Any
-    ) -> AsyncIterator[bytes]:
-        request = await anext(aiter(requests), WatchTopRequest())
+    async def _watch(self, request: WatchTopRequest, context: Any) -> AsyncIterator[bytes]:
         authorization = dict(context.invocation_metadata()).get("authorization")
         try:
             async with aclosing(self._api.watch(request, authorization)) as updates:
@@ -96,21 +110,28 @@ class GrpcServer:
         except RankbandError as error:
             _fail(context, error)
 
-    def _take_forwarded(self, packed: bytes, token: str | None) -> Awaitable[bytes]:
+    def _forwarded(self, packed: bytes, token: str | None) -> Awaitable[bytes]:
         self._api.router.peers.check_token(token)
         return self._api.router.take_forwarded(packed)
 
 
-def _unary(call: Callable[[Any, str | None], Awaitable[Reply]], header: str) -> Any:
-    async def handle(request: Any, context: Any) -> bytes:
+def _unary(endpoint: Endpoint) -> Any:
+    name, room, answer = endpoint
+
+    async def handle(request: bytes, context: Any) -> bytes:
         try:
-            reply = await call(request, dict(context.invocation_metadata()).get(header))
+            if not (taken := room.enter(len(request))):
+                metrics.call_errors.labels(name, Overloaded.status).inc()
+                raise Overloaded
+            reply = await answer(request, dict(context.invocation_metadata()).get("authorization"))
         except RankbandError as error:
             _fail(context, error)
             return b""
+        finally:
+            room.free += taken
         return reply if isinstance(reply, bytes) else reply.SerializeToString()
 
-    return handle
+    return grpc.unary_unary_rpc_method_handler(handle)
 
 
 def _fail(context: Any, error: RankbandError) -> None:

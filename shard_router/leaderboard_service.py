@@ -1,11 +1,11 @@
-"""LeaderboardService, apart from any transport. Each method gets the caller's role."""
+"""LeaderboardService, apart from any transport. Each method gets the caller's key."""
 
 import asyncio
 from collections.abc import Awaitable, Iterator
 
 from rankband import limits
 from rankband.errors import Aborted, InvalidArgument, RankbandError, code_of, quoted
-from rankband.model.access import Role
+from rankband.model.access import ApiKey, Role
 from rankband.model.periods import ALL_TIME, KINDS
 from rankband.model.places import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
@@ -25,34 +25,34 @@ class LeaderboardService:
         self._submitting = Submitting(router)
 
     def SubmitScore(
-        self, request: pb.SubmitScoreRequest, role: Role
+        self, request: pb.SubmitScoreRequest, key: ApiKey
     ) -> Awaitable[pb.SubmitScoreResponse]:
         return self._submitting.one(request)
 
     def SubmitScores(
-        self, request: pb.SubmitScoresRequest, role: Role
+        self, request: pb.SubmitScoresRequest, key: ApiKey
     ) -> Awaitable[pb.SubmitScoresResponse]:
         if request.backfill:
-            require(role, Role.ADMIN)
+            require(key.role, Role.ADMIN)
         return self._submitting.many(request)
 
     def PutProfiles(
-        self, request: pb.PutProfilesRequest, role: Role
+        self, request: pb.PutProfilesRequest, key: ApiKey
     ) -> Awaitable[pb.PutProfilesResponse]:
         return profiles.put_profiles(self._router, request)
 
     def GetProfiles(
-        self, request: pb.GetProfilesRequest, role: Role
+        self, request: pb.GetProfilesRequest, key: ApiKey
     ) -> Awaitable[pb.GetProfilesResponse]:
         return profiles.get_profiles(self._router, request)
 
     def GetHistory(
-        self, request: pb.GetHistoryRequest, role: Role
+        self, request: pb.GetHistoryRequest, key: ApiKey
     ) -> Awaitable[pb.GetHistoryResponse]:
         return profiles.get_history(self._router, request)
 
-    async def GetRank(self, request: pb.GetRankRequest, role: Role) -> pb.GetRankResponse:
-        board = self.board(request.board, role)
+    async def GetRank(self, request: pb.GetRankRequest, key: ApiKey) -> pb.GetRankResponse:
+        board = self.board(request.board, key.role)
         player = check_id("player_id", request.player_id.encode())
         check_at_most("neighbors", request.neighbors, limits.NEIGHBORS)
         reader = await self._router.reader(board)
@@ -61,15 +61,15 @@ class LeaderboardService:
             await self._router.sources.add_to([reply.entry, *reply.window], reader)
         return reply
 
-    async def GetRanks(self, request: pb.GetRanksRequest, role: Role) -> pb.GetRanksResponse:
+    async def GetRanks(self, request: pb.GetRanksRequest, key: ApiKey) -> pb.GetRanksResponse:
         board, players = (
-            self.board(request.board, role),
+            self.board(request.board, key.role),
             check_ids("player_ids", request.player_ids),
         )
         return await (await self._router.reader(board)).ranks(players)
 
-    async def GetTop(self, request: pb.GetTopRequest, role: Role) -> pb.GetTopResponse | bytes:
-        board = self.board(request.board, role)
+    async def GetTop(self, request: pb.GetTopRequest, key: ApiKey) -> pb.GetTopResponse | bytes:
+        board = self.board(request.board, key.role)
         limit = request.limit or limits.DEFAULT_PAGE_ENTRIES
         check_at_most("limit", limit, limits.PAGE_ENTRIES)
         reply: pb.GetTopResponse | bytes
@@ -84,8 +84,8 @@ class LeaderboardService:
             await self._router.sources.add_to(reply.entries, reader)
         return reply
 
-    async def GetFormat(self, request: pb.GetFormatRequest, role: Role) -> pb.GetFormatResponse:
-        leaderboard = self._readable(request.leaderboard, role)
+    async def GetFormat(self, request: pb.GetFormatRequest, key: ApiKey) -> pb.GetFormatResponse:
+        leaderboard = self._readable(request.leaderboard, key.role)
         rules = leaderboard.rules
         return pb.GetFormatResponse(
             decimals=rules.decimals,
@@ -96,25 +96,25 @@ class LeaderboardService:
         )
 
     async def GetFriendsBoard(
-        self, request: pb.GetFriendsBoardRequest, role: Role
+        self, request: pb.GetFriendsBoardRequest, key: ApiKey
     ) -> pb.GetFriendsBoardResponse:
-        board = self.board(request.board, role)
+        board = self.board(request.board, key.role)
         player = check_id("player_id", request.player_id.encode())
         players = [player, *check_ids("friend_ids", request.friend_ids)]
         if request.use_profile_friends:
-            require(role, Role.WRITE)
+            require(key.role, Role.WRITE)
             players += (await self._router.parts.ledger.profiles.friends_of([player]))[0]
         reader = await self._router.reader(board)
         return rank_friends(board[0], await reader.ranks(list(dict.fromkeys(players))))
 
     async def GetDistribution(
-        self, request: pb.GetDistributionRequest, role: Role
+        self, request: pb.GetDistributionRequest, key: ApiKey
     ) -> pb.GetDistributionResponse:
-        reader = await self._router.reader(self.board(request.board, role))
+        reader = await self._router.reader(self.board(request.board, key.role))
         return await read_distribution(reader, request)
 
     async def GetPlayerRanks(
-        self, request: pb.GetPlayerRanksRequest, role: Role
+        self, request: pb.GetPlayerRanksRequest, key: ApiKey
     ) -> pb.GetPlayerRanksResponse:
         player = check_id("player_id", request.player_id.encode())
         count = len(request.boards) * (1 + request.earlier_periods)
@@ -140,11 +140,12 @@ class LeaderboardService:
             await self._router.following.refresh()
         for ref in request.boards:
             try:
-                boards = _and_earlier(self.board(ref, role), request.earlier_periods)
-                reads += [read(board, reply.results.add()) for board in boards]
+                boards = _and_earlier(self.board(ref, key.role), request.earlier_periods)
+                reads += [(board, reply.results.add()) for board in boards]
             except RankbandError as error:
                 reply.results.add(board={"ref": ref}, code=code_of(error), message=str(error))
-        await asyncio.gather(*reads)
+        with self._router.rooms.reads.holding(len(reads) * limits.CALL_BYTES):
+            await asyncio.gather(*(read(*one) for one in reads))
         return reply
 
     def board(self, ref: pb.BoardRef, role: Role) -> Asked:

@@ -19,7 +19,7 @@ from rankband.model.rules import Leaderboard
 from rankband.model.settle import Counted, Event, Outcome, Scope
 from rankband.tasks import Tasks
 
-SERVICE, METHOD, TOKEN_HEADER = "rankband.peers.Partitions", "Write", "rankband-router-token"
+SERVICE, METHOD, TOKEN_HEADER = "rankband.peers.Partitions", "Write", "authorization"
 # Longer than a router waits for its nodes.
 _DEADLINE_SECONDS = 2.5
 _SHUN_SECONDS = 5.0

@@ -1,6 +1,7 @@
 """The read path of one board. Concurrent calls go to its source together."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -14,7 +15,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.live_board import BoardGone
 from shard_router.names import Names, Profiles
 from shard_router.recent import Reading, Recent
-from shard_router.replies import Replies, Reply, mark_stale, marked_stale
+from shard_router.replies import Replies, Reply, marked_stale
 from shard_router.sources import Around, Source
 
 T = TypeVar("T")
@@ -83,22 +84,14 @@ class Reader:
             cached.current_at = self._clock()
             return cached.encoded
         try:
-            encoded = await self._new_tops.submit(limit)
-            if (as_of := self.source.unheard_since()) is None:
-                return encoded
+            return await self._new_tops.submit(limit)
         except Unavailable:
             if cached is None:
                 raise
-            encoded, as_of = cached.encoded, cached.current_at
-        return marked_stale(pb.GetTopResponse.FromString(encoded), as_of)
+        return marked_stale(pb.GetTopResponse.FromString(cached.encoded), cached.current_at)
 
     async def spans(self, wanted: Sequence[Wanted]) -> list[Span]:
         return (await self._ask(lambda source: source.spans(wanted)))[0]
-
-    def describe(self, info: pb.BoardInfo, total: int) -> None:
-        self.replies.describe(info, total)
-        if (as_of := self.source.unheard_since()) is not None:
-            mark_stale(info, as_of)
 
     def _holds(self, top: _CachedTop, state: object) -> bool:
         return top.state == state and top.names_version == self._names.version
@@ -108,30 +101,32 @@ class Reader:
         return self._names.of(key[width:] for span in spans for key, _, _ in span.places)
 
     async def _ask(self, question: Callable[[Source], Awaitable[T]]) -> T:
-        try:
-            return await question(self.source)
-        except BoardGone:
-            # It froze under this read, and its archive has the same answer.
-            successor = await self._find_successor()
-            self.source, self.replies = successor.source, successor.replies
-            return await question(self.source)
+        if not self.source.is_outdated:
+            # If it freezes under this read, its archive has the answer.
+            with suppress(BoardGone):
+                return await question(self.source)
+        successor = await self._find_successor()
+        self.source, self.replies = successor.source, successor.replies
+        return await question(self.source)
 
     async def _read_rank(
         self, players: list[bytes], halfway: LetNextStart
     ) -> Sequence[pb.GetRankResponse | Unavailable]:
+        as_of = await self.source.stale_since()
         try:
-            places, total, _ = await self._find_places(players, halfway)
+            places, total, _ = await self._find_places(players, halfway, as_of)
         except Unavailable as outage:
             return [await self._recall_rank(player) or outage for player in players]
         names, rank = await self._names.of(places), self.replies.rank
-        return self._as_known([rank(places.get(player), total, names) for player in players])
+        return _marked([rank(places.get(player), total, names) for player in players], as_of)
 
     async def _read_ranks(
         self, calls: list[list[bytes]], halfway: LetNextStart
     ) -> Sequence[pb.GetRanksResponse | Unavailable]:
+        as_of = await self.source.stale_since()
         try:
             everyone = [player for players in calls for player in players]
-            places, total, _ = await self._find_places(everyone, halfway)
+            places, total, _ = await self._find_places(everyone, halfway, as_of)
         except Unavailable as outage:
             return [await self._recall_ranks(players) or outage for players in calls]
         names, replies = await self._names.of(places), []
@@ -139,10 +134,12 @@ class Reader:
             found = [place for place in map(places.get, players) if place]
             unranked = [p for p in players if p not in places] if len(found) < len(players) else []
             replies.append(self.replies.ranks(found, unranked, total, names))
-        return self._as_known(replies)
+        return _marked(replies, as_of)
 
-    async def _find_places(self, players: list[bytes], halfway: LetNextStart) -> Reading:
-        at = self._clock()
+    async def _find_places(
+        self, players: list[bytes], halfway: LetNextStart, as_of: int | None
+    ) -> Reading:
+        at = as_of or self._clock()
         reading = Reading(*await self._ask(lambda source: source.places(players, halfway)), at)
         self._recent.remember(self.replies, reading, len(reading.found))
         return reading
@@ -150,7 +147,8 @@ class Reader:
     async def _read_windows(
         self, asked: list[Around], halfway: LetNextStart
     ) -> Sequence[pb.GetRankResponse | Unavailable]:
-        at = self._clock()
+        as_of = await self.source.stale_since()
+        at = as_of or self._clock()
         try:
             windows, total = await self._ask(lambda source: source.windows(asked, halfway))
         except Unavailable as outage:
@@ -158,17 +156,24 @@ class Reader:
         entries = sum(2 * side + 1 for _, side in windows)
         self._recent.remember(self.replies, Reading(windows, total, at), entries)
         names = await self._names_in(window.span for window in windows.values())
-        return self._as_known(
-            [self.replies.window(windows.get(one), total, names) for one in asked]
+        return _marked(
+            [self.replies.window(windows.get(one), total, names) for one in asked], as_of
         )
 
     async def _read_pages(self, wanted: list[Wanted], _: LetNextStart) -> list[pb.GetTopResponse]:
+        as_of = await self.source.stale_since()
         names = await self._names_in(spans := await self.spans(wanted))
-        return self._as_known([self.replies.page(span, names) for span in spans])
+        return _marked([self.replies.page(span, names) for span in spans], as_of)
 
-    async def _read_tops(self, limits: list[int], _: LetNextStart) -> Sequence[bytes]:
+    async def _read_tops(
+        self, limits: list[int], _: LetNextStart
+    ) -> Sequence[bytes | pb.GetTopResponse]:
         """However many callers want the same top, it is read and encoded once."""
-        at, tops = self._clock(), {n: self._tops[n] for n in set(limits) if n in self._tops}
+        as_of = await self.source.stale_since()
+        at, tops = (
+            as_of or self._clock(),
+            {n: self._tops[n] for n in set(limits) if n in self._tops},
+        )
         if tops:
             state = await self._ask(lambda source: source.present_state())
             tops = {limit: top for limit, top in tops.items() if self._holds(top, state)}
@@ -181,16 +186,13 @@ class Reader:
                 encoded = self.replies.page(span, names).SerializeToString()
                 tops[limit] = _CachedTop(encoded, state, version, at)
         for limit, top in tops.items():
-            top.current_at = self.source.unheard_since() or at
+            top.current_at = at
             self._tops.pop(limit, None)
             self._tops[limit] = top
             if len(self._tops) > _CACHED_TOPS:
                 del self._tops[next(iter(self._tops))]
-        return [tops[limit].encoded for limit in limits]
-
-    def _as_known(self, replies: list[Reply]) -> list[Reply]:
-        as_of = self.source.unheard_since()
-        return replies if as_of is None else [marked_stale(reply, as_of) for reply in replies]
+        found = [tops[limit].encoded for limit in limits]
+        return _marked(list(map(pb.GetTopResponse.FromString, found)), as_of) if as_of else found
 
     async def _recall_rank(self, player: bytes) -> pb.GetRankResponse | None:
         if old := self._recent.recall(self.replies, player):
@@ -213,3 +215,7 @@ class Reader:
         total, names = max(old.total for old in known), await self._names.of(players)
         reply = self.replies.ranks(places, [], total, names)
         return marked_stale(reply, min(old.at for old in known))
+
+
+def _marked(replies: list[Reply], stale_since: int | None) -> list[Reply]:
+    return [marked_stale(reply, stale_since) for reply in replies] if stale_since else replies

@@ -1,5 +1,6 @@
 """What a router knows: the catalog, and a writer and readers for each leaderboard in use."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 
@@ -7,9 +8,10 @@ from cachetools import LRUCache
 
 from coordinator.parts import Parts
 from coordinator.topology import NO_BOARD
+from rankband import limits
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
-from rankband.errors import NotFound, UnknownLeaderboard, quoted
+from rankband.errors import NotFound, Unavailable, UnknownLeaderboard, quoted
 from rankband.ledger.feed import Catalog, Changes, Head
 from rankband.ledger.jobs import JobKind
 from rankband.ledger.rows import unknown_leaderboard
@@ -18,6 +20,7 @@ from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.admission import Rooms
 from shard_router.auth import KeyRing
 from shard_router.following import Following
 from shard_router.live_board import LiveBoard
@@ -45,6 +48,7 @@ class Router:
         self.catalog = Catalog(parts.ledger.servers, self._note_changes)
         self.following = Following(parts, self.catalog, self._note_heads, tasks)
         self.keys = KeyRing()
+        self.rooms = Rooms()
         # Called when a player has been erased, to empty other caches.
         self.on_forgetting: list[Callable[[], None]] = []
         self._writers: dict[int, Writer] = {}
@@ -126,8 +130,20 @@ class Router:
         return await self.results_of(await self.parts.ledger.jobs.add(board_ids, kind, request))
 
     async def results_of(self, job_ids: Sequence[int]) -> list[bytes]:
-        self.parts.topology.report_trouble(NO_BOARD)
-        results = await self.parts.ledger.jobs.results(job_ids)
+        topology, last_led = self.parts.topology, time.monotonic()
+
+        def require_a_leader() -> None:
+            nonlocal last_led
+            if topology.leader:
+                last_led = time.monotonic()
+            elif time.monotonic() - last_led > limits.LEADERLESS_SECONDS:
+                raise Unavailable(
+                    "no coordinator leads, or ZooKeeper is down;"
+                    " the work is on record, and the next leader will do it"
+                )
+
+        topology.report_trouble(NO_BOARD)
+        results = await self.parts.ledger.jobs.results(job_ids, require_a_leader)
         await self.catalog.refresh()
         return results
 
@@ -158,8 +174,8 @@ class Router:
             return Reader(id, source, replies, successor, self._shared)
 
         if isinstance(board, bool):
-            return reader_of(EmptySource(), frozen=board)
-        source: Source = EmptySource()
+            return reader_of(EmptySource(self.following), frozen=board)
+        source: Source = EmptySource(self.following)
         if board.is_indexed:
             source = IndexSource(
                 self.live(leaderboard, board), self.following, self.parts.is_cluster
@@ -168,7 +184,7 @@ class Router:
             return readers.setdefault(board.slot, reader_of(source, False, board.id))
         if archived := board.archived:
             where = self.parts.archive, self._archive_cache, leaderboard, archived
-            source = ArchiveSource(partial(FrozenBoard, *where), archived.players)
+            source = ArchiveSource(partial(FrozenBoard, *where), archived.players, self.following)
         reader = reader_of(source, True, board.id, board.revision)
         self._frozen_readers[leaderboard, board.slot] = reader
         return reader
@@ -182,7 +198,8 @@ class Router:
         self.names.note(changes)
         if None in changes.notices:
             self._live_readers, self._archive_cache = {}, Cache()
-            self._frozen_readers.clear()
+            while self._frozen_readers:
+                self._frozen_readers.popitem()[1].source.is_outdated = True
             self._shared.recent.forget()
             for forget in self.on_forgetting:
                 forget()
@@ -196,8 +213,11 @@ class Router:
             if not board.is_indexed:
                 self._close(board.id)
                 self._live_readers.get(board.leaderboard_id, {}).pop(board.slot, None)
-                if leaderboard := self.catalog.leaderboards.get(board.leaderboard_id):
-                    self._frozen_readers.pop((leaderboard, board.slot), None)
+                leaderboard = self.catalog.leaderboards.get(board.leaderboard_id)
+                if leaderboard and (
+                    old := self._frozen_readers.pop((leaderboard, board.slot), None)
+                ):
+                    old.source.is_outdated = True
 
     def _note_leaderboard(self, id: int, leaderboard: Leaderboard | None) -> None:
         # Their cached tops were made under the old rules.

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeVar
 
 from rankband.archive.read import FrozenBoard
@@ -30,16 +30,23 @@ _UNKNOWN = object()
 class Source(ABC):
     """A *state* is any value that stays equal only for as long as the board has not changed."""
 
+    def __init__(self, following: Following, servers: Collection[int] = (0,)) -> None:
+        """`servers` are those of the ledger that can change the board."""
+        self._following = following
+        self._servers = servers
+        # Set once a frozen board has a newer revision, for the reads that are already waiting.
+        self.is_outdated = False
+
     def known_state(self) -> object:
         """As far as it can be told without asking."""
-        return None
+        return _UNKNOWN if self._following.unheard_since(self._servers) else self
 
     async def present_state(self) -> object:
-        return self.known_state()
+        return self
 
-    def unheard_since(self) -> int | None:
-        """Set where answers are known to be current only up to that time."""
-        return None
+    def stale_since(self) -> Awaitable[int | None]:
+        """Set where the next answer is known to be current only up to that time."""
+        return self._following.wait_to_hear(self._servers)
 
     @abstractmethod
     def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]: ...
@@ -53,8 +60,8 @@ class Source(ABC):
 
 class IndexSource(Source):
     def __init__(self, live: LiveBoard, following: Following, is_cluster: bool) -> None:
+        super().__init__(following, live.leaderboard.partitions_by_server)
         self._live = live
-        self._following = following
         self._is_cluster = is_cluster
 
     def known_state(self) -> object:
@@ -68,9 +75,6 @@ class IndexSource(Source):
             return _state_of(query)
 
         return await self._live.read(ask) if self._is_cluster else self.known_state()
-
-    def unheard_since(self) -> int | None:
-        return self._following.unheard_since(self._live.leaderboard.partitions_by_server)
 
     def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]:
         async def ask(query: Query) -> Places:
@@ -97,7 +101,10 @@ def _state_of(query: Query) -> object:
 
 
 class ArchiveSource(Source):
-    def __init__(self, open_board: Callable[[], FrozenBoard], total: int) -> None:
+    def __init__(
+        self, open_board: Callable[[], FrozenBoard], total: int, following: Following
+    ) -> None:
+        super().__init__(following)
         self._open = open_board
         self._total = total
 
@@ -108,7 +115,7 @@ class ArchiveSource(Source):
         return self._read(lambda board: (board.windows(asked), self._total))
 
     def spans(self, wanted: Sequence[Wanted]) -> Awaitable[Spans]:
-        return self._read(lambda board: ([board.span(one) for one in wanted], None))
+        return self._read(lambda board: ([board.span(one) for one in wanted], self))
 
     def _read(self, ask: Callable[[FrozenBoard], T]) -> Awaitable[T]:
         return asyncio.to_thread(lambda: ask(self._open()))
@@ -122,4 +129,4 @@ class EmptySource(Source):
         return {}, 0
 
     async def spans(self, wanted: Sequence[Wanted]) -> Spans:
-        return [Span.of([], 0, 0, 0) for _ in wanted], None
+        return [Span.of([], 0, 0, 0) for _ in wanted], self

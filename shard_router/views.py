@@ -12,6 +12,7 @@ from rankband.model.places import Span, Wanted
 from rankband.model.rules import Leaderboard, check_at_most
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.reads import Reader
+from shard_router.replies import mark_stale
 
 _DEFAULT_BUCKETS = 20
 _DEFAULT_TOP_PERCENTS = 1, 5, 10, 25, 50
@@ -67,9 +68,12 @@ async def read_distribution(
     """Each number is a position, so this costs the same on a board of any size."""
     leaderboard, percents = reader.replies.leaderboard, _checked_percents(request)
     decode = leaderboard.key_format.decode
+    stale_since = await reader.source.stale_since()
     [top] = await reader.spans([Wanted(0, 0, 1)])
     reply = pb.GetDistributionResponse()
-    reader.describe(reply.board, top.total)
+    reader.replies.describe(reply.board, top.total)
+    if stale_since:
+        mark_stale(reply.board, stale_since)
     if not top.places:
         return reply
 

@@ -6,7 +6,6 @@ from unittest.mock import patch
 
 import grpc
 import httpx
-import pygrpc_native.aio
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from starlette.applications import Starlette
@@ -92,7 +91,6 @@ def served_methods():
         return port
 
     with pytest.MonkeyPatch.context() as patcher:
-        listen_to(patcher, pygrpc_native.aio.Server)
         listen_to(patcher, grpc.aio._server.Server)
         patcher.setattr(GrpcServer, "bind", bind_and_note)
         yield by_port

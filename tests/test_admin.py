@@ -170,6 +170,6 @@ async def test_bands_and_waiting_jobs_outlive_a_restart_on_other_nodes(tmp_path)
         site.leader._jobs.places = 0
         [job] = await site.ledger.jobs.add([site.inside(board)[1].id], JobKind.REBUILD, b"")
     async with running(tmp_path, nodes=2) as site:
-        assert await site.ledger.jobs.results([job]) != [b""]
+        assert await site.ledger.jobs.results([job], lambda: None) != [b""]
         assert (site.table(board).edges, site.table(board).nodes) == (edges, ("node-1", "node-2"))
         assert await board.through(site.api).rows() == rows

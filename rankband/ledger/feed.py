@@ -58,6 +58,7 @@ class Catalog:
         # Whoever reads the ledger while holding this learns nothing that a refresh will not renew.
         self.refreshing = asyncio.Lock()
         self._mark: Mark | None = None
+        self.tick = 0
         self._read_at = 0.0
         self.head_marks: dict[int, Mark] = {}
         self.leaderboards: dict[int, Leaderboard] = {}
@@ -65,10 +66,6 @@ class Catalog:
         self.boards: dict[int, Board] = {}
         self._by_leaderboard: dict[int, dict[int, Board]] = {}
         self.keys: dict[str, ApiKey] = {}
-
-    @property
-    def tick(self) -> int:
-        return self._mark.catalog if self._mark else 0
 
     def named(self, name: str) -> Leaderboard:
         if (leaderboard := self.by_name.get(name)) is None:
@@ -85,7 +82,7 @@ class Catalog:
             # After a long silence, news of deletions may have been pruned.
             since = self._mark if began - self._read_at < RETENTION_SECONDS - 5 else None
             self._mark, changes = await self._servers.home.read(lambda tx: _changes(tx, since))
-            self._read_at = began
+            self._read_at, self.tick = began, self._mark.catalog
             if changes.whole:
                 self.leaderboards, self.by_name, self.boards, self.keys = {}, {}, {}, {}
                 self._by_leaderboard, self.head_marks = {}, {}

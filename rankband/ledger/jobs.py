@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
@@ -77,12 +77,13 @@ class JobStore:
         )
         return self._edit(lambda tx: tx.change("finish_job", id, *ended, tx.tick, b""))
 
-    async def results(self, ids: Sequence[int]) -> list[bytes]:
+    async def results(self, ids: Sequence[int], meanwhile: Callable[[], None]) -> list[bytes]:
         """Waits for jobs that were added together, and gives their replies or raises an error."""
         replies: dict[int, bytes] = {}
         pause = _FIRST_POLL_SECONDS
         # All are polled each time, since the result of one that has ended is not kept for long.
         while waiting := [id for id in ids if id not in replies]:
+            meanwhile()
             await asyncio.sleep(pause)
             pause = min(2 * pause, _SLOWEST_POLL_SECONDS)
             rows = await self._read(partial(_read_results, waiting))

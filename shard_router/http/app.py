@@ -1,5 +1,6 @@
 """The HTTP endpoints: status codes, caching, CORS and server-sent events around the API's calls."""
 
+import asyncio
 import hashlib
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -17,7 +18,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
 from rankband import limits
-from rankband.errors import NotFound, RankbandError, Unimplemented
+from rankband.errors import InvalidArgument, NotFound, RankbandError, Unimplemented
 from rankband.model.access import Role
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.api import Api
@@ -91,25 +92,34 @@ class _Endpoint:
     async def _answer(
         self, request: Request, authorization: str | None, headers: dict[str, str]
     ) -> Response:
-        api, method, body = self._api, self._method, dict[str, Any]()
+        api, method, body, size = self._api, self._method, dict[str, Any](), 0
         if self._route.verb == "POST":
             # Before the body, so that a stranger cannot make the router parse one.
             await api.admit(method, authorization)
-            body = await read_body(
-                request, _READ_BODY_BYTES if self.is_read else limits.MESSAGE_BYTES
-            )
+            most_bytes = _READ_BODY_BYTES if self.is_read else limits.MESSAGE_BYTES
+            try:
+                async with asyncio.timeout(limits.HTTP_BODY_SECONDS):
+                    body = await read_body(request, most_bytes)
+            except TimeoutError:
+                raise InvalidArgument("the body did not arrive in time") from None
+            size = int(request.headers.get("content-length", most_bytes))
             if self._route.call == "SubmitScore" and "events" in body:
                 method = api.methods["SubmitScores"]
         descriptor, query = method.descriptor, request.scope["query_string"]
-        asked = build_request(descriptor.input_type, request.path_params, query, body)
+        with method.room.holding(size + len(query)):
+            asked = build_request(descriptor.input_type, request.path_params, query, body)
+            if not isinstance(asked, pb.WatchTopRequest):
+                reply = await api.call(method, asked, authorization)
         if isinstance(asked, pb.WatchTopRequest):
             updates = api.watch(asked, authorization)
             # The first is awaited here, so that a refusal is an ordinary error.
             events = _as_events(await anext(updates), updates)
+            if request.method == "HEAD":
+                await updates.aclose()
+                return Response(None, 200, headers, "text/event-stream")
             return StreamingResponse(
                 events, 200, headers | {"x-accel-buffering": "no"}, "text/event-stream"
             )
-        reply = await api.call(method, asked, authorization)
         if isinstance(reply, bytes):
             content, tag = _encoded_as_json(descriptor.output_type, reply)
         else:
