@@ -13,7 +13,8 @@ cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/test_fault_runs.py
+	$(BIN)/pytest -n 2 --dist worksteal tests/test_fault_runs.py
 
 install: .venv/installed
 

@@ -1,0 +1,96 @@
+import asyncio
+import pickle
+import secrets
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import click
+import uvloop
+
+from faults import deployments
+from faults.checker import check
+from faults.clients import PLAYERS, Clients
+from faults.convergence import converge
+from faults.history import History
+from faults.injection import Injector
+from faults.rigged import MUTATIONS
+
+_CALM_SECONDS = 4
+_PROBLEMS_SHOWN = 25
+
+
+@click.command()
+@click.option("--serve", is_flag=True, help="Against `rankband serve` instead of a cluster.")
+@click.option("--seed", type=int, default=lambda: secrets.randbelow(10**6))
+@click.option("--faults", default=0, help="At least; and every kind at least once.")
+@click.option("--events", default=0, help="At least.")
+@click.option("--rate", default=2_000, help="Events a second that clients try for.")
+@click.option("--only", default="", help="Just the kinds of fault with this in their name.")
+@click.option("--without", type=click.Choice(MUTATIONS), help="Remove a safeguard first.")
+@click.option("--minutes", default=60, help="Fail after this long.")
+def main(serve, seed, faults, events, rate, only, without, minutes):
+    """Break a service of its own under load, and check what its clients saw."""
+    folder = Path(tempfile.mkdtemp(prefix="faults-"))
+    click.echo(f"seed {seed}, in {folder}")
+    history = History(seed, PLAYERS)
+
+    def is_enough():
+        return _faults(history).total() >= faults and _event_count(history) >= events
+
+    async def run():
+        deploy = deployments.serve if serve else deployments.cluster
+        async with asyncio.timeout(60 * minutes), deploy(folder, without or "") as site:
+            clients = Clients(site, history)
+            await clients.set_up()
+            async with asyncio.TaskGroup() as group:
+                tasks = list(map(group.create_task, clients.everyone(rate)))
+                await asyncio.sleep(_CALM_SECONDS)
+                await Injector(site, clients).run(is_enough, only)
+                for task in tasks:
+                    task.cancel()
+            await site.heal()
+            click.echo(f"whole {await converge(clients):.1f} s after the last fault")
+            await clients.close()
+
+    try:
+        uvloop.run(run())
+    finally:
+        (folder / "history.pickle").write_bytes(pickle.dumps(history))
+        lines = (f"{a:.2f}-{b:.2f} {what}: {whom}\n" for what, whom, a, b in history.faults if what)
+        (folder / "faults.txt").write_text("".join(lines))
+    _summarize(history)
+    misfits = list(check(history))
+    if history.problems or misfits:
+        for problem in (*history.problems[:_PROBLEMS_SHOWN], *misfits[:_PROBLEMS_SHOWN]):
+            click.echo(problem)
+        raise click.ClickException(
+            f"{len(misfits)} replies do not fit the history, and there are"
+            f" {len(history.problems)} other problems. The seed is {seed}; the history and the"
+            f" logs are in {folder}"
+        )
+    shutil.rmtree(folder)
+    click.echo("every promise held")
+
+
+def _faults(history):
+    return Counter(what for what, *_ in history.faults if what)
+
+
+def _event_count(history):
+    return sum(len(events.player) for events in history.events.values())
+
+
+def _summarize(history):
+    faults, voids = _faults(history), sum(len(one.voids) for one in history.events.values())
+    stale = sum(one.stale for one in history.sightings)
+    click.echo(f"{faults.total():,} faults of {len(faults)} kinds in {history.now():.0f} s")
+    click.echo(f"{_event_count(history):,} events, {voids:,} of them voided")
+    click.echo(f"{len(history.sightings):,} answers to check, {stale:,} of them marked stale")
+    for call in sorted({call for call, _ in history.calls}):
+        counts = (f"{n:,} {status}" for (one, status), n in history.calls.items() if one == call)
+        click.echo(f"  {call}: {', '.join(counts)}")
+
+
+main()

@@ -1,0 +1,109 @@
+"""The model: a score is the sum of a player's events, and a rank counts the higher scores.
+
+While a call is open, an event may or may not have been applied. That gives each player a least and
+a most score for the time of a reply, and the reply must fit between them. Points are positive.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from faults.history import ALL_TIME
+
+# How old an unmarked answer may be.
+SLACK_SECONDS = 1.0
+# A process may still be failing this long after a fault was healed.
+_AFTERMATH_SECONDS = 10.0
+
+
+class _Totals:
+    """Each player's points among the events before a moment. Quick if moments are near."""
+
+    def __init__(self, size, times, players, points):
+        order = np.argsort(times, kind="stable")
+        self._times, self._players, self._points = times[order], players[order], points[order]
+        self._totals, self._taken = np.zeros(size, np.int64), 0
+
+    def before(self, moment):
+        wanted = self._times.searchsorted(moment)
+        some = slice(*sorted((self._taken, wanted)))
+        change = np.add if wanted > self._taken else np.subtract
+        change.at(self._totals, self._players[some], self._points[some])
+        self._taken = wanted
+        return self._totals
+
+
+class Board:
+    def __init__(self, events, season):
+        here = (np.array(events.season) == season) | (season == ALL_TIME)
+        players, points = np.array(events.player), np.array(events.points, np.int64)
+        voided = [number for number in events.voids if here[number]]
+        void_times = np.array([events.voids[number] for number in voided]).reshape(-1, 2)
+        self._sent, self._acked = (
+            _Totals(events.players, np.array(times)[here], players[here], points[here])
+            for times in (events.sent, events.acked)
+        )
+        self._void_sent, self._void_acked = (
+            _Totals(events.players, times, players[voided], points[voided])
+            for times in void_times.T
+        )
+
+    def bounds(self, since, until):
+        """Each player's least and most score at any time between two moments. 0 is no score."""
+        least = self._acked.before(since) - self._void_sent.before(until)
+        most = self._sent.before(until) - self._void_acked.before(since)
+        return least, most
+
+
+def check(history):
+    """Yields what is wrong with the replies."""
+    by_board = defaultdict(list)
+    for sighting in sorted(history.sightings, key=lambda one: (one.stale, one.began)):
+        by_board[sighting.leaderboard, sighting.season].append(sighting)
+    starts, ends = np.array([fault[2:] for fault in history.faults]).reshape(-1, 2).T
+    for (leaderboard, season), sightings in by_board.items():
+        board = Board(history.events[leaderboard], season)
+        for seen in sightings:
+            since = history.filled_at if seen.stale else seen.began - SLACK_SECONDS
+            problems = list(_misfits(seen, *board.bounds(since, seen.ended)))
+            is_calm = not np.any((starts < seen.ended) & (seen.began < ends + _AFTERMATH_SECONDS))
+            if is_calm and seen.call == "GetRank" and not (seen.stale or problems):
+                least, _ = board.bounds(seen.began, seen.ended)
+                problems += _unread_writes(seen, least)
+            for problem in problems[:1]:
+                yield (
+                    f"at {seen.began:.2f}-{seen.ended:.2f}: {'stale ' * seen.stale}{seen.call}"
+                    f" by {seen.router} on {leaderboard}/{season or 'all'}: {problem}"
+                )
+
+
+def _misfits(seen, least, most):
+    listed = [player for player, _, _ in seen.entries]
+    if len({*listed, *seen.unranked}) < len(listed) + len(seen.unranked):
+        yield "a player is listed twice"
+    for player in seen.unranked:
+        if least[player] > 0:
+            yield f"p{player} is unranked, but has at least {least[player]}"
+    for player, score, rank in seen.entries:
+        if not max(least[player], 1) <= score <= most[player]:
+            yield f"p{player} has the score {score}, not {least[player]} to {most[player]}"
+        best, worst = (1 + np.count_nonzero(scores > score) for scores in (least, most))
+        if rank and not best <= rank <= worst:
+            yield f"p{player} has the rank {rank}, not {best} to {worst}"
+    fewest, at_most = np.count_nonzero(least > 0), np.count_nonzero(most)
+    if seen.total is not None and not fewest <= seen.total <= at_most:
+        yield f"the total is {seen.total}, not {fewest} to {at_most}"
+    if seen.is_page and listed:
+        scores = [score for _, score, _ in seen.entries]
+        if scores != sorted(scores, reverse=True):
+            yield "the page is out of order"
+        between = np.flatnonzero((least == most) & (scores[-1] < least) & (least < scores[0]))
+        for player in set(between.tolist()).difference(listed):
+            yield f"the page lacks p{player}, who stood still"
+
+
+def _unread_writes(seen, least):
+    """With nothing broken, a player's own rank gets no slack."""
+    for player, score in [entry[:2] for entry in seen.entries] + [(p, 0) for p in seen.unranked]:
+        if score < least[player]:
+            yield f"p{player} has the score {score}, after {least[player]} was acknowledged"

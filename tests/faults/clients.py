@@ -1,0 +1,284 @@
+"""Game servers, frontends and operators. They record all that they send and see."""
+
+import asyncio
+import itertools
+import math
+import random
+from contextlib import suppress
+from functools import partial
+
+import grpc
+
+from rankband.client.wire import CALLS, headers_for
+from rankband.v1 import admin_pb2 as admin
+from rankband.v1 import leaderboard_pb2 as pb
+
+from faults.deployments import KEY
+from faults.history import ALL_TIME, NEVER, Sighting
+
+# The calm one changes so little that the model leaves its replies next to no room.
+PLAYERS = {"busy": 20_000, "seasonal": 2_000, "calm": 60}
+WITH_SEASONS = "seasonal", "calm"
+_OUTAGES = "UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "CANCELLED"
+_OPTIONS = [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "min", "max")] + [
+    ("grpc.enable_http_proxy", 0)
+]
+_BULK_EVENTS = 400
+
+
+class Failed(Exception):
+    """The call may or may not have been applied."""
+
+
+class Clients:
+    def __init__(self, site, history):
+        self.site, self.history = site, history
+        self.channels = {
+            router.name: grpc.aio.insecure_channel(address, _OPTIONS)
+            for router, address in zip(site.routers, site.addresses, strict=True)
+        }
+        self.seasons = dict.fromkeys(WITH_SEASONS, 1)
+        # Sent and not acknowledged: the events of each call, and voids.
+        self.in_doubt, self.voids_in_doubt = set(), set()
+        self._streams = itertools.count()
+
+    def new_random(self):
+        return random.Random(f"{self.history.seed} client {next(self._streams)}")
+
+    async def close(self):
+        for channel in self.channels.values():
+            await channel.close()
+
+    async def call(self, router, request, seconds=2.0, refusals=()):
+        name, path, encode, decode = CALLS[type(request)]
+        send, status = self.channels[router].unary_unary(path, encode, decode), "OK"
+        try:
+            return await send(request, metadata=headers_for(KEY), timeout=seconds)
+        except grpc.aio.AioRpcError as error:
+            if (status := error.code().name) not in (*_OUTAGES, *refusals):
+                self.history.complain(f"{name} by {router}: {status}: {error.details()}")
+            raise Failed(error.details()) from None
+        finally:
+            self.history.calls[name, status] += 1
+
+    async def insist(self, attempt):
+        routers = itertools.cycle(self.channels)
+        while True:
+            with suppress(Failed):
+                return await attempt(next(routers))
+            await asyncio.sleep(0.1)
+
+    def ask(self, request, seconds=20):
+        return self.insist(lambda router: self.call(router, request, seconds))
+
+    async def set_up(self):
+        rng = self.new_random()
+        for name, players in PLAYERS.items():
+            rules = admin.Leaderboard(id=name, partitions=2, periods=[admin.PERIOD_ALL_TIME])
+            if name in WITH_SEASONS:
+                rules.periods.append(admin.PERIOD_SEASON)
+                rules.grace.FromSeconds(1)
+            await self.ask(admin.CreateLeaderboardRequest(leaderboard=rules))
+            for first in range(0, players, 1000):
+                some = range(players)[first : first + 1000]
+                points = [1 + int(rng.lognormvariate(5, 1.5)) for _ in some]
+                self.in_doubt.add((name, self.history.events[name].add(some, points, 0)))
+            await self.resolve_doubts()
+            board = pb.BoardRef(leaderboard=name)
+            await self.ask(admin.RebalanceRequest(board=board, bands=8, now=True))
+        self.history.filled_at = self.history.now()
+
+    def everyone(self, events_per_second):
+        """Coroutines that run until they are cancelled."""
+        bulk_pause = 3 * _BULK_EVENTS / events_per_second
+        duties = [
+            *[(lambda rng: self.play(rng, "busy", _BULK_EVENTS), bulk_pause)] * 3,
+            *[(lambda rng: self.play(rng, "seasonal", 10), 0.2)] * 2,
+            *[(lambda rng: self.play(rng, rng.choice(list(PLAYERS)), 1), 0.15)] * 3,
+            # Each stays with one router, so that a silent one does not hold them all up.
+            *[(partial(self.look, router), 0.08) for router in self.channels] * 3,
+            (self.rebalance, 2),
+            (self.roll_over, 8),
+            (self.void, 1.5),
+            *[(self.drain, 10)] * self.site.is_cluster,
+        ]
+        return [self._repeat(self.new_random(), *duty) for duty in duties]
+
+    async def _repeat(self, rng, duty, pause):
+        due = self.history.now()
+        while True:
+            # It catches up after an outage, though not for ever.
+            due = max(due + rng.expovariate(1 / pause), self.history.now() - 20 * min(pause, 0.3))
+            await asyncio.sleep(due - self.history.now())
+            with suppress(Failed):
+                await duty(rng)
+
+    def _router(self, rng):
+        return rng.choice(list(self.channels))
+
+    async def play(self, rng, name, count):
+        events = self.history.events[name]
+        # Some players are far keener than others.
+        players = [int(events.players * rng.random() ** 2) for _ in range(count)]
+        points = rng.choices((1, 1, 1, 2, 3, 8, 40), k=count)
+        numbers = events.add(players, points, self.history.now())
+        self.in_doubt.add((name, numbers))
+        firsts = []
+        while (name, numbers) in self.in_doubt:
+            # Now and then through two routers at once.
+            attempts = range(1 + (rng.random() < 0.1))
+            sending = (self._submit(self._router(rng), name, numbers) for _ in attempts)
+            for outcome in await asyncio.gather(*sending, return_exceptions=True):
+                if isinstance(outcome, int):
+                    firsts.append(outcome)
+                elif not isinstance(outcome, Failed):
+                    raise outcome
+            if not firsts:
+                if rng.random() < 0.01:
+                    return
+                await asyncio.sleep(0.1)
+        if sum(firsts) > count:
+            self.history.complain(f"{name}: events of {numbers} were accepted twice")
+        if count == 1:
+            await self._rank(self._router(rng), pb.BoardRef(leaderboard=name), players[0], 0)
+        if rng.random() < 0.1:
+            await self._submit(self._router(rng), name, numbers)
+
+    async def _submit(self, router, name, numbers):
+        """Gives how many were new to the service."""
+        history, events = self.history, self.history.events[name]
+        batch = pb.SubmitScoresRequest(leaderboard=name, return_results=name in WITH_SEASONS)
+        for n in numbers:
+            batch.events.add(
+                player_id=f"p{events.player[n]}", match_id=str(n), points=events.points[n]
+            )
+        began, was_acked = history.now(), events.acked[numbers[0]] < NEVER
+        if len(numbers) == 1:
+            one = pb.SubmitScoreRequest(leaderboard=name, event=batch.events[0])
+            results = [await self.call(router, one)]
+            accepted = int(not results[0].duplicate)
+        else:
+            reply = await self.call(router, batch)
+            results, accepted = reply.results, reply.accepted
+            if reply.failures:
+                history.complain(f"{name}: {reply.failures[0].message}")
+        ended = history.now()
+        if was_acked and accepted:
+            history.complain(f"{name}: acknowledged events of {numbers} were accepted again")
+        for n in () if events.acked[numbers[0]] < NEVER else numbers:
+            events.acked[n] = ended
+        self.in_doubt.discard((name, numbers))
+        for n, result in zip(numbers, results, strict=False):
+            for on_board in result.results:
+                season = season_of(on_board.board)
+                if on_board.too_late or (season and events.season[n] not in (ALL_TIME, season)):
+                    history.complain(f"{name}: event {n} has lost its season")
+                events.season[n] = season or events.season[n]
+                if on_board.score and n == numbers[0]:
+                    entries = [(events.player[n], on_board.score, on_board.rank)]
+                    seen = Sighting("Submit", router, name, season, began, ended, entries)
+                    history.sightings.append(seen)
+        return accepted
+
+    async def look(self, router, rng):
+        board = self._some_board(rng, earlier_too=True)
+        players = range(PLAYERS[board.leaderboard])
+        if (kind := rng.randrange(5)) < 2:
+            await self._rank(router, board, rng.choice(players), neighbors=4 * kind)
+        elif kind == 2:
+            await self.ranks(router, board, rng.sample(players, 10))
+        elif kind == 3:
+            await self.page(router, pb.GetTopRequest(board=board))
+        else:
+            request = pb.GetTopRequest(board=board, offset=rng.choice(players), limit=20)
+            if token := (await self.page(router, request)).next_page_token:
+                request = pb.GetTopRequest(board=board, page_token=token, limit=20)
+                request.board.period = ""
+                await self.page(self._router(rng), request)
+
+    def _some_board(self, rng, earlier_too=False):
+        name = rng.choice(list(PLAYERS))
+        periods = ["all"]
+        if latest := self.seasons.get(name):
+            earlier = latest - int(math.log2(rng.random()) * -2)
+            periods += ["season", f"season-{max(earlier, 1)}"][: 1 + earlier_too]
+        return pb.BoardRef(leaderboard=name, period=rng.choice(periods))
+
+    async def _rank(self, router, board, player, neighbors):
+        request = pb.GetRankRequest(board=board, player_id=f"p{player}", neighbors=neighbors)
+        began, reply = self.history.now(), await self.call(router, request)
+        if reply.HasField("entry"):
+            self._note("GetRank", router, began, reply.board, [reply.entry])
+            if neighbors:
+                self._note("window", router, began, reply.board, reply.window, is_page=True)
+        else:
+            self._note("GetRank", router, began, reply.board, [], unranked=[player])
+
+    async def ranks(self, router, board, players):
+        request = pb.GetRanksRequest(board=board, player_ids=[f"p{one}" for one in players])
+        began, reply = self.history.now(), await self.call(router, request, 10)
+        ranked = {entry.player_id for entry in reply.entries}
+        unranked = [one for one in players if f"p{one}" not in ranked]
+        self._note("GetRanks", router, began, reply.board, reply.entries, unranked=unranked)
+        return reply
+
+    async def page(self, router, request):
+        # A void may have made a new revision since the page before.
+        began, reply = self.history.now(), await self.call(router, request, refusals=["ABORTED"])
+        self._note("GetTop", router, began, reply.board, reply.entries, is_page=True)
+        return reply
+
+    def _note(self, call, router, began, info, entries, **more):
+        listed = [(int(one.player_id[1:]), one.score, one.rank) for one in entries]
+        where = call, router, info.ref.leaderboard, season_of(info.ref), began, self.history.now()
+        more |= {"total": info.total_players, "stale": info.stale}
+        self.history.sightings.append(Sighting(*where, listed, **more))
+
+    async def rebalance(self, rng):
+        board, bands = self._some_board(rng), rng.randint(2, 12)
+        request = admin.RebalanceRequest(board=board, bands=bands, now=True)
+        # The season may have frozen meanwhile, or a node have no room.
+        await self.call(self._router(rng), request, 5, ["FAILED_PRECONDITION"])
+
+    async def roll_over(self, rng):
+        name = rng.choice(WITH_SEASONS)
+        request = admin.RolloverRequest(leaderboard=name, period=f"season-{self.seasons[name]}")
+        period = (await self.call(self._router(rng), request, 5)).current_period
+        self.seasons[name] = max(self.seasons[name], season_of(pb.BoardRef(period=period)))
+
+    async def void(self, rng):
+        events = self.history.events[name := rng.choice(list(PLAYERS))]
+        # Not a player's first, so that everyone stays on the all-time board.
+        if recent := range(events.players, len(events.player))[-events.players :]:
+            number = rng.choice(recent)
+            if events.acked[number] < NEVER and number not in events.voids:
+                events.voids[number] = [self.history.now(), NEVER]
+                self.voids_in_doubt.add((name, number))
+                await self.insist(lambda router: self._void(router, name, number))
+
+    async def _void(self, router, name, number):
+        events = self.history.events[name]
+        request = admin.VoidScoreRequest(
+            leaderboard=name, player_id=f"p{events.player[number]}", match_id=str(number)
+        )
+        await self.call(router, request, 10)
+        events.voids[number][1] = self.history.now()
+        self.voids_in_doubt.discard((name, number))
+
+    async def drain(self, rng):
+        node, refusals = rng.choice(self.site.nodes), ["FAILED_PRECONDITION"]
+        with suppress(Failed):
+            await self.call(self._router(rng), admin.DrainNodeRequest(name=node.name), 5, refusals)
+        await asyncio.sleep(rng.uniform(1, 4))
+        back = admin.AddNodeRequest(name=node.name, address=self.site.address_of(node))
+        await self.insist(lambda router: self.call(router, back, 5, refusals))
+
+    async def resolve_doubts(self):
+        """Sends again whatever was not acknowledged, so that the model knows every score."""
+        for doubts, send in ((self.in_doubt, self._submit), (self.voids_in_doubt, self._void)):
+            for doubt in list(doubts):
+                await self.insist(lambda router, send=send, doubt=doubt: send(router, *doubt))
+
+
+def season_of(board):
+    return ALL_TIME if board.period == "all" else int(board.period.removeprefix("season-"))

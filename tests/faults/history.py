@@ -1,0 +1,69 @@
+"""All that clients sent and saw in a run, with the times by one clock."""
+
+import math
+import time
+from array import array
+from collections import Counter
+from typing import NamedTuple
+
+ALL_TIME = 0
+NEVER = math.inf
+
+
+class Events:
+    """Those of one leaderboard, as columns. An event's number is its match id."""
+
+    def __init__(self, players):
+        self.players = players
+        self.player, self.points, self.season = array("i"), array("i"), array("i")
+        # Between the two it may have been applied. `acked` is NEVER until a call succeeds.
+        self.sent, self.acked = array("d"), array("d")
+        # [sent, acked] by event.
+        self.voids = {}
+
+    def add(self, players, points, now):
+        numbers = range(len(self.player), len(self.player) + len(players))
+        self.player.extend(players)
+        self.points.extend(points)
+        for column, value in ((self.season, ALL_TIME), (self.sent, now), (self.acked, NEVER)):
+            column.extend([value] * len(numbers))
+        return numbers
+
+
+class Sighting(NamedTuple):
+    """What one reply said about one board."""
+
+    call: str
+    router: str
+    leaderboard: str
+    season: int
+    began: float
+    ended: float
+    # (player, score, rank). The rank is 0 where the reply had none.
+    entries: list
+    unranked: list = ()
+    total: int | None = None
+    stale: bool = False
+    # Whether the entries claim to be neighbors.
+    is_page: bool = False
+
+
+class History:
+    def __init__(self, seed, players):
+        self.seed, self.origin = seed, time.monotonic()
+        self.events = {name: Events(count) for name, count in players.items()}
+        self.sightings = []
+        # [what, on whom, from, until]
+        self.faults = []
+        # Every player has a score from then on.
+        self.filled_at = NEVER
+        # By call and status.
+        self.calls = Counter()
+        # Those that a client can tell by itself.
+        self.problems = []
+
+    def now(self):
+        return time.monotonic() - self.origin
+
+    def complain(self, problem):
+        self.problems.append(f"at {self.now():.2f}: {problem}")

@@ -1,0 +1,146 @@
+"""The `rankband` command, with traps at its weakest moments and a clock that can be moved.
+
+    python -m faults.rigged FOLDER NAME MUTATION COMMAND...
+
+A trap is armed by a file in FOLDER that holds a signal's number. The process that manages to rename
+the file sends itself that signal, so exactly one does, and deleting the file disarms it.
+"""
+
+import functools
+import hashlib
+import inspect
+import mmap
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+
+BEFORE, AFTER = "before", "after"
+BETWEEN_REMOVE_AND_ADD = "between remove and add"
+ROUTER_TRAPS = {
+    "holding the head lock": (AFTER, "rankband.ledger.commit:_commit"),
+    "between commit and apply": (BEFORE, "shard_router.writes:Writer._index"),
+    "between apply and acknowledgement": (AFTER, "shard_router.live_board:LiveBoard.confirm"),
+}
+LOADING_TRAPS = {
+    "load: claimed": (BEFORE, "band_rebalancer.load:_in_turn"),
+    "load: a chunk is sent": (AFTER, "rankband.ledger.chunks:Chunk.sort_keys"),
+    "load: catching up": (BEFORE, "band_rebalancer.load:catch_up"),
+    "load: loaded": (AFTER, "coordinator.generations:load"),
+    "switch: in its transaction": (AFTER, "rankband.model.layouts:Layout.switch_to"),
+    "switch: committed": (BEFORE, "rankband.index.shares:retire"),
+    "drop: halfway": (AFTER, "rankband.index.shares:_unlink"),
+    "drop: done": (AFTER, "rankband.index.shares:drop"),
+}
+FREEZING_TRAPS = {
+    "freeze: sealed": (BEFORE, "coordinator.freezing:Freezer._publish"),
+    "freeze: writing": (AFTER, "rankband.archive.write:_Numbering.of"),
+    "freeze: written": (AFTER, "coordinator.freezing:Freezer._write"),
+    "freeze: published": (BEFORE, "coordinator.freezing:Freezer._purge"),
+    "freeze: purged": (AFTER, "rankband.ledger.boards:BoardStore.purge_standings"),
+}
+MUTATIONS = "position check", "duplicate check", "count update", "stale mark"
+
+
+def main():
+    folder, name, mutation, *command = sys.argv[1:]
+    follow_the_skew(Path(folder, f"{name}.skew"))
+    if mutation:
+        remove(mutation)
+    traps = {} if command[0] == "coordinator" else ROUTER_TRAPS
+    if command[0] != "router":
+        traps = traps | LOADING_TRAPS | FREEZING_TRAPS
+    for trap, (when, target) in traps.items():
+        set_trap(functools.partial(spring, Path(folder, trap)), when, target)
+    set_trap_between_remove_and_add(Path(folder, BETWEEN_REMOVE_AND_ADD))
+    resolve_name("rankband_cli.main:main")(command)
+
+
+def follow_the_skew(file):
+    with file.open("r+b") as opened:
+        seconds = memoryview(mmap.mmap(opened.fileno(), 8)).cast("q")
+    true_time_ns = time.time_ns
+    time.time_ns = lambda: true_time_ns() + seconds[0] * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+
+
+def spring(trap):
+    try:
+        sprung = trap.rename(f"{trap}.{os.getpid()}")
+    except FileNotFoundError:
+        return
+    signal.raise_signal(int(sprung.read_text()))
+
+
+def set_trap(spring, when, target):
+    module, _, path = target.partition(":")
+    owner_name, _, attribute = path.rpartition(".")
+    owner = resolve_name(f"{module}:{owner_name}")
+    original = getattr(owner, attribute)
+
+    def spring_if(moment, result=None):
+        if moment == when:
+            spring()
+        return result
+
+    def plain(*arguments, **options):
+        spring_if(BEFORE)
+        return spring_if(AFTER, original(*arguments, **options))
+
+    async def awaited(*arguments, **options):
+        spring_if(BEFORE)
+        return spring_if(AFTER, await original(*arguments, **options))
+
+    setattr(owner, attribute, awaited if inspect.iscoroutinefunction(original) else plain)
+
+
+def set_trap_between_remove_and_add(trap):
+    """A player has left one node's band, and the node of their next band has heard nothing."""
+    from rankband.index.apply import send_batches
+    from shard_router.live_board import LiveBoard
+
+    original = LiveBoard.send
+
+    async def send(live, batch):
+        if (table := live.table) and trap.exists():
+            added = {key[table.prefix_bytes :]: key for key in batch.added}
+            for old in batch.removed:
+                new = added.get(old[table.prefix_bytes :], old)
+                left, joined = (set(table.nodes_of(table.band_of(key))) for key in (old, new))
+                if left - joined:
+                    await send_batches(live._nodes, table, [batch], left - joined).each()
+                    spring(trap)
+                    break
+        return await original(live, batch)
+
+    LiveBoard.send = send
+
+
+def remove(safeguard):
+    """So that the checker can be seen to fail."""
+    from rankband.index.connection import DIGESTS, SCRIPTS
+    from rankband.ledger import commit
+    from shard_router import following
+
+    def edit_the_script(old, new):
+        assert SCRIPTS["apply"].count(old) == 1
+        SCRIPTS["apply"] = SCRIPTS["apply"].replace(old, new)
+        DIGESTS["apply"] = hashlib.sha1(SCRIPTS["apply"]).hexdigest()
+
+    if safeguard == "position check":
+        edit_the_script(b"sub(version, offset + 1, offset + #previous) == previous", b"true")
+    elif safeguard == "count update":
+        # Loads still count, or no board would have a player.
+        edit_the_script(b"pairs(deltas)", b"pairs(state == 'ready' and {} or deltas)")
+    elif safeguard == "stale mark":
+        assert following._SILENCE_SECONDS
+        following._SILENCE_SECONDS = 60
+    else:
+        assert callable(commit._known_events)
+        commit._known_events = lambda *_: {}
+
+
+if __name__ == "__main__":
+    main()
