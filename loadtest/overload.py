@@ -23,6 +23,8 @@ from rankband import Client
 
 _BATCH = 500
 _BANDS = 24
+# To each router. A call that finds them all full is held back by HTTP/2, and counts as NOT_SENT.
+_CONNECTIONS = 16
 _MEMORY_STEPS = 5
 _SAMPLES_PER_STEP = 10
 # An event is two rows, so 100,000 players give the 600,000 that fill SQLite's backlog.
@@ -112,7 +114,8 @@ def run_trial(kind: Kind, cluster: bool, players: int, seconds: float, multiple:
         board = StockBoard(client)
         board.grow_to(players)
         board.rebalance(_BANDS)
-        generator = wire.Generator(wire.Target(service.grpc_addresses, service.key))
+        target = wire.Target(service.grpc_addresses, service.key)
+        generator = wire.Generator(target, most_connections=_CONNECTIONS * len(target.addresses))
         if kind.writes and not cluster:
             batches = range(_WARMING_PASSES * players // _BATCH)
             warming = (call for call, _ in zip(board.submit_scores(_BATCH), batches, strict=False))

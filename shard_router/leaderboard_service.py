@@ -51,13 +51,15 @@ class LeaderboardService:
     ) -> Awaitable[pb.GetHistoryResponse]:
         return profiles.get_history(self._router, request)
 
-    async def GetRank(self, request: pb.GetRankRequest, key: ApiKey) -> pb.GetRankResponse:
+    async def GetRank(self, request: pb.GetRankRequest, key: ApiKey) -> pb.GetRankResponse | bytes:
         board = self.board(request.board, key.role)
         player = check_id("player_id", request.player_id.encode())
-        check_at_most("neighbors", request.neighbors, limits.NEIGHBORS)
+        if neighbors := request.neighbors:
+            check_at_most("neighbors", neighbors, limits.NEIGHBORS)
         reader = await self._router.reader(board)
-        reply = await reader.rank(player, request.neighbors)
+        reply = await (reader.window(player, neighbors) if neighbors else reader.rank(player))
         if request.include_metadata:
+            reply = pb.GetRankResponse.FromString(reply) if isinstance(reply, bytes) else reply
             await self._router.sources.add_to([reply.entry, *reply.window], reader)
         return reply
 
@@ -124,7 +126,7 @@ class LeaderboardService:
         async def read(board: Asked, result: pb.GetPlayerRanksResponse.Result) -> None:
             try:
                 reader = await self._router.reader(board)
-                found = await reader.rank(player, 0)
+                found = await reader.rank(player)
                 if request.include_metadata:
                     await self._router.sources.add_to([found.entry], reader)
             except RankbandError as error:

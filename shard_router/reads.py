@@ -23,6 +23,8 @@ T = TypeVar("T")
 # Small enough that under load the nodes work on one batch while Python answers another.
 _CALLS_PER_BATCH = 64
 _ENTRIES_PER_BATCH = 500
+# Tied players in one batch share a count.
+_PLAYERS_PER_BATCH = 1_500
 _CACHED_TOPS = 8
 _LOOKUPS, _MISSES = metrics.cache_lookups.labels("top"), metrics.cache_misses.labels("top")
 
@@ -60,15 +62,19 @@ class Reader:
         self._recent, self._names, self._clock, tasks = shared
         self._tops: dict[int, _CachedTop] = {}
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
-        self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH)
+        self._ranks = Batcher(self._read_ranks, tasks, _PLAYERS_PER_BATCH)
         self._windows = Batcher(self._read_windows, tasks, _ENTRIES_PER_BATCH)
         self._pages = Batcher(self._read_pages, tasks, _ENTRIES_PER_BATCH)
         self._new_tops = Batcher(self._read_tops, tasks, _ENTRIES_PER_BATCH)
 
-    def rank(self, player: bytes, neighbors: int) -> Awaitable[pb.GetRankResponse]:
-        if neighbors:
-            return self._windows.submit((player, neighbors), 2 * neighbors + 1)
+    def rank(
+        self,
+        player: bytes,
+    ) -> Awaitable[pb.GetRankResponse]:
         return self._rank.submit(player)
+
+    def window(self, player: bytes, neighbors: int) -> Awaitable[bytes | pb.GetRankResponse]:
+        return self._windows.submit((player, neighbors), 2 * neighbors + 1)
 
     def ranks(self, players: list[bytes]) -> Awaitable[pb.GetRanksResponse]:
         return self._ranks.submit(players, len(players) or 1)
@@ -146,18 +152,22 @@ class Reader:
 
     async def _read_windows(
         self, asked: list[Around], halfway: LetNextStart
-    ) -> Sequence[pb.GetRankResponse | Unavailable]:
+    ) -> Sequence[bytes | pb.GetRankResponse | Unavailable]:
         as_of = await self.source.stale_since()
         at = as_of or self._clock()
         try:
             windows, total = await self._ask(lambda source: source.windows(asked, halfway))
         except Unavailable as outage:
-            return [await self._recall_window(one) or outage for one in asked]
-        entries = sum(2 * side + 1 for _, side in windows)
-        self._recent.remember(self.replies, Reading(windows, total, at), entries)
+            return [self._recall_window(one) or outage for one in asked]
         names = await self._names_in(window.span for window in windows.values())
-        return _marked(
-            [self.replies.window(windows.get(one), total, names) for one in asked], as_of
+        # Remembered as bytes: so many small objects would slow down all that follows.
+        reply = self.replies.window
+        found = {one: reply(own, total, names).SerializeToString() for one, own in windows.items()}
+        entries = sum(2 * side + 1 for _, side in windows)
+        self._recent.remember(self.replies, Reading(found, total, at), entries)
+        encoded = [found.get(one) or reply(None, total, names).SerializeToString() for one in asked]
+        return (
+            _marked(list(map(pb.GetRankResponse.FromString, encoded)), as_of) if as_of else encoded
         )
 
     async def _read_pages(self, wanted: list[Wanted], _: LetNextStart) -> list[pb.GetTopResponse]:
@@ -200,10 +210,9 @@ class Reader:
             return marked_stale(self.replies.rank(old.found[player], old.total, names), old.at)
         return None
 
-    async def _recall_window(self, asked: Around) -> pb.GetRankResponse | None:
+    def _recall_window(self, asked: Around) -> pb.GetRankResponse | None:
         if old := self._recent.recall(self.replies, asked):
-            names = await self._names_in([old.found[asked].span])
-            return marked_stale(self.replies.window(old.found[asked], old.total, names), old.at)
+            return marked_stale(pb.GetRankResponse.FromString(old.found[asked]), old.at)
         return None
 
     async def _recall_ranks(self, players: list[bytes]) -> pb.GetRanksResponse | None:

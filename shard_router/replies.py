@@ -51,8 +51,9 @@ class Replies:
         if found is None:
             return self.rank(None, total, names)
         own, span = found
-        reply = self.rank(own, span.total, names)
+        reply = self.rank(None, span.total, names)
         self._fill(reply.window.add, span.places, span.total, names)
+        reply.entry.CopyFrom(reply.window[span.places.index(own)])
         self._add_tokens(reply, span)
         return reply
 
@@ -86,8 +87,10 @@ class Replies:
             entry.rank = rank
             entry.position = position
             entry.top_percent = top_percent = 100 * rank / total
-            score, entry.subscore, at = decode(key)
+            score, subscore, at = decode(key)
             entry.score = score
+            if subscore:
+                entry.subscore = subscore
             set_time(entry.achieved_at, at)
             if names and (profile := names.get(player)):
                 entry.display_name, entry.avatar_url, _ = profile

@@ -12,6 +12,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import msgpack
@@ -168,7 +169,7 @@ def _with_every_column(target: Target, rows: Rows) -> Rows:
 
 def _in_key_order(lot: dict[Target, _Lot]) -> Iterator[tuple[Target, list[Any], int]]:
     for target, rows in sorted(lot.items()):
-        keys = sorted(rows)
-        for first in range(0, len(keys), ROWS_PER_STATEMENT):
-            some = keys[first : first + ROWS_PER_STATEMENT]
-            yield target, flatten(some, rows), len(some)
+        in_order = sorted(rows.items(), key=itemgetter(0))
+        for first in range(0, len(in_order), ROWS_PER_STATEMENT):
+            some = in_order[first : first + ROWS_PER_STATEMENT]
+            yield target, flatten(some), len(some)

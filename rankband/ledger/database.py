@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from importlib.resources import files
@@ -135,9 +135,9 @@ def refuse_newer_format(what: object, found: int, known: int) -> None:
         )
 
 
-def flatten(keys: Iterable[bytes], rows: Mapping[bytes, Row]) -> list[Any]:
+def flatten(rows: Iterable[tuple[bytes, Row]]) -> list[Any]:
     flat: list[Any] = []
-    for key in keys:
+    for key, row in rows:
         flat.append(key)
-        flat += rows[key]
+        flat += row
     return flat

@@ -14,7 +14,7 @@ import msgpack
 
 from rankband.errors import NotFound, OutOfRange, quoted
 from rankband.ledger import history, marks, rows
-from rankband.ledger.database import T, Transaction, Work, flatten
+from rankband.ledger.database import T, Transaction, Work
 from rankband.ledger.history import Events, board_ids_of, fold_on
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.servers import Servers
@@ -253,7 +253,7 @@ class _Case:
         if held == standing:
             return
         if standing:
-            tx.bulk("save_standings", flatten([player], {player: standing}), 4, *where)
+            tx.bulk("save_standings", [player, *standing], 4, *where)
         else:
             tx.change("delete_standing", *where, player)
         removed, added = ([one[0] + player] if one else [] for one in (held, standing))

@@ -29,7 +29,7 @@ class Restoring:
 
         def write(partitions: set[int], tx: Transaction) -> None:
             for partition in partitions:
-                flat = flatten(sorted(shares[partition]), standings)
+                flat = flatten((one, standings[one]) for one in sorted(shares[partition]))
                 tx.bulk("save_standings", flat, 4, board.id, partition)
                 tx.append("save_head", board.id, partition, START, len(shares[partition]))
 

@@ -120,9 +120,11 @@ class _Endpoint:
             return StreamingResponse(
                 events, 200, headers | {"x-accel-buffering": "no"}, "text/event-stream"
             )
-        if isinstance(reply, bytes):
+        if isinstance(reply, bytes) and isinstance(asked, pb.GetTopRequest):
             content, tag = _encoded_as_json(descriptor.output_type, reply)
         else:
+            if isinstance(reply, bytes):
+                reply = GetMessageClass(descriptor.output_type).FromString(reply)
             content, tag = _as_json(reply), ""
         if headers is _OPEN and isinstance(asked, pb.GetTopRequest):
             headers = _SHARED | {"etag": tag or _tag_of(content)}
