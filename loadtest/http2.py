@@ -178,7 +178,8 @@ class Http2Connection:
             self._end(stream, UNAVAILABLE)
 
     def _end(self, stream: int, status: int) -> None:
-        if self._held and self._held.pop(stream, None):
+        if stream in self._held:
+            del self._held[stream]
             # Answered before the whole request was sent; the server still counts the stream.
             self._frame(_RESET, 0, stream, _CANCEL.to_bytes(4))
         if call := self.open.pop(stream, None):

@@ -63,7 +63,10 @@ class Trial:
         capacity, outcome = self.closed.per_second, self.overloaded
         timings = outcome.timings
         sent = timings[timings["status"] != wire.NOT_SENT]
-        offered = np.count_nonzero(sent["due"] + sent["late"] < self.seconds) / self.seconds
+        offered, arrived = (
+            np.count_nonzero(some["due"] + some["late"] < self.seconds) / self.seconds
+            for some in (timings, sent)
+        )
         accepted = timings[timings["status"] == wire.OK]
         refused = timings[timings["status"] == wire.RESOURCE_EXHAUSTED]
         # What a queue gives back after the load has stopped was not served under it.
@@ -78,6 +81,7 @@ class Trial:
             "failures while measuring that": _failures(self.closed),
             "offered, calls/s": round(offered),
             "offered, over capacity": f"{offered / capacity:.1f}",
+            "let through by HTTP/2, over capacity": f"{arrived / capacity:.1f}",
             "throughput kept": f"{served / self.seconds / capacity:.0%}",
             "failures": _failures(outcome),
             "refused after, p50 / p99 ms": _percentiles(refused["latency"] - refused["late"]),

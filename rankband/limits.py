@@ -41,6 +41,9 @@ ADMIN_CALLS = 512
 CALL_BYTES = 512
 # There is room for this many, however large.
 LARGE_CALLS = 16
+REFUSALS_PER_SECOND = 5_000
+# The longest that one beyond those waits.
+REFUSAL_SECONDS = 1.0
 CALLS_PER_CONNECTION = 1_024
 HTTP_CONNECTIONS = 30_000
 HTTP_BODY_SECONDS = 60

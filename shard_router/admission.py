@@ -1,10 +1,14 @@
 """How much a router takes on at once. The rest is refused before any work is spent on it."""
 
-from collections.abc import Iterator
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rankband import limits
 from rankband.errors import Overloaded
+
+_TICK_SECONDS = 0.01
 
 
 class Room:
@@ -44,3 +48,34 @@ class Rooms:
         self.reads = Room(limits.READ_CALLS)
         self.writes = Room(limits.WRITE_CALLS)
         self.admin = Room(limits.ADMIN_CALLS)
+
+
+class Refusals:
+    """Sent at once, up to a rate. To refuse a small call costs nearly as much as to answer it.
+
+    Past that rate they wait, which fills their connections, so that HTTP/2 holds the flood back.
+    """
+
+    def __init__(self, send: Callable[[int], object]) -> None:
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        # Each call, and when it is sent at the latest.
+        self._waiting: deque[tuple[int, float]] = deque()
+        self._allowed = self._per_tick = int(limits.REFUSALS_PER_SECOND * _TICK_SECONDS)
+
+    def add(self, call: int) -> None:
+        if self._allowed == self._per_tick:
+            self._loop.call_later(_TICK_SECONDS, self._tick)
+        if self._allowed > 0:
+            self._allowed -= 1
+            self._send(call)
+        else:
+            self._waiting.append((call, self._loop.time() + limits.REFUSAL_SECONDS))
+
+    def _tick(self) -> None:
+        self._allowed, waiting, now = self._per_tick, self._waiting, self._loop.time()
+        if waiting:
+            self._loop.call_later(_TICK_SECONDS, self._tick)
+        while waiting and (self._allowed > 0 or waiting[0][1] <= now):
+            self._allowed -= 1
+            self._send(waiting.popleft()[0])

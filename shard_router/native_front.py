@@ -16,7 +16,7 @@ from pygrpc_native import NativeGrpcFront
 
 from rankband import limits, metrics
 from rankband.errors import Overloaded, RankbandError, ResourceExhausted, Unavailable, code_of
-from shard_router.admission import Room
+from shard_router.admission import Refusals, Room
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,8 @@ class NativeFront:
             max_concurrent_streams=limits.CALLS_PER_CONNECTION,
         )
         self._front.set_fallback(behind)
+        overloaded = code_of(Overloaded()), str(Overloaded())
+        self._refusals = Refusals(lambda call: self._front.fail(call, *overloaded))
         self._endpoints = list(endpoints.values())
         self._loop = asyncio.get_running_loop()
         self._calls: dict[int, asyncio.Task[None]] = {}
@@ -81,7 +83,7 @@ class NativeFront:
                 key = header.decode("latin-1") if type(header) is bytes else None
                 calls[call] = start(self._run(call, answer, request, key, room, taken))
             else:
-                self._front.fail(call, *_OVERLOADED)
+                self._refusals.add(call)
                 refused.append(name)
         for name, count in Counter(refused).items() if refused else ():
             metrics.call_errors.labels(name, Overloaded.status).inc(count)
@@ -103,6 +105,3 @@ class NativeFront:
 
     def _fail(self, call: int, error: RankbandError) -> None:
         self._front.fail(call, code_of(error), str(error))
-
-
-_OVERLOADED = code_of(Overloaded()), str(Overloaded())
