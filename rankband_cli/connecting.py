@@ -41,27 +41,40 @@ def board_options(command: Callable[..., None]) -> Callable[..., None]:
     return on_board
 
 
+def credential_options(command: Callable[..., None]) -> Callable[..., None]:
+    """--key, --tls and --ca-file."""
+    for option in (
+        click.option(
+            "--ca-file",
+            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            envvar="RANKBAND_CA_FILE",
+            show_envvar=True,
+            help="Connect with TLS, and trust these PEM certificates.",
+        ),
+        click.option(
+            "--tls",
+            is_flag=True,
+            envvar="RANKBAND_USE_TLS",
+            show_envvar=True,
+            help="Connect with TLS.",
+        ),
+        click.option("--key", envvar="RANKBAND_KEY", show_envvar=True, help="An API key."),
+    ):
+        command = option(command)
+    return command
+
+
 def client_command(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command a connection as its first argument, and `as_json`."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
     @click.option("--address", envvar="RANKBAND_ADDRESS", show_envvar=True, help="HOST:PORT.")
-    @click.option("--key", envvar="RANKBAND_KEY", show_envvar=True, help="An API key.")
     @click.option(
         "--data-dir",
         type=click.Path(path_type=Path),
         help="Use the local service that runs on this folder.",
     )
-    @click.option(
-        "--tls", is_flag=True, envvar="RANKBAND_USE_TLS", show_envvar=True, help="Connect with TLS."
-    )
-    @click.option(
-        "--ca-file",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        envvar="RANKBAND_CA_FILE",
-        show_envvar=True,
-        help="Connect with TLS, and trust these PEM certificates.",
-    )
+    @credential_options
     @functools.wraps(command)
     def connected(
         address: str | None,
@@ -83,13 +96,13 @@ def connect(
     address: str | None, key: str | None, data_dir: Path | None, tls: grpc.ChannelCredentials | None
 ) -> Connection:
     """A local service's admin key goes to that service alone, never to another address."""
-    local = None if tls else _local_service(address, data_dir)
+    local = None if tls else local_service(address, data_dir)
     if local is None:
         return Connection(address or DEFAULT_ADDRESS, key, tls)
     return Connection(f"{HOST}:{local.port}", key or local.admin_key())
 
 
-def _local_service(address: str | None, data_dir: Path | None) -> RunningService | None:
+def local_service(address: str | None, data_dir: Path | None) -> RunningService | None:
     services = running_services()
     if data_dir:
         for service in services:

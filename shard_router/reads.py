@@ -63,7 +63,9 @@ class Reader:
         self._tops: dict[int, _CachedTop] = {}
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
         self._ranks = Batcher(self._read_ranks, tasks, _PLAYERS_PER_BATCH)
-        self._windows = Batcher[Around, bytes | pb.GetRankResponse](self._read_windows, tasks, _ENTRIES_PER_BATCH)
+        self._windows = Batcher[Around, bytes | pb.GetRankResponse](
+            self._read_windows, tasks, _ENTRIES_PER_BATCH
+        )
         self._pages = Batcher(self._read_pages, tasks, _ENTRIES_PER_BATCH)
         self._new_tops = Batcher(self._read_tops, tasks, _ENTRIES_PER_BATCH)
 

@@ -1,19 +1,21 @@
 """Several routers and coordinators, and what they do when ZooKeeper or the ledger is out."""
 
 import asyncio
+import time
 
 import grpc
 import pytest
 
 from band_rebalancer import load as loading
 from coordinator.generations import Generations
+from rankband import limits
 from rankband.errors import Unavailable
 from rankband.index import shares
 from rankband.model.layouts import layout_name
 from shard_router import peers
 
 from clusters import cluster
-from harness import Board, StillClock, event, eventually, refused
+from harness import Board, StillClock, event, eventually, paused, refused
 from servers import sql, url_of
 
 PLAYERS = [f"p{n}" for n in range(24)]
@@ -297,3 +299,62 @@ async def test_a_ledger_that_is_set_back_takes_the_nodes_and_routers_with_it(ser
         assert await Board(site.api, "heir").listing() == [("a", 1, 1)]
         assert (await board.submit("p0", 50)).results[0].rank == 1
         assert await board.problems() == []
+
+
+async def test_a_cluster_keeps_the_time_of_its_ledger(servers, tmp_path, monkeypatch):
+    true_time_ns = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: true_time_ns() + 3600 * 10**9)
+    async with cluster(servers, tmp_path) as site:
+        board = await site.api.create()
+        await board.submit("p", 1)
+        [row] = await board.rows()
+        assert abs(row.at * 1000 - true_time_ns()) < 60 * 10**9
+
+
+async def test_keys_that_no_layout_has_go_unless_they_are_another_ledgers(servers, tmp_path):
+    async with cluster(servers, tmp_path) as site:
+        board = await (await site.api.create()).fill(5)
+        await site.settle(board)
+        own = set(await site.redis_keys())
+        strays = [f"rb:{site.parts.owner}00ff:node-1:{name}" for name in ("meta", "b0", "d7")]
+        for key in (*strays, "rb:12345678-00ff:node-1:meta"):
+            await site.redis("node-1", "SET", key, "x")
+        await site.redis("node-1", "CLIENT", "KILL", "TYPE", "normal")
+
+        async def swept():
+            return set(await site.redis_keys()) == own | {b"rb:12345678-00ff:node-1:meta"}
+
+        await eventually(swept)
+        assert await board.problems() == []
+
+
+async def test_a_job_says_that_nobody_leads_and_is_done_later(servers, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LEADERLESS_SECONDS", 0.5)
+    async with cluster(servers, tmp_path) as site:
+        board = await (await site.api.create()).fill(50)
+        await site.coordinators[0].stop()
+        with refused("UNAVAILABLE", "no coordinator leads"):
+            await board.rebalance(3)
+        await site.add_coordinator()
+        await eventually(lambda: site.table(board).band_count == 3)
+
+
+async def test_a_frozen_board_is_stale_too_while_the_ledger_is_silent(servers, tmp_path):
+    """It may have been corrected meanwhile."""
+    async with cluster(servers, tmp_path, own=["postgres"]) as site:
+        board = await (await site.api.create(periods=["PERIOD_SEASON"], grace={})).fill(3)
+        await site.api.Rollover(leaderboard=board.name, period="season-1")
+        first = board.of("season-1")
+
+        async def is_frozen():
+            return (await board.states())["season-1"] == "FROZEN"
+
+        await eventually(is_frozen)
+        await site.router.catalog.refresh()
+        await first.top()
+        with paused(site.postgres[0]):
+            await asyncio.sleep(1.05)
+            replies = await first.top(), await first.rank("p0"), await first.rank("p0", neighbors=1)
+            assert [(one.board.frozen, one.board.stale) for one in replies] == [(True, True)] * 3
+            with refused("UNAVAILABLE", "does not answer"):
+                await board.submit("p", 1)

@@ -24,7 +24,7 @@ from loadtest.suite.scenarios import FEWEST_PLAYERS, SCENARIOS, Plan
 from loadtest.suite.tables import tables_of, title_of
 from rankband.settings import HOST
 from rankband_cli.confirming import confirm, yes_option
-from rankband_cli.connecting import _local_service
+from rankband_cli.connecting import credential_options, local_service
 from rankband_cli.local.programs import find_node_program
 from rankband_cli.output import print_table, printable
 from rankband_cli.values import parse_duration
@@ -98,17 +98,7 @@ class _Positive(click.FloatRange):
     type=click.Path(path_type=Path),
     help="Load the local service that runs on this folder.",
 )
-@click.option("--key", envvar="RANKBAND_KEY", show_envvar=True, help="An admin key.")
-@click.option(
-    "--tls", is_flag=True, envvar="RANKBAND_USE_TLS", show_envvar=True, help="Connect with TLS."
-)
-@click.option(
-    "--ca-file",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    envvar="RANKBAND_CA_FILE",
-    show_envvar=True,
-    help="Connect with TLS, and trust these PEM certificates.",
-)
+@credential_options
 @yes_option
 def loadtest(
     name: str,
@@ -208,7 +198,7 @@ def _named_deployment(
             raise click.BadParameter(f"{address!r} is not HOST:PORT", param_hint="--address")
     # A local service's admin key goes to that service alone.
     may_be_local = data_dir or (len(addresses) == 1 and not (tls or ca_file))
-    if may_be_local and (local := _local_service(next(iter(addresses), None), data_dir)):
+    if may_be_local and (local := local_service(next(iter(addresses), None), data_dir)):
         return Deployment([f"{HOST}:{local.port}"], key or local.admin_key())
     return Deployment(addresses, key, tls, ca_file)
 

@@ -9,8 +9,6 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -24,6 +22,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.api import Api
 from shard_router.http.openapi import documentation_routes
 from shard_router.http.pages import page_routes
+from shard_router.http.replies import as_json
 from shard_router.http.requests import TooLarge, build_request, read_body
 from shard_router.http.routes import HttpRoute, routes_of
 
@@ -125,7 +124,7 @@ class _Endpoint:
         else:
             if isinstance(reply, bytes):
                 reply = GetMessageClass(descriptor.output_type).FromString(reply)
-            content, tag = _as_json(reply), ""
+            content, tag = as_json(reply), ""
         if headers is _OPEN and isinstance(asked, pb.GetTopRequest):
             headers = _SHARED | {"etag": tag or _tag_of(content)}
             if headers["etag"] in request.headers.get("if-none-match", ""):
@@ -169,17 +168,10 @@ async def _as_events(
             yield b"event: error\ndata: %b\n\n" % _error_json(error, _CODES.get(error.status, 500))
 
 
-def _as_json(message: Message) -> bytes:
-    fields = MessageToDict(
-        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
-    )
-    return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
-
-
 @cached(LRUCache(_CACHED_JSON_BYTES, lambda found: 2 * len(found[0])))
 def _encoded_as_json(kind: Descriptor, encoded: bytes) -> tuple[bytes, str]:
     """A top is converted once for all who ask. With its ETag."""
-    content = _as_json(GetMessageClass(kind).FromString(encoded))
+    content = as_json(GetMessageClass(kind).FromString(encoded))
     return content, _tag_of(content)
 
 

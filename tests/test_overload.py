@@ -1,0 +1,117 @@
+"""What a router does with more than it can take, and with callers who leave."""
+
+import asyncio
+from contextlib import contextmanager
+
+import grpc
+import httpx
+import pytest
+
+from rankband import limits
+from rankband.errors import Overloaded
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.admission import Refusals, Room
+
+from harness import connected, event, eventually, refused
+
+EVERY_SERVER = pytest.mark.parametrize("kind", ["embedded", "grpcio", "cluster"])
+
+
+@contextmanager
+def commits_held(site, board):
+    writer, go_on = site.router.writer(site.inside(board)[0]), asyncio.Event()
+    commit = writer._commit
+
+    async def commit_later(*arguments):
+        await go_on.wait()
+        return await commit(*arguments)
+
+    writer._commit = commit_later
+    yield
+    go_on.set()
+
+
+@EVERY_SERVER
+async def test_writes_beyond_the_room_are_refused_and_leave_no_trace(site):
+    board, room = await (await site.api.create()).fill(1), site.router.rooms.writes
+    whole = room.free
+
+    def large(number):
+        return [event(f"p{number}", 1, metadata="x" * 2000) for _ in range(140)]
+
+    with commits_held(site, board):
+        taken = [asyncio.ensure_future(board.submit_all(large(n))) for n in range(1, 17)]
+        await eventually(lambda: room.free <= 0)
+        with refused("RESOURCE_EXHAUSTED", "overloaded"):
+            await board.submit("refused", 1)
+        async with httpx.AsyncClient(headers={"authorization": f"Bearer {site.api.key}"}) as http:
+            body = {"leaderboard": board.name, "event": event("refused", 1)}
+            reply = await http.post(f"http://127.0.0.1:{site.http_port}/v1/scores", json=body)
+        assert (reply.status_code, reply.headers["retry-after"]) == (429, "1")
+        assert (await site.api.GetFormat(leaderboard=board.name)).periods == ["all"]
+        assert (await site.api.GetLeaderboard(leaderboard=board.name)).leaderboard.id == board.name
+    assert [reply.accepted for reply in await asyncio.gather(*taken)] == [140] * 16
+    assert room.free == whole
+    assert (await board.submit("p0", 1)).results[0].score == 1
+    assert not (await board.history("refused")).events
+
+
+@EVERY_SERVER
+async def test_callers_who_leave_harm_nobody_in_their_batch(site):
+    board, rooms = await (await site.api.create()).fill(50), site.router.rooms
+    whole = rooms.reads.free, rooms.writes.free
+    async with connected(site.grpc_port, site.api.key) as api:
+        await board.through(api).top()
+        with commits_held(site, board):
+            leaving, staying = [], []
+            for n in range(20):
+                for calls, one in ((leaving, board.through(api)), (staying, board)):
+                    player = "left" if calls is leaving else "stayed"
+                    calls += map(asyncio.ensure_future, (one.submit(player, -1), one.rank(f"p{n}")))
+            await eventually(lambda: rooms.writes.free < whole[1] - 30 * limits.CALL_BYTES)
+            for call in leaving:
+                call.cancel()
+        replies = await asyncio.gather(*staying)
+    assert sorted(reply.results[0].score for reply in replies[::2]) == list(range(-20, 0))
+    assert [reply.entry.rank for reply in replies[1::2]] == [50 - n for n in range(20)]
+    await eventually(lambda: (rooms.reads.free, rooms.writes.free) == whole)
+    assert await board.problems() == []
+
+
+@EVERY_SERVER
+async def test_a_request_that_cannot_be_decoded_is_the_callers_fault(site):
+    call = site.api.channel.unary_unary("/rankband.v1.LeaderboardService/GetTop")
+    with refused("INVALID_ARGUMENT", "GetTopRequest"):
+        await call(b"\xff\xff")
+    with pytest.raises(grpc.aio.AioRpcError, match="RESOURCE_EXHAUSTED"):
+        await call(pb.GetTopRequest(page_token="x" * limits.MESSAGE_BYTES).SerializeToString())
+
+
+async def test_a_small_request_for_many_boards_takes_as_much_room(site):
+    board = await site.api.create(periods=["PERIOD_DAILY"])
+    asked = {"player_id": "p", "boards": [board.ref], "earlier_periods": 999}
+    calls = [site.api.GetPlayerRanks(**asked) for _ in range(40)]
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    statuses = {one.code().name if isinstance(one, Exception) else "OK" for one in outcomes}
+    assert statuses == {"OK", "RESOURCE_EXHAUSTED"}
+
+
+def test_a_room_takes_a_few_requests_of_any_size():
+    room = Room(64)
+    assert [bool(room.enter(limits.MESSAGE_BYTES)) for _ in range(17)] == [True] * 16 + [False]
+    with pytest.raises(Overloaded), room.holding(0):
+        pass
+
+
+async def test_a_flood_is_refused_at_a_steady_rate_and_in_full(monkeypatch):
+    monkeypatch.setattr(limits, "REFUSALS_PER_SECOND", 200)
+    sent = []
+    refusals = Refusals(sent.append)
+    for call in range(100_000):
+        refusals.add(call)
+    assert sent == [0, 1]
+    await eventually(lambda: len(sent) == 100_000)
+    assert sent == sorted(sent)
+    await asyncio.sleep(0.1)
+    refusals.add(-1)
+    assert sent[-1] == -1
