@@ -4,7 +4,7 @@ TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: demo cluster test install lint generate benchmark benchmark-calls benchmark-import \
-	faults overload soak capacity
+	benchmark-variations benchmark-many faults recovery overload soak capacity
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -46,6 +46,15 @@ soak: .venv/dev-installed
 
 capacity: .venv/dev-installed
 	$(BIN)/python -m loadtest.capacity $(ARGS)
+
+benchmark-variations: .venv/dev-installed
+	$(BIN)/python -m loadtest.variations $(ARGS)
+
+benchmark-many: .venv/dev-installed
+	$(BIN)/python -m loadtest.many_boards $(ARGS)
+
+recovery: $(TOOLS)/installed
+	PYTHONPATH=tests $(BIN)/python -m faults.recovery $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

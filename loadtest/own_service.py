@@ -45,11 +45,14 @@ class OwnService(NamedTuple):
 
 
 @contextmanager
-def own_service(cluster: bool, nodes: int | None = None) -> Iterator[OwnService]:
+def own_service(
+    cluster: bool, nodes: int | None = None, folder: Path | None = None
+) -> Iterator[OwnService]:
     key = secrets.token_hex(16)
-    with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
+    with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as temporary:
+        folder = folder or Path(temporary)
         command = [sys.executable, "-m", "rankband_cli", "local-cluster" if cluster else "serve"]
-        command += ["--data-dir", folder, "--grpc-port", "0", "--http-port", "0"]
+        command += ["--data-dir", str(folder), "--grpc-port", "0", "--http-port", "0"]
         command += ["--nodes", str(nodes)] if nodes else []
         env = {**os.environ, "RANKBAND_ADMIN_KEY": key}
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
@@ -64,10 +67,10 @@ def own_service(cluster: bool, nodes: int | None = None) -> Iterator[OwnService]
                     raise ChildProcessError(f"the service ended with status {server.wait()}")
                 if cluster:
                     pids = {}
-                    for one in json.loads(Path(folder, "processes.json").read_text()):
+                    for one in json.loads((folder / "processes.json").read_text()):
                         pids.setdefault(one["role"], []).append(one["pid"])
                 routers = [first, *(next(announced) for _ in pids["router"][1:])]
                 grpc, http = map(list, zip(*routers, strict=True))
-                yield OwnService(grpc, http, key, Path(folder), server.pid, pids)
+                yield OwnService(grpc, http, key, folder, server.pid, pids)
             finally:
                 server.terminate()

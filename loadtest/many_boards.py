@@ -1,0 +1,101 @@
+"""Times many small leaderboards: made, started again, idle, and all rolling over at one moment.
+
+Run it with `make benchmark-many`.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import click
+import numpy as np
+
+from loadtest.markdown import table
+from loadtest.own_service import own_service
+from loadtest.probes import cpu_seconds
+from rankband import Client, event
+from rankband.v1 import admin_pb2 as admin
+
+_PLAYERS, _CALLERS = 10, 16
+_PATIENCE_SECONDS = 900
+
+
+def _for_each(count: int, act: Callable[[str], object]) -> float:
+    began = time.monotonic()
+    with ThreadPoolExecutor(_CALLERS) as callers:
+        list(callers.map(act, map(str, range(count))))
+    return time.monotonic() - began
+
+
+def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[tuple[str, str]]:
+    midnight = datetime.now(UTC) + timedelta(seconds=seconds)
+
+    def play(name: str) -> None:
+        client.submit_many(name, [event(f"p{n}", n) for n in range(_PLAYERS)])
+
+    def create(name: str) -> None:
+        start, grace = midnight - timedelta(days=1), timedelta(0)
+        client.create(name, periods=["season"], season_start=start, season_days=1, grace=grace)
+        play(name)
+
+    def check(name: str) -> None:
+        assert client.rank(name, "p0", period="season-1").entry.rank == _PLAYERS
+
+    def wait_until_frozen(name: str) -> None:
+        while list(client.boards(name))[-1].state != admin.BOARD_STATE_FROZEN:
+            assert datetime.now(UTC) < midnight + timedelta(seconds=_PATIENCE_SECONDS)
+            time.sleep(1)
+        check(name)
+
+    with (
+        own_service(cluster, folder=folder) as service,
+        Client(service.grpc_addresses, service.key, timeout=60) as client,
+    ):
+        yield "creating them, with their first scores", f"{_for_each(count, create):.1f} s"
+    began = time.monotonic()
+    with (
+        own_service(cluster, folder=folder) as service,
+        Client(service.grpc_addresses, service.key, timeout=60) as client,
+    ):
+        _for_each(count, check)
+        yield "starting again, and reading each", f"{time.monotonic() - began:.1f} s"
+        if (left := (midnight - datetime.now(UTC)).total_seconds()) <= 0:
+            raise click.ClickException("the rollover came too soon; raise --rollover-after")
+        time.sleep(left / 2)
+        used = cpu_seconds([service.pid])
+        time.sleep(left / 3)
+        share = (cpu_seconds([service.pid]) - used) / (left / 3)
+        yield "idle, with the nodes", f"{share:.0%} of a core, {service.memory_bytes() >> 20} MiB"
+        time.sleep(max((midnight - datetime.now(UTC)).total_seconds(), 0))
+        waits = []
+
+        def play_and_time(name: str) -> None:
+            sent = time.monotonic()
+            play(name)
+            waits.append(1e3 * (time.monotonic() - sent))
+
+        yield "first scores of the next period", f"{_for_each(count, play_and_time):.1f} s"
+        yield (
+            "each of those, p50 / p99",
+            "{:.0f} / {:.0f} ms".format(*np.percentile(waits, [50, 99])),
+        )
+        _for_each(count, wait_until_frozen)
+        since = (datetime.now(UTC) - midnight).total_seconds()
+        yield "all frozen and read, from the rollover", f"{since:.0f} s"
+
+
+@click.command(help=__doc__)
+@click.option("--count", type=click.IntRange(1, 100_000), default=10_000, show_default=True)
+@click.option("--rollover-after", type=click.FloatRange(1, 3600), default=90.0, show_default=True)
+@click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
+def main(count: int, rollover_after: float, cluster: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
+        rows = list(_rows(Path(folder), count, rollover_after, cluster))
+    click.echo(table([f"{count:,} leaderboards of {_PLAYERS} players", ""], rows))
+
+
+if __name__ == "__main__":
+    main()
