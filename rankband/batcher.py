@@ -19,7 +19,8 @@ class Batcher(Generic[Item, Result]):
     """Runs `work(items, let_next_start)` on one batch at a time, in order of arrival.
 
     `work` gives a result or an exception for each item. It may let the next batch start before it
-    ends, so that their stages overlap. A caller that gives up does not disturb its batch.
+    ends, so that their stages overlap. A caller that gives up is left out, or if its batch has
+    begun, does not disturb it.
     """
 
     def __init__(
@@ -56,10 +57,11 @@ class Batcher(Generic[Item, Result]):
         items, futures, total = [], [], 0
         while self._queue and total < self._max_weight:
             item, weight, future = self._queue.popleft()
-            items.append(item)
-            futures.append(future)
-            total += weight
-        self._queued_weight -= total
+            self._queued_weight -= weight
+            if not future.cancelled():
+                items.append(item)
+                futures.append(future)
+                total += weight
         has_turn = True
 
         def let_next_start() -> None:
@@ -69,7 +71,7 @@ class Batcher(Generic[Item, Result]):
                 self._start_next()
 
         try:
-            results = await self._work(items, let_next_start)
+            results = await self._work(items, let_next_start) if items else []
         except Exception as error:
             results = [error] * len(items)
         let_next_start()

@@ -45,7 +45,6 @@ REFUSALS_PER_SECOND = 5_000
 # The longest that one beyond those waits.
 REFUSAL_SECONDS = 1.0
 CALLS_PER_CONNECTION = 1_024
-HTTP_CONNECTIONS = 30_000
 HTTP_BODY_SECONDS = 60
 # How long a call waits for a job while no coordinator leads.
 LEADERLESS_SECONDS = 15

@@ -14,10 +14,10 @@ _TICK_SECONDS = 0.01
 class Room:
     """A call takes a fixed amount, and the size of its request."""
 
-    __slots__ = "_largest", "free"
+    __slots__ = "_largest", "free", "size"
 
     def __init__(self, calls: int) -> None:
-        self.free = calls * limits.CALL_BYTES
+        self.size = self.free = calls * limits.CALL_BYTES
         # So that a few large requests do not shut out all others.
         self._largest = self.free // limits.LARGE_CALLS
 
@@ -31,10 +31,14 @@ class Room:
         self.free -= taken
         return taken
 
+    def check(self) -> None:
+        if self.free <= 0:
+            raise Overloaded
+
     @contextmanager
     def holding(self, request_bytes: int) -> Iterator[None]:
-        if not (taken := self.enter(request_bytes)):
-            raise Overloaded
+        self.check()
+        taken = self.enter(request_bytes)
         try:
             yield
         finally:

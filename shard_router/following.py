@@ -1,6 +1,7 @@
 """A router's following of the ledger's feed, and how sure it can be that it has missed nothing."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -20,8 +21,8 @@ _OVERDUE_SECONDS = 0.5
 _REFRESH_PATIENCE_SECONDS = 1.0
 _CALLERS_PER_REFRESH = 100_000
 
-# By the monotonic clock, and by the service's.
-_Moment = tuple[float, int]
+# A moment, by the monotonic clock and by the service's.
+_NEVER = -math.inf, 1
 
 
 class Following:
@@ -34,11 +35,10 @@ class Following:
         self._tasks = tasks
         self._refreshes = Batcher(self._refresh, tasks, _CALLERS_PER_REFRESH)
         servers = range(len(parts.ledger.servers.all))
-        never = -_SILENCE_SECONDS, parts.clock()
         # The heads that the last poll brought and that are held back, and when it began.
-        self._held_back: dict[int, tuple[list[Head], _Moment]] = dict.fromkeys(servers, ([], never))
+        self._held_back = {server: (list[Head](), _NEVER) for server in servers}
         # Reads include all that was committed by then.
-        self._current_at = dict.fromkeys(servers, never)
+        self._current_at = dict.fromkeys(servers, _NEVER)
         self._given_up: set[int] = set()
         self._heard = asyncio.Event()
 
@@ -82,8 +82,13 @@ class Following:
         """When the feed was last known to be current, if that is too long ago."""
         if not self._parts.is_cluster:
             return None
-        current_at, as_of = min(self._current_at.get(server, (0.0, 0)) for server in servers)
+        current_at, as_of = min(self._current_at.get(server, _NEVER) for server in servers)
         return as_of if time.monotonic() - current_at > _SILENCE_SECONDS else None
+
+    def is_silent(self, server: int) -> bool:
+        """For longer than this router's own load would explain."""
+        heard_at, _ = self._current_at.get(server, _NEVER)
+        return self._parts.is_cluster and time.monotonic() - heard_at > 2 * _SILENCE_SECONDS
 
     async def wait_to_hear(self, servers: Collection[int]) -> int | None:
         """`unheard_since`, after a short wait for a poll that is overdue; once in an outage."""

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
-from pygrpc_native import NativeGrpcFront
+from pygrpc_native import EVENT_CANCEL, NativeGrpcFront
 
 from rankband import limits, metrics
 from rankband.errors import Overloaded, RankbandError, ResourceExhausted, Unavailable, code_of
@@ -38,6 +38,8 @@ class NativeFront:
             [(path, False) for path in endpoints],
             io_threads=1,
             client_key_metadata="authorization",
+            # For news of the callers who leave.
+            call_details=True,
             keepalive_permit_without_calls=False,
             max_concurrent_streams=limits.CALLS_PER_CONNECTION,
         )
@@ -71,7 +73,12 @@ class NativeFront:
     def _take(self, events: list[Any]) -> None:
         calls, endpoints, start = self._calls, self._endpoints, self._loop.create_task
         refused = []
-        for _, call, number, request, header in events:
+        for kind, call, number, request, header in events:
+            if kind == EVENT_CANCEL:
+                if task := calls.get(call):
+                    # Once it has begun, or it would never give back its room.
+                    self._loop.call_soon(task.cancel)
+                continue
             name, room, answer = endpoints[number]
             if self._is_stopping:
                 self._fail(call, Unavailable("the router is stopping"))

@@ -110,7 +110,7 @@ class Router:
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
-            writer = Writer(self.parts, leaderboard, live, self.peers, self._tasks)
+            writer = Writer(self.parts, leaderboard, live, self.peers, self._admit, self._tasks)
             self._writers[leaderboard.id] = writer
         return writer
 
@@ -146,6 +146,11 @@ class Router:
         results = await self.parts.ledger.jobs.results(job_ids, require_a_leader)
         await self.catalog.refresh()
         return results
+
+    def _admit(self, server: int) -> None:
+        """Writes that wait for a silent server must not crowd out those to the others."""
+        if 2 * self.rooms.writes.free < self.rooms.writes.size and self.following.is_silent(server):
+            raise Unavailable(f"ledger server {server + 1} does not answer")
 
     def _reader_from_catalog(self, asked: Asked) -> Reader | None:
         """So that a live board can be read while the ledger is down."""

@@ -40,8 +40,11 @@ class Writer:
         leaderboard: Leaderboard,
         live_board: Callable[[Board], LiveBoard],
         peers: Peers,
+        admit: Callable[[int], None],
         tasks: Tasks,
     ) -> None:
+        """`admit` may refuse writes for a ledger server."""
+        self._admit = admit
         self._commit, self._clock = parts.ledger.commit, parts.clock
         self._leaderboard = leaderboard
         self._live_board = live_board
@@ -61,15 +64,16 @@ class Writer:
         # A backfill needs to hear which boards to thaw.
         how = wants_ranks, not events[0][6].backfill
         if len(self._queues) == 1:
-            return await self._queues[0].submit(_Submission(events, *how), len(events))
+            self._admit(self._leaderboard.servers[0])
+            return await self._enqueue(0, _Submission(events, *how))
         indexes: dict[int, list[int]] = {}
         for index, event in enumerate(events):
             indexes.setdefault(self._leaderboard.partition_of(event[0]), []).append(index)
+        for partition in indexes:
+            self._admit(self._leaderboard.servers[partition])
         parts = await asyncio.gather(
             *(
-                self._queues[partition].submit(
-                    _Submission([events[index] for index in some], *how), len(some)
-                )
+                self._enqueue(partition, _Submission([events[index] for index in some], *how))
                 for partition, some in indexes.items()
             )
         )
@@ -83,7 +87,10 @@ class Writer:
 
     def take_forwarded(self, parcel: Parcel) -> Awaitable[Written]:
         submission = _Submission(parcel.events, parcel.wants_ranks, may_forward=False)
-        return self._queues[parcel.partition].submit(submission, len(parcel.events))
+        return self._enqueue(parcel.partition, submission)
+
+    def _enqueue(self, partition: int, submission: _Submission) -> Awaitable[Written]:
+        return self._queues[partition].submit(submission, len(submission.events))
 
     async def _write(
         self, partition: int, submissions: list[_Submission], let_next_start: LetNextStart

@@ -46,3 +46,12 @@ async def test_a_full_queue_refuses_and_recovers():
         await batcher.submit(2)
     go_on.set()
     assert (await queued, await batcher.submit(2)) == (10, 20)
+
+
+async def test_no_work_is_done_for_a_caller_who_left_while_queued():
+    batcher, seen, go_on = recording_batcher()
+    batcher.submit(1).cancel()
+    await asyncio.sleep(0)
+    batcher.submit(2).cancel()
+    go_on.set()
+    assert (await batcher.submit(3), seen) == (30, [[3]])

@@ -1,18 +1,21 @@
 """What a router does with more than it can take, and with callers who leave."""
 
 import asyncio
-from contextlib import contextmanager
+import json
+from contextlib import ExitStack, contextmanager
 
 import grpc
 import httpx
 import pytest
 
 from rankband import limits
+from rankband.client.connection import Connection
 from rankband.errors import Overloaded
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.admission import Refusals, Room
 
-from harness import connected, event, eventually, refused
+from clusters import cluster
+from harness import connected, event, eventually, paused, refused
 
 EVERY_SERVER = pytest.mark.parametrize("kind", ["embedded", "grpcio", "cluster"])
 
@@ -68,9 +71,10 @@ async def test_callers_who_leave_harm_nobody_in_their_batch(site):
                 for calls, one in ((leaving, board.through(api)), (staying, board)):
                     player = "left" if calls is leaving else "stayed"
                     calls += map(asyncio.ensure_future, (one.submit(player, -1), one.rank(f"p{n}")))
-            await eventually(lambda: rooms.writes.free < whole[1] - 30 * limits.CALL_BYTES)
+            await eventually(lambda: whole[1] - rooms.writes.free > 40 * limits.CALL_BYTES)
             for call in leaving:
                 call.cancel()
+            await eventually(lambda: whole[1] - rooms.writes.free < 25 * limits.CALL_BYTES)
         replies = await asyncio.gather(*staying)
     assert sorted(reply.results[0].score for reply in replies[::2]) == list(range(-20, 0))
     assert [reply.entry.rank for reply in replies[1::2]] == [50 - n for n in range(20)]
@@ -94,6 +98,47 @@ async def test_a_small_request_for_many_boards_takes_as_much_room(site):
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     statuses = {one.code().name if isinstance(one, Exception) else "OK" for one in outcomes}
     assert statuses == {"OK", "RESOURCE_EXHAUSTED"}
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_a_chunked_body_takes_only_the_room_that_it_needs(site):
+    board = await (await site.api.create()).fill(1)
+
+    async def chunks():
+        yield json.dumps({"leaderboard": board.name, "event": event("p", 1)}).encode()
+
+    url, room = f"http://127.0.0.1:{site.http_port}/v1/scores", site.router.rooms.writes
+    async with httpx.AsyncClient(headers={"authorization": f"Bearer {site.api.key}"}) as http:
+        with commits_held(site, board):
+            sent = asyncio.ensure_future(http.post(url, content=chunks()))
+            await eventually(lambda: room.free < room.size)
+            assert room.size - room.free < 2 * limits.CALL_BYTES
+        assert (await sent).status_code == 200
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_commands_wait_out_an_overload(site):
+    board, room = await site.api.create(decimals=2), site.router.rooms.reads
+    room.free -= room.size
+    asyncio.get_running_loop().call_later(0.5, setattr, room, "free", room.size)
+    with Connection(f"127.0.0.1:{site.grpc_port}", site.api.key) as connection:
+        assert (await asyncio.to_thread(connection.format_of, board.name)).decimals == 2
+
+
+async def test_writes_for_a_silent_server_leave_room_for_the_others(servers, tmp_path):
+    async with cluster(servers, tmp_path, own=["postgres"]) as site:
+        board, room = await (await site.api.create(partitions=2)).fill(9), site.router.rooms.writes
+        leaderboard, _ = site.inside(board)
+        player_on = {
+            leaderboard.servers[leaderboard.partition_of(b"p%d" % n)]: f"p{n}" for n in range(9)
+        }
+        with paused(site.postgres[1]), ExitStack() as others:
+            await eventually(lambda: site.router.following.is_silent(1))
+            for _ in range(9):
+                others.enter_context(room.holding(limits.MESSAGE_BYTES))
+            with refused("UNAVAILABLE", "ledger server 2 does not answer"):
+                await board.submit(player_on[1], 1)
+            assert not (await board.submit(player_on[0], 1)).duplicate
 
 
 def test_a_room_takes_a_few_requests_of_any_size():

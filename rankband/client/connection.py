@@ -1,11 +1,12 @@
-"""The generated stubs on one router, with a key and Rankband's errors, and without retries."""
+"""The generated stubs on one router, with a key and Rankband's errors. Only overload is retried."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar, cast
 
 import grpc
 
-from rankband.client.wire import JOBS, OPTIONS, headers_for, translate
+from rankband.client.wire import JOBS, OPTIONS, headers_for, is_overload, translate
 from rankband.v1.admin_pb2_grpc import AdminServiceStub
 from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
 from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
@@ -13,6 +14,7 @@ from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
 Reply = TypeVar("Reply")
 
 _DEADLINE_SECONDS = 60.0
+_PAUSES_SECONDS = 0.1, 0.2, 0.5, 1, 2, 4
 
 
 class Connection:
@@ -55,10 +57,15 @@ class Connection:
         deadline = None if path.rpartition("/")[2] in JOBS else _DEADLINE_SECONDS
 
         def call(request: Any) -> Any:
-            try:
-                return send(request, metadata=self._metadata, timeout=deadline)
-            except grpc.RpcError as error:
-                raise translate(error, self.address) from None
+            pauses = iter(_PAUSES_SECONDS)
+            while True:
+                try:
+                    return send(request, metadata=self._metadata, timeout=deadline)
+                except grpc.RpcError as failure:
+                    error = translate(failure, self.address)
+                if not (is_overload(error) and (pause := next(pauses, None))):
+                    raise error
+                time.sleep(pause)
 
         return call
 

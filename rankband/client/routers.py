@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 
 import grpc
 
-from rankband.client.wire import CALLS, JOBS, OPTIONS, NotSent, headers_for, translate
-from rankband.errors import InvalidArgument, ResourceExhausted, Unavailable
+from rankband.client.wire import CALLS, JOBS, OPTIONS, NotSent, headers_for, is_overload, translate
+from rankband.errors import InvalidArgument, Unavailable
 
 Channel = TypeVar("Channel")
 
@@ -92,8 +92,7 @@ class Attempts:
             self._deadline, self._failures = time.monotonic() + routers.timeout, 0
             self._made_progress = False
         error = translate(failure, routers.addresses[self._router])
-        is_busy = isinstance(error, ResourceExhausted) and "larger than" not in str(error)
-        if not (is_busy or isinstance(error, Unavailable)):
+        if not (is_overload(error) or isinstance(error, Unavailable)):
             raise error from None
         if routers.current == self._router:
             routers.current = (self._router + 1) % len(routers.addresses)

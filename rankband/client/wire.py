@@ -7,7 +7,14 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from rankband import limits
-from rankband.errors import RankbandError, Unavailable, Unimplemented, UnknownLeaderboard, error_for
+from rankband.errors import (
+    RankbandError,
+    ResourceExhausted,
+    Unavailable,
+    Unimplemented,
+    UnknownLeaderboard,
+    error_for,
+)
 from rankband.settings import check_key_text
 from rankband.v1 import admin_pb2, leaderboard_pb2
 
@@ -53,6 +60,10 @@ CALLS: dict[type, Call] = {
 
 def headers_for(key: str | None) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {check_key_text('the key', key)}"),) if key else ()
+
+
+def is_overload(error: RankbandError) -> bool:
+    return isinstance(error, ResourceExhausted) and "larger than" not in str(error)
 
 
 def translate(error: grpc.RpcError, address: str) -> RankbandError:

@@ -57,7 +57,7 @@ def export(
         request = pb.GetTopRequest(board=board, limit=limits.PAGE_ENTRIES)
         while True:
             page = connection.boards.GetTop(request)
-            if page.board.stale:
+            if page.board.stale and not page.board.frozen:
                 raise Unavailable(
                     "the board is stale just now; try again when `rankband status` is clear"
                 )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from rankband import limits
 from rankband.client.connection import Connection
-from rankband.errors import PermissionDenied, ResourceExhausted, Unavailable
+from rankband.errors import PermissionDenied, Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.events import Batch
 
@@ -101,6 +101,6 @@ def _send(call: Callable[[Any], T], request: Any) -> T:
     for pause in _RETRY_PAUSES_SECONDS:
         try:
             return call(request)
-        except (Unavailable, ResourceExhausted):
+        except Unavailable:
             time.sleep(pause)
     return call(request)

@@ -1,11 +1,9 @@
 """The HTTP endpoints: status codes, caching, CORS and server-sent events around the API's calls."""
 
-import asyncio
 import hashlib
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Any
 
 from cachetools import LRUCache, cached
 from google.protobuf.descriptor import Descriptor
@@ -16,14 +14,14 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 
 from rankband import limits
-from rankband.errors import InvalidArgument, NotFound, RankbandError, Unimplemented
+from rankband.errors import NotFound, RankbandError, Unimplemented
 from rankband.model.access import Role
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.api import Api
 from shard_router.http.openapi import documentation_routes
 from shard_router.http.pages import page_routes
 from shard_router.http.replies import as_json
-from shard_router.http.requests import TooLarge, build_request, read_body
+from shard_router.http.requests import TooLarge, build_request, parse_body, read_body
 from shard_router.http.routes import HttpRoute, routes_of
 
 _JSON = "application/json"
@@ -91,34 +89,23 @@ class _Endpoint:
     async def _answer(
         self, request: Request, authorization: str | None, headers: dict[str, str]
     ) -> Response:
-        api, method, body, size = self._api, self._method, dict[str, Any](), 0
+        api, method, query = self._api, self._method, request.scope["query_string"]
+        body: bytes | bytearray = b""
         if self._route.verb == "POST":
-            # Before the body, so that a stranger cannot make the router parse one.
+            # Before the body, so that a stranger cannot make the router take one in.
             await api.admit(method, authorization)
+            method.room.check()
             most_bytes = _READ_BODY_BYTES if self.is_read else limits.MESSAGE_BYTES
-            try:
-                async with asyncio.timeout(limits.HTTP_BODY_SECONDS):
-                    body = await read_body(request, most_bytes)
-            except TimeoutError:
-                raise InvalidArgument("the body did not arrive in time") from None
-            size = int(request.headers.get("content-length", most_bytes))
-            if self._route.call == "SubmitScore" and "events" in body:
+            body = await read_body(request, most_bytes)
+        with method.room.holding(len(body) + len(query)):
+            fields = parse_body(body) if body else {}
+            if self._route.call == "SubmitScore" and "events" in fields:
                 method = api.methods["SubmitScores"]
-        descriptor, query = method.descriptor, request.scope["query_string"]
-        with method.room.holding(size + len(query)):
-            asked = build_request(descriptor.input_type, request.path_params, query, body)
-            if not isinstance(asked, pb.WatchTopRequest):
-                reply = await api.call(method, asked, authorization)
-        if isinstance(asked, pb.WatchTopRequest):
-            updates = api.watch(asked, authorization)
-            # The first is awaited here, so that a refusal is an ordinary error.
-            events = _as_events(await anext(updates), updates)
-            if request.method == "HEAD":
-                await updates.aclose()
-                return Response(None, 200, headers, "text/event-stream")
-            return StreamingResponse(
-                events, 200, headers | {"x-accel-buffering": "no"}, "text/event-stream"
-            )
+            descriptor = method.descriptor
+            asked = build_request(descriptor.input_type, request.path_params, query, fields)
+            if isinstance(asked, pb.WatchTopRequest):
+                return await _watch(api.watch(asked, authorization), request.method, headers)
+            reply = await api.call(method, asked, authorization)
         if isinstance(reply, bytes) and isinstance(asked, pb.GetTopRequest):
             content, tag = _encoded_as_json(descriptor.output_type, reply)
         else:
@@ -149,6 +136,17 @@ def routing_error(request: Request, problem: Exception) -> Response:
     response = error_response(Unimplemented(f"this path does not take {request.method}"), code=405)
     response.headers.update(problem.headers or {})
     return response
+
+
+async def _watch(
+    updates: AsyncGenerator[bytes | None, None], verb: str, headers: dict[str, str]
+) -> Response:
+    # The first is awaited here, so that a refusal is an ordinary error.
+    events, kind = _as_events(await anext(updates), updates), "text/event-stream"
+    if verb == "HEAD":
+        await updates.aclose()
+        return Response(None, 200, headers, kind)
+    return StreamingResponse(events, 200, headers | {"x-accel-buffering": "no"}, kind)
 
 
 async def _as_events(

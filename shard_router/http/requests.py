@@ -1,5 +1,6 @@
 """From a path, a query and a JSON body to a request message."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from functools import cache
@@ -35,17 +36,25 @@ def parameters_of(request_type: Descriptor) -> dict[str, FieldDescriptor]:
     return {field.name: field for field in fields if field.message_type is None}
 
 
-async def read_body(request: Request, most_bytes: int) -> dict[str, Any]:
+async def read_body(request: Request, most_bytes: int) -> bytearray:
     too_large = TooLarge(f"the body is over the limit of {most_bytes:,} bytes")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most_bytes:
-            raise too_large
     try:
-        fields = json.loads(body or b"{}", object_pairs_hook=_without_repeats)
+        async with asyncio.timeout(limits.HTTP_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > most_bytes:
+                    raise too_large
+    except TimeoutError:
+        raise InvalidArgument("the body did not arrive in time") from None
+    return body
+
+
+def parse_body(body: bytes | bytearray) -> dict[str, Any]:
+    try:
+        fields = json.loads(body, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"the body is not JSON: {error}") from None
     if not isinstance(fields, dict):

@@ -17,7 +17,6 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from rankband import limits
 from shard_router.http.app import routing_error
 
 _NO_STORE = {"Cache-Control": "no-store"}
@@ -81,7 +80,6 @@ async def serving_http(
         server_header=False,
         # Longer than load balancers keep an idle connection, so that they close it and we do not.
         timeout_keep_alive=620,
-        limit_concurrency=limits.HTTP_CONNECTIONS,
         lifespan="off",
         ws="none",
         log_config=None,
