@@ -56,7 +56,7 @@ def test_the_client_sees_no_failure_when_one_part_dies():
 def problem_with(began=20.0, entries=(), call="GetRanks", fault=False, **more):
     """p0 has 10, and p1 20. p2 has 5; then 30 more, sent at 10 and acknowledged at 12."""
     history = History(0, {"game": 4})
-    events, history.filled_at = history.events["game"], 2
+    events = history.events["game"]
     for player, points, sent, acked in (0, 10, 0, 1), (1, 20, 0, 1), (2, 5, 0, 1), (2, 30, 10, 12):
         [number] = events.add([player], [points], sent)
         events.acked[number] = acked
@@ -71,18 +71,23 @@ def problem_with(began=20.0, entries=(), call="GetRanks", fault=False, **more):
     [
         ({"entries": [(2, 35, 1), (1, 20, 2), (0, 10, 3)], "total": 3, "unranked": [3]}, ""),
         ({"entries": [(0, 10, 2)]}, "p0 has the rank 2, not 3 to 3"),
-        ({"entries": [(0, 10, 2)], "stale": True}, ""),
+        ({"entries": [(0, 10, 2)], "stale_since": 12.5}, ""),
+        ({"entries": [(0, 10, 2)], "stale_since": 14}, "p0 has the rank 2, not 3 to 3"),
+        ({"entries": [(0, 10, 0)]}, "p0 has the rank 0, not 3 to 3"),
+        ({"entries": [(0, 10, 0)], "call": "Submit"}, ""),
+        ({"entries": [(1, 20, 2)], "page": (False, True)}, "the page lacks p2, who stood still"),
+        ({"entries": [(1, 20, 2)], "page": (True, False)}, "the page lacks p0, who stood still"),
         ({"entries": [(0, 10, 2)], "began": 12.5}, ""),
         ({"entries": [(0, 10, 3)], "began": 11}, ""),
         ({"entries": [(0, 10, 3)], "began": 9}, "p0 has the rank 3, not 2 to 2"),
         ({"entries": [(0, 10, 2)], "began": 31}, ""),
-        ({"entries": [(2, 65, 1)], "stale": True}, "p2 has the score 65, not 5 to 35"),
-        ({"unranked": [0], "stale": True}, "p0 is unranked, but has at least 10"),
+        ({"entries": [(2, 65, 1)], "stale_since": 3}, "p2 has the score 65, not 5 to 35"),
+        ({"unranked": [0], "stale_since": 3}, "p0 is unranked, but has at least 10"),
         ({"total": 0}, "the total is 0, not 3 to 3"),
         ({"entries": [(0, 10, 3), (0, 10, 3)]}, "a player is listed twice"),
-        ({"entries": [(0, 10, 3), (1, 20, 2)], "is_page": True}, "the page is out of order"),
+        ({"entries": [(0, 10, 3), (1, 20, 2)], "page": (True, True)}, "the page is out of order"),
         (
-            {"entries": [(2, 35, 1), (0, 10, 3)], "is_page": True},
+            {"entries": [(2, 35, 1), (0, 10, 3)], "page": (True, True)},
             "the page lacks p1, who stood still",
         ),
         (

@@ -10,14 +10,13 @@ import click
 import uvloop
 
 from faults import deployments
-from faults.checker import check
+from faults.checker import check, strictness
 from faults.clients import PLAYERS, Clients
 from faults.convergence import converge
 from faults.history import History
 from faults.injection import Injector
 from faults.rigged import MUTATIONS
 
-_CALM_SECONDS = 4
 _PROBLEMS_SHOWN = 25
 
 
@@ -46,7 +45,6 @@ def main(serve, seed, faults, events, rate, only, without, minutes):
             await clients.set_up()
             async with asyncio.TaskGroup() as group:
                 tasks = list(map(group.create_task, clients.everyone(rate)))
-                await asyncio.sleep(_CALM_SECONDS)
                 await Injector(site, clients).run(is_enough, only)
                 for task in tasks:
                     task.cancel()
@@ -84,10 +82,11 @@ def _event_count(history):
 
 def _summarize(history):
     faults, voids = _faults(history), sum(len(one.voids) for one in history.events.values())
-    stale = sum(one.stale for one in history.sightings)
+    stale = sum(one.stale_since is not None for one in history.sightings)
     click.echo(f"{faults.total():,} faults of {len(faults)} kinds in {history.now():.0f} s")
     click.echo(f"{_event_count(history):,} events, {voids:,} of them voided")
     click.echo(f"{len(history.sightings):,} answers to check, {stale:,} of them marked stale")
+    click.echo(f"{sum(map(strictness(history), history.sightings)):,} must show the latest write")
     for call in sorted({call for call, _ in history.calls}):
         counts = (f"{n:,} {status}" for (one, status), n in history.calls.items() if one == call)
         click.echo(f"  {call}: {', '.join(counts)}")

@@ -13,7 +13,7 @@ from faults.history import ALL_TIME
 # How old an unmarked answer may be.
 SLACK_SECONDS = 1.0
 # A process may still be failing this long after a fault was healed.
-_AFTERMATH_SECONDS = 10.0
+AFTERMATH_SECONDS = 4.0
 
 
 class _Totals:
@@ -58,23 +58,34 @@ class Board:
 def check(history):
     """Yields what is wrong with the replies."""
     by_board = defaultdict(list)
-    for sighting in sorted(history.sightings, key=lambda one: (one.stale, one.began)):
+    for sighting in sorted(history.sightings, key=_since):
         by_board[sighting.leaderboard, sighting.season].append(sighting)
-    starts, ends = np.array([fault[2:] for fault in history.faults]).reshape(-1, 2).T
+    is_strict = strictness(history)
     for (leaderboard, season), sightings in by_board.items():
         board = Board(history.events[leaderboard], season)
         for seen in sightings:
-            since = history.filled_at if seen.stale else seen.began - SLACK_SECONDS
-            problems = list(_misfits(seen, *board.bounds(since, seen.ended)))
-            is_calm = not np.any((starts < seen.ended) & (seen.began < ends + _AFTERMATH_SECONDS))
-            if is_calm and seen.call == "GetRank" and not (seen.stale or problems):
-                least, _ = board.bounds(seen.began, seen.ended)
-                problems += _unread_writes(seen, least)
+            problems = list(_misfits(seen, *board.bounds(_since(seen), seen.ended)))
+            if is_strict(seen):
+                problems += _unread_writes(seen, board.bounds(seen.began, seen.ended)[0])
             for problem in problems[:1]:
                 yield (
-                    f"at {seen.began:.2f}-{seen.ended:.2f}: {'stale ' * seen.stale}{seen.call}"
-                    f" by {seen.router} on {leaderboard}/{season or 'all'}: {problem}"
+                    f"at {seen.began:.2f}-{seen.ended:.2f}: {seen.call} by {seen.router}"
+                    f" on {leaderboard}/{season or 'all'}: {problem}"
                 )
+
+
+def strictness(history):
+    """With nothing broken, a player's own rank gets no slack."""
+    starts, ends = np.array([fault[2:] for fault in history.faults]).reshape(-1, 2).T
+    return lambda seen: (
+        seen.call == "GetRank"
+        and seen.stale_since is None
+        and not np.any((starts < seen.ended) & (seen.began < ends + AFTERMATH_SECONDS))
+    )
+
+
+def _since(seen):
+    return (seen.began if seen.stale_since is None else seen.stale_since) - SLACK_SECONDS
 
 
 def _misfits(seen, least, most):
@@ -88,22 +99,23 @@ def _misfits(seen, least, most):
         if not max(least[player], 1) <= score <= most[player]:
             yield f"p{player} has the score {score}, not {least[player]} to {most[player]}"
         best, worst = (1 + np.count_nonzero(scores > score) for scores in (least, most))
-        if rank and not best <= rank <= worst:
+        if (rank or seen.call != "Submit") and not best <= rank <= worst:
             yield f"p{player} has the rank {rank}, not {best} to {worst}"
     fewest, at_most = np.count_nonzero(least > 0), np.count_nonzero(most)
     if seen.total is not None and not fewest <= seen.total <= at_most:
         yield f"the total is {seen.total}, not {fewest} to {at_most}"
-    if seen.is_page and listed:
+    if seen.page:
         scores = [score for _, score, _ in seen.entries]
         if scores != sorted(scores, reverse=True):
             yield "the page is out of order"
-        between = np.flatnonzero((least == most) & (scores[-1] < least) & (least < scores[0]))
+        has_more_before, has_more_after = seen.page
+        high, low = scores[0] if has_more_before else np.inf, scores[-1] if has_more_after else 0
+        between = np.flatnonzero((least == most) & (low < least) & (least < high))
         for player in set(between.tolist()).difference(listed):
             yield f"the page lacks p{player}, who stood still"
 
 
 def _unread_writes(seen, least):
-    """With nothing broken, a player's own rank gets no slack."""
     for player, score in [entry[:2] for entry in seen.entries] + [(p, 0) for p in seen.unranked]:
         if score < least[player]:
             yield f"p{player} has the score {score}, after {least[player]} was acknowledged"

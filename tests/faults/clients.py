@@ -207,32 +207,47 @@ class Clients:
     async def _rank(self, router, board, player, neighbors):
         request = pb.GetRankRequest(board=board, player_id=f"p{player}", neighbors=neighbors)
         began, reply = self.history.now(), await self.call(router, request)
-        if reply.HasField("entry"):
-            self._note("GetRank", router, began, reply.board, [reply.entry])
-            if neighbors:
-                self._note("window", router, began, reply.board, reply.window, is_page=True)
-        else:
-            self._note("GetRank", router, began, reply.board, [], unranked=[player])
+        note = partial(self._note, router, began, request, reply)
+        entries = [reply.entry] * reply.HasField("entry")
+        note("GetRank", entries, unranked=[] if entries else [player])
+        if entries and neighbors:
+            note("window", reply.window, page=_ends_of(reply))
+        self._expect(request, entries == [] or reply.entry.player_id == request.player_id)
+        self._expect(request, not (entries and neighbors) or reply.entry in reply.window)
 
     async def ranks(self, router, board, players):
         request = pb.GetRanksRequest(board=board, player_ids=[f"p{one}" for one in players])
-        began, reply = self.history.now(), await self.call(router, request, 10)
-        ranked = {entry.player_id for entry in reply.entries}
-        unranked = [one for one in players if f"p{one}" not in ranked]
-        self._note("GetRanks", router, began, reply.board, reply.entries, unranked=unranked)
-        return reply
+        began, reply = self.history.now(), await self.call(router, request)
+        unranked = [int(one[1:]) for one in reply.unranked_player_ids]
+        self._note(router, began, request, reply, "GetRanks", reply.entries, unranked=unranked)
+        answered = [*(one.player_id for one in reply.entries), *reply.unranked_player_ids]
+        self._expect(request, sorted(answered) == sorted(request.player_ids))
 
     async def page(self, router, request):
         # A void may have made a new revision since the page before.
         began, reply = self.history.now(), await self.call(router, request, refusals=["ABORTED"])
-        self._note("GetTop", router, began, reply.board, reply.entries, is_page=True)
+        # Beyond the end there is nobody.
+        beyond = request.page_token or request.offset >= reply.board.total_players
+        page = _ends_of(reply) if reply.entries or not beyond else None
+        self._note(router, began, request, reply, "GetTop", reply.entries, page=page)
+        self._expect(request, request.page_token or request.offset or not reply.previous_page_token)
         return reply
 
-    def _note(self, call, router, began, info, entries, **more):
+    def _note(self, router, began, request, reply, call, entries, **more):
+        history, asked, info = self.history, request.board, reply.board
+        self._expect(request, asked.leaderboard == info.ref.leaderboard)
+        self._expect(request, info.ref.period.startswith(asked.period))
+        if info.stale:
+            as_of = info.as_of.ToMicroseconds() / 1e6 - history.began_at
+            # Only a cluster's clock is left alone.
+            more["stale_since"] = as_of if self.site.is_cluster else history.filled_at + 1
         listed = [(int(one.player_id[1:]), one.score, one.rank) for one in entries]
-        where = call, router, info.ref.leaderboard, season_of(info.ref), began, self.history.now()
-        more |= {"total": info.total_players, "stale": info.stale}
-        self.history.sightings.append(Sighting(*where, listed, **more))
+        where = call, router, asked.leaderboard, season_of(info.ref), began, history.now()
+        history.sightings.append(Sighting(*where, listed, total=info.total_players, **more))
+
+    def _expect(self, request, fits):
+        if not fits:
+            self.history.complain(f"a reply is not about what was asked: {str(request)!r}")
 
     async def rebalance(self, rng):
         board, bands = self._some_board(rng), rng.randint(2, 12)
@@ -278,6 +293,10 @@ class Clients:
         for doubts, send in ((self.in_doubt, self._submit), (self.voids_in_doubt, self._void)):
             for doubt in list(doubts):
                 await self.insist(lambda router, send=send, doubt=doubt: send(router, *doubt))
+
+
+def _ends_of(page):
+    return bool(page.previous_page_token), bool(page.next_page_token)
 
 
 def season_of(board):

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 
 import numpy as np
 
@@ -82,10 +83,18 @@ async def _compare_with_a_sort(clients, board):
     ranks = np.sort(-scores).searchsorted(-scores) + 1
     expected = sorted((f"p{n}", int(scores[n]), int(ranks[n])) for n in np.flatnonzero(scores))
 
+    async def fresh(router, request):
+        for _ in range(20):
+            with suppress(Failed):
+                if not (reply := await clients.call(router, request, 10)).board.stale:
+                    return reply
+            await asyncio.sleep(0.5)
+        raise AssertionError(f"{router} still has no fresh answer for {board}")
+
     async def by_page(router):
         request, entries = pb.GetTopRequest(board=board, limit=1000), []
         while True:
-            reply = await clients.call(router, request, 10)
+            reply = await fresh(router, request)
             entries += reply.entries
             if not reply.next_page_token:
                 return entries
@@ -95,7 +104,7 @@ async def _compare_with_a_sort(clients, board):
         ids, entries = [f"p{one}" for one in range(len(scores))], []
         for first in range(0, len(ids), 5000):
             request = pb.GetRanksRequest(board=board, player_ids=ids[first : first + 5000])
-            entries += (await clients.call(router, request, 10)).entries
+            entries += (await fresh(router, request)).entries
         return entries
 
     for router in clients.channels:

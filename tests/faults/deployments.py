@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import redis.asyncio as redis
 
+from rankband.errors import FailedPrecondition
 from rankband.settings import HOST
 from rankband_cli.local import programs
 from rankband_cli.local.servers import (
@@ -87,7 +88,26 @@ class Part:
         self.signal(signal.SIGKILL)
         await asyncio.to_thread(self.child.process.wait)
 
+    def has_pid(self, pid):
+        return self.child.process.pid == pid
+
+    async def until_still(self):
+        """One that has sprung a trap may not have had the time to stop."""
+        for _ in range(200):
+            with suppress(psutil.NoSuchProcess):
+                if any(one.status() in ("running", "sleeping") for one in self.processes()):
+                    await asyncio.sleep(0.01)
+                    continue
+            return
+
     async def heal(self):
+        """It may meet a trap as it starts; and PostgreSQL gives up if its disk was full."""
+        for _ in range(3):
+            with suppress(FailedPrecondition):
+                return await self._start_again()
+        return await self._start_again()
+
+    async def _start_again(self):
         self.signal(signal.SIGCONT)
         if (status := self.child.process.poll()) is not None:
             if status != -signal.SIGKILL and isinstance(self.child, Role):

@@ -43,15 +43,17 @@ class Sighting(NamedTuple):
     entries: list
     unranked: list = ()
     total: int | None = None
-    stale: bool = False
-    # Whether the entries claim to be neighbors.
-    is_page: bool = False
+    # The time that a marked reply claims to be of.
+    stale_since: float | None = None
+    # For entries that claim to be neighbors: whether there are more before them, and after.
+    page: tuple | None = None
 
 
 class History:
     def __init__(self, seed, players):
         self.seed, self.origin = seed, time.monotonic()
         self.events = {name: Events(count) for name, count in players.items()}
+        self.began_at = time.time()
         self.sightings = []
         # [what, on whom, from, until]
         self.faults = []

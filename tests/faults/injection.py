@@ -10,12 +10,13 @@ from functools import partial
 
 import redis
 
-from rankband.errors import FailedPrecondition
-
 from faults import rigged
+from faults.checker import AFTERMATH_SECONDS
 from faults.clients import Failed
 from faults.history import NEVER
 
+# Before each round, for the stricter checks.
+_CALM_SECONDS = 2
 _TRAP_SECONDS = 6
 _ATTEMPTS = 12
 _SIGNALS = signal.SIGKILL, signal.SIGSTOP
@@ -29,7 +30,7 @@ class Injector:
     def __init__(self, site, clients):
         self.site, self.clients, self.history = site, clients, clients.history
         self._shuffler = random.Random(f"{self.history.seed} faults")
-        self._deck, self._rounds = deque(), 0
+        self._deck = deque()
         self._furthest_skew = 0
 
     def kinds(self):
@@ -71,11 +72,7 @@ class Injector:
         kinds = {name: fault for name, fault in self.kinds().items() if only in name}
 
         async def lane():
-            while self._deck or not (self._rounds and is_enough()):
-                if not self._deck:
-                    self._rounds += 1
-                    dealt = self._shuffler.sample(list(kinds), len(kinds))
-                    self._deck += ((name, self._shuffler.random(), 1) for name in dealt)
+            while self._deck:
                 name, seed, attempt = self._deck.popleft()
                 rng = random.Random(seed)
                 try:
@@ -87,9 +84,16 @@ class Injector:
                         self._deck.append((name, rng.random(), attempt + 1))
                 await asyncio.sleep(rng.uniform(0, 1))
 
-        async with asyncio.TaskGroup() as lanes:
-            for _ in range(3 if self.site.is_cluster else 2):
-                lanes.create_task(lane())
+        await asyncio.sleep(_CALM_SECONDS)
+        while True:
+            dealt = self._shuffler.sample(list(kinds), len(kinds))
+            self._deck += ((name, self._shuffler.random(), 1) for name in dealt)
+            async with asyncio.TaskGroup() as lanes:
+                for _ in range(3 if self.site.is_cluster else 2):
+                    lanes.create_task(lane())
+            if is_enough():
+                return
+            await asyncio.sleep(0 if only else AFTERMATH_SECONDS + _CALM_SECONDS)
 
     @contextmanager
     def _recorded(self, name, victim):
@@ -107,6 +111,8 @@ class Injector:
         async with AsyncExitStack() as stack:
             for part in parts:
                 await stack.enter_async_context(part.turn)
+                # Also if the run is cut short, or PostgreSQL's children would stay stopped.
+                stack.callback(part.signal, signal.SIGCONT)
             yield
             await asyncio.gather(*(part.heal() for part in parts))
 
@@ -139,13 +145,13 @@ class Injector:
             with suppress(FileNotFoundError):
                 trap.unlink()
                 raise NothingHappened
-            # The victim is about to read it.
-            await asyncio.sleep(0.1)
             for sprung in self.site.traps.glob(f"{name}.*"):
-                pid = int(sprung.suffix[1:])
-                async with self._having([p for p in self.site.roles if p.child.process.pid == pid]):
+                sprung.unlink()
+                victims = [one for one in self.site.roles if one.has_pid(int(sprung.suffix[1:]))]
+                async with self._having(victims):
+                    for victim in victims:
+                        await victim.until_still()
                     await _a_while(rng)
-                    sprung.unlink(missing_ok=True)
 
     async def command(self, command, rng, recorded):
         node = rng.choice(self.site.nodes)
@@ -176,8 +182,8 @@ class Injector:
 
     async def wipe(self, rng, recorded):
         parts = self.site.nodes + self.site.zookeepers
-        async with self._having(parts):
-            with recorded(""):
+        with recorded(""):
+            async with self._having(parts):
                 await asyncio.gather(*(part.kill() for part in parts))
                 for zookeeper in self.site.zookeepers:
                     shutil.rmtree(zookeeper.child.data)
@@ -202,21 +208,13 @@ class Injector:
                 part.limit_files(size)
 
         chosen = parts if count > 1 else [rng.choice(parts)]
-        async with AsyncExitStack() as stack:
-            for part in chosen:
-                await stack.enter_async_context(part.turn)
-            with recorded(", ".join(part.name for part in chosen)):
+        with recorded(", ".join(part.name for part in chosen)):
+            async with self._having(chosen):
                 with suppress(Failed):
                     await self.clients.roll_over(rng) if count > 1 else None
                 limit_files(0)
                 await asyncio.sleep(rng.uniform(1, 3))
                 limit_files("unlimited")
-                for part in chosen:
-                    try:
-                        await part.heal()
-                    except FailedPrecondition:
-                        # PostgreSQL gives up if it cannot write while it recovers.
-                        await part.heal()
 
     def _links(self, parts, rng):
         proxy = self.site.proxies[part := rng.choice(parts)]

@@ -69,13 +69,13 @@ class Recovery:
             await asyncio.sleep(0.1)
 
     async def kill_under_traffic(self, part):
-        timings, failures = [], []
+        timings, failures, stale = [], [], []
 
         async def call(client, number, due):
             player = _id(self.random.randrange(self.players))
             try:
                 if number % 3:
-                    assert not (await client.rank("game", player)).board.stale
+                    stale.append((await client.rank("game", player)).board.stale)
                 else:
                     await client.submit("game", event(player, 1))
             except RankbandError as error:
@@ -96,7 +96,8 @@ class Recovery:
         recovered = max(ended[ended - due > _SLOW_SECONDS], default=killed_at) - killed_at
         self.failures += len(failures)
         click.echo(
-            f"{part.name} killed: {len(failures)} of {len(due)} calls failed; the slowest took"
+            f"{part.name} killed: {len(failures)} of {len(due)} calls failed,"
+            f" {sum(stale)} were stale; the slowest took"
             f" {1e3 * max(ended - due):.0f} ms, and none over {1e3 * _SLOW_SECONDS:.0f} ms after"
             f" {recovered:.1f} s"
         )

@@ -68,10 +68,11 @@ def follow_the_skew(file):
 
 def spring(trap):
     try:
-        sprung = trap.rename(f"{trap}.{os.getpid()}")
+        number = int(trap.read_text())
+        trap.rename(f"{trap}.{os.getpid()}")
     except FileNotFoundError:
         return
-    signal.raise_signal(int(sprung.read_text()))
+    signal.raise_signal(number)
 
 
 def set_trap(spring, when, target):
