@@ -27,19 +27,19 @@ lint: $(TOOLS)/installed
 	$(BIN)/python tools/generate.py --check
 
 benchmark: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmark $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.benchmark $(ARGS)
 
 benchmark-calls: .venv/dev-installed
-	$(BIN)/python -m loadtest.calls $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.each_call $(ARGS)
 
 benchmark-import: .venv/dev-installed
-	$(BIN)/python -m loadtest.importing $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.importing $(ARGS)
 
 faults: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
 
 overload: .venv/dev-installed
-	$(BIN)/python -m loadtest.overload $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.overload $(ARGS)
 
 soak: .venv/dev-installed
 	$(BIN)/python -m loadtest.soak $(ARGS)
@@ -48,10 +48,10 @@ capacity: .venv/dev-installed
 	$(BIN)/python -m loadtest.capacity $(ARGS)
 
 benchmark-variations: .venv/dev-installed
-	$(BIN)/python -m loadtest.variations $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.variations $(ARGS)
 
 benchmark-many: .venv/dev-installed
-	$(BIN)/python -m loadtest.many_boards $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.many_boards $(ARGS)
 
 recovery: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults.recovery $(ARGS)

@@ -1,1 +1,1 @@
-"""Generated games, and the benchmark."""
+"""What the load tools share. The tools are in the packages below."""

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from google.protobuf.message import Message
 
-from loadtest.suite.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.players import as_ids, as_names, draw_points, spread_scores
 from loadtest.suite.deployment import submit
-from loadtest.suite.players import as_ids, as_names, draw_points, spread_scores
 from loadtest.wire import Call
 from rankband import Client, limits
 from rankband.v1 import admin_pb2 as admin

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from loadtest import wire
+from loadtest.players import as_names, season_so_far, spread_scores
 from loadtest.suite import baselines, traffic
 from loadtest.suite.deployment import Deployment, own_leaderboard
 from loadtest.suite.evening import settle
 from loadtest.suite.fit import Space, check_fit
 from loadtest.suite.latency import Tally, generator_limit
 from loadtest.suite.model import EVENT, Check, Sighting, check_sightings
-from loadtest.suite.players import as_names, season_so_far, spread_scores
 from loadtest.suite.report import as_html
 from loadtest.suite.run import run
 from loadtest.suite.scenarios import SCENARIOS, Plan

@@ -1,4 +1,4 @@
-"""`loadtest.overload`: its arithmetic, and a whole trial at toy size."""
+"""`loadtest.benchmarks.overload`: its arithmetic, and a whole trial at toy size."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from loadtest import wire
-from loadtest.overload import Trial
+from loadtest.benchmarks.overload import Trial
 
 COLUMNS = [("due", "f8"), ("late", "f4"), ("latency", "f4"), ("status", "u1")]
 
@@ -45,7 +45,15 @@ def test_calls_that_left_too_late_or_never_were_not_offered():
 
 
 def test_a_write_and_a_read_are_overloaded():
-    command = [sys.executable, "-m", "loadtest.overload", "--players", "1000", "--seconds", "0.3"]
+    command = [
+        sys.executable,
+        "-m",
+        "loadtest.benchmarks.overload",
+        "--players",
+        "1000",
+        "--seconds",
+        "0.3",
+    ]
     command += ["--call", "SubmitScores", "--call", "GetRank"]
     printed = subprocess.check_output(command, text=True)
     lines = (line.strip("|").split("|") for line in printed.splitlines())

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from loadtest.soak import Gauge, peaks_by_part
+from loadtest.soak.__main__ import Gauge, peaks_by_part
 
 TIMES = range(400)
 SHAPES = {

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
+from loadtest.benchmarks.hot_node import hottest_share
 from loadtest.capacity import measurements, report
 from loadtest.capacity.measurements import WRITES, Setup
 from loadtest.capacity.measuring import GROWTH, MIX_CALLS, measure
 from loadtest.capacity.projection import GIB, Demand, Machine, project
-from loadtest.hot_node import hottest_share
 from loadtest.suite.scenarios import SCENARIOS
 
 _SCENARIO = SCENARIOS["500m-dau"]

@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from loadtest.suite.players import spread_scores
+from loadtest.players import spread_scores
 from loadtest.suite.textbook import serve_textbook
 from loadtest.wire import Call, Target
 from rankband.settings import HOST

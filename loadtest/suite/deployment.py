@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.suite.players import as_names
+from loadtest.players import as_names
 from loadtest.wire import Target
 from rankband import Client
 from rankband.errors import RankbandError, UnknownLeaderboard

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from loadtest.players import as_names, season_so_far
 from loadtest.suite.deployment import Deployment, Progress, fill, submit
 from loadtest.suite.generators import Played, generators
 from loadtest.suite.latency import Summary, Tally, generator_limit
 from loadtest.suite.model import Board, Check, Events, check_sightings, sample_players
-from loadtest.suite.players import as_names, season_so_far
 from loadtest.suite.scenarios import Plan, Scenario
 from loadtest.suite.traffic import KINDS, RETRY, Share, season_of
 from loadtest.suite.upkeep import Phase, Upkeep

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.suite.players import Numbers, as_names
+from loadtest.players import Numbers, as_names
 from rankband import Client
 from rankband.v1 import leaderboard_pb2 as pb
 

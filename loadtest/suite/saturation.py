@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loadtest.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.players import spread_scores
 from loadtest.suite import baselines
-from loadtest.suite.bodies import ANY_EVENT, ANY_PLAYER, Template
 from loadtest.suite.deployment import Deployment, Progress, fill
 from loadtest.suite.latency import Summary, Tally, generator_limit
 from loadtest.suite.model import Board, Check, sample_players
-from loadtest.suite.players import spread_scores
 from loadtest.suite.scenarios import Plan
 from loadtest.wire import OK, Call, Generator, Outcome, Target
 from rankband.client.wire import CALLS

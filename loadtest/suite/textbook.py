@@ -18,7 +18,7 @@ import numpy as np
 import redis
 from numpy.typing import NDArray
 
-from loadtest.suite.players import as_names
+from loadtest.players import as_names
 from rankband.client.wire import CALLS
 from rankband.settings import HOST
 from rankband.v1 import leaderboard_pb2 as pb

@@ -19,7 +19,7 @@ import psutil
 from loadtest.markdown import table
 from loadtest.own_service import OwnService, own_service
 from loadtest.probes import Probes, cpu_seconds
-from loadtest.soak_traffic import Activity, Traffic
+from loadtest.soak.traffic import Activity, Traffic
 from rankband import AsyncClient
 from rankband.client.wire import headers_for
 

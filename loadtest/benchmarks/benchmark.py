@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import numpy as np
 
-from loadtest.hot_node import hottest_share
+from loadtest.benchmarks.hot_node import hottest_share
 from loadtest.own_service import own_service
 from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as admin

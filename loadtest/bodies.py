@@ -5,7 +5,7 @@ import re
 import numpy as np
 from google.protobuf.message import Message
 
-from loadtest.suite.players import ID_BYTES, MOST_POINTS, Numbers, as_ids
+from loadtest.players import ID_BYTES, MOST_POINTS, Numbers, as_ids
 from loadtest.wire import path_of
 from rankband.v1 import leaderboard_pb2 as pb
 
