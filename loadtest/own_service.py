@@ -7,12 +7,20 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from loadtest.wire import Target
+from rankband import Client
+
+_ROUTINE_LINE = re.compile(r'\S+ \S+ INFO |{"time": "[^"]*", "level": "info"')
+_TAIL_LINES, _LAST_LINES_SECONDS = 20, 2
 
 
 class OwnService(NamedTuple):
@@ -39,9 +47,31 @@ class OwnService(NamedTuple):
         """Rankband's own processes, without the servers that they use."""
         return self.pids_by_role["router"] + self.pids_by_role.get("coordinator", [])
 
+    def client(self, timeout: float = 60) -> Client:
+        return Client(self.grpc_addresses, self.key, timeout=timeout)
+
+    def target(self) -> Target:
+        return Target(self.grpc_addresses, self.key)
+
     def memory_bytes(self) -> int:
         """Of the largest of them."""
         return max(psutil.Process(pid).memory_info().rss for pid in self.pids)
+
+
+class _Log(threading.Thread):
+    """A pipe that passes on a service's warnings and errors."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self._outlet, self.inlet = os.pipe()
+        self.tail = deque[str](maxlen=_TAIL_LINES)
+
+    def run(self) -> None:
+        with os.fdopen(self._outlet, errors="replace") as lines:
+            for line in lines:
+                self.tail.append(line)
+                if not _ROUTINE_LINE.match(line):
+                    sys.stderr.write(line)
 
 
 @contextmanager
@@ -54,8 +84,13 @@ def own_service(
         command = [sys.executable, "-m", "rankband_cli", "local-cluster" if cluster else "serve"]
         command += ["--data-dir", str(folder), "--grpc-port", "0", "--http-port", "0"]
         command += ["--nodes", str(nodes)] if nodes else []
-        env = {**os.environ, "RANKBAND_ADMIN_KEY": key}
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
+        env, log = {**os.environ, "RANKBAND_ADMIN_KEY": key}, _Log()
+        log.start()
+        with os.fdopen(log.inlet) as inlet:
+            server = subprocess.Popen(
+                command, env=env, stdout=subprocess.PIPE, stderr=inlet, text=True
+            )
+        with server:
             try:
                 pids = {"router": [server.pid]}
                 announced = (
@@ -64,7 +99,9 @@ def own_service(
                     if (found := re.search(r"gRPC on (\S+), HTTP on (\S+)", line))
                 )
                 if (first := next(announced, None)) is None:
-                    raise ChildProcessError(f"the service ended with status {server.wait()}")
+                    ended = f"the service ended with status {server.wait()}"
+                    log.join(_LAST_LINES_SECONDS)
+                    raise ChildProcessError(f"{ended}\n{''.join(log.tail)}".rstrip())
                 if cluster:
                     pids = {}
                     for one in json.loads((folder / "processes.json").read_text()):
@@ -74,3 +111,4 @@ def own_service(
                 yield OwnService(grpc, http, key, folder, server.pid, pids)
             finally:
                 server.terminate()
+        log.join(_LAST_LINES_SECONDS)

@@ -25,6 +25,7 @@ from rankband.client.wire import CALLS
 from rankband.errors import InvalidArgument, Unavailable
 
 __all__ = [
+    "BUSY_SHARE",
     "NOT_SENT",
     "OK",
     "RESOURCE_EXHAUSTED",
@@ -39,6 +40,8 @@ __all__ = [
     "path_of",
 ]
 
+# A generator that used more of a core than this was the limit.
+BUSY_SHARE = 0.85
 # Not gRPC's: the generator had as many calls or connections open as it may.
 NOT_SENT = 17
 _STATUS_NAMES = {code.value[0]: code.name for code in grpc.StatusCode} | {NOT_SENT: "NOT_SENT"}

@@ -6,20 +6,23 @@ Every rank that it reads is compared with a sort. Run it with `make benchmark`.
 import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import click
 import numpy as np
 
 from loadtest.benchmarks.hot_node import hottest_share
+from loadtest.filling import fill
+from loadtest.freezing import wait_until_frozen
 from loadtest.own_service import own_service
+from loadtest.players import as_names, spread_scores
+from loadtest.stock_calls import BANDS
 from rankband.client.connection import Connection
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
 _BOARD = pb.BoardRef(leaderboard="benchmark", period="season-1")
-_BANDS = 24
 _BATCH = 1_000
 _READS_PER_SECOND = 500
 _WRITES_PER_SECOND = 100
@@ -34,10 +37,8 @@ class Benchmark:
     ) -> None:
         self._boards, self._admin = connection.boards, connection.admin
         self._memory_bytes = memory_bytes
-        self._random = np.random.default_rng(0)
         self._players = players
-        self._ids = self._random.bytes(12 * players)
-        self._scores = self._random.lognormal(5, 1.2, players).astype(np.int64)
+        self._scores, self._readers = spread_scores(players, 0), _random_players(players)
         self._sorted = np.sort(-self._scores)
         self._newcomers = itertools.count()
 
@@ -52,19 +53,13 @@ class Benchmark:
         self._lone_ranks("frozen", live)
 
     def _fill(self) -> None:
-        def send(start: int) -> None:
-            request = pb.SubmitScoresRequest(leaderboard=_BOARD.leaderboard)
-            for number, points in enumerate(self._scores[start : start + _BATCH].tolist(), start):
-                request.events.add(player_id=self._id(number), match_id="first", points=points)
-            assert not self._boards.SubmitScores(request).failures
-
+        batches = [range(self._players)[at : at + _BATCH] for at in range(0, self._players, _BATCH)]
         started = time.perf_counter()
-        with ThreadPoolExecutor(4) as senders:
-            list(senders.map(send, range(0, self._players, _BATCH)))
+        fill(self._boards.SubmitScores, _BOARD.leaderboard, self._scores, batches, match_id="first")
         _report("filling", f"{self._players / (time.perf_counter() - started):,.0f} events/s")
 
     def _rebalance(self) -> None:
-        request = admin.RebalanceRequest(board=_BOARD, bands=_BANDS, now=True)
+        request = admin.RebalanceRequest(board=_BOARD, bands=BANDS, now=True)
         # Once beforehand, so that no rebalance of the leader's own is still running.
         self._admin.Rebalance(request)
         time.sleep(_QUIET_SECONDS)
@@ -83,24 +78,24 @@ class Benchmark:
         _report("index memory", f"{memory / self._players:.0f} bytes a player")
 
     def _freeze(self) -> None:
-        before = peak = self._memory_bytes()
+        def sample_memory() -> None:
+            memory.append(self._memory_bytes() >> 20)
+            time.sleep(0.05)
+
+        memory = [self._memory_bytes() >> 20]
         started = time.perf_counter()
         self._admin.Rollover(
             admin.RolloverRequest(leaderboard=_BOARD.leaderboard, period="season-1")
         )
-        listing = admin.ListBoardsRequest(leaderboard=_BOARD.leaderboard)
-        while self._admin.ListBoards(listing).boards[-1].state != admin.BOARD_STATE_FROZEN:
-            assert time.perf_counter() - started < _LONGEST_STEP_SECONDS
-            peak = max(peak, self._memory_bytes())
-            time.sleep(0.05)
+        wait_until_frozen(self._admin.ListBoards, _BOARD.leaderboard, pause=sample_memory)
         _report("rollover and freeze", f"{time.perf_counter() - started:.1f} s")
-        _report("service memory meanwhile", f"{before >> 20} MiB before, {peak >> 20} MiB at most")
+        _report("service memory meanwhile", f"{memory[0]} MiB before, {max(memory)} MiB at most")
 
     def _lone_ranks(self, kind: str, live_median: float | None = None) -> float:
         times = []
-        for number in self._random.integers(self._players, size=_LONE_CALLS).tolist():
+        for player in itertools.islice(self._readers, _LONE_CALLS):
             started = time.perf_counter()
-            self._check_rank(number)
+            self._check_rank(*player)
             times.append(1e3 * (time.perf_counter() - started))
         median, p99 = np.percentile(times, [50, 99])
         ratio = f", {median / live_median:.1f} x live" if live_median else ""
@@ -111,8 +106,8 @@ class Benchmark:
         """How long `work` took, and the p99 of reads meanwhile, from when each was due."""
         done, latencies = threading.Event(), list[float]()
 
-        def read(number: int, due: float) -> None:
-            self._check_rank(number)
+        def read(player: tuple[int, str], due: float) -> None:
+            self._check_rank(*player)
             latencies.append(1e3 * (time.perf_counter() - due))
 
         def call_at_a_steady_rate() -> None:
@@ -122,9 +117,7 @@ class Benchmark:
                     due = started + tick / _READS_PER_SECOND
                     if done.wait(max(due - time.perf_counter(), 0)):
                         break
-                    calls.append(
-                        callers.submit(read, int(self._random.integers(self._players)), due)
-                    )
+                    calls.append(callers.submit(read, next(self._readers), due))
                     if tick % (_READS_PER_SECOND // _WRITES_PER_SECOND) == 0:
                         calls.append(callers.submit(self._add_a_last_player))
             for call in calls:
@@ -146,13 +139,18 @@ class Benchmark:
         event = pb.ScoreEvent(player_id=f"new-{next(self._newcomers)}", match_id="first", points=-1)
         self._boards.SubmitScore(pb.SubmitScoreRequest(leaderboard=_BOARD.leaderboard, event=event))
 
-    def _check_rank(self, number: int) -> None:
-        reply = self._boards.GetRank(pb.GetRankRequest(board=_BOARD, player_id=self._id(number)))
+    def _check_rank(self, number: int, name: str) -> None:
+        reply = self._boards.GetRank(pb.GetRankRequest(board=_BOARD, player_id=name))
         if reply.entry.rank != self._sorted.searchsorted(-self._scores[number]) + 1:
             raise AssertionError(f"a wrong rank: {reply}")
 
-    def _id(self, number: int) -> str:
-        return self._ids[12 * number : 12 * number + 12].hex()
+
+def _random_players(players: int) -> Iterator[tuple[int, str]]:
+    """Named many at a time, since naming one alone would show in a call's latency."""
+    random = np.random.default_rng(1)
+    while True:
+        numbers = random.integers(players, size=_LONE_CALLS)
+        yield from zip(numbers.tolist(), as_names(numbers), strict=True)
 
 
 def _report(what: str, figure: str) -> None:

@@ -15,9 +15,12 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import click
+import numpy as np
 from google.protobuf.json_format import MessageToDict
 
+from loadtest.filling import fill, rebalance
 from loadtest.own_service import OwnService, own_service
+from loadtest.players import as_names, spread_scores
 from rankband import Client, event
 from rankband.client.connection import Connection
 from rankband.client.wire import CALLS
@@ -49,7 +52,7 @@ class CallBenchmark:
         self._http = http.client.HTTPConnection(service.http_address)
         self._headers = {"authorization": f"Bearer {service.key}"}
         self._random = random.Random(size)
-        self._players = [self._random.randbytes(12).hex() for _ in range(size)]
+        self._players = as_names(np.arange(size))
         self._numbers = itertools.count()
 
     def run(self) -> None:
@@ -78,11 +81,10 @@ class CallBenchmark:
     def _fill(self) -> None:
         tiers = [admin.Tier(name="gold", top_percent=5), admin.Tier(name="silver")]
         self._client.create(_NAME, regions=["eu"], tiers=tiers)
-        scores = (int(self._random.lognormvariate(5, 1.2)) for _ in self._players)
-        events = map(partial(event, match="first", metadata="replay"), self._players, scores)
-        assert not self._client.submit_many(_NAME, events).failures
+        scores = spread_scores(len(self._players), 0)
+        fill(self._client.call, _NAME, scores, match_id="first", metadata="replay")
         self._client.submit_many(_NAME, (event(self._players[0], 1) for _ in range(200)))
-        self._client.call(admin.RebalanceRequest(board=_BOARD))
+        rebalance(self._client, _NAME)
         for track in _TRACKS:
             self._client.create(track)
             self._client.submit_many(track, (event(one, 1) for one in self._players[:20]))
@@ -226,6 +228,7 @@ def main(sizes: tuple[int, ...], cluster: bool) -> None:
     for size in sizes or (1_000, 1_000_000):
         with (
             own_service(cluster) as service,
+            # One router, as the other interfaces have.
             Client(service.grpc_address, service.key, timeout=60) as client,
             Connection(service.grpc_address, service.key) as connection,
         ):

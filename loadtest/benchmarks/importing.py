@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,9 @@ import click
 import numpy as np
 import psutil
 
+from loadtest.filling import FILLERS
 from loadtest.own_service import OwnService, own_service
+from loadtest.players import as_names, spread_scores
 from rankband.client.connection import Connection
 from rankband.v1 import leaderboard_pb2 as pb
 
@@ -23,10 +26,9 @@ _BATCH = 1_000
 _IMPORT = "--player", "player", "--points", "points"
 
 
-def _rows(start: int) -> list[tuple[str, int]]:
-    random = np.random.default_rng(start)
-    ids, points = random.bytes(12 * _BATCH).hex(), random.lognormal(5, 1.2, _BATCH).tolist()
-    return [(ids[24 * row : 24 * row + 24], int(points[row])) for row in range(_BATCH)]
+def _rows(start: int) -> Iterator[tuple[str, int]]:
+    players = as_names(np.arange(start, start + _BATCH))
+    return zip(players, spread_scores(_BATCH, start).tolist(), strict=True)
 
 
 def _write(path: Path, rows: int) -> None:
@@ -56,7 +58,10 @@ def _batched_seconds(service: OwnService, rows: int) -> float:
         for player, points in _rows(number * _BATCH):
             request.events.add(player_id=player, match_id="first", points=points)
     started = time.perf_counter()
-    with Connection(service.grpc_address, service.key) as to, ThreadPoolExecutor(4) as senders:
+    with (
+        Connection(service.grpc_address, service.key) as to,
+        ThreadPoolExecutor(FILLERS) as senders,
+    ):
         assert not any(reply.failures for reply in senders.map(to.boards.SubmitScores, requests))
     return time.perf_counter() - started
 

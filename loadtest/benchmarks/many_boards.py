@@ -13,11 +13,11 @@ from pathlib import Path
 import click
 import numpy as np
 
+from loadtest.freezing import wait_until_frozen
 from loadtest.markdown import table
 from loadtest.own_service import own_service
 from loadtest.probes import cpu_seconds
-from rankband import Client, event
-from rankband.v1 import admin_pb2 as admin
+from rankband import event
 
 _PLAYERS, _CALLERS = 10, 16
 _PATIENCE_SECONDS = 900
@@ -44,26 +44,25 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
     def check(name: str) -> None:
         assert client.rank(name, "p0", period="season-1").entry.rank == _PLAYERS
 
-    def wait_until_frozen(name: str) -> None:
-        while list(client.boards(name))[-1].state != admin.BOARD_STATE_FROZEN:
-            assert datetime.now(UTC) < midnight + timedelta(seconds=_PATIENCE_SECONDS)
-            time.sleep(1)
+    def check_once_frozen(name: str) -> None:
+        patience = _PATIENCE_SECONDS + (midnight - datetime.now(UTC)).total_seconds()
+        wait_until_frozen(client.call, name, seconds=patience, pause=lambda: time.sleep(1))
         check(name)
 
-    with (
-        own_service(cluster, folder=folder) as service,
-        Client(service.grpc_addresses, service.key, timeout=60) as client,
-    ):
-        yield "creating them, with their first scores", f"{_for_each(count, create):.1f} s"
-    began = time.monotonic()
-    with (
-        own_service(cluster, folder=folder) as service,
-        Client(service.grpc_addresses, service.key, timeout=60) as client,
-    ):
-        _for_each(count, check)
-        yield "starting again, and reading each", f"{time.monotonic() - began:.1f} s"
+    def seconds_left() -> float:
         if (left := (midnight - datetime.now(UTC)).total_seconds()) <= 0:
             raise click.ClickException("the rollover came too soon; raise --rollover-after")
+        return left
+
+    with own_service(cluster, folder=folder) as service, service.client() as client:
+        yield "creating them, with their first scores", f"{_for_each(count, create):.1f} s"
+    # Scores that came after the rollover would fail the checks, and hide why.
+    seconds_left()
+    began = time.monotonic()
+    with own_service(cluster, folder=folder) as service, service.client() as client:
+        _for_each(count, check)
+        yield "starting again, and reading each", f"{time.monotonic() - began:.1f} s"
+        left = seconds_left()
         time.sleep(left / 2)
         used = cpu_seconds([service.pid])
         time.sleep(left / 3)
@@ -82,7 +81,7 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
             "each of those, p50 / p99",
             "{:.0f} / {:.0f} ms".format(*np.percentile(waits, [50, 99])),
         )
-        _for_each(count, wait_until_frozen)
+        _for_each(count, check_once_frozen)
         since = (datetime.now(UTC) - midnight).total_seconds()
         yield "all frozen and read, from the rollover", f"{since:.0f} s"
 

@@ -5,10 +5,10 @@ Run it with `make overload`.
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import islice
 
 import click
 import numpy as np
@@ -18,11 +18,9 @@ from loadtest import wire
 from loadtest.markdown import table
 from loadtest.own_service import OwnService, own_service
 from loadtest.probes import cpu_seconds
-from loadtest.stock_calls import StockBoard
-from rankband import Client
+from loadtest.stock_board import CASES, StockBoard
+from loadtest.stock_calls import BANDS, BATCH
 
-_BATCH = 500
-_BANDS = 24
 # To each router. A call that finds them all full is held back by HTTP/2, and counts as NOT_SENT.
 _CONNECTIONS = 16
 _MEMORY_STEPS = 5
@@ -30,21 +28,12 @@ _SAMPLES_PER_STEP = 10
 # An event is two rows, so 100,000 players give the 600,000 that fill SQLite's backlog.
 _WARMING_PASSES = 3
 _ENOUGH_OFFERED = 0.95
-_BUSY_GENERATOR = 0.9
-
-
-class Kind(NamedTuple):
-    calls: Callable[[StockBoard], Iterator[wire.Call]]
-    # For each router, while its capacity is measured.
-    callers: int
-    writes: bool
-
-
+# Each with its stock case.
 KINDS = {
-    "SubmitScore": Kind(StockBoard.submit_score, 256, writes=True),
-    "SubmitScores": Kind(lambda board: board.submit_scores(_BATCH), 8, writes=True),
-    "GetRank": Kind(lambda board: board.get_rank(neighbors=4), 256, writes=False),
-    "GetRanks": Kind(lambda board: board.get_ranks(_BATCH), 8, writes=False),
+    "SubmitScore": "submit",
+    "SubmitScores": "batched submit",
+    "GetRank": "rank, 4 neighbors a side",
+    "GetRanks": "batched ranks",
 }
 
 
@@ -74,7 +63,7 @@ class Trial:
         generator_share = outcome.cpu_seconds / self.seconds
         was_limit = (
             offered < _ENOUGH_OFFERED * self.multiple * capacity
-            or generator_share > _BUSY_GENERATOR
+            or generator_share > wire.BUSY_SHARE
         )
         return {
             "capacity, calls/s": round(capacity),
@@ -109,22 +98,18 @@ def _percentiles(seconds: np.ndarray) -> str:
     return "{:,.1f} / {:,.1f}".format(*1e3 * np.percentile(seconds, [50, 99]))
 
 
-def run_trial(kind: Kind, cluster: bool, players: int, seconds: float, multiple: float) -> Trial:
+def run_trial(case: str, cluster: bool, players: int, seconds: float, multiple: float) -> Trial:
     """On a new service, since memory that an earlier trial took would hide this one's."""
-    with (
-        own_service(cluster) as service,
-        Client(service.grpc_addresses, service.key, timeout=60) as client,
-    ):
+    with own_service(cluster) as service, service.client() as client:
         board = StockBoard(client)
         board.grow_to(players)
-        board.rebalance(_BANDS)
-        target = wire.Target(service.grpc_addresses, service.key)
+        board.rebalance(BANDS)
+        target = service.target()
         generator = wire.Generator(target, most_connections=_CONNECTIONS * len(target.addresses))
-        if kind.writes and not cluster:
-            batches = range(_WARMING_PASSES * players // _BATCH)
-            warming = (call for call, _ in zip(board.submit_scores(_BATCH), batches, strict=False))
+        if CASES[case].is_write and not cluster:
+            warming = islice(board.calls("batched submit"), _WARMING_PASSES * players // BATCH)
             generator.closed_loop(warming, callers=4, seconds=seconds)
-        calls, callers = kind.calls(board), kind.callers * len(service.grpc_addresses)
+        calls, callers = board.calls(case), CASES[case].callers * len(service.grpc_addresses)
         generator.closed_loop(calls, callers=callers, seconds=0.15 * seconds)
         closed = generator.closed_loop(calls, callers=callers, seconds=0.3 * seconds)
         if not closed.per_second:
@@ -174,7 +159,7 @@ def _memory_by_step(service: OwnService, step_seconds: float) -> Iterator[list[i
 
 @click.command(help=__doc__)
 @click.option("--call", "names", type=click.Choice(list(KINDS)), multiple=True, help="Else all.")
-@click.option("--players", type=click.IntRange(_BATCH, 10**7), default=100_000, show_default=True)
+@click.option("--players", type=click.IntRange(BATCH, 10**7), default=100_000, show_default=True)
 @click.option("--seconds", type=click.FloatRange(0.2, 60), default=10, show_default=True)
 @click.option("--multiple", type=click.FloatRange(0.1, 20), default=5, show_default=True)
 @click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
@@ -186,7 +171,7 @@ def main(
         click.echo(f"Overloading {name}.", err=True)
         trials[name] = run_trial(KINDS[name], cluster, players, seconds, multiple)
     columns = [trial.figures() for trial in trials.values()]
-    click.echo(f"Batches are of {_BATCH}, and GetRank asks for four neighbors a side.\n")
+    click.echo(f"Batches are of {BATCH}, and GetRank asks for four neighbors a side.\n")
     click.echo(table(["", *trials], ([row, *(one[row] for one in columns)] for row in columns[0])))
     ends = (f"to {seconds * (step + 1) / _MEMORY_STEPS:g} s" for step in range(_MEMORY_STEPS))
     memory = ([name, *trial.memory_mib] for name, trial in trials.items())

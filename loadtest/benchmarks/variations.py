@@ -14,43 +14,46 @@ from datetime import timedelta
 from typing import Any
 
 import click
+import numpy as np
 import uvloop
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from loadtest.filling import fill, rebalance
+from loadtest.freezing import wait_until_frozen
 from loadtest.markdown import table
 from loadtest.own_service import OwnService, own_service
-from loadtest.wire import Generator, Target, call_of
+from loadtest.players import ID_BYTES, as_names, spread_scores
+from loadtest.stock_calls import BANDS, BATCH, BATCH_CALLERS, CALLERS
+from loadtest.wire import Generator, call_of
 from rankband import Client
-from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
-_BATCH, _CALLERS, _BATCH_CALLERS, _HTTP_CALLERS = 500, 256, 8, 128
+_HTTP_CALLERS = 128
 # More calls a second than any is answered at, so that no write is sent twice.
 _PREPARED_PER_SECOND = 40_000
 
 
-class Game:
+class Variant:
     """A leaderboard of its own, filled, and random calls for it."""
 
     def __init__(
-        self, client: Client, name: str, players: int, id_bytes: int = 24, **rules: Any
+        self, client: Client, name: str, players: int, id_bytes: int = ID_BYTES, **rules: Any
     ) -> None:
         self._random, self._matches = random.Random(name), itertools.count()
-        self._players = [self._random.randbytes(id_bytes // 2).hex() for _ in range(players)]
+        self._players = as_names(np.arange(players), id_bytes)
         self._is_for_wins = name == "wins"
         self.name, self.board = name, pb.BoardRef(leaderboard=name)
         client.create(name, **rules)
-        client.submit_many(name, (self._event(player, first=True) for player in self._players))
+        scores = np.ones(players, np.int32) if self._is_for_wins else spread_scores(players, 0)
+        fill(client.call, name, scores, id_bytes=id_bytes)
         for listed in client.boards(name):
-            client.call(admin.RebalanceRequest(board=listed.ref, bands=24, now=True))
+            rebalance(client, name, BANDS, listed.ref.period)
 
-    def _event(self, player: str, first: bool = False) -> pb.ScoreEvent:
-        points = int(self._random.lognormvariate(5, 1.2)) if first else self._random.randint(1, 50)
+    def _event(self, player: str) -> pb.ScoreEvent:
+        points = 1 if self._is_for_wins else self._random.randint(1, 50)
         match = f"{next(self._matches) * 0x9E3779B97F4A7C15 % 2**64:016x}"
-        return pb.ScoreEvent(
-            player_id=player, match_id=match, points=1 if self._is_for_wins else points
-        )
+        return pb.ScoreEvent(player_id=player, match_id=match, points=points)
 
     def _anyone(self) -> str:
         return self._random.choice(self._players)
@@ -62,7 +65,7 @@ class Game:
         return pb.SubmitScoreRequest(leaderboard=self.name, event=self._event(self._players[0]))
 
     def submit_batch(self) -> Message:
-        events = [self._event(self._anyone()) for _ in range(_BATCH)]
+        events = [self._event(self._anyone()) for _ in range(BATCH)]
         return pb.SubmitScoresRequest(leaderboard=self.name, events=events)
 
     def rank(self, neighbors: int = 0) -> Message:
@@ -90,19 +93,19 @@ class Rates:
         self._service, self._seconds = service, seconds
 
     def _prepared(self, make: Make) -> list[Message]:
-        items = _BATCH // 3 if isinstance(make(), pb.SubmitScoresRequest) else 1
+        items = BATCH // 3 if isinstance(make(), pb.SubmitScoresRequest) else 1
         return [make() for _ in range(int(self._seconds * _PREPARED_PER_SECOND / items) + 1)]
 
     def by_grpc(self, make: Make) -> float:
         requests = self._prepared(make)
         is_batch = isinstance(requests[0], pb.SubmitScoresRequest)
-        generator = Generator(Target(self._service.grpc_addresses, self._service.key))
+        generator = Generator(self._service.target())
         calls = itertools.cycle(list(map(call_of, requests)))
-        callers = _BATCH_CALLERS if is_batch else _CALLERS
+        callers = BATCH_CALLERS if is_batch else CALLERS
         outcome = generator.closed_loop(calls, callers=callers, seconds=self._seconds)
         if outcome.statuses.keys() != {"OK"}:
             raise click.ClickException(f"calls failed: {dict(outcome.statuses)}")
-        return outcome.per_second * (_BATCH if is_batch else 1)
+        return outcome.per_second * (BATCH if is_batch else 1)
 
     def by_http(self, make: Make) -> float:
         requests = itertools.cycle(list(map(self._as_http, self._prepared(make))))
@@ -150,7 +153,7 @@ def _rows(client: Client, rates: Rates, players: int) -> Iterator[list[object]]:
         )
         return [what, round(before), round(rate), f"{rate / before:.2f}"]
 
-    usual = Game(client, "usual", players)
+    usual = Variant(client, "usual", players)
     for what, make in (("rank", usual.rank), ("window", usual.window), ("top 10", usual.top)):
         yield row(f"{what} over HTTP", make)
     yield row("submit over HTTP", usual.submit)
@@ -158,20 +161,19 @@ def _rows(client: Client, rates: Rates, players: int) -> Iterator[list[object]]:
         "a page of 10 at any depth, against one near the top", usual.early_page, usual.any_page
     )
     yield row("submit, all for one player", usual.submit, usual.submit_for_one)
-    wins = Game(client, "wins", players)
+    wins = Variant(client, "wins", players)
     yield row("rank, with one point a win", usual.rank, wins.rank)
     yield row("batched submit, with one point a win", usual.submit_batch, wins.submit_batch)
-    long_ids = Game(client, "long-ids", players, id_bytes=128)
+    long_ids = Variant(client, "long-ids", players, id_bytes=128)
     yield row("rank, with 128-byte ids", usual.rank, long_ids.rank)
     yield row("batched submit, with 128-byte ids", usual.submit_batch, long_ids.submit_batch)
-    four = Game(client, "four", players, periods=["all", "daily", "weekly", "monthly"])
+    four = Variant(client, "four", players, periods=["all", "daily", "weekly", "monthly"])
     yield row("submit, counting on four boards", usual.submit, four.submit)
     yield row("batched submit, counting on four boards", usual.submit_batch, four.submit_batch)
-    frozen = Game(client, "frozen", players, periods=["season"], grace=timedelta(0))
+    frozen = Variant(client, "frozen", players, periods=["season"], grace=timedelta(0))
     client.rollover("frozen", "season-1")
     frozen.board.period = "season-1"
-    while list(client.boards("frozen"))[-1].state != admin.BOARD_STATE_FROZEN:
-        time.sleep(0.1)
+    wait_until_frozen(client.call, "frozen")
     yield row("rank on a frozen board", usual.rank, frozen.rank)
     yield row("window on a frozen board", usual.window, frozen.window)
 
@@ -180,10 +182,7 @@ def _rows(client: Client, rates: Rates, players: int) -> Iterator[list[object]]:
 @click.option("--players", type=click.IntRange(1_000, 10**7), default=300_000, show_default=True)
 @click.option("--seconds", type=click.FloatRange(0.05, 30), default=2.0, show_default=True)
 def main(players: int, seconds: float) -> None:
-    with (
-        own_service(cluster=False) as service,
-        Client(service.grpc_addresses, service.key, timeout=60) as client,
-    ):
+    with own_service(cluster=False) as service, service.client() as client:
         rows = list(_rows(client, Rates(service, seconds), players))
     click.echo(table(["", "the usual, a second", "this", "ratio"], rows))
 

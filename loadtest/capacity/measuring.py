@@ -20,7 +20,7 @@ from loadtest.capacity.measurements import (
     Setup,
 )
 from loadtest.own_service import OwnService, own_service
-from loadtest.stock_calls import StockBoard
+from loadtest.stock_board import StockBoard
 from rankband import Client
 from rankband.v1 import admin_pb2 as admin
 
@@ -38,7 +38,7 @@ def measure(sizes: Sequence[Setup], run_seconds: float) -> Iterator[Measurement]
     """The setups differ only in their players, which rise."""
     with (
         own_service(cluster=True, nodes=sizes[0].nodes) as service,
-        Client(service.grpc_addresses, service.key, timeout=120) as client,
+        service.client(timeout=120) as client,
     ):
         cluster = _Cluster(service, client, sizes[0].partitions, run_seconds)
         yield from map(cluster.measure, sizes)
@@ -51,7 +51,7 @@ class _Cluster:
         self._client, self._run_seconds = client, run_seconds
         self._counters = Counters(service)
         self._board = StockBoard(client, partitions)
-        self._generator = wire.Generator(wire.Target(service.grpc_addresses, service.key))
+        self._generator = wire.Generator(service.target())
 
     def measure(self, setup: Setup) -> Measurement:
         board = self._board
@@ -60,7 +60,7 @@ class _Cluster:
         board.grow_to(setup.players)
         self._wait_for_the_leader()
         self._counters.settle_ledger()
-        sources = board.submit_score(), board.get_rank(0), board.get_rank(4), board.get_top(10)
+        sources = map(board.calls, ("submit", "rank", "rank, 4 neighbors a side", "top 10"))
         calls = dict(zip(MIX_CALLS, sources, strict=True))
         turn = [calls[name] for name, count in MIX_CALLS.items() for _ in range(count)]
         calls = {MIX: map(next, itertools.cycle(turn)), **calls}

@@ -6,10 +6,12 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import grpc
 import httpx
 
+from loadtest.freezing import wait_until_frozen
 from loadtest.game import Game
 from loadtest.own_service import OwnService
 from rankband import AsyncClient
@@ -167,13 +169,13 @@ class Traffic:
     async def _end_season(self, client: AsyncClient) -> None:
         season = f"season-{next(self._seasons)}"
         await client.rollover(_NAME, season)
-        async with asyncio.timeout(_FREEZE_SECONDS):
-            while [  # noqa: ASYNC110
-                board
-                async for board in client.boards(_NAME, kind="season")
-                if board.ref.period == season and board.state != admin.BOARD_STATE_FROZEN
-            ]:
-                await asyncio.sleep(0.25)
+        loop = asyncio.get_running_loop()
+
+        def send(request: admin.ListBoardsRequest) -> Any:
+            """A blocking client's own connection would show among the open files."""
+            return asyncio.run_coroutine_threadsafe(client.call(request), loop).result()
+
+        await asyncio.to_thread(wait_until_frozen, send, _NAME, season, _FREEZE_SECONDS)
 
     def _profile(self, player: str) -> pb.Profile:
         return pb.Profile(

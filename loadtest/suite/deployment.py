@@ -3,7 +3,6 @@
 import secrets
 import ssl
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,17 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.players import as_names
+from loadtest.filling import fill, rebalance
 from loadtest.wire import Target
 from rankband import Client
 from rankband.errors import RankbandError, UnknownLeaderboard
 from rankband.v1 import admin_pb2 as admin
-from rankband.v1 import leaderboard_pb2 as pb
 
 # Told the present step, the share of it that is done (None if unknown), and a remark.
 Progress = Callable[[str, float | None, str], None]
 
-_BATCH, _FILLERS = 2_000, 4
 _PATIENCE_SECONDS = 60
 
 
@@ -70,32 +67,10 @@ def _delete(client: Client, name: str) -> None:
         ) from error
 
 
-def submit(client: Client, request: pb.SubmitScoresRequest) -> pb.SubmitScoresResponse:
-    reply: pb.SubmitScoresResponse = client.call(request)
-    if reply.failures:
-        raise RankbandError(f"the service refused an event: {reply.failures[0].message}")
-    return reply
-
-
-def fill(
+def fill_and_cut(
     client: Client, name: str, scores: NDArray[np.int32], bands: int, progress: Progress
 ) -> None:
-    """Gives player N the Nth score, and cuts the board into bands. With 0, the service chooses."""
-    batches = -(-len(scores) // _BATCH)
-
-    def send(batch: int) -> None:
-        # Strided, so that the board's scores are spread from the start as they are in the end.
-        numbers = np.arange(batch, len(scores), batches)
-        request = pb.SubmitScoresRequest(leaderboard=name)
-        for player, points in zip(as_names(numbers), scores[numbers].tolist(), strict=True):
-            request.events.add(player_id=player, match_id="earlier", points=points)
-        submit(client, request)
-
-    fillers = ThreadPoolExecutor(_FILLERS)
-    try:
-        for done, _ in enumerate(fillers.map(send, range(batches)), 1):
-            progress(f"Filling a board with {len(scores):,} players", done / batches, "")
-    finally:
-        fillers.shutdown(cancel_futures=True)
+    step = f"Filling a board with {len(scores):,} players"
+    fill(client.call, name, scores, on_progress=lambda done: progress(step, done, ""))
     progress("Cutting it into bands", None, "")
-    client.call(admin.RebalanceRequest(board=pb.BoardRef(leaderboard=name), bands=bands, now=True))
+    rebalance(client, name, bands)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from loadtest.filling import submit
 from loadtest.players import as_names, season_so_far
-from loadtest.suite.deployment import Deployment, Progress, fill, submit
+from loadtest.suite.deployment import Deployment, Progress, fill_and_cut
 from loadtest.suite.generators import Played, generators
 from loadtest.suite.latency import Summary, Tally, generator_limit
 from loadtest.suite.model import Board, Check, Events, check_sightings, sample_players
@@ -101,7 +102,7 @@ def play_evening(
         for number in range(plan.generators)
     ]
     with deployment.client() as client:
-        fill(client, name, first_scores, 0, progress)
+        fill_and_cut(client, name, first_scores, 0, progress)
         with generators(deployment, shares) as playing:
             started, calls, failed = playing.start(), 0, 0
             upkeep = Upkeep(client, name, plan.seconds, started)
@@ -187,5 +188,5 @@ def settle(client: Client, name: str, events: Events) -> None:
         rows = as_names(some["player"]), as_names(some["match"]), some["points"].tolist()
         for player, match, points in zip(*rows, strict=True):
             request.events.add(player_id=player, match_id=match, points=points)
-        replies = submit(client, request).results
+        replies = submit(client.call, request).results
         events["season"][places] = [season_of(one.results[0].board) for one in replies]

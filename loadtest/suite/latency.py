@@ -7,13 +7,13 @@ import numpy as np
 from hdrh.histogram import HdrHistogram
 from numpy.typing import NDArray
 
-from loadtest.wire import Timings, count_statuses
+from loadtest.wire import BUSY_SHARE, Timings, count_statuses
 
 PERCENTILES = 0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99, 100
 _LONGEST_MICROS = 600_000_000
 # Two significant digits. HDR keeps this many bits of a value for them.
 _DIGITS, _BITS = 2, 8
-_BUSY_SHARE, _LATE_MS = 0.85, 10
+_LATE_MS = 10
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def generator_limit(cpu_share: float, lateness: Summary | None = None, unsent: i
     """Why the figures are the generator's and not the service's, or nothing."""
     if unsent:
         return f"it could not send {unsent:,} calls"
-    if cpu_share > _BUSY_SHARE:
+    if cpu_share > BUSY_SHARE:
         return f"it used {cpu_share:.0%} of a core"
     if lateness and lateness.p99_ms > _LATE_MS:
         return f"it sent 1% of calls over {lateness.p99_ms:,.0f} ms late, which counts as latency"

@@ -2,17 +2,16 @@
 
 import itertools
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from loadtest.bodies import ANY_EVENT, ANY_PLAYER, Template
 from loadtest.players import spread_scores
+from loadtest.stock_calls import BANDS, Case, StockCalls, stock_cases
 from loadtest.suite import baselines
-from loadtest.suite.deployment import Deployment, Progress, fill
+from loadtest.suite.deployment import Deployment, Progress, fill_and_cut
 from loadtest.suite.latency import Summary, Tally, generator_limit
 from loadtest.suite.model import Board, Check, sample_players
 from loadtest.suite.scenarios import Plan
@@ -20,21 +19,10 @@ from loadtest.wire import OK, Call, Generator, Outcome, Target
 from rankband.client.wire import CALLS
 from rankband.v1 import leaderboard_pb2 as pb
 
-BANDS, BATCH = 24, 500
-_CALLERS, _BATCH_CALLERS, _EMPTY_CALLERS = 256, 8, 64
-_ITEMS_AT_A_TIME, _CHECK_EVERY = 500, 32
+_EMPTY_CALLERS, _CHECK_EVERY = 64, 32
 _WARM_UP_SHARE, _EMPTY_SHARE = 0.1, 0.3
 # One commit a score can take this long for a few batches, on a slow disk.
 _CLOSED_TIMEOUT_SECONDS = 120
-
-
-class _Case(NamedTuple):
-    name: str
-    request: Any
-    is_right: Callable[[Any], bool]
-    # Events or players in a call.
-    items: int = 1
-    is_write: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,52 +46,14 @@ class Saturation:
     check: Check
 
 
-def _cases(name: str) -> list[_Case]:
-    """Reads come first, so that each meets the board as it was filled."""
-    board = pb.BoardRef(leaderboard=name)
-    return [
-        _Case(
-            "rank",
-            pb.GetRankRequest(board=board, player_id=ANY_PLAYER),
-            lambda reply: reply.entry.rank > 0,
-        ),
-        _Case(
-            "rank, 4 neighbors a side",
-            pb.GetRankRequest(board=board, player_id=ANY_PLAYER, neighbors=4),
-            lambda reply: reply.entry in reply.window and len(reply.window) == 9,
-        ),
-        _Case("top 10", pb.GetTopRequest(board=board, limit=10), lambda r: len(r.entries) == 10),
-        _Case("top 100", pb.GetTopRequest(board=board, limit=100), lambda r: len(r.entries) == 100),
-        _Case(
-            "batched ranks",
-            pb.GetRanksRequest(board=board, player_ids=[ANY_PLAYER] * BATCH),
-            lambda reply: len(reply.entries) == BATCH,
-            BATCH,
-        ),
-        _Case(
-            "submit",
-            pb.SubmitScoreRequest(leaderboard=name, event=ANY_EVENT),
-            lambda reply: not reply.duplicate and reply.results[0].score > 0,
-            is_write=True,
-        ),
-        _Case(
-            "batched submit",
-            pb.SubmitScoresRequest(leaderboard=name, events=[ANY_EVENT] * BATCH),
-            lambda reply: reply.accepted == BATCH,
-            BATCH,
-            is_write=True,
-        ),
-    ]
-
-
 class _Bench:
     def __init__(self, plan: Plan) -> None:
         self._players, self._seconds = plan.saturation_players, plan.seconds_each
         self.random = np.random.default_rng([plan.seed, 2])
-        self._matches = 0
+        self._stock = StockCalls(self.random, lambda count: self.random.integers(1, 51, count))
         self.check = Check()
 
-    def measure(self, case: _Case, service: Target, textbook: Target) -> Rate:
+    def measure(self, case: Case, service: Target, textbook: Target) -> Rate:
         decode = CALLS[type(case.request)].decode
 
         def check(call: Call, status: int, body: bytes) -> None:
@@ -128,9 +78,8 @@ class _Bench:
             generator_limit(ours.cpu_seconds / ours.seconds, lateness, half.statuses["NOT_SENT"]),
         )
 
-    def _saturate(self, case: _Case, generator: Generator) -> Outcome:
-        callers = _CALLERS if case.items == 1 else _BATCH_CALLERS
-        warm_up = self._seconds * _WARM_UP_SHARE
+    def _saturate(self, case: Case, generator: Generator) -> Outcome:
+        callers, warm_up = case.callers, self._seconds * _WARM_UP_SHARE
         generator.closed_loop(self._calls(case), callers=callers // 4, seconds=warm_up)
         return generator.closed_loop(self._calls(case), callers=callers, seconds=self._seconds)
 
@@ -139,16 +88,8 @@ class _Bench:
         gaps = (self.random.exponential(1 / per_second, 1_000).tolist() for _ in itertools.count())
         return itertools.accumulate(itertools.chain.from_iterable(gaps), initial=0.0)
 
-    def _calls(self, case: _Case) -> Iterator[Call]:
-        template, numbers = Template(case.request), itertools.count()
-        shape = _ITEMS_AT_A_TIME // case.items, case.items
-        while True:
-            # Without repeats, which a batch would answer once.
-            players = self.random.choice(self._players, shape, replace=False)
-            matches = self._matches + np.arange(players.size)
-            self._matches += players.size
-            for body in template.fill(players, matches, self.random.integers(1, 51, shape)):
-                yield Call(template.path, body, 0, None if next(numbers) % _CHECK_EVERY else True)
+    def _calls(self, case: Case) -> Iterator[Call]:
+        return self._stock.stream(case, self._players, _CHECK_EVERY)
 
 
 def saturate(
@@ -156,13 +97,13 @@ def saturate(
 ) -> Saturation:
     scores, bench = spread_scores(plan.saturation_players, plan.seed), _Bench(plan)
     with deployment.client() as client:
-        fill(client, name, scores, BANDS, progress)
+        fill_and_cut(client, name, scores, BANDS, progress)
         sampled = sample_players(bench.random, len(scores), np.arange(len(scores)))
         Board(scores, absent=-1).compare(
             client, pb.BoardRef(leaderboard=name), sampled, bench.check
         )
     progress("Starting the baselines", None, "")
-    cases, rates, empty_rates = _cases(name), [], []
+    cases, rates, empty_rates = stock_cases(name), [], []
     with (
         baselines.empty_handler() as empty,
         baselines.textbook(node_program, len(scores), plan.seed) as textbook,

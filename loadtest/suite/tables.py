@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from loadtest.stock_calls import BANDS, BATCH
 from loadtest.suite.latency import Summary
 from loadtest.suite.run import Result
-from loadtest.suite.saturation import BANDS, BATCH
 
 
 class Table(NamedTuple):

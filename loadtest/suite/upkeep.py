@@ -1,13 +1,15 @@
 """What an operator does in the middle of the evening: a rebalance, and then a rollover."""
 
+import math
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 
+from loadtest.filling import rebalance
+from loadtest.freezing import wait_until_frozen
 from rankband import Client
 from rankband.errors import RankbandError
-from rankband.v1 import admin_pb2 as admin
-from rankband.v1.leaderboard_pb2 import BoardRef
 
 # As shares of the run. The rollover also waits for the rebalance.
 _REBALANCE_AT, _ROLLOVER_AT = 0.3, 0.55
@@ -42,18 +44,16 @@ class Upkeep(threading.Thread):
         if not self._wait_until(_REBALANCE_AT):
             return
         self._begin("rebalance", disturbed=True)
-        board = BoardRef(leaderboard=self._leaderboard)
-        self._client.call(admin.RebalanceRequest(board=board, now=True))
+        rebalance(self._client, self._leaderboard)
         self._begin("between")
         if not self._wait_until(_ROLLOVER_AT):
             return
         self._begin("rollover and freeze", disturbed=True)
-        self._client.call(admin.RolloverRequest(leaderboard=self._leaderboard, period="season-1"))
-        listing = admin.ListBoardsRequest(leaderboard=self._leaderboard)
-        while self._client.call(listing).boards[-1].state != admin.BOARD_STATE_FROZEN:
-            if self.dismissed.wait(_POLL_SECONDS):
-                return
-        self._begin("after")
+        self._client.rollover(self._leaderboard, "season-1")
+        # The evening decides how long is too long, and dismisses this thread.
+        pause = partial(self.dismissed.wait, _POLL_SECONDS)
+        if wait_until_frozen(self._client.call, self._leaderboard, seconds=math.inf, pause=pause):
+            self._begin("after")
 
     def _wait_until(self, share: float) -> bool:
         return not self.dismissed.wait(self._began + share * self._seconds - time.monotonic())
