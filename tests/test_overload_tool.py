@@ -34,13 +34,14 @@ def test_answers_after_the_load_has_stopped_are_not_throughput():
     assert shown["generator's share of all CPU used"] == "10%"
 
 
-def test_calls_that_left_too_late_or_never_were_not_offered():
+def test_late_calls_were_not_offered_and_unsent_ones_were_not_let_through():
     shown = figures(
         [(0.5, 0, 0.02, wire.OK)] * 200
         + [(0.9, 0.2, 0.3, wire.OK)] * 100
         + [(0.5, 0, 0, wire.NOT_SENT)] * 200
     )
-    assert shown["offered, over capacity"] == "2.0"
+    assert shown["offered, over capacity"] == "4.0"
+    assert shown["let through by HTTP/2, over capacity"] == "2.0"
     assert shown["the generator was the limit"] == "yes"
 
 
