@@ -24,21 +24,8 @@ from loadtest.http2 import OK, RESOURCE_EXHAUSTED, UNAVAILABLE, Call, Http2Conne
 from rankband.client.wire import CALLS
 from rankband.errors import InvalidArgument, Unavailable
 
-__all__ = [
-    "BUSY_SHARE",
-    "NOT_SENT",
-    "OK",
-    "RESOURCE_EXHAUSTED",
-    "UNAVAILABLE",
-    "Call",
-    "Generator",
-    "Outcome",
-    "Target",
-    "Timings",
-    "call_of",
-    "count_statuses",
-    "path_of",
-]
+# Passed on from http2, so that callers need only this module.
+__all__ = ["OK", "RESOURCE_EXHAUSTED", "UNAVAILABLE", "Call"]
 
 # A generator that used more of a core than this was the limit.
 BUSY_SHARE = 0.85

@@ -38,8 +38,7 @@ _ROUNDS = 3
 class Case(NamedTuple):
     label: str
     request: Callable[[], Any]
-    # With a verb of GET, `{player}` and the query come from the request.
-    verb: str
+    # Under the board's path for a GET, whose query comes from the request. A whole path is a POST.
     path: str
 
 
@@ -57,7 +56,7 @@ class CallBenchmark:
 
     def run(self) -> None:
         self._fill()
-        window = Case("rank, 4 neighbors a side", self._window, "GET", "rank/{player}")
+        window = Case("rank, 4 neighbors a side", lambda: self._rank(neighbors=4), "rank/{player}")
         without_names = self._time(window)
         self._client.put_profiles(
             pb.Profile(player_id=one, display_name=f"Name {one[:8]}", avatar_url=f"/avatars/{one}")
@@ -91,86 +90,47 @@ class CallBenchmark:
         time.sleep(2)
 
     def _reads(self) -> Iterator[Case]:
-        one, first = self._anyone, self._players[0]
-        yield Case(
-            "rank", lambda: pb.GetRankRequest(board=_BOARD, player_id=one()), "GET", "rank/{player}"
-        )
-        yield Case("top 100", lambda: pb.GetTopRequest(board=_BOARD, limit=100), "GET", "top")
-        yield Case(
-            "any page of 10, with metadata",
-            lambda: pb.GetTopRequest(
-                board=_BOARD,
-                offset=self._random.randrange(len(self._players)),
-                include_metadata=True,
-            ),
-            "GET",
-            "top",
-        )
-        yield Case(
-            f"{_FRIENDS} friends",
-            lambda: pb.GetFriendsBoardRequest(
-                board=_BOARD,
-                player_id=one(),
-                friend_ids=self._random.sample(self._players, _FRIENDS),
-            ),
-            "POST",
-            f"/v1/boards/{_NAME}/friends/{{player}}",
-        )
-        yield Case(
-            "distribution", lambda: pb.GetDistributionRequest(board=_BOARD), "GET", "distribution"
-        )
-        yield Case(
-            "history, 100 events",
-            lambda: pb.GetHistoryRequest(leaderboard=_NAME, player_id=first),
-            "GET",
-            "history/{player}",
-        )
-        tracks = [pb.BoardRef(leaderboard=track) for track in _TRACKS]
-        yield Case(
-            f"one player on {len(tracks)} boards",
-            lambda: pb.GetPlayerRanksRequest(player_id=first, boards=tracks),
-            "POST",
-            "/v1/ranks",
-        )
-        yield Case("a watch's first top", lambda: pb.WatchTopRequest(board=_BOARD), "GET", "watch")
+        first, tracks = self._players[0], [pb.BoardRef(leaderboard=track) for track in _TRACKS]
+        history = partial(pb.GetHistoryRequest, leaderboard=_NAME, player_id=first)
+        ranks = partial(pb.GetPlayerRanksRequest, player_id=first, boards=tracks)
+        yield Case("rank", self._rank, "rank/{player}")
+        yield Case("top 100", lambda: pb.GetTopRequest(board=_BOARD, limit=100), "top")
+        yield Case("any page of 10, with metadata", self._page, "top")
+        yield Case(f"{_FRIENDS} friends", self._friends, f"/v1/boards/{_NAME}/friends/{{player}}")
+        yield Case("distribution", lambda: pb.GetDistributionRequest(board=_BOARD), "distribution")
+        yield Case("history, 100 events", history, "history/{player}")
+        yield Case(f"one player on {len(tracks)} boards", ranks, "/v1/ranks")
+        yield Case("a watch's first top", lambda: pb.WatchTopRequest(board=_BOARD), "watch")
 
     def _writes(self) -> Iterator[Case]:
-        one = self._anyone
-        yield Case(
-            "submit, with a region",
-            lambda: pb.SubmitScoreRequest(leaderboard=_NAME, event=event(one(), 1, region="eu")),
-            "POST",
-            "/v1/scores",
-        )
+        def moderation(label: str, kind: Any, **fields: str) -> Case:
+            path = f"/v1/admin/{CALLS[kind].name}"
+            return Case(label, lambda: kind(player_id=self._anyone(), **fields), path)
 
-        def profiles() -> pb.PutProfilesRequest:
-            name, some = f"Name {next(self._numbers)}", self._random.sample(self._players, 100)
-            return pb.PutProfilesRequest(
-                profiles=[pb.Profile(player_id=p, display_name=name) for p in some]
-            )
+        yield Case("submit, with a region", self._submit, "/v1/scores")
+        yield Case("100 profiles", self._profiles, "/v1/profiles")
+        yield moderation("void", admin.VoidScoreRequest, leaderboard=_NAME, match_id="first")
+        yield moderation("ban on one leaderboard", admin.BanPlayerRequest, leaderboard=_NAME)
+        yield moderation(f"erase, on {len(_TRACKS) + 1} leaderboards", admin.ErasePlayerRequest)
 
-        yield Case("100 profiles", profiles, "POST", "/v1/profiles")
-        moderation: list[tuple[str, Callable[[], Any]]] = [
-            (
-                "void",
-                lambda: admin.VoidScoreRequest(
-                    leaderboard=_NAME, player_id=one(), match_id="first"
-                ),
-            ),
-            (
-                "ban on one leaderboard",
-                lambda: admin.BanPlayerRequest(player_id=one(), leaderboard=_NAME),
-            ),
-            (
-                f"erase, on {len(_TRACKS) + 1} leaderboards",
-                lambda: admin.ErasePlayerRequest(player_id=one()),
-            ),
-        ]
-        for label, request in moderation:
-            yield Case(label, request, "POST", f"/v1/admin/{CALLS[type(request())].name}")
+    def _rank(self, neighbors: int = 0) -> pb.GetRankRequest:
+        return pb.GetRankRequest(board=_BOARD, player_id=self._anyone(), neighbors=neighbors)
 
-    def _window(self) -> pb.GetRankRequest:
-        return pb.GetRankRequest(board=_BOARD, player_id=self._anyone(), neighbors=4)
+    def _page(self) -> pb.GetTopRequest:
+        offset = self._random.randrange(len(self._players))
+        return pb.GetTopRequest(board=_BOARD, offset=offset, include_metadata=True)
+
+    def _friends(self) -> pb.GetFriendsBoardRequest:
+        friends = self._random.sample(self._players, _FRIENDS)
+        return pb.GetFriendsBoardRequest(board=_BOARD, player_id=self._anyone(), friend_ids=friends)
+
+    def _submit(self) -> pb.SubmitScoreRequest:
+        return pb.SubmitScoreRequest(leaderboard=_NAME, event=event(self._anyone(), 1, region="eu"))
+
+    def _profiles(self) -> pb.PutProfilesRequest:
+        name, some = f"Name {next(self._numbers)}", self._random.sample(self._players, 100)
+        profiles = [pb.Profile(player_id=player, display_name=name) for player in some]
+        return pb.PutProfilesRequest(profiles=profiles)
 
     def _anyone(self) -> str:
         return self._random.choice(self._players)
@@ -202,14 +162,15 @@ class CallBenchmark:
     def _by_http(self, case: Case, request: Any) -> Callable[[], object]:
         fields = MessageToDict(request, preserving_proto_field_name=True)
         path, body = case.path.format(player=fields.get("player_id")), None
-        if case.verb == "GET":
+        verb = "POST" if path.startswith("/") else "GET"
+        if verb == "GET":
             fields.pop("board", None)
             path = f"/v1/boards/{_NAME}/{path}?{urlencode(fields)}"
         else:
             body = json.dumps(fields)
 
         def send() -> None:
-            self._http.request(case.verb, path, body, self._headers)
+            self._http.request(verb, path, body, self._headers)
             response = self._http.getresponse()
             assert response.status == 200, response.read()
             if isinstance(request, pb.WatchTopRequest):

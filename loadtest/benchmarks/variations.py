@@ -147,10 +147,8 @@ class Rates:
 def _rows(client: Client, rates: Rates, players: int) -> Iterator[list[object]]:
     def row(what: str, usual: Make, unusual: Make | None = None) -> list[object]:
         """The usual one is measured anew each time, since a machine's speed drifts."""
-        before, rate = (
-            rates.by_grpc(usual),
-            rates.by_grpc(unusual) if unusual else rates.by_http(usual),
-        )
+        before = rates.by_grpc(usual)
+        rate = rates.by_grpc(unusual) if unusual else rates.by_http(usual)
         return [what, round(before), round(rate), f"{rate / before:.2f}"]
 
     usual = Variant(client, "usual", players)

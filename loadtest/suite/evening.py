@@ -181,10 +181,8 @@ def settle(client: Client, name: str, events: Events) -> None:
     unknown = np.flatnonzero(events["season"] == 0)
     for start in range(0, len(unknown), limits.BATCH_EVENTS):
         places = unknown[start : start + limits.BATCH_EVENTS]
-        some, request = (
-            events[places],
-            pb.SubmitScoresRequest(leaderboard=name, return_results=True),
-        )
+        some = events[places]
+        request = pb.SubmitScoresRequest(leaderboard=name, return_results=True)
         rows = as_names(some["player"]), as_names(some["match"]), some["points"].tolist()
         for player, match, points in zip(*rows, strict=True):
             request.events.add(player_id=player, match_id=match, points=points)

@@ -110,10 +110,8 @@ def saturate(
     ):
         for done, case in enumerate(cases):
             progress("Saturating each call", done / len(cases), case.name)
-            calls, seconds = (
-                itertools.repeat(baselines.EMPTY_CALL),
-                plan.seconds_each * _EMPTY_SHARE,
-            )
+            calls = itertools.repeat(baselines.EMPTY_CALL)
+            seconds = plan.seconds_each * _EMPTY_SHARE
             outcome = Generator(empty).closed_loop(calls, callers=_EMPTY_CALLERS, seconds=seconds)
             empty_rates.append(outcome.per_second)
             rates.append(bench.measure(case, deployment.target(), textbook))
