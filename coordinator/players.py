@@ -39,10 +39,10 @@ class PlayerCase:
 
     async def refold(self, leaderboards: Iterable[Leaderboard]) -> int:
         """Live boards first, since revisions take long. Gives how many there were."""
-        frozen: list[int] = []
+        frozen, only = list[int](), self._job.board_ids
         for leaderboard in leaderboards:
             with suppress(UnknownLeaderboard):
-                for board, _ in await self._moderation.refold(leaderboard, self._player):
+                for board, _ in await self._moderation.refold(leaderboard, self._player, only):
                     if board.is_indexed:
                         await self._catch_up(Generations(self._parts, leaderboard, board))
                     if board.state is not State.LIVE:
@@ -136,7 +136,9 @@ class PlayerCase:
         return freezer
 
     def _refold(self, generations: Generations) -> Awaitable[list[Refolded]]:
-        return self._moderation.refold(generations.leaderboard, self._player)
+        return self._moderation.refold(
+            generations.leaderboard, self._player, [generations.board.id]
+        )
 
     async def _catch_up(self, generations: Generations) -> None:
         if table := generations.layout().current:

@@ -46,6 +46,8 @@ class BoardAdmin:
         return await self._run_job(JobKind.VERIFY, request.board, request)
 
     async def Rollover(self, request: pb.RolloverRequest) -> pb.RolloverResponse:
+        # The last one may have gone through another router.
+        await self._catalog.refresh()
         leaderboard = self._catalog.named(request.leaderboard)
         calendar, now = leaderboard.calendar, self._clock()
         if SEASON not in calendar.kinds:
@@ -114,6 +116,7 @@ class BoardAdmin:
         return reply
 
     async def _run_job(self, kind: JobKind, ref: BoardRef, request: Message) -> bytes:
+        await self._catalog.refresh()
         leaderboard, now = self._catalog.named(ref.leaderboard), self._clock()
         _, period, region = asked = self._router.resolve(leaderboard, ref)
         [board] = await self._ledger.boards.look_up([asked], now)

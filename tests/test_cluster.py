@@ -358,3 +358,13 @@ async def test_a_frozen_board_is_stale_too_while_the_ledger_is_silent(servers, t
             assert [(one.board.frozen, one.board.stale) for one in replies] == [(True, True)] * 3
             with refused("UNAVAILABLE", "does not answer"):
                 await board.submit("p", 1)
+
+
+async def test_a_rollover_knows_of_the_last_one_whatever_the_feed_has_brought(servers, tmp_path):
+    async with cluster(servers, tmp_path) as site, site.second_router() as other:
+        board = await site.api.create(periods=["PERIOD_SEASON"])
+        site.router.catalog.new_heads = lambda _: asyncio.Future()
+        await asyncio.sleep(0.3)
+        await other.Rollover(leaderboard=board.name, period="season-1")
+        reply = await site.api.Rollover(leaderboard=board.name, period="season-2")
+        assert reply.current_period == "season-3"

@@ -406,3 +406,22 @@ async def test_the_audit_log_says_which_key_did_what(site):
     [ban] = (await site.api.ListAudit(player_id="p1")).entries
     assert (ban.key_name, json.loads(ban.details)) == ("moderator", {"reason": "aimbot"})
     assert made.secret not in str(entries)
+
+
+async def test_a_void_looks_only_at_the_boards_of_its_event(site, monkeypatch):
+    """Or for a veteran it would take so long that any restart made it begin again."""
+    board = await site.api.create(periods=["PERIOD_DAILY"])
+    days = [f"2026-07-{day:02}" for day in range(1, 13)]
+    events = [event("p", 1, f"{day} {n}", f"{day}T01:00Z") for day in days for n in range(2)]
+    await board.submit_all(events, backfill=True)
+    await site.api.PublishRevisions(leaderboard=board.name)
+    visited, revise = [], PlayerCase._revise
+
+    def noting(case, revised, generations):
+        visited.append(generations.board.period)
+        return revise(case, revised, generations)
+
+    monkeypatch.setattr(PlayerCase, "_revise", noting)
+    await site.api.VoidScore(leaderboard=board.name, player_id="p", match_id=f"{days[4]} 0")
+    assert visited == [days[4]]
+    assert [await board.of(day).listing() for day in days[3:5]] == [[("p", 1, 2)], [("p", 1, 1)]]

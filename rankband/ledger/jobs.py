@@ -35,8 +35,9 @@ class PlayerJob(NamedTuple):
     player: bytes
     # 0 for all of them.
     leaderboard_id: int
-    # For an erasure: what makes its stand-ins its own, and the boards of events that may be gone.
+    # What makes an erasure's stand-ins its own.
     token: str = ""
+    # Those of a voided event, or of erased events that may be gone.
     board_ids: Sequence[int] = ()
 
     def encode(self) -> bytes:

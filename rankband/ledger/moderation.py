@@ -6,7 +6,7 @@ standings follow from that, and can be repeated.
 
 import secrets
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -52,18 +52,20 @@ class Moderation:
     ) -> int:
         """Voids or restores an event. Gives the job that carries this to frozen boards."""
 
-        def change(case: _Case) -> None:
+        def change(case: _Case) -> list[int]:
             if (event := case.events.get(identity := player + ID_SEPARATOR + match)) is None:
                 raise NotFound(f"player {quoted(player)} has no match {quoted(match)}")
             case.events[identity] = (*event[:7], event[7] & ~COUNTS | COUNTS * counts)
             case.save_event(identity, case.events[identity])
-            case.refold()
+            case.refold(board_ids := sorted(board_ids_of([event])))
+            return board_ids
 
-        await self._with_case(leaderboard, player, change)
+        board_ids = await self._with_case(leaderboard, player, change)
+        job = PlayerJob(player, leaderboard.id, board_ids=board_ids)
 
         def follow_up(tx: Transaction) -> int:
             tx.change("insert_notice", tx.tick, b"")
-            return insert_job(0, JobKind.REFOLD, PlayerJob(player, leaderboard.id).encode(), tx)
+            return insert_job(0, JobKind.REFOLD, job.encode(), tx)
 
         return await self._servers.edit(follow_up)
 
@@ -98,9 +100,11 @@ class Moderation:
             lambda tx: [Ban(*row) for row in tx.rows("bans_after", *after, limit)]
         )
 
-    def refold(self, leaderboard: Leaderboard, player: bytes) -> Awaitable[list[Refolded]]:
-        """Changes the boards whose standings are in the ledger. Gives all the player's boards."""
-        return self._with_case(leaderboard, player, _Case.refold)
+    def refold(
+        self, leaderboard: Leaderboard, player: bytes, only: Sequence[int]
+    ) -> Awaitable[list[Refolded]]:
+        """On some of the player's boards, or all. It changes those that are in the ledger."""
+        return self._with_case(leaderboard, player, lambda case: case.refold(only))
 
     def boards_of(self, leaderboard: Leaderboard, player: bytes) -> Awaitable[list[Board]]:
         return self._with_case(leaderboard, player, _Case.boards)
@@ -200,8 +204,8 @@ class _Case:
         server = self._leaderboard.servers[self._partition]
         return self._servers.read_home_from(self.tx, server, work)
 
-    def boards(self) -> list[Board]:
-        ids = sorted(board_ids_of(self.events.values()))
+    def boards(self, only: Sequence[int] = ()) -> list[Board]:
+        ids = sorted(id for id in board_ids_of(self.events.values()) if id in only or not only)
 
         def read(tx: Transaction) -> list[Board]:
             return [board for id in ids if (board := rows.find_board(tx, "board", id))]
@@ -222,8 +226,8 @@ class _Case:
                 " overflow int64; first void the matches that cause it"
             )
 
-    def refold(self) -> list[Refolded]:
-        leaderboard, boards = self._leaderboard, self.boards()
+    def refold(self, only: Sequence[int]) -> list[Refolded]:
+        leaderboard, boards = self._leaderboard, self.boards(only)
         events = self.events
         is_banned = partial(history.is_banned, leaderboard.incarnation, self._player)
         if self._read_home(is_banned) if boards else False:
