@@ -30,13 +30,13 @@ from rankband.tasks import Tasks
 
 _STATEMENTS = statements_of("sqlite")
 _EVENTS_PER_TRANSACTION = 20_000
-_WRITER_SETTINGS = """
+_PAGES_PER_CHECKPOINT = 8_192
+_DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+_WRITER_SETTINGS = f"""
     PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = FULL;
-    PRAGMA fullfsync = ON;
+    {_DURABLE}
     -- No larger: a commit that splits a page walks the whole cache.
     PRAGMA cache_size = -32768;
-    PRAGMA wal_autocheckpoint = 8192;
     PRAGMA journal_size_limit = 67108864;
     -- So that an erased id does not linger in free pages.
     PRAGMA secure_delete = ON;
@@ -134,6 +134,38 @@ class _Session:
         await asyncio.shield(asyncio.wrap_future(closed))
 
 
+class _Checkpoints:
+    """Copies SQLite's log into the database beside the writer, which it would hold up for long."""
+
+    def __init__(self, writer: _Session, session: _Session, tasks: Tasks) -> None:
+        self._writer, self.session = writer, session
+        self.turn = asyncio.Lock()
+        self._pages_at_last = 0
+        with _translating_errors():
+            session.connection.execute(_DURABLE)
+        alarm, loop = tasks.repeat("checkpoint", self._copy, 3600), asyncio.get_running_loop()
+
+        def after_commit(_: apsw.Connection, __: str, pages: int) -> int:
+            if pages < self._pages_at_last:
+                self._pages_at_last = 0
+            if pages - self._pages_at_last >= _PAGES_PER_CHECKPOINT:
+                self._pages_at_last = pages
+                loop.call_soon_threadsafe(alarm.ring)
+            return apsw.SQLITE_OK
+
+        # This takes the place of SQLite's own checkpoints.
+        writer.connection.set_wal_hook(after_commit)
+
+    async def _copy(self) -> None:
+        """The log starts over only if none is left at a commit, so the writer copies the last."""
+        async with self.turn:
+            for session in (self.session, self.session, self._writer):
+                [(_, pages, copied)] = await session.run(lambda tx: tx.rows("checkpoint"), None)
+                if pages - copied > _PAGES_PER_CHECKPOINT // 8:
+                    # A snapshot still needs them.
+                    return
+
+
 class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -146,6 +178,9 @@ class SqliteDatabase:
         self._glancer = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
         self._tasks = Tasks()
         self._commits = Batcher(self._commit_together, self._tasks, _EVENTS_PER_TRANSACTION)
+        self._checkpoints = _Checkpoints(
+            self._writer, _Session(path, flags, self._backlog), self._tasks
+        )
 
     def read(self, work: Work[T]) -> Awaitable[T]:
         return self._reader.run(work, "BEGIN")
@@ -172,7 +207,8 @@ class SqliteDatabase:
 
     async def scrub(self) -> None:
         """The log holds old pages until it is emptied, which a snapshot can prevent."""
-        await self._writer.run(lambda tx: tx.rows("empty_the_log"), None)
+        async with self._checkpoints.turn:
+            await self._writer.run(lambda tx: tx.rows("empty_the_log"), None)
 
     def _commit_together(self, works: list[Work[Any]], _: LetNextStart) -> Awaitable[list[Any]]:
         return self._backlog.write(lambda tx: [work(tx) for work in works])
@@ -197,6 +233,7 @@ class SqliteDatabase:
             async with self.settled():
                 pass
         finally:
+            await self._checkpoints.session.close()
             await self._glancer.close()
             await self._reader.close()
             await self._writer.close()

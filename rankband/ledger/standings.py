@@ -19,7 +19,8 @@ from rankband.model.rules import Leaderboard
 from rankband.model.settle import ID_SEPARATOR
 
 _CHUNK_PLAYERS = 4_000
-_BATCH_BYTES_PER_READ = 1 << 20
+# Reads wait while a node applies these.
+_BATCH_BYTES_PER_READ = 128 << 10
 _YOUNG_BATCHES = 50
 
 

@@ -50,7 +50,7 @@ LIMIT (
     SELECT count(*) FROM (
         SELECT sum(size) OVER (ORDER BY previous) - size AS bytes_before FROM (
             SELECT previous, length(changes) AS size FROM batches
-            WHERE board = ?1 AND partition = ?2 AND previous >= ?3 ORDER BY previous LIMIT 1000
+            WHERE board = ?1 AND partition = ?2 AND previous >= ?3 ORDER BY previous LIMIT 100
         ) AS sizes
     ) AS sums
     WHERE bytes_before <= ?4

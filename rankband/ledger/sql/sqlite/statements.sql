@@ -115,6 +115,9 @@ DELETE FROM friendships WHERE player IN (SELECT column2 FROM ({rows}));
 WITH given AS ({rows})
 INSERT OR IGNORE INTO friendships SELECT column2, column3 FROM given WHERE column2 IS NOT NULL;
 
+-- name: checkpoint
+PRAGMA wal_checkpoint(PASSIVE);
+
 -- name: empty_the_log
 PRAGMA wal_checkpoint(TRUNCATE);
 
