@@ -6,7 +6,7 @@ once. The ledger's feed tells them too, a little later, and has the last word.
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from coordinator.topology import NO_BOARD, Topology
@@ -32,7 +32,7 @@ class Atlas:
         self._announced: dict[str, Record] = {}
         self._announced_before: dict[str, Record] = {}
         self.layouts: dict[str, Layout] = {}
-        self.on_change: Callable[[], None] = lambda: None
+        self.on_change: Callable[[str], None] = lambda _: None
 
     def layout(self, name: str) -> Layout:
         return self.layouts.get(name, _NO_LAYOUT)
@@ -70,16 +70,17 @@ class Atlas:
         await self._change(_NODES, edit, None)
         self._topology.report_trouble(NO_BOARD)
 
-    async def announce(self, tick: int) -> None:
+    async def announce(self, tick: int, only: Collection[str] | None = None) -> None:
         """The leader's duty: makes the topology say what the ledger does, as read up to `tick`."""
-        for name, record in list(self._topology.records.items()):
+        topology = self._topology
+        for name in list(topology.records) if only is None else only:
+            record, known = topology.records.get(name, _NOTHING), self._recorded.get(name, _NOTHING)
             # Only a ledger that has been set back knows less. The generations are on the nodes.
-            if name != _NODES and record.serial > max(
-                tick, self._recorded.get(name, _NOTHING).serial
-            ):
+            if name != _NODES and record.serial > max(tick, known.serial):
                 await self.change_layout(name, partial(_with_strays, Layout.decode(record.value)))
-        topology, wanted = self._topology, {n: r for n, r in self._recorded.items() if r.value}
-        names = list({name for name, _ in wanted.items() ^ topology.records.items()})
+        names = {*self._recorded, *topology.records} if only is None else only
+        wanted = {n: r for n in names if (r := self._recorded.get(n, _NOTHING)).value}
+        names = [name for name in names if wanted.get(name) != topology.records.get(name)]
         for first in range(0, len(names), _ANNOUNCEMENTS_AT_ONCE):
             some = names[first : first + _ANNOUNCEMENTS_AT_ONCE]
             await asyncio.gather(
@@ -108,7 +109,7 @@ class Atlas:
             self.layouts[name] = Layout.decode(value)
         else:
             self.layouts.pop(name, None)
-        self.on_change()
+        self.on_change(name)
 
 
 def _with_strays(announced: Layout, recorded: Layout) -> Layout:

@@ -44,4 +44,5 @@ class Candidate:
         if self._term:
             await self._term.stop()
             self._term = self.leader = None
+            self._parts.atlas.on_change = lambda _: None
             log.info("%s is no longer the leader", self._parts.topology.me.name)

@@ -4,6 +4,7 @@ Each piece of work reads its board afresh when it starts, so asking twice or too
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from functools import partial
@@ -29,6 +30,8 @@ from rankband.model.boards import State
 from rankband.tasks import Tasks, complain
 
 _ROUND_SECONDS = 0.25
+# In case the topology has lost some.
+_ANNOUNCING_ALL_SECONDS = 2.0
 # How long a job is tried again while something that it needs is down.
 _JOB_PATIENCE_SECONDS = 10.0
 
@@ -45,6 +48,8 @@ class Leader:
         self.workers = Workers(lanes, tasks)
         self.housekeeping = Housekeeping(parts, self._catalog, self.workers.busy)
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
+        self._unannounced: set[str] = set()
+        self._announced_all_at = -math.inf
         self._last_job_id = 0
         self._failing_since: dict[int, float] = {}
         self._situation: object = None
@@ -55,7 +60,12 @@ class Leader:
         repeat, parts = self._tasks.repeat, self._parts
         parts.topology.on_trouble = repeat("leader", self._follow, _ROUND_SECONDS).ring
         announcing = repeat("announcing", self._announce, _ROUND_SECONDS)
-        parts.atlas.on_change = announcing.ring
+
+        def announce_soon(name: str) -> None:
+            self._unannounced.add(name)
+            announcing.ring()
+
+        parts.atlas.on_change = announce_soon
         repeat("dropping bands", self.housekeeping.drop_retired, _ROUND_SECONDS)
         repeat("sweeping nodes", self.housekeeping.sweep_nodes, 1)
         repeat("agenda", self.keep_agenda, _ROUND_SECONDS)
@@ -116,7 +126,12 @@ class Leader:
     async def _announce(self) -> None:
         topology = self._parts.topology
         if self._catalog.tick:
-            await self._parts.atlas.announce(self._catalog.tick)
+            changed, self._unannounced, now = self._unannounced, set(), time.monotonic()
+            only = changed if now - self._announced_all_at < _ANNOUNCING_ALL_SECONDS else None
+            # After a failure, the next round takes them all.
+            last, self._announced_all_at = self._announced_all_at, -math.inf
+            await self._parts.atlas.announce(self._catalog.tick, only)
+            self._announced_all_at = now if only is None else last
         failing = islice(self.workers.failures.items(), limits.REPORTED_PROBLEMS)
         failures = tuple(f"{name}: {why}" for (_, name), why in failing)
         at_work = self.workers.progress.items()
