@@ -14,6 +14,8 @@ import uvloop
 
 from rankband_cli.logs import set_up_logging
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
@@ -36,7 +38,11 @@ def run_until_signalled(
             asyncio.get_running_loop().add_signal_handler(number, stop)
         with suppress(asyncio.CancelledError):
             async with server as started:
-                await once_started(started)
+                try:
+                    await once_started(started)
+                except OSError as error:
+                    # Such as a full disk under its output. It can still serve.
+                    log.warning("%s", error)
                 await asyncio.Future()
 
     set_up_logging(log_level)

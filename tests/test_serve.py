@@ -18,6 +18,8 @@ import grpc
 import psutil
 import pytest
 
+from rankband_cli.local.servers import free_port
+
 from harness import OLDEST_REDIS, RANKBAND, ROOT, Board, connected, eventually, refused, serving
 
 KEY = {"RANKBAND_ADMIN_KEY": "a-preset-key"}
@@ -214,3 +216,19 @@ async def test_the_demo_plays_and_its_advice_works():
         before = json.loads(run("top", "arena", "-n", 1000, "--json"))
         assert before["board"]["total_players"] == 50_001
         await eventually(lambda: json.loads(run("top", "arena", "-n", 1000, "--json")) != before)
+
+
+async def test_it_serves_although_it_cannot_say_so(tmp_path):
+    port = free_port()
+    command = "serve", "--data-dir", tmp_path, "--grpc-port", str(port), "--http-port", "0"
+    with Path("/dev/full").open("w") as full:
+        process = await asyncio.create_subprocess_exec(
+            RANKBAND, *command, stdout=full, stderr=asyncio.subprocess.PIPE
+        )
+    try:
+        assert b"No space left" in await process.stderr.readline()
+        async with connected(port, (tmp_path / "admin.key").read_text().strip()) as api:
+            assert await (await (await api.create()).fill(1)).listing() == [("p0", 1, 0)]
+    finally:
+        process.terminate()
+        await process.wait()
