@@ -221,7 +221,7 @@ async def test_the_demo_plays_and_its_advice_works():
 async def test_it_serves_although_it_cannot_say_so(tmp_path):
     port = free_port()
     command = "serve", "--data-dir", tmp_path, "--grpc-port", str(port), "--http-port", "0"
-    with Path("/dev/full").open("w") as full:
+    with Path("/dev/full").open("w") as full:  # noqa: ASYNC230
         process = await asyncio.create_subprocess_exec(
             RANKBAND, *command, stdout=full, stderr=asyncio.subprocess.PIPE
         )

@@ -70,16 +70,34 @@ class _Search:
         if not agree and self._rounds < _ROUNDS_TO_AGREE:
             return
 
+        by_band = list(zip(self.bands, pieces, strict=True))
         places: list[Place] = []
-        for band, piece in zip(self.bands, pieces, strict=True):
+        for band, piece in by_band if agree else self._unbroken(by_band):
             places += self._number(band, piece)
+        if not agree:
+            places = self._without_repeats(places)
         anchor = self.wanted.anchor
         split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
         places = places[max(split - (at - start), 0) : max(split + stop - at, 0)]
-        self.span = Span.of(places, start, stop, counts.total)
-        if not agree:
-            places = self._without_repeats(places)
-            self.span = self.span._replace(places=places, total=self._query.total)
+        if agree or not places:
+            self.span = Span.of(places, start, stop, counts.total)
+        else:
+            self.span = Span.of(places, places[0][2] - 1, places[-1][2], self._query.total)
+
+    def _unbroken(self, pieces: list[tuple[int, _Piece]]) -> list[tuple[int, _Piece]]:
+        """Those around the anchor that join up, so that a player who stood still is not skipped."""
+        if isinstance(self.wanted.anchor, bytes):
+            first = self.bands.index(self._home)
+        else:
+            first = max((n for n, (_, one) in enumerate(pieces) if one.first_index), default=0)
+        last = first
+        while first and not pieces[first][1].first_index:
+            first -= 1
+        for band, piece in pieces[last:-1]:
+            if piece.first_index + len(piece.keys) < piece.answer.counts.band_size(band):
+                break
+            last += 1
+        return pieces[first : last + 1]
 
     def _number(self, band: int, piece: _Piece) -> list[Place]:
         """Each piece is numbered by its own node's counts, so each rank is a true one."""

@@ -110,7 +110,10 @@ class Part:
     async def _start_again(self):
         self.signal(signal.SIGCONT)
         if (status := self.child.process.poll()) is not None:
-            if status != -signal.SIGKILL and isinstance(self.child, Role):
+            # `serve` rightly stops if a node is killed before it has ever answered.
+            last_words = self.child.log_file.read_bytes().strip().rpartition(b"\n")[2]
+            is_expected = status == -signal.SIGKILL or b"did not start" in last_words
+            if isinstance(self.child, Role) and not is_expected:
                 self.crashes.append(status)
             # Its watchdog then ends whatever it has left behind.
             self.child._watchdog.stdin.close()
