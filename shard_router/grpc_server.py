@@ -39,7 +39,7 @@ class GrpcServer:
         self._is_native = native and not tls
         self._front: NativeFront | None = None
         self._clean_up = ExitStack()
-        # By path. An admin's call can take long, and only grpcio tells when its caller has left.
+        # By path.
         self._busy: dict[str, Endpoint] = {}
         handlers: dict[str, dict[str, Any]] = defaultdict(dict)
 

@@ -1,6 +1,6 @@
 """Takes the busy calls straight from pygrpc-native, which does the HTTP/2 work outside the GIL.
 
-Its imitation of grpcio's server would cost a third of a rank, and cannot refuse a call cheaply.
+Its imitation of grpcio's server costs more for each call, and cannot refuse one cheaply.
 All other calls pass through to a grpcio server behind it.
 """
 

@@ -1,7 +1,7 @@
 """A reply in protobuf's JSON mapping.
 
-protobuf's own converter asks what kind each field is for every message anew, which for a page took
-ten times as long as reading it. This asks once for each type.
+protobuf's own converter asks what kind each field is for every message anew, which takes far longer
+than reading a page. This asks once for each type.
 """
 
 import json
