@@ -17,7 +17,7 @@ class LedgerClock:
         self._offset = system_clock() - _steady()
 
     def __call__(self) -> int:
-        return time.monotonic_ns() // 1000 + self._offset
+        return _steady() + self._offset
 
     async def synchronize(self) -> None:
         """Moves only as far as the answer proves it to be off, so a slow answer does no harm."""
