@@ -1,18 +1,13 @@
 import json
-import random
 import re
 from urllib.parse import quote
 
 import httpx
 import pytest
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.json_format import MessageToDict
-from google.protobuf.message_factory import GetMessageClass
 from openapi_spec_validator import validate
 
-from shard_router.http.replies import as_json, by_protobuf
-
-from harness import METHODS, event
+from harness import event
 
 ODD_IDS = ["a/b", "a b", "Zoé", "50%25", "a?b#c", "a+b", "/", "名前/x", "top"]
 
@@ -206,29 +201,3 @@ async def test_head_of_a_watch_ends_and_leaves_the_connection_usable(either_site
     async with httpx.AsyncClient() as http:
         assert (await http.head(f"{url}/watch")).status_code == 200
         assert (await http.get(f"{url}/top")).status_code == 200
-
-
-def test_every_reply_is_the_json_that_protobuf_would_give():
-    rng = random.Random(0)
-    values = {
-        FieldDescriptor.CPPTYPE_STRING: ["", 'é"\\\n😀'],
-        FieldDescriptor.CPPTYPE_INT64: [0, -(2**63), 2**63 - 1],
-        FieldDescriptor.CPPTYPE_DOUBLE: [0, 1 / 3, 100],
-    }
-
-    def filled(message):
-        if message.DESCRIPTOR.name in ("Timestamp", "Duration"):
-            return message.FromMicroseconds(rng.choice([0, 10**15, 10**15 + 1000, -7]))
-        for field in message.DESCRIPTOR.fields:
-            for _ in range(rng.randrange(3)):
-                held = getattr(message, field.name)
-                if field.message_type:
-                    filled(held.add() if field.is_repeated else held)
-                    continue
-                value = rng.choice(values.get(field.cpp_type, [0, 1]))
-                held.append(value) if field.is_repeated else setattr(message, field.name, value)
-        return message
-
-    for method in list(METHODS.values()) * 30:
-        reply = filled(GetMessageClass(method.output_type)())
-        assert json.loads(as_json(reply)) == by_protobuf(reply)

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
 
 from rankband import limits
 from rankband.errors import NotFound, RankbandError, Unimplemented
@@ -63,7 +64,7 @@ def api_routes(api: Api) -> list[BaseRoute]:
         verbs = [route.verb, *["OPTIONS"] * endpoint.is_read]
         # A player's id comes last, so its slashes need not be escaped.
         path = route.path.replace("{player}", "{player:path}")
-        routes.append(Route(path, endpoint.respond, methods=verbs))
+        routes.append(Route(path, endpoint, methods=verbs))
     return routes + documentation_routes(api) + page_routes(api.router.parts.topology.me.writes)
 
 
@@ -74,7 +75,10 @@ class _Endpoint:
         self._method = api.methods[route.call]
         self.is_read = self._method.least_role is Role.NONE
 
-    async def respond(self, request: Request) -> Response:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (await self._respond(Request(scope, receive)))(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
         if request.method == "OPTIONS":
             return Response(status_code=204, headers=_PREFLIGHT)
         authorization = request.headers.get("authorization")
@@ -129,11 +133,10 @@ def error_response(error: RankbandError, is_open: bool = False, code: int = 0) -
     return Response(_error_json(error, code), code, headers, _JSON)
 
 
-def routing_error(request: Request, problem: Exception) -> Response:
-    assert isinstance(problem, HTTPException)
+def routing_error(verb: str, problem: HTTPException) -> Response:
     if problem.status_code != 405:
         return error_response(NotFound("there is no such path; /docs lists them"))
-    response = error_response(Unimplemented(f"this path does not take {request.method}"), code=405)
+    response = error_response(Unimplemented(f"this path does not take {verb}"), code=405)
     response.headers.update(problem.headers or {})
     return response
 

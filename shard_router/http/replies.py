@@ -4,18 +4,23 @@ protobuf's own converter asks what kind each field is for every message anew, wh
 than reading a page. This asks once for each type.
 """
 
-import json
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from functools import cache
-from operator import attrgetter
 from typing import Any
 
+import orjson
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from rankband.clock import to_datetime
 
 _Convert = Callable[[Any], Any]
 
+_EPOCH = to_datetime(0)
 _AS_THEY_ARE = {
     FieldDescriptor.TYPE_STRING,
     FieldDescriptor.TYPE_BOOL,
@@ -24,11 +29,10 @@ _AS_THEY_ARE = {
     # None of ours is infinite or NaN.
     FieldDescriptor.TYPE_DOUBLE,
 }
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def as_json(message: Message) -> bytes:
-    return _encode(_converter(message.DESCRIPTOR)(message)).encode()
+    return orjson.dumps(_converter(message.DESCRIPTOR)(message), option=orjson.OPT_UTC_Z)
 
 
 def by_protobuf(message: Message) -> Any:
@@ -40,26 +44,32 @@ def by_protobuf(message: Message) -> Any:
 @cache
 def _converter(kind: Descriptor) -> _Convert:
     if kind.full_name == "google.protobuf.Timestamp":
-        return lambda moment: moment.ToJsonString()
+        return _moment
     # The rest are not worth it.
     if not kind.file.name.endswith("/leaderboard.proto") or len(kind.fields) < 2:
         return by_protobuf
-    names = [field.name for field in kind.fields]
-    values_of = attrgetter(*names)
+    # Optional fields have a place here only to keep their order.
+    blank = dict.fromkeys(one.name for one in kind.fields) | by_protobuf(GetMessageClass(kind)())
     optional = [field.name for field in kind.fields if field.has_presence]
-    converted = [(one.name, how) for one in kind.fields if (how := _field_converter(one))]
+    conversions = {field: (field.name, _field_converter(field)) for field in kind.fields}
 
     def convert(message: Any) -> dict[str, Any]:
-        fields = dict(zip(names, values_of(message), strict=True))
+        fields = blank.copy()
+        for field, value in message.ListFields():
+            name, how = conversions[field]
+            fields[name] = how(value) if how else value
         for name in optional:
-            if not message.HasField(name):
+            if fields[name] is None:
                 del fields[name]
-        for name, how in converted:
-            if name in fields:
-                fields[name] = how(fields[name])
         return fields
 
     return convert
+
+
+def _moment(moment: Timestamp) -> datetime | str:
+    """orjson writes six decimals, where protobuf would write three or none if those do."""
+    micros = moment.nanos // 1000
+    return _EPOCH + timedelta(0, moment.seconds, micros) if micros % 1000 else moment.ToJsonString()
 
 
 def _field_converter(field: FieldDescriptor) -> _Convert | None:

@@ -8,18 +8,16 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
-from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 from starlette.requests import Request
 
 from rankband import limits
 from rankband.errors import InvalidArgument, ResourceExhausted, quoted
 from rankband.model.rules import check_at_most
+from shard_router.http.fields import message_of
 
 PATH_FIELDS = {"leaderboard": "leaderboard", "player": "player_id"}
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
-_MESSAGE_CHARACTERS = 300
 
 
 class TooLarge(ResourceExhausted):
@@ -82,34 +80,7 @@ def build_request(
             fields[name].append(value)
         elif not isinstance(fields, dict) or fields.setdefault(name, value) != value:
             raise InvalidArgument(f"{name} is given twice")
-    _check_enums(request_type, body)
-    try:
-        return ParseDict(body, GetMessageClass(request_type)())
-    # The last is protobuf's answer to a name that holds half a surrogate pair.
-    except (ParseError, ValueError, TypeError, OverflowError, SystemError) as error:
-        why = str(error).split("\n")[0].encode(errors="replace").decode()
-        raise InvalidArgument(why[:_MESSAGE_CHARACTERS]) from None
-
-
-def _check_enums(kind: Descriptor, fields: Any) -> None:
-    """protobuf would read `true` as an enum's first value, and 3.7 as its third."""
-    for name, field in _fields_with_enums(kind).items() if isinstance(fields, dict) else ():
-        given = fields.get(name)
-        for value in given if isinstance(given, list) else [given]:
-            if field.message_type:
-                _check_enums(field.message_type, value)
-            elif isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
-                raise InvalidArgument(f"{name} takes a name or its number, not {json.dumps(value)}")
-
-
-@cache
-def _fields_with_enums(kind: Descriptor) -> dict[str, FieldDescriptor]:
-    return {
-        name: field
-        for field in kind.fields
-        if field.enum_type or (field.message_type and _fields_with_enums(field.message_type))
-        for name in (field.name, field.json_name)
-    }
+    return message_of(request_type, body)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import uvicorn
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.registry import Collector
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Route, Router
 from starlette.types import Receive, Scope, Send
 
 from shard_router.http.app import routing_error
@@ -65,13 +64,18 @@ async def serving_http(
         return Response(text, 200, _NO_STORE, CONTENT_TYPE_PLAIN_0_0_4)
 
     health = Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)
-    app = Starlette(routes=[*routes, *health], exception_handlers={HTTPException: routing_error})
-    app.router.redirect_slashes = False
+    # Without Starlette's application around it, whose layers cost as much as a rank.
+    router = Router([*routes, *health], redirect_slashes=False)
 
     async def by_raw_path(scope: Scope, receive: Receive, send: Send) -> None:
         """So that an escaped slash stays within its id."""
         scope["path"] = scope["raw_path"].decode("latin-1")
-        await app(scope, receive, send)
+        # With this, the router raises its errors.
+        scope["app"] = router
+        try:
+            await router.app(scope, receive, send)
+        except HTTPException as problem:
+            await routing_error(scope["method"], problem)(scope, receive, send)
 
     config = uvicorn.Config(
         by_raw_path,
