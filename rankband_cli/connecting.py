@@ -9,6 +9,7 @@ import click
 import grpc
 
 from rankband.client.connection import Connection
+from rankband.client.wire import credentials_for
 from rankband.errors import InvalidArgument, Unavailable
 from rankband.settings import DEFAULT_ADDRESS, HOST
 from rankband.v1.leaderboard_pb2 import BoardRef
@@ -84,9 +85,7 @@ def client_command(command: Callable[..., None]) -> Callable[..., None]:
         ca_file: Path | None,
         **rest: Any,
     ) -> None:
-        trusted = ca_file.read_bytes() if ca_file else None
-        credentials = grpc.ssl_channel_credentials(trusted) if tls or ca_file else None
-        with connect(address, key, data_dir, credentials) as connection:
+        with connect(address, key, data_dir, credentials_for(tls, ca_file)) as connection:
             command(connection, **rest)
 
     return connected

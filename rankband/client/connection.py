@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar, cast
 
 import grpc
 
-from rankband.client.wire import JOBS, OPTIONS, headers_for, is_overload, translate
+from rankband.client.wire import JOBS, headers_for, is_overload, open_channel, translate
 from rankband.v1.admin_pb2_grpc import AdminServiceStub
 from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
 from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
@@ -23,11 +23,7 @@ class Connection:
     ) -> None:
         self.address = address
         self._metadata = headers_for(key)
-        self._channel = (
-            grpc.secure_channel(address, tls, OPTIONS)
-            if tls
-            else grpc.insecure_channel(address, OPTIONS)
-        )
+        self._channel: grpc.Channel = open_channel(grpc, address, tls)
         channel = cast(grpc.Channel, self)
         self.boards = LeaderboardServiceStub(channel)
         self.admin = AdminServiceStub(channel)

@@ -1,4 +1,4 @@
-"""Which router a client tries next, and whether it tries again at all. No I/O."""
+"""Which router a client tries next, and whether it tries again at all. It never waits."""
 
 import random
 import time
@@ -9,7 +9,16 @@ from typing import Any, Generic, TypeVar
 
 import grpc
 
-from rankband.client.wire import CALLS, JOBS, OPTIONS, NotSent, headers_for, is_overload, translate
+from rankband.client.wire import (
+    CALLS,
+    JOBS,
+    NotSent,
+    credentials_for,
+    headers_for,
+    is_overload,
+    open_channel,
+    translate,
+)
 from rankband.errors import InvalidArgument, Unavailable
 
 Channel = TypeVar("Channel")
@@ -42,19 +51,14 @@ class Routers(Generic[Channel]):
         self.headers = headers_for(key)
         self.timeout = timeout
         self.current = 0
-        trusted = Path(ca_file).read_bytes() if ca_file else None
-        secure = grpc.ssl_channel_credentials(trusted) if tls or ca_file else None
+        credentials = credentials_for(tls, ca_file)
         self.channels: dict[int, Channel] = {}
 
         def method(router: int, request_type: type, kind: str) -> Any:
             # Made on first use, since an asyncio channel belongs to the loop that makes it.
             if router not in self.channels:
                 address = self.addresses[router]
-                self.channels[router] = (
-                    grpc_module.secure_channel(address, secure, OPTIONS)
-                    if secure
-                    else grpc_module.insecure_channel(address, OPTIONS)
-                )
+                self.channels[router] = open_channel(grpc_module, address, credentials)
             _, path, encode, decode = CALLS[request_type]
             return getattr(self.channels[router], kind)(path, encode, decode)
 

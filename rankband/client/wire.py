@@ -1,6 +1,7 @@
-"""What every client needs of gRPC: the calls, the channel's options, and Rankband's errors."""
+"""What every client needs of gRPC: the calls, channels, and Rankband's errors."""
 
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
@@ -18,7 +19,7 @@ from rankband.errors import (
 from rankband.settings import check_key_text
 from rankband.v1 import admin_pb2, leaderboard_pb2
 
-OPTIONS = [
+_OPTIONS = [
     ("grpc.max_receive_message_length", 2 * limits.MESSAGE_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
@@ -56,6 +57,20 @@ CALLS: dict[type, Call] = {
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
+
+
+def credentials_for(tls: bool, ca_file: str | Path | None) -> grpc.ChannelCredentials | None:
+    """A CA file implies TLS. Without one, the public authorities are trusted."""
+    if ca_file:
+        return grpc.ssl_channel_credentials(Path(ca_file).read_bytes())
+    return grpc.ssl_channel_credentials() if tls else None
+
+
+def open_channel(grpc_module: Any, address: str, tls: grpc.ChannelCredentials | None) -> Any:
+    """`grpc_module` is grpc or grpc.aio."""
+    if tls:
+        return grpc_module.secure_channel(address, tls, _OPTIONS)
+    return grpc_module.insecure_channel(address, _OPTIONS)
 
 
 def headers_for(key: str | None) -> tuple[tuple[str, str], ...]:

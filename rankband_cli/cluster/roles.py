@@ -11,8 +11,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-import grpc
-
 from coordinator.atlas import Atlas
 from coordinator.candidate import Candidate
 from coordinator.gauges import shared_gauges
@@ -22,6 +20,7 @@ from coordinator.topology import Member
 from coordinator.topology.kazoo_session import Ensemble
 from coordinator.topology.zookeeper import ZooKeeperTopology
 from rankband.archive.store import Store
+from rankband.client.wire import credentials_for
 from rankband.clock import Clock
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
 from rankband.index.node import Access, Nodes
@@ -72,8 +71,7 @@ async def run_router(
         if config.admin_key and not read_only:
             first_key = config.admin_key.get_secret_value(), parts.clock()
             await _once_the_ledger_answers(partial(save_first_key, parts.ledger, *first_key))
-        trusted = config.tls.ca.read_bytes() if config.tls and config.tls.ca else None
-        tls = grpc.ssl_channel_credentials(trusted) if config.tls else None
+        tls = credentials_for(tls=True, ca_file=config.tls.ca) if config.tls else None
         router = Router(parts, Peers(topology, token, tls, tasks), tasks)
         stack.push_async_callback(router.peers.close)
         topology.on_record = parts.atlas.note_announcement
