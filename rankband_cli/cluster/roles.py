@@ -64,7 +64,7 @@ async def run_router(
     config: Config, read_only: bool = False, clock: Clock | None = None
 ) -> AsyncIterator[RunningRouter]:
     config.require_safe_listening()
-    token, (host, ports) = new_secret(), _ports(config)
+    token = new_secret()
     digest = "" if read_only else digest_of(token).hex()
     me = replace(_member(config, "router"), routes=True, writes=not read_only, token_digest=digest)
     async with _parts(config, me, clock) as (parts, topology, tasks), AsyncExitStack() as stack:
@@ -84,11 +84,10 @@ async def run_router(
         def is_ready() -> bool:
             return not draining and router.can_answer()
 
+        ports = _grpc_port(config), _http_port(config)
         bound = await stack.enter_async_context(serving(router, is_ready, ports, _key_pair(config)))
         if not read_only:
-            topology.me = replace(
-                me, address=config.listen.advertise or join_address(host, bound[0])
-            )
+            topology.me = replace(me, address=_advertised_address(config, bound[0]))
         topology.join()
         await wait_until(lambda: topology.connected, _JOINING_SECONDS)
         try:
@@ -107,7 +106,7 @@ async def run_coordinator(
     config.require_safe_listening()
     me = replace(_member(config, "coordinator"), coordinates=True)
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(listen(_ports(config)[1][1]))
+        listener = stack.enter_context(listen(_http_port(config)))
         parts, topology, _ = await stack.enter_async_context(_parts(config, me, clock))
         try:
             await asyncio.to_thread(parts.archive.check_writable)
@@ -168,11 +167,8 @@ async def _parts(
             add_nodes = partial(_with_configured_nodes, config=config)
             await _once_the_ledger_answers(partial(atlas.change_roster, add_nodes))
         placement = Placement(nodes, config.index.copies, config.index.replace_after_seconds)
-        yield (
-            Parts(ledger, nodes, topology, atlas, placement, archive, clock, True),
-            topology,
-            tasks,
-        )
+        parts = Parts(ledger, nodes, topology, atlas, placement, archive, clock, is_cluster=True)
+        yield parts, topology, tasks
 
 
 async def _once_the_ledger_answers(step: Callable[[], Awaitable[T]]) -> T:
@@ -209,13 +205,18 @@ def _member(config: Config, role: str) -> Member:
     return Member(name, zone=config.zone or "")
 
 
-def _ports(config: Config) -> tuple[str, tuple[Port, Port]]:
-    """The host by which others reach this process, and its gRPC and HTTP ports."""
+def _grpc_port(config: Config) -> Port:
+    return Port(config.listen.host, config.listen.grpc_port, "listen.grpc_port")
+
+
+def _http_port(config: Config) -> Port:
+    return Port(config.listen.host, config.listen.http_port, "listen.http_port")
+
+
+def _advertised_address(config: Config, grpc_port: int) -> str:
     host = config.listen.host
-    return socket.gethostname() if host in ("0.0.0.0", "::") else host, (
-        Port(host, config.listen.grpc_port, "listen.grpc_port"),
-        Port(host, config.listen.http_port, "listen.http_port"),
-    )
+    reachable = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    return config.listen.advertise or join_address(reachable, grpc_port)
 
 
 def _key_pair(config: Config) -> KeyPair | None:

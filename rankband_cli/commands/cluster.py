@@ -17,7 +17,7 @@ from rankband_cli.cluster.roles import (
 )
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
-from rankband_cli.local.cluster import DEFAULT_NODES, LocalCluster, run_local_cluster
+from rankband_cli.local.cluster import LocalCluster, run_local_cluster
 from rankband_cli.output import count, print_table, printable
 from rankband_cli.running import run_until_signalled
 
@@ -75,7 +75,7 @@ def coordinator(path: Path | None) -> None:
 )
 @click.option("--grpc-port", type=_FIRST_PORT, default=DEFAULT_GRPC_PORT, show_default=True)
 @click.option("--http-port", type=_FIRST_PORT, default=DEFAULT_GRPC_PORT + 2, show_default=True)
-@click.option("--nodes", type=click.IntRange(1, 64), default=DEFAULT_NODES, show_default=True)
+@click.option("--nodes", type=click.IntRange(1, 64), default=4, show_default=True)
 def local_cluster(data_dir: Path, grpc_port: int, http_port: int, nodes: int) -> None:
     """Run ZooKeeper, PostgreSQL, the nodes, two routers and two coordinators on loopback.
 

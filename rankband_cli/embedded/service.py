@@ -99,11 +99,11 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         atlas = Atlas(ledger.records, topology, nodes)
         # A second copy on the same machine would guard against nothing, and nodes are restarted.
         placement = Placement(nodes, copies=1, replace_after_seconds=None)
-        parts = Parts(ledger, nodes, topology, atlas, placement, archive, settings.clock, False)
-        leader, router = (
-            Leader(parts, tasks),
-            Router(parts, Peers(topology, "", None, tasks), tasks),
+        parts = Parts(
+            ledger, nodes, topology, atlas, placement, archive, settings.clock, is_cluster=False
         )
+        leader = Leader(parts, tasks)
+        router = Router(parts, Peers(topology, "", None, tasks), tasks)
 
         await _wait_for_nodes(nodes, children)
         tasks.repeat("restarting nodes", children.restart_dead, 0.1)

@@ -24,29 +24,21 @@ from rankband_cli.wiring import Port, listen, wait_until
 log = logging.getLogger(__name__)
 
 CONFIG_FILE = "cluster.toml"
-DEFAULT_NODES = 4
 _EACH_ROLE = 2
 
 
 class Role(Child):
     stop_signal = signal.SIGTERM
 
-    def __init__(self, role: str, name: str, folder: Path, settings: dict[str, object]) -> None:
+    def __init__(self, role: str, name: str, folder: Path, settings: dict[str, int]) -> None:
         inherited = {
             k: v
             for k, v in os.environ.items()
             if not k.startswith("RANKBAND_") or k == "RANKBAND_LOG_FORMAT"
         }
         own = {f"RANKBAND_{key}": str(value) for key, value in {"NAME": name, **settings}.items()}
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "rankband_cli",
-            role,
-            "--config",
-            str(folder / CONFIG_FILE),
-        ]
+        config = str(folder / CONFIG_FILE)
+        command = [sys.executable, "-P", "-m", "rankband_cli", role, "--config", config]
         super().__init__(name, command, folder / name / "log", env=inherited | own)
 
     def has_started(self) -> bool:
@@ -64,11 +56,7 @@ class LocalCluster:
 
 @asynccontextmanager
 async def run_local_cluster(
-    data_dir: Path,
-    grpc_port: int,
-    http_port: int,
-    preset_key: str | None,
-    node_count: int = DEFAULT_NODES,
+    data_dir: Path, grpc_port: int, http_port: int, preset_key: str | None, node_count: int
 ) -> AsyncIterator[LocalCluster]:
     folder = data_dir.absolute()  # noqa: ASYNC240
     with ExitStack() as stack:
@@ -82,16 +70,16 @@ async def run_local_cluster(
         stack.callback(_stop_together, routers)
         for number, ports in enumerate(zip(grpc_ports, http_ports, strict=True), 1):
             settings = {"LISTEN__HTTP_PORT": 0}
-            coordinators.append(Role("coordinator", f"coordinator-{number}", folder, {**settings}))
+            coordinators.append(Role("coordinator", f"coordinator-{number}", folder, settings))
             settings = {"LISTEN__GRPC_PORT": ports[0], "LISTEN__HTTP_PORT": ports[1]}
-            routers.append(Role("router", f"router-{number}", folder, {**settings}))
+            routers.append(Role("router", f"router-{number}", folder, settings))
         await wait_until(lambda: all([one.has_started() for one in (*routers, *coordinators)]))  # noqa: C419
         children |= {"router": routers, "coordinator": coordinators}
 
         listing = folder / "processes.json"
         pids = [{"role": r, "pid": one.process.pid} for r, some in children.items() for one in some]
-        listing.with_suffix(".new").write_text(json.dumps(pids, indent=2) + "\n")
-        listing.with_suffix(".new").replace(listing)
+        with data_folder.replacing(listing) as partial:
+            partial.write_text(json.dumps(pids, indent=2) + "\n")
         stack.callback(listing.unlink, missing_ok=True)
         # Commands find a router only while it runs.
         entries: dict[Child, ExitStack] = {one: stack.enter_context(ExitStack()) for one in routers}
