@@ -26,7 +26,7 @@ def print_entries(
         ">Score": [format_score(entry.score, form.decimals) for entry in entries],
         ">Subscore": [str(entry.subscore) * has_subscores for entry in entries],
         "Tier": [entry.tier for entry in entries],
-        f"Since ({zone})": [format_time(e.achieved_at.ToMicroseconds(), zone) for e in entries],
+        f"Since ({zone})": [format_time(e.achieved_at, zone) for e in entries],
         "Match": [entry.match_id for entry in entries],
         "Metadata": [entry.metadata for entry in entries],
     }
@@ -45,8 +45,8 @@ def print_board(board: pb.BoardInfo, zone: ZoneInfo) -> None:
     if board.frozen:
         about += " (frozen)"
     elif board.HasField("ends_at"):
-        about += f" (until {format_time(board.ends_at.ToMicroseconds(), zone)})"
+        about += f" (until {format_time(board.ends_at, zone)})"
     click.echo(about)
     if board.stale:
-        as_of = format_time(board.as_of.ToMicroseconds(), zone)
+        as_of = format_time(board.as_of, zone)
         click.echo(f"Stale: this is the board as of {as_of}.")

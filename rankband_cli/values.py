@@ -4,6 +4,8 @@ import re
 from datetime import datetime, time, tzinfo
 from decimal import Decimal
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from rankband.clock import to_datetime, to_micros
 from rankband.errors import InvalidArgument, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
@@ -23,8 +25,8 @@ def format_score(units: int, decimals: int) -> str:
     return f"{Decimal(f'{units}e-{decimals}'):f}"
 
 
-def format_time(micros: int, zone: tzinfo) -> str:
-    moment = to_datetime(micros)
+def format_time(timestamp: Timestamp, zone: tzinfo) -> str:
+    moment = to_datetime(timestamp.ToMicroseconds())
     # The first hours of year 1 do not exist in zones west of UTC.
     local = moment.astimezone(zone) if moment.year > 1 else moment
     return local.replace(tzinfo=None).isoformat(" ", "seconds")

@@ -3,6 +3,7 @@ from datetime import UTC
 from zoneinfo import ZoneInfo
 
 import pytest
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from rankband.errors import InvalidArgument
 from rankband.limits import INT64_MAX, INT64_MIN
@@ -72,7 +73,9 @@ def test_what_is_no_number_or_could_be_two(text):
     ],
 )
 def test_a_time_without_a_zone_is_in_the_leaderboards(text, time_format, utc):
-    assert format_time(in_zone(parse_time(text, time_format), NEW_YORK), UTC) == utc
+    timestamp = Timestamp()
+    timestamp.FromMicroseconds(in_zone(parse_time(text, time_format), NEW_YORK))
+    assert format_time(timestamp, UTC) == utc
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def _rehearse(
                 [
                     event.player_id,
                     format_score(event.points, form.decimals),
-                    format_time(event.played_at.ToMicroseconds(), zone)
+                    format_time(event.played_at, zone)
                     if event.HasField("played_at")
                     else "on arrival",
                     str(event.subscore or ""),

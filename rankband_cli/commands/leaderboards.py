@@ -270,6 +270,6 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
                 click.echo(printable(f"{label} of {rules.id}: {', '.join(names)}"))
         if pb.PERIOD_SEASON in rules.periods:
             length = count(rules.season_days, "day") if rules.season_days else "until a rollover"
-            start = format_time(rules.season_start.ToMicroseconds(), ZoneInfo(rules.time_zone))
+            start = format_time(rules.season_start, ZoneInfo(rules.time_zone))
             since = f", from {start}" if rules.HasField("season_start") else ""
             click.echo(f"Seasons of {rules.id} last {length}{since}.")

@@ -67,7 +67,7 @@ def bans(connection: Connection, as_json: bool) -> None:
             [
                 one.player_id,
                 one.leaderboard or "(all)",
-                format_time(one.banned_at.ToMicroseconds(), UTC),
+                format_time(one.banned_at, UTC),
                 one.reason,
             ]
             for one in reply.bans
@@ -102,7 +102,7 @@ def audit(connection: Connection, player: str, limit: int, page_token: str, as_j
         ["Time (UTC)", "Key", "Action", "Leaderboard", "Player", "Outcome", "Details"],
         (
             [
-                format_time(one.time.ToMicroseconds(), UTC),
+                format_time(one.time, UTC),
                 f"{one.key_id} {one.key_name}".strip(),
                 *(one.action, one.leaderboard, one.player_id, one.outcome or "unknown"),
                 one.details.removeprefix("{}"),

@@ -34,9 +34,7 @@ def boards(connection: Connection, leaderboard: str, kind: str, files: bool, as_
                 board.ref.region,
                 pb.BoardState.Name(board.state).removeprefix("BOARD_STATE_").lower(),
                 f"{board.players:,}",
-                format_time(board.ends_at.ToMicroseconds(), zone)
-                if board.HasField("ends_at")
-                else "-",
+                format_time(board.ends_at, zone) if board.HasField("ends_at") else "-",
                 str(board.revision),
                 *[board.archive_file] * files,
             ]

@@ -86,7 +86,7 @@ def history(
         [f"Played ({zone})", "Match", ">Points", ">Subscore", "Region", "State", "Metadata"],
         (
             [
-                format_time(event.played_at.ToMicroseconds(), zone),
+                format_time(event.played_at, zone),
                 event.match_id,
                 format_score(event.points, form.decimals),
                 str(event.subscore or ""),
