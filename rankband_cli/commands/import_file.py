@@ -118,8 +118,8 @@ def import_file(
     summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
     unreadable: InvalidArgument | None = None
     try:
-        where = file, format_of(file, format), encoding
-        with open_table(*where, mapping.columns(), summary.note_bad_row) as table:
+        format = format_of(file, format)
+        with open_table(file, format, encoding, mapping.columns(), summary.note_bad_row) as table:
             requests = batches(table, mapping, template, form, summary.note_bad_row)
             if dry_run:
                 _rehearse(requests, summary, form, as_json)

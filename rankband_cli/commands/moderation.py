@@ -120,7 +120,6 @@ def _report(
     done: str,
     as_json: bool,
 ) -> None:
-    revised = f", and revised {count(reply.revised_boards, 'frozen board')}" * bool(
-        reply.revised_boards
-    )
-    print_json(reply) if as_json else click.echo(f"{printable(done)}{revised}.")
+    if reply.revised_boards:
+        done += f", and revised {count(reply.revised_boards, 'frozen board')}"
+    print_json(reply) if as_json else click.echo(f"{printable(done)}.")

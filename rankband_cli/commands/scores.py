@@ -1,11 +1,11 @@
 """submit, top and rank."""
 
-import uuid
 from zoneinfo import ZoneInfo
 
 import click
 
 from rankband import limits
+from rankband.client import calls
 from rankband.client.connection import Connection
 from rankband.clock import set_time
 from rankband.v1 import leaderboard_pb2 as pb
@@ -49,10 +49,10 @@ def submit(
 ) -> None:
     """Record POINTS for PLAYER."""
     form = connection.format_of(leaderboard)
-    event = pb.ScoreEvent(
-        player_id=player,
-        match_id=uuid.uuid4().hex if match is None else match,
-        points=parse_score(points, form.decimals),
+    event = calls.event(
+        player,
+        parse_score(points, form.decimals),
+        match=match,
         subscore=subscore,
         region=region,
         metadata=metadata,

@@ -80,13 +80,10 @@ def standings(
 
 def _standing_row(result: pb.GetPlayerRanksResponse.Result, decimals: int) -> list[str]:
     board, entry, is_ranked = result.board, result.entry, result.HasField("entry")
-    rank, score = (
-        (f"{entry.rank:,}", format_score(entry.score, decimals)) if is_ranked else ("-", "")
-    )
-    total, problem = (
-        f"{board.total_players:,}" * (not result.code),
-        result.message or "stale" * board.stale,
-    )
+    rank = f"{entry.rank:,}" if is_ranked else "-"
+    score = format_score(entry.score, decimals) if is_ranked else ""
+    total = "" if result.code else f"{board.total_players:,}"
+    problem = result.message or "stale" * board.stale
     return [board.ref.leaderboard, board.ref.period, rank, total, score, entry.tier, problem]
 
 

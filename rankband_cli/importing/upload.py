@@ -90,7 +90,7 @@ def check_right_to_name(connection: Connection) -> None:
 
 
 def _put_names(connection: Connection, batch: Batch, reply: pb.SubmitScoresResponse) -> None:
-    """A player's last name wins. An event with no results failed, or its player was erased."""
+    """A player's last row wins. An event with no results failed, or its player was erased."""
     rows = zip(batch.request.events, batch.names, reply.results, strict=False)
     if names := {event.player_id: name for event, name, done in rows if name and done.results}:
         profiles = [pb.Profile(player_id=one, display_name=name) for one, name in names.items()]
