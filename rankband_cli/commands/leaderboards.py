@@ -13,7 +13,7 @@ from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import count, print_json, print_table, printable
+from rankband_cli.output import count, print_json, print_table, printable, to_json
 from rankband_cli.values import (
     format_duration,
     format_score,
@@ -113,7 +113,7 @@ def create(
         check_time_zone(time_zone)
         set_time(rules.season_start, in_zone(parse_time(season_start), ZoneInfo(time_zone)))
     reply = connection.admin.CreateLeaderboard(pb.CreateLeaderboardRequest(leaderboard=rules))
-    print_json(reply) if as_json else _print_rules([reply.leaderboard])
+    print_json(reply, reply.leaderboard.decimals) if as_json else _print_rules([reply.leaderboard])
 
 
 @click.command("list")
@@ -127,7 +127,11 @@ def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: 
     else:
         reply = connection.admin.GetLeaderboard(pb.GetLeaderboardRequest(leaderboard=leaderboard))
         listed = pb.ListLeaderboardsResponse(leaderboards=[reply.leaderboard])
-    print_json(listed) if as_json else _print_rules(listed.leaderboards)
+    if as_json:
+        each = [to_json(rules, rules.decimals) for rules in listed.leaderboards]
+        print_json({**to_json(listed), "leaderboards": each})
+    else:
+        _print_rules(listed.leaderboards)
 
 
 @click.command()
@@ -169,7 +173,7 @@ def update(
         request.leaderboard.tiers.extend(_tier(text, form.decimals) for text in tiers)
     request.update_mask.paths.extend(paths)
     reply = connection.admin.UpdateLeaderboard(request)
-    print_json(reply) if as_json else _print_rules([reply.leaderboard])
+    print_json(reply, reply.leaderboard.decimals) if as_json else _print_rules([reply.leaderboard])
 
 
 @click.command()
