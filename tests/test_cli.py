@@ -101,6 +101,12 @@ def test_errors_are_one_line(rankband, arguments, phrase):
     assert phrase in line
 
 
+def test_a_backup_says_which_folder_is_missing(rankband, tmp_path):
+    (tmp_path / "ledger.sqlite3").touch()
+    refused = rankband("backup", tmp_path / "nope/x.zip", "--data-dir", tmp_path, status=1)
+    assert f"there is no folder {tmp_path / 'nope'}" in refused.stderr
+
+
 def test_a_client_command_does_not_load_the_server():
     code = "import sys, rankband_cli.commands.scores; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

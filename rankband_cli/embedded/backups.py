@@ -40,8 +40,8 @@ def back_up(folder: Path, target: Path) -> Contents:
         raise FailedPrecondition(f"{folder} has no ledger; name the data folder with --data-dir")
     store = Store(data_folder.archive_location(folder))
     with (
-        tempfile.TemporaryDirectory(prefix=".rankband-", dir=target.parent) as scratch,
         data_folder.replacing(target) as partial,
+        tempfile.TemporaryDirectory(prefix=".rankband-", dir=target.parent) as scratch,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as backup,
     ):
         copy = Path(scratch, LEDGER_FILE)
