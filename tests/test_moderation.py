@@ -115,6 +115,39 @@ async def test_a_void_revises_a_frozen_board_once(site):
         await void(board, "a", "other")
 
 
+async def test_a_void_that_is_interrupted_still_reaches_frozen_boards(site, monkeypatch):
+    board, rework = await site.api.create(**RULES), Moderation._with_case
+    await board.submit_all([event("a", 9, "cheat"), event("a", 1, "fair"), event("b", 5)])
+    await next_day(site)
+
+    async def then_fail(*arguments):
+        monkeypatch.setattr(Moderation, "_with_case", rework)
+        await rework(*arguments)
+        raise Unavailable("interrupted")
+
+    monkeypatch.setattr(Moderation, "_with_case", then_fail)
+    with refused("UNAVAILABLE", "interrupted"):
+        await void(board, "a", "cheat")
+
+    async def is_revised():
+        return await board.of(DAY).listing() == [("b", 1, 5), ("a", 2, 1)]
+
+    await eventually(is_revised)
+
+
+async def test_a_void_whose_job_fails_to_be_added_does_not_happen(site, monkeypatch):
+    board = await site.api.create()
+    await board.submit("a", 9, match="m")
+
+    def fail(*_):
+        raise Unavailable("interrupted")
+
+    monkeypatch.setattr("rankband.ledger.moderation.insert_job", fail)
+    with refused("UNAVAILABLE", "interrupted"):
+        await void(board, "a", "m")
+    assert [one.counted for one in (await board.history("a")).events] == [True]
+
+
 async def test_a_flagged_event_is_kept_and_not_counted(site):
     board = await site.api.create()
     [result] = (await board.submit("a", 9, match="m", flagged=True)).results

@@ -52,22 +52,21 @@ class Moderation:
     ) -> int:
         """Voids or restores an event. Gives the job that carries this to frozen boards."""
 
-        def change(case: _Case) -> list[int]:
+        def change(case: _Case) -> int:
             if (event := case.events.get(identity := player + ID_SEPARATOR + match)) is None:
                 raise NotFound(f"player {quoted(player)} has no match {quoted(match)}")
             case.events[identity] = (*event[:7], event[7] & ~COUNTS | COUNTS * counts)
             case.save_event(identity, case.events[identity])
             case.refold(board_ids := sorted(board_ids_of([event])))
-            return board_ids
+            # The job commits no later than the change, so no crash leaves a change without one.
+            # It waits for this partition's lock, and finds nothing to do if the change is lost.
+            job = PlayerJob(player, leaderboard.id, board_ids=board_ids).encode()
+            return case.tx.beside(self._servers.edit, partial(insert_job, 0, JobKind.REFOLD, job))
 
-        board_ids = await self._with_case(leaderboard, player, change)
-        job = PlayerJob(player, leaderboard.id, board_ids=board_ids)
-
-        def follow_up(tx: Transaction) -> int:
-            tx.change("insert_notice", tx.tick, b"")
-            return insert_job(0, JobKind.REFOLD, job.encode(), tx)
-
-        return await self._servers.edit(follow_up)
+        job_id = await self._with_case(leaderboard, player, change)
+        # Only now, or a router could cache the event's metadata again before the change shows.
+        await self._servers.edit(lambda tx: tx.change("insert_notice", tx.tick, b""))
+        return job_id
 
     def set_ban(
         self, leaderboard: Leaderboard | None, player: bytes, reason: bytes | None, now: int
