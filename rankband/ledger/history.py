@@ -49,7 +49,8 @@ class HistoryStore:
         return found
 
     async def is_banned(self, leaderboard: Leaderboard, player: bytes) -> bool:
-        return await self._servers.home.read(partial(is_banned, leaderboard.incarnation, player))
+        read = partial(marks.is_banned, leaderboard.incarnation, player)
+        return await self._servers.home.read(read)
 
     async def _read(
         self, leaderboard: Leaderboard, statement: str, asked: Sequence[tuple[bytes, Row]]
@@ -84,10 +85,6 @@ def read_events(
 def where_events_are(leaderboard: Leaderboard, player: bytes) -> tuple[int, int, bytes, bytes]:
     first = player + ID_SEPARATOR
     return leaderboard.id, leaderboard.partition_of(player), first, first + ID_SEPARATOR
-
-
-def is_banned(scope: bytes, player: bytes, tx: Transaction) -> bool:
-    return bool(marks.marks_of(tx, marks.read_keys(tx), scope, [player]).banned)
 
 
 def match_of(identity: bytes) -> bytes:

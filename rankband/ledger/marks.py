@@ -25,7 +25,7 @@ class Marks(NamedTuple):
 
 
 def read_keys(tx: Transaction) -> list[bytes]:
-    """None before the first mark. A ledger that others were moved into has theirs too."""
+    """Empty before the first mark. A ledger that others were moved into has theirs too."""
     return [key for (key,) in tx.rows("mark_keys")]
 
 
@@ -51,6 +51,14 @@ def marks_of(
         elif kind == BAN and scope in (EVERYWHERE, incarnation):
             marks.banned.add(player)
     return marks
+
+
+def banned_among(scope: bytes, players: Collection[bytes], tx: Transaction) -> set[bytes]:
+    return marks_of(tx, read_keys(tx), scope, players).banned
+
+
+def is_banned(scope: bytes, player: bytes, tx: Transaction) -> bool:
+    return bool(banned_among(scope, [player], tx))
 
 
 def erased_among(

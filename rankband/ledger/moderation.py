@@ -73,7 +73,6 @@ class Moderation:
     ) -> Awaitable[int]:
         """Bans a player, or with no `reason` ends that. Gives the job that follows it up."""
         scope = leaderboard.incarnation if leaderboard else marks.EVERYWHERE
-
         ends_all = leaderboard is None and reason is None
 
         def edit(tx: Transaction) -> int:
@@ -88,7 +87,7 @@ class Moderation:
         return self._servers.edit(edit)
 
     def is_banned_everywhere(self, player: bytes) -> Awaitable[bool]:
-        return self._servers.home.read(partial(history.is_banned, marks.EVERYWHERE, player))
+        return self._servers.home.read(partial(marks.is_banned, marks.EVERYWHERE, player))
 
     def check_sums(self, leaderboard: Leaderboard, player: bytes) -> Awaitable[None]:
         """What a banned player submits is not folded, so nothing has kept it within int64."""
@@ -228,8 +227,8 @@ class _Case:
     def refold(self, only: Sequence[int]) -> list[Refolded]:
         leaderboard, boards = self._leaderboard, self.boards(only)
         events = self.events
-        is_banned = partial(history.is_banned, leaderboard.incarnation, self._player)
-        if self._read_home(is_banned) if boards else False:
+        is_banned = partial(marks.is_banned, leaderboard.incarnation, self._player)
+        if bool(boards) and self._read_home(is_banned):
             events = {}
         else:
             self.check_sums()

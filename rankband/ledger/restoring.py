@@ -1,7 +1,7 @@
 """Puts a frozen board's standings back into the ledger, and works them out from its events."""
 
 import json
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from functools import partial
 
 from rankband.ledger import marks
@@ -54,17 +54,12 @@ class Restoring:
                     standings[player] = fold(standings.get(player), *event, match)
                 # The last player's events may go on in the next read.
                 unfinished = dict([standings.popitem()]) if standings and after else {}
-                for player in await self._servers.home.read(
-                    partial(_banned, leaderboard, standings)
-                ):
+                banned = partial(marks.banned_among, leaderboard.incarnation, standings)
+                for player in await self._servers.home.read(banned):
                     del standings[player]
                 if standings:
                     yield standings
                 standings = unfinished
-
-
-def _banned(leaderboard: Leaderboard, players: Collection[bytes], tx: Transaction) -> set[bytes]:
-    return marks.marks_of(tx, marks.read_keys(tx), leaderboard.incarnation, players).banned
 
 
 def _events(
