@@ -38,7 +38,7 @@ class PlayerCase:
         self._damage: list[DataLoss] = []
 
     async def refold(self, leaderboards: Iterable[Leaderboard]) -> int:
-        """Live boards first, since revisions take long. Gives how many there were."""
+        """Live boards first, since revisions take long. Gives the number of revisions."""
         frozen, only = list[int](), self._job.board_ids
         for leaderboard in leaderboards:
             with suppress(UnknownLeaderboard):
@@ -80,16 +80,15 @@ class PlayerCase:
         width, revision = leaderboard.key_format.prefix_bytes, freezer.board.revision
         refolded = {board.id: standing for board, standing in await self._refold(generations)}
         if freezer.board.state is State.FROZEN:
-            key, standing = (
-                await self._archived_key(leaderboard, freezer.board),
-                refolded.get(freezer.board.id),
-            )
+            key = await self._archived_key(leaderboard, freezer.board)
+            standing = refolded.get(freezer.board.id)
             if (key and key[:width]) == (standing and standing[0]):
                 return
             await freezer.thaw()
             await self._refold(generations)
         await freezer.finish(revisions_too=True)
-        revised += [freezer.board] * (freezer.board.revision > revision)
+        if freezer.board.revision > revision:
+            revised.append(freezer.board)
 
     async def _erase_events(self, leaderboard: Leaderboard) -> None:
         """They stay if a board is damaged, since it can be rebuilt only from them."""
@@ -154,18 +153,19 @@ class PlayerCase:
 
     def _stand_in_for(self, leaderboard: Leaderboard, board: Board, key: bytes) -> bytes:
         """Where ties are not shared, the ids of players equal in score and time decide ranks."""
-        width, before, after = leaderboard.key_format.prefix_bytes, None, None
+        width = leaderboard.key_format.prefix_bytes
         # An event counts once on a leaderboard, so each board needs a stand-in of its own.
         token = f"{self._job.token}-{board.id}"
-        for other, _, _ in self._open(leaderboard, board).span(Wanted(key, 2, 3)).places:
+        if leaderboard.shares_ties:
+            return stand_in_between(None, None, token)
+        rivals = [
+            other[width:]
+            for other, _, _ in self._open(leaderboard, board).span(Wanted(key, 2, 3)).places
             # An attempt that was cut short may have put this very stand-in there.
-            is_rival = (
-                other != key and other[:width] == key[:width] and not other.endswith(token.encode())
-            )
-            if is_rival and not leaderboard.shares_ties:
-                before, after = (
-                    (other[width:], after) if other < key else (before, after or other[width:])
-                )
+            if other[:width] == key[:width] and not other.endswith(token.encode())
+        ]
+        before = max((one for one in rivals if one < self._player), default=None)
+        after = min((one for one in rivals if one > self._player), default=None)
         return stand_in_between(before, after, token)
 
     def _open(self, leaderboard: Leaderboard, board: Board) -> FrozenBoard:
