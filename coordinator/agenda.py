@@ -94,6 +94,7 @@ class Agenda:
     def to_close(self, now: int) -> list[int]:
         for board_id, at in self._postponed_at.items():
             if now < at:
+                # The clock has been set back, so the postponement could last far too long.
                 self._closing[board_id] = now
         due = _take_due(self._closing, now)
         for board_id in due:

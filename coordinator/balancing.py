@@ -48,12 +48,8 @@ async def rebalance(generations: Generations, request: pb.RebalanceRequest) -> p
 
 async def stage_next_period(generations: Generations, unless_made_since: int) -> None:
     """Plans the next period from this one. An operator's plan for it stands."""
-    ledger, leaderboard, board = (
-        generations.parts.ledger,
-        generations.leaderboard,
-        generations.board,
-    )
-    staged = await ledger.boards.staged_plan(leaderboard, board)
+    leaderboard, board = generations.leaderboard, generations.board
+    staged = await generations.parts.ledger.boards.staged_plan(leaderboard, board)
     if staged is None:
         if await generations.count_players() <= plan.SMALL_BOARD:
             return

@@ -106,9 +106,9 @@ class Leader:
                 # One at a time for each player, under an id that no board or leaderboard has.
                 turn = -(2**62) - crc32(PlayerJob.decode(job.request).player)
                 work = partial(self._run_player_job, job)
-                self.workers.request(self._players, turn, f"{job.kind} job {job.id}", work)
+                self.workers.request(self._players, turn, job.name, work)
                 continue
-            name = f"{job.kind} job {job.id} on {self._label(job.board_id)}"
+            name = f"{job.name} on {self._label(job.board_id)}"
             # An import can bring thousands, which must not keep an operator waiting.
             lane = self._backfills if job.kind in (JobKind.THAW, JobKind.PUBLISH) else self._jobs
             self.workers.request(lane, job.board_id, name, partial(self._run_job, job))
@@ -250,7 +250,7 @@ class Leader:
         except RankbandError as error:
             result = error
         except Exception as error:
-            complain(f"{job.kind} job {job.id}", error)
+            complain(job.name, error)
             result = RankbandError(f"{job.kind} failed; the server's log says why")
         self._failing_since.pop(job.id, None)
         await self._ledger.jobs.finish(job.id, result)
@@ -260,13 +260,10 @@ class Leader:
         if (request := await self._ledger.jobs.request_of(job.id)) is None:
             return
         await self._catalog.refresh()
-        asked, in_turn = (
-            PlayerJob.decode(request),
-            partial(self._in_turn, f"{job.kind} job {job.id}"),
-        )
+        asked = PlayerJob.decode(request)
         known = self._catalog.leaderboards.items()
         leaderboards = [one for id, one in known if asked.leaderboard_id in (0, id)]
-        case = PlayerCase(self._parts, in_turn, job.id, asked)
+        case = PlayerCase(self._parts, partial(self._in_turn, job.name), job.id, asked)
         result: bytes | RankbandError = b""
         try:
             if job.kind == JobKind.ERASE:

@@ -16,10 +16,8 @@ class PlayerAdmin:
         self._moderation = router.parts.ledger.moderation
 
     async def VoidScore(self, request: pb.VoidScoreRequest) -> pb.VoidScoreResponse:
-        leaderboard, player = (
-            self._router.catalog.named(request.leaderboard),
-            _player(request.player_id),
-        )
+        leaderboard = self._router.catalog.named(request.leaderboard)
+        player = _player(request.player_id)
         match = check_id("match_id", request.match_id.encode())
         job = await self._moderation.set_counting(leaderboard, player, match, request.restore)
         return pb.VoidScoreResponse(revised_boards=await self._follow_up(job))
@@ -53,10 +51,8 @@ class PlayerAdmin:
     async def ListBans(self, request: pb.ListBansRequest) -> pb.ListBansResponse:
         check_at_most("limit", request.limit, limits.LIST_ENTRIES)
         after = open_token(request.page_token, b"bans") if request.page_token else b""
-        limit, (player, _, scope) = (
-            request.limit or limits.LIST_ENTRIES,
-            after.partition(ID_SEPARATOR),
-        )
+        player, _, scope = after.partition(ID_SEPARATOR)
+        limit = request.limit or limits.LIST_ENTRIES
         bans, reply = await self._moderation.bans((player, scope), limit + 1), pb.ListBansResponse()
         await self._router.following.refresh()
         names = {one.incarnation: one.name for one in self._router.catalog.leaderboards.values()}

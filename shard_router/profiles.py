@@ -74,10 +74,8 @@ async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.Get
 
 async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHistoryResponse:
     leaderboard, history = router.catalog.named(request.leaderboard), router.parts.ledger.history
-    player, limit = (
-        check_id("player_id", request.player_id.encode()),
-        request.limit or _DEFAULT_EVENTS,
-    )
+    player = check_id("player_id", request.player_id.encode())
+    limit = request.limit or _DEFAULT_EVENTS
     check_at_most("limit", limit, limits.PAGE_ENTRIES)
     before = None
     if request.page_token:

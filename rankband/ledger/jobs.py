@@ -54,6 +54,10 @@ class Job(NamedTuple):
     kind: str
     request: bytes
 
+    @property
+    def name(self) -> str:
+        return f"{self.kind} job {self.id}"
+
 
 class JobStore:
     def __init__(self, servers: Servers) -> None:

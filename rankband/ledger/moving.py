@@ -98,8 +98,10 @@ class Move:
                 if catalog:
                     tx.change("insert_notice", tx.tick, None)
                     # Retries that were queued during the move still count.
-                    for gap in [*gaps, *[(alive_at, now)] * outages.is_silence(alive_at, now)]:
+                    for gap in gaps:
                         tx.change("insert_outage", *gap)
+                    if outages.is_silence(alive_at, now):
+                        tx.change("insert_outage", alive_at, now)
                 return sum(tx.change("adopt_key", *key, tx.tick) for key in keys)
 
             new_keys = await writes[0](finish)
