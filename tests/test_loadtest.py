@@ -105,6 +105,15 @@ def test_scores_that_the_model_never_sent_fail_the_checks(rankband, deployment):
     assert not re.search(r"<script|<link|https?://", page)
 
 
+def test_a_goal_that_nothing_was_measured_for_is_missed(deployment):
+    no_reads = replace(PLAN, scenario=replace(BUSY, reads_per_second=1e-9))
+    result = run(deployment, no_reads, None, lambda *_: None)
+    assert {goal.name: goal.found for goal in result.goals if not goal.held} == {
+        "reads: p99 under 1e+06 ms": "no calls",
+        "ranks under load agree with the model": "0 wrong of 0",
+    }
+
+
 @pytest.mark.parametrize(
     ("score", "rank", "right"),
     [(15, 1, True), (15, 2, True), (10, 3, False), (16, 1, False), (15, 3, False), (0, 0, False)],

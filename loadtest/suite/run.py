@@ -90,8 +90,10 @@ def _describe(deployment: Deployment) -> str:
 
 def _goals(plan: Plan, evening: Evening | None, saturation: Saturation | None) -> Iterator[Goal]:
     def fast(what: str, summary: Summary, is_write: bool) -> Goal:
-        goal_ms, found = plan.goal_ms(is_write), f"{summary.p99_ms:,.1f} ms"
-        return Goal(f"{what}: p99 under {goal_ms:g} ms", found, summary.p99_ms < goal_ms)
+        goal_ms = plan.goal_ms(is_write)
+        found = f"{summary.p99_ms:,.1f} ms" if summary.calls else "no calls"
+        held = summary.calls > 0 and summary.p99_ms < goal_ms
+        return Goal(f"{what}: p99 under {goal_ms:g} ms", found, held)
 
     def answered(what: str, *summaries: Summary) -> Goal:
         calls, failed = sum(one.calls for one in summaries), sum(one.failed for one in summaries)
@@ -101,7 +103,7 @@ def _goals(plan: Plan, evening: Evening | None, saturation: Saturation | None) -
 
     def right(what: str, check: Check) -> Goal:
         found = f"{check.wrong:,} wrong of {check.compared:,}"
-        return Goal(f"{what} agree with the model", found, not check.wrong)
+        return Goal(f"{what} agree with the model", found, check.compared > 0 and not check.wrong)
 
     if evening:
         yield fast("reads", evening.whole.reads, is_write=False)
