@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from loadtest.suite.model import EVENT, Check, Sighting, check_sightings
 from loadtest.suite.report import as_html
 from loadtest.suite.run import run
 from loadtest.suite.scenarios import SCENARIOS, Plan
+from loadtest.suite.upkeep import Upkeep
 from rankband import Client, event
 from rankband.errors import FailedPrecondition
 from rankband.v1 import admin_pb2 as admin
@@ -135,6 +137,12 @@ def test_unanswered_writes_are_placed_in_the_season_that_they_counted_in(deploym
         client.call(admin.RolloverRequest(leaderboard=name, period="season-1"))
         settle(client, name, events)
     assert events["season"].tolist() == [1, 2]
+
+
+def test_upkeep_that_breaks_in_any_way_has_failed():
+    upkeep = Upkeep(Mock(rollover=Mock(side_effect=OSError("no files"))), "arena", 0, 0)
+    upkeep.start()
+    assert upkeep.wait_for_failure(60) == "the rollover and freeze failed: no files"
 
 
 def test_a_failure_removes_the_leaderboard(rankband, deployment):

@@ -120,10 +120,9 @@ def play_evening(
                         f" p99 now {p99_ms:,.0f} ms",
                     )
                 progress("Waiting for the season to freeze", None, "")
-                upkeep.join(
+                upkeep_failure = upkeep.wait_for_failure(
                     _LEAST_PATIENCE_SECONDS + scenario.players / _SLOWEST_PLAYERS_PER_SECOND
                 )
-                unfinished = f"the {upkeep.phases[-1].name} did not end" * upkeep.is_alive()
             finally:
                 upkeep.dismissed.set()
         phases = recorder.phases(upkeep.phases[:], max(time.monotonic() - started, plan.seconds))
@@ -149,7 +148,7 @@ def play_evening(
         lateness=lateness,
         generator_cpu_share=cpu_share,
         generator_limit=limit,
-        upkeep_failure=unfinished or upkeep.failure,
+        upkeep_failure=upkeep_failure,
         under_load=under_load,
         at_rest=at_rest,
     )

@@ -9,7 +9,6 @@ from functools import partial
 from loadtest.filling import rebalance
 from loadtest.freezing import wait_until_frozen
 from rankband import Client
-from rankband.errors import RankbandError
 
 # As shares of the run. The rollover also waits for the rebalance.
 _REBALANCE_AT, _ROLLOVER_AT = 0.3, 0.55
@@ -30,15 +29,19 @@ class Upkeep(threading.Thread):
         self._client, self._leaderboard = client, leaderboard
         self._seconds, self._began = seconds, started
         self.phases = [Phase("before", 0)]
-        self.failure = ""
+        self._failure = ""
         self.dismissed = threading.Event()
 
     def run(self) -> None:
         try:
             self._work()
-        # A call on a client that was closed meanwhile raises ValueError.
-        except (RankbandError, ValueError) as error:
-            self.failure = f"the {self.phases[-1].name} failed: {error}"
+        except Exception as error:
+            self._failure = f"the {self.phases[-1].name} failed: {error}"
+
+    def wait_for_failure(self, seconds: float) -> str:
+        """Nothing, if all of it was done within that time."""
+        self.join(seconds)
+        return f"the {self.phases[-1].name} did not end" if self.is_alive() else self._failure
 
     def _work(self) -> None:
         if not self._wait_until(_REBALANCE_AT):
