@@ -132,7 +132,7 @@ def test_a_read_under_load_must_show_old_writes_and_may_show_those_in_flight(sco
 def test_unanswered_writes_are_placed_in_the_season_that_they_counted_in(deployment):
     events = np.zeros(2, EVENT)
     events["match"], events["points"] = [1, 2], 5
-    with own_leaderboard(deployment, admin.PERIOD_SEASON, 1) as name, deployment.client() as client:
+    with own_leaderboard(deployment, "season", 1) as name, deployment.client() as client:
         settle(client, name, events[:1].copy())
         client.call(admin.RolloverRequest(leaderboard=name, period="season-1"))
         settle(client, name, events)

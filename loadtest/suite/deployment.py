@@ -4,8 +4,9 @@ import secrets
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,14 +42,12 @@ class Deployment(NamedTuple):
 
 @contextmanager
 def own_leaderboard(
-    deployment: Deployment, period: admin.Period.ValueType, partitions: int
+    deployment: Deployment, period: Literal["all", "season"], partitions: int
 ) -> Iterator[str]:
     name = f"loadtest-{secrets.token_hex(6)}"
-    rules = admin.Leaderboard(id=name, periods=[period], partitions=partitions)
-    rules.grace.FromSeconds(0)
     with deployment.client() as client:
         try:
-            client.call(admin.CreateLeaderboardRequest(leaderboard=rules))
+            client.create(name, periods=[period], grace=timedelta(0), partitions=partitions)
             yield name
         finally:
             if not deployment.throwaway:

@@ -50,17 +50,13 @@ def run(
     started_at, service = datetime.now(UTC).isoformat(timespec="seconds"), _describe(deployment)
     evening = saturation = None
     # Both leaderboards stay until the end, since deleting one is work for the service.
-    with ExitStack() as leaderboards:
-
-        def create(period: admin.Period.ValueType) -> str:
-            return leaderboards.enter_context(own_leaderboard(deployment, period, plan.partitions))
-
+    with ExitStack() as stack:
         if plan.saturation_players:
             assert node_program
-            name = create(admin.PERIOD_ALL_TIME)
+            name = stack.enter_context(own_leaderboard(deployment, "all", plan.partitions))
             saturation = saturate(deployment, name, plan, node_program, progress)
         if plan.scenario:
-            name = create(admin.PERIOD_SEASON)
+            name = stack.enter_context(own_leaderboard(deployment, "season", plan.partitions))
             evening = play_evening(deployment, name, plan.scenario, plan, progress)
         progress("Cleaning up", None, "")
 
