@@ -16,6 +16,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 Send = Callable[[pb.SubmitScoresRequest], pb.SubmitScoresResponse]
 
 FILLERS = 4
+FIRST_MATCH = "earlier"
 _BATCH = 2_000
 
 
@@ -33,7 +34,6 @@ def fill(
     *,
     id_bytes: int = ID_BYTES,
     on_progress: Callable[[float], None] = lambda done: None,
-    match_id: str = "earlier",
     **fields: Any,
 ) -> None:
     """Gives player N the Nth score. `batches` are of players, and `fields` go in every event."""
@@ -45,7 +45,7 @@ def fill(
         numbers, request = np.asarray(batch), pb.SubmitScoresRequest(leaderboard=name)
         players = as_names(numbers, id_bytes)
         for player, points in zip(players, scores[numbers].tolist(), strict=True):
-            request.events.add(player_id=player, match_id=match_id, points=points, **fields)
+            request.events.add(player_id=player, match_id=FIRST_MATCH, points=points, **fields)
         submit(send, request)
 
     fillers = ThreadPoolExecutor(FILLERS)

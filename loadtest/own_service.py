@@ -42,11 +42,6 @@ class OwnService(NamedTuple):
     def http_address(self) -> str:
         return self.http_addresses[0]
 
-    @property
-    def pids(self) -> list[int]:
-        """Rankband's own processes, without the servers that they use."""
-        return self.pids_by_role["router"] + self.pids_by_role.get("coordinator", [])
-
     def client(self, timeout: float = 60) -> Client:
         return Client(self.grpc_addresses, self.key, timeout=timeout)
 
@@ -54,8 +49,9 @@ class OwnService(NamedTuple):
         return Target(self.grpc_addresses, self.key)
 
     def memory_bytes(self) -> int:
-        """Of the largest of them."""
-        return max(psutil.Process(pid).memory_info().rss for pid in self.pids)
+        """Of the largest of Rankband's own processes, without the servers that they use."""
+        pids = self.pids_by_role["router"] + self.pids_by_role.get("coordinator", [])
+        return max(psutil.Process(pid).memory_info().rss for pid in pids)
 
 
 class _Log(threading.Thread):

@@ -44,6 +44,7 @@ _TICK_SECONDS = 0.05
 _RECONNECT_SECONDS = 1.0
 # So that a generator that has fallen behind still reads replies.
 _MOST_AT_ONCE = 256
+_MOST_OPEN_CALLS = 500_000
 
 
 class Target(NamedTuple):
@@ -102,7 +103,6 @@ class Generator:
     # Gets the latest timings twenty times a second, for runs too long to keep them all.
     record: Callable[[Timings], None] | None = None
     most_connections: int = 256
-    most_open_calls: int = 500_000
 
     def closed_loop(self, calls: Iterable[Call], *, callers: int, seconds: float) -> Outcome:
         """Keeps `callers` calls open, until the calls or the time run out."""
@@ -178,7 +178,7 @@ class _Run:
 
     def start(self, batch: list[tuple[float, Call]]) -> None:
         """Deals the calls round the connections that have room."""
-        while batch and (allowed := self._generator.most_open_calls - self.open_calls()) > 0:
+        while batch and (allowed := _MOST_OPEN_CALLS - self.open_calls()) > 0:
             usable = [one for one in self._live if one.room()] or self._one_more_connection()
             if not usable:
                 break

@@ -55,7 +55,7 @@ class Benchmark:
     def _fill(self) -> None:
         batches = [range(self._players)[at : at + _BATCH] for at in range(0, self._players, _BATCH)]
         started = time.perf_counter()
-        fill(self._boards.SubmitScores, _BOARD.leaderboard, self._scores, batches, match_id="first")
+        fill(self._boards.SubmitScores, _BOARD.leaderboard, self._scores, batches)
         _report("filling", f"{self._players / (time.perf_counter() - started):,.0f} events/s")
 
     def _rebalance(self) -> None:

@@ -18,7 +18,7 @@ import click
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
-from loadtest.filling import fill, rebalance
+from loadtest.filling import FIRST_MATCH, fill, rebalance
 from loadtest.own_service import OwnService, own_service
 from loadtest.players import as_names, spread_scores
 from rankband import Client, event
@@ -81,7 +81,7 @@ class CallBenchmark:
         tiers = [admin.Tier(name="gold", top_percent=5), admin.Tier(name="silver")]
         self._client.create(_NAME, regions=["eu"], tiers=tiers)
         scores = spread_scores(len(self._players), 0)
-        fill(self._client.call, _NAME, scores, match_id="first", metadata="replay")
+        fill(self._client.call, _NAME, scores, metadata="replay")
         self._client.submit_many(_NAME, (event(self._players[0], 1) for _ in range(200)))
         rebalance(self._client, _NAME)
         for track in _TRACKS:
@@ -109,7 +109,7 @@ class CallBenchmark:
 
         yield Case("submit, with a region", self._submit, "/v1/scores")
         yield Case("100 profiles", self._profiles, "/v1/profiles")
-        yield moderation("void", admin.VoidScoreRequest, leaderboard=_NAME, match_id="first")
+        yield moderation("void", admin.VoidScoreRequest, leaderboard=_NAME, match_id=FIRST_MATCH)
         yield moderation("ban on one leaderboard", admin.BanPlayerRequest, leaderboard=_NAME)
         yield moderation(f"erase, on {len(_TRACKS) + 1} leaderboards", admin.ErasePlayerRequest)
 
