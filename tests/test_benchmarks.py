@@ -32,7 +32,7 @@ def test_many_boards_are_made_restarted_and_frozen():
         if "the rollover came too soon" not in done.stderr:
             break
     rows = rows_of(done)
-    assert [len(row) for row in rows] == [2] * 6
+    assert [len(row) for row in rows] == [2] * 7
     assert rows[-1][0] == "all frozen and read, from the rollover"
 
 

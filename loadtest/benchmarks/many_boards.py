@@ -67,7 +67,8 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
         used = cpu_seconds([service.pid])
         time.sleep(left / 3)
         share = (cpu_seconds([service.pid]) - used) / (left / 3)
-        yield "idle, with the nodes", f"{share:.0%} of a core, {service.memory_bytes() >> 20} MiB"
+        yield "idle, with the nodes", f"{share:.0%} of a core"
+        yield "the largest process's memory, without them", f"{service.memory_bytes() >> 20} MiB"
         time.sleep(max((midnight - datetime.now(UTC)).total_seconds(), 0))
         waits = []
 
