@@ -178,6 +178,15 @@ def test_an_interrupt_removes_the_leaderboard(rankband, tmp_path, number):
     assert not leftovers(rankband)
 
 
+def test_the_reports_are_written_though_nobody_reads_the_tables(rankband, tmp_path):
+    command = [RANKBAND, "loadtest", *TINY, "--duration", "1s", "--address", rankband.address]
+    with subprocess.Popen(
+        [*command, "--out", "run"], cwd=tmp_path, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as process:
+        process.stdout.close()
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["run.html", "run.json"]
+
+
 def test_a_weak_key_sends_no_load(rankband, tmp_path):
     key = rankband.json("keys", "create", "--role", "write")["secret"]
     arguments = "--address", rankband.address, "--key", key, "--out", tmp_path / "run"

@@ -171,12 +171,15 @@ def loadtest(
     ):
         result = run(deployment, plan, node_program, progress)
 
-    if print_json:
-        click.echo(as_json(result))
-    else:
-        _print(result)
-    Path(f"{out}.json").write_text(as_json(result), "utf-8")
-    Path(f"{out}.html").write_text(as_html(result), "utf-8")
+    # Neither a closed pipe nor a full disk may lose the results of a long run.
+    try:
+        if print_json:
+            click.echo(as_json(result))
+        else:
+            _print(result)
+    finally:
+        Path(f"{out}.json").write_text(as_json(result), "utf-8")
+        Path(f"{out}.html").write_text(as_html(result), "utf-8")
     click.echo(printable(f"Wrote {out}.json and {out}.html."), err=True)
     if not result.held:
         raise click.exceptions.Exit(_GOAL_MISSED)
