@@ -10,7 +10,7 @@ import apsw
 import pytest
 
 from rankband.errors import Unavailable
-from rankband.ledger import Ledger, backlog
+from rankband.ledger import Ledger, backlog, lot
 from rankband.ledger.sqlite import SqliteDatabase
 
 from ledgers import Book
@@ -65,6 +65,46 @@ async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
             await survivor.ledger.close()
     assert mid_merge > 10
     assert book.sql("SELECT count(*) FROM backlog")[0][0] < 40
+
+
+async def test_lookups_beside_a_merge_miss_nothing_that_it_moves(book, monkeypatch):
+    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 60)
+    monkeypatch.setattr(backlog, "_KEYS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 4)
+    chance, sent, finder, beside = random.Random(6), set(), book.database._finder, []
+    start = finder.start
+    monkeypatch.setattr(finder, "start", lambda *work: beside.append(1) or start(*work))
+
+    def some():
+        return [(f"p{chance.randrange(150)}", f"m{chance.randrange(9)}", 1) for _ in range(12)]
+
+    for _ in range(40):
+        # These share a transaction, whose merging the other connection does not see.
+        calls = [some() for _ in range(chance.randint(1, 6))]
+        commits = await asyncio.gather(*(book.commit(*events) for events in calls))
+        for events, commit in zip(calls, commits, strict=True):
+            for one, outcome in zip(events, commit.outcomes, strict=True):
+                assert outcome[0] == (one in sent)
+                sent.add(one)
+    assert len(beside) > 20
+    assert await book.scores() == Counter(player for player, _, _ in sent)
+
+
+def test_a_lot_gives_each_key_once_and_in_order(monkeypatch):
+    monkeypatch.setattr(lot, "_KEYS_PER_RUN", 20)
+    monkeypatch.setattr(lot, "_STRIDE", 3)
+    chance = random.Random(7)
+    for commits in range(40):
+        rows, expected = lot.Lot(), {}
+        for number in range(commits):
+            some = {chance.randbytes(2)[: chance.randint(1, 2)]: (number,) for _ in range(9)}
+            rows.add(some)
+            expected |= some
+            if chance.random() < 0.3:
+                inside = {key: row for key, row in expected.items() if b"A" <= key < b"z"}
+                assert rows.between(b"A", b"z") == inside
+        assert list(rows.keys_in_order()) == sorted(expected)
+        assert rows.rows == expected
 
 
 async def test_steady_commits_neither_starve_a_snapshot_nor_merge_in_bursts(book, monkeypatch):

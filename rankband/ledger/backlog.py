@@ -9,15 +9,18 @@ process, which SQLite's ledger has.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import islice
-from operator import itemgetter
 from typing import Any
 
 import msgpack
 
-from rankband.ledger.database import Rows, Run, T, Target, Transaction, Work, flatten
+from rankband.ledger.database import Lookup, Rows, Run, T, Target, Transaction, Work, flatten
+from rankband.ledger.lot import Lot
 from rankband.model.settle import COUNTS, ID_SEPARATOR
 
 # APSW prepares a statement anew each time if its text is over 16 KiB.
@@ -31,36 +34,26 @@ _ROWS_PER_EMPTYING_STEP = 1_024
 _EMPTYING_LOTS = 8
 # A larger row, such as one with metadata, counts as several.
 _BYTES_PER_ROW = 300
+_KEYS_WORTH_A_THREAD = 256
 _EVENTS = "insert_events"
 
 
-class _Lot(Rows):
-    """Rows by key. Once asked for a player's, it keeps track of whose they are."""
-
-    def __init__(self) -> None:
-        self._keys_by_player: dict[bytes, list[bytes]] = {}
-        self._tracked = 0
-
-    def of_player(self, player: bytes) -> Rows:
-        for key in islice(reversed(self), len(self) - self._tracked):
-            self._keys_by_player.setdefault(key.partition(ID_SEPARATOR)[0], []).append(key)
-        self._tracked = len(self)
-        return {key: self[key] for key in self._keys_by_player.get(player, ())}
-
-
 class Backlog:
-    def __init__(self, write: Run) -> None:
+    def __init__(self, write: Run, read_beside: Callable[[Work[Rows]], Future[Rows]]) -> None:
         self._transact = write
+        self._read_beside = read_beside
+        # In the present transaction.
+        self._has_dropped_rows = False
         self._turn = asyncio.Lock()
         self._matches_the_log = False
         self._lots_merged = 0
         self._forget()
 
     def _forget(self) -> None:
-        self._fresh: dict[Target, _Lot] = {}
+        self._fresh: dict[Target, Lot] = defaultdict(Lot)
         self._fresh_count = 0
-        self._merging: dict[Target, _Lot] = {}
-        self._remaining = _in_key_order(self._merging)
+        self._merging: dict[Target, Lot] = {}
+        self._remaining = self._in_key_order()
         self._merged_through = 0
         self._credit = 0.0
 
@@ -80,19 +73,26 @@ class Backlog:
                 await self._write(self._merge_everything)
             yield
 
-    def find(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
-        """The rows that are here, and the keys to look for in the table."""
+    def find(self, tx: Transaction, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
         found: Rows = {}
-        for lot in (self._merging, self._fresh):
-            if rows := lot.get(target):
-                found.update({key: rows[key] for key in rows.keys() & keys})
-        return found, [key for key in keys if key not in found] if found else keys
+        for lots in (self._merging, self._fresh):
+            if lot := lots.get(target):
+                found.update({key: lot.rows[key] for key in lot.rows.keys() & keys})
+        others = [key for key in keys if key not in found] if found else keys
+        if len(others) < _KEYS_WORTH_A_THREAD or not self._merging or self._has_dropped_rows:
+            return in_table(others, tx) | found
+        # Another connection looks them up, while this one does the merging that they will owe.
+        # That one sees the last commit, and all that has been merged since is still in memory.
+        lookup = self._read_beside(partial(in_table, others))
+        self._credit -= self._merge(tx, len(keys) * _MERGED_PER_ROW_ADDED)
+        return lookup.result() | found
 
     def events_of(self, leaderboard_id: int, partition: int, player: bytes) -> Rows:
         found: Rows = {}
-        for lot in (self._merging, self._fresh):
-            if rows := lot.get((_EVENTS, leaderboard_id, partition)):
-                found |= rows.of_player(player)
+        first = player + ID_SEPARATOR
+        for lots in (self._merging, self._fresh):
+            if lot := lots.get((_EVENTS, leaderboard_id, partition)):
+                found |= lot.between(first, first + ID_SEPARATOR)
         return found
 
     def add(self, tx: Transaction, target: Target, rows: Rows) -> None:
@@ -117,6 +117,9 @@ class Backlog:
                 for (packed,) in tx.rows("backlog"):
                     target, rows = msgpack.unpackb(packed, use_list=False)
                     self._remember(target, _with_every_column(target, rows), len(packed))
+            self._has_dropped_rows = False
+            # Duplicates merge ahead and add nothing, which must not hold up later merging.
+            self._credit = max(self._credit, -ROWS_PER_STATEMENT)
             return work(tx)
 
         result = await self._transact(run)
@@ -124,7 +127,7 @@ class Backlog:
         return result
 
     def _remember(self, target: Target, rows: Rows, size: int) -> None:
-        self._fresh.setdefault(target, _Lot()).update(rows)
+        self._fresh[target].add(rows)
         self._fresh_count += max(len(rows), size // _BYTES_PER_ROW)
 
     async def _merge_one_lot(self) -> None:
@@ -145,14 +148,13 @@ class Backlog:
     def _merge(self, tx: Transaction, budget: float) -> int:
         """Stores about `budget` rows of the lot being merged. Gives how many it stored."""
         if not self._merging:
-            self._merging, self._fresh, self._fresh_count = self._fresh, {}, 0
+            self._merging, self._fresh, self._fresh_count = self._fresh, defaultdict(Lot), 0
             self._merged_through = tx.value("last_backlog_id")
-            self._remaining = _in_key_order(self._merging)
+            self._remaining = self._in_key_order()
         stored = 0
         while stored < budget:
             if (some := next(self._remaining, None)) is None:
                 tx.change("trim_backlog", self._merged_through)
-                self._merging = {}
                 self._lots_merged += 1
                 break
             (statement, *owner), flat, count = some
@@ -160,17 +162,19 @@ class Backlog:
             stored += count
         return stored
 
+    def _in_key_order(self) -> Iterator[tuple[Target, list[Any], int]]:
+        for target in sorted(self._merging):
+            lot = self._merging[target]
+            keys, row_of = lot.keys_in_order(), lot.rows.__getitem__
+            while some := list(islice(keys, ROWS_PER_STATEMENT)):
+                yield target, flatten(zip(some, map(row_of, some), strict=True)), len(some)
+            # One at a time, since freeing them takes long too.
+            del self._merging[target]
+            self._has_dropped_rows = True
+
 
 def _with_every_column(target: Target, rows: Rows) -> Rows:
     """A crash can leave events of ledger format 1 in the log."""
     if target[0] != _EVENTS:
         return rows
     return {key: row + ("", b"", COUNTS)[len(row) - 5 :] for key, row in rows.items()}
-
-
-def _in_key_order(lot: dict[Target, _Lot]) -> Iterator[tuple[Target, list[Any], int]]:
-    for target, rows in sorted(lot.items()):
-        in_order = sorted(rows.items(), key=itemgetter(0))
-        for first in range(0, len(in_order), ROWS_PER_STATEMENT):
-            some = in_order[first : first + ROWS_PER_STATEMENT]
-            yield target, flatten(some), len(some)

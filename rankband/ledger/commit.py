@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from rankband.clock import SECOND_US
 from rankband.errors import NotFound
 from rankband.ledger import rows
-from rankband.ledger.database import Target, Transaction
+from rankband.ledger.database import Rows, Transaction
 from rankband.ledger.outages import keep_pulse
 from rankband.ledger.routing import Routing
 from rankband.ledger.servers import Servers
@@ -26,7 +26,6 @@ from rankband.model.settle import (
     Event,
     Outcome,
     Route,
-    StoredEvent,
     Tally,
     identities_of,
     resume_stamps,
@@ -100,7 +99,7 @@ def _commit(
     times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
     identities = identities_of(events)
     target = "insert_events", leaderboard.id, partition
-    known = _known_events(tx, target, identities)
+    known = tx.find(target, identities, partial(_known_events, leaderboard.id, partition))
     banned, erased = view.moderation(events, identities)
 
     # As of the first arrival, so that waiting for this commit makes no event late.
@@ -122,13 +121,13 @@ def _commit(
 
 
 def _known_events(
-    tx: Transaction, target: Target, identities: list[bytes]
-) -> dict[bytes, StoredEvent]:
-    known, others = tx.recent(target, identities)
-    for first, (found,) in tx.bulk("known_events", others, 1, *target[1:]):
-        for number, *row, metadata, state in json.loads(found):
-            known[others[first + number]] = (*row, bytes.fromhex(metadata), state)
-    return known
+    leaderboard_id: int, partition: int, identities: list[bytes], tx: Transaction
+) -> Rows:
+    return {
+        identities[number]: (*row, bytes.fromhex(metadata), state)
+        for (found,) in tx.keyed("known_events", identities, leaderboard_id, partition)
+        for number, *row, metadata, state in json.loads(found)
+    }
 
 
 def _read_standings(
@@ -143,8 +142,8 @@ def _read_standings(
             if tally.board.has_standings:
                 by_tally[tally] += players
     for tally, players in by_tally.items():
-        recent, others = tx.recent(("save_standings", tally.board.id, partition), players)
-        tally.before = read_standings(tally.board.id, partition, others, tx) | recent
+        where = tally.board.id, partition
+        tally.before = tx.find(("save_standings", *where), players, partial(read_standings, *where))
 
 
 def _save(tx: Transaction, tally: Tally, partition: int, head: bytes) -> BoardChange:

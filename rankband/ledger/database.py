@@ -16,6 +16,7 @@ Work = Callable[["Transaction"], T]
 # The statement that stores some rows, the leaderboard or board they are of, and their partition.
 Target = tuple[str, int, int]
 Rows = dict[bytes, Row]
+Lookup = Callable[[list[bytes], "Transaction"], Rows]
 
 _SQL = files(__package__) / "sql"
 
@@ -44,8 +45,12 @@ class Transaction(ABC):
         """Gives the number of rows changed."""
 
     @abstractmethod
-    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[tuple[int, Row]]:
-        """Runs a statement over rows of `width` values. Gives (first row, result) for each run."""
+    def keyed(self, name: str, keys: Sequence[bytes], *values: Any) -> list[Row]:
+        """Runs a statement over some keys, unless there are none."""
+
+    @abstractmethod
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> None:
+        """Writes rows of `width` values."""
 
     @abstractmethod
     def append(self, name: str, *values: Any) -> None:
@@ -53,11 +58,11 @@ class Transaction(ABC):
 
     @abstractmethod
     def store(self, target: Target, rows: Rows) -> None:
-        """Writes events or standings. Only `recent` is sure to find them until `settled`."""
+        """Writes events or standings. Only `find` is sure to find them until `settled`."""
 
     @abstractmethod
-    def recent(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
-        """The stored rows that are not in their table yet, and the keys to look for there."""
+    def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
+        """The stored rows of some keys, whether or not they are in their table yet."""
 
     @abstractmethod
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
@@ -79,7 +84,7 @@ class Database(Protocol):
         """A transaction, which is on disk when this returns."""
 
     def hold(self, work: Work[T], weight: int = 0, /) -> Awaitable[T]:
-        """A write that locks partitions. Only this kind may use `store` and `recent`.
+        """A write that locks partitions. Only this kind may use `store` and `find`.
 
         One with a weight, its number of events, may share a transaction with others.
         """

@@ -82,8 +82,8 @@ def _look_up(
     tx: Transaction, keys: Sequence[bytes], texts: list[bytes]
 ) -> list[tuple[bytes, str, bytes, int]]:
     return [
-        (texts[first + number], kind, bytes.fromhex(scope), made_at)
+        (texts[number], kind, bytes.fromhex(scope), made_at)
         for key in keys
-        for first, (found,) in tx.bulk("marks_of", digests(key, texts), 1)
+        for (found,) in tx.keyed("marks_of", digests(key, texts))
         for number, kind, scope, made_at in json.loads(found)
     ]

@@ -5,14 +5,24 @@ greenback suspends them at each statement.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from greenback import await_
 
-from rankband.ledger.database import Row, Rows, Run, T, Target, Transaction, Work, statements_of
+from rankband.ledger.database import (
+    Lookup,
+    Row,
+    Rows,
+    Run,
+    T,
+    Target,
+    Transaction,
+    Work,
+    statements_of,
+)
 from rankband.model.settle import ID_SEPARATOR
 
 if TYPE_CHECKING:
@@ -47,9 +57,12 @@ class PostgresTransaction(Transaction):
         status = await_(self.connection.execute(STATEMENTS[name], *values))
         return int(status.rpartition(" ")[2])
 
-    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[tuple[int, Row]]:
-        columns = (flat[column::width] for column in range(width))
-        return [(0, row) for row in self.rows(name, *columns, *values)] if flat else []
+    def keyed(self, name: str, keys: Sequence[bytes], *values: Any) -> list[Row]:
+        return self.rows(name, keys, *values) if keys else []
+
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> None:
+        if flat:
+            self.rows(name, *(flat[column::width] for column in range(width)), *values)
 
     def append(self, name: str, *values: Any) -> None:
         self._unsent.append((name, values))
@@ -58,8 +71,8 @@ class PostgresTransaction(Transaction):
         if rows:
             self.append(target[0], list(rows), *zip(*rows.values(), strict=True), *target[1:])
 
-    def recent(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
-        return {}, keys
+    def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
+        return in_table(keys, self)
 
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
         cursor = await_(self.connection.cursor(STATEMENTS["sort_standings"], board_id))

@@ -31,10 +31,10 @@ class ProfileStore:
             # In order, so that two batches cannot each wait for the other.
             players = sorted(changes)
             fields = [value for one in players for value in (one, *changes[one][:3])]
-            tx.bulk("touch_profiles", list(players), 1)
+            tx.keyed("touch_profiles", players)
             tx.bulk("update_profiles", fields, 4)
             lists = {one: new for one in players if (new := changes[one].friends) is not None}
-            tx.bulk("delete_friendships", list(lists), 1)
+            tx.keyed("delete_friendships", list(lists))
             pairs = [id for one, new in lists.items() for friend in new for id in (one, friend)]
             tx.bulk("insert_friendships", pairs, 2)
             # Last, since a tick keeps the catalog locked.
@@ -45,7 +45,7 @@ class ProfileStore:
     def get(self, players: list[bytes]) -> Awaitable[dict[bytes, Profile]]:
         def read(tx: Transaction) -> dict[bytes, Profile]:
             found: dict[bytes, Profile] = {}
-            for _, (packed,) in tx.bulk("profiles_of", players, 1):
+            for (packed,) in tx.keyed("profiles_of", players):
                 if packed:
                     parts = packed.split(ID_SEPARATOR)
                     profiles = zip(parts[1::4], parts[2::4], parts[3::4], strict=True)

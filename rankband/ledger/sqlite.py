@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cache, partial
 from itertools import count
@@ -15,6 +15,7 @@ from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import Unavailable
 from rankband.ledger.backlog import ROWS_PER_STATEMENT, Backlog
 from rankband.ledger.database import (
+    Lookup,
     Row,
     Rows,
     Run,
@@ -35,8 +36,8 @@ _DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _WRITER_SETTINGS = f"""
     PRAGMA journal_mode = WAL;
     {_DURABLE}
-    -- No larger: a commit that splits a page walks the whole cache.
-    PRAGMA cache_size = -32768;
+    -- Enough for the trees' inner pages. A larger cache is slower, since it outgrows the CPU's.
+    PRAGMA cache_size = -8192;
     PRAGMA journal_size_limit = 67108864;
     -- So that an erased id does not linger in free pages.
     PRAGMA secure_delete = ON;
@@ -60,17 +61,17 @@ class SqliteTransaction(Transaction):
         self.rows(name, *values)
         return self._connection.changes()
 
-    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[tuple[int, Row]]:
-        results = []
+    def keyed(self, name: str, keys: Sequence[bytes], *values: Any) -> list[Row]:
+        return self.rows(name, apsw.carray(tuple(keys)), *values) if keys else []
+
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> None:
         for first in range(0, len(flat) // width, ROWS_PER_STATEMENT):
             bound = flat[first * width : (first + ROWS_PER_STATEMENT) * width]
             # Padding to a power of two keeps the prepared statements few.
             padded = 1 << (len(bound) // width - 1).bit_length()
             bound += [None] * (padded * width - len(bound))
             bound += values
-            for row in self._connection.execute(_with_rows(name, padded, width), bound):
-                results.append((first, row))
-        return results
+            self._connection.execute(_with_rows(name, padded, width), bound)
 
     def append(self, name: str, *values: Any) -> None:
         # Heads and batches share the catalog's ticks.
@@ -80,8 +81,8 @@ class SqliteTransaction(Transaction):
     def store(self, target: Target, rows: Rows) -> None:
         self._backlog.add(self, target, rows)
 
-    def recent(self, target: Target, keys: list[bytes]) -> tuple[Rows, list[bytes]]:
-        return self._backlog.find(target, keys)
+    def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
+        return self._backlog.find(self, target, keys, in_table)
 
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
         self.change("sort_standings", board_id)
@@ -97,7 +98,7 @@ class SqliteTransaction(Transaction):
 
 @cache
 def _with_rows(name: str, rows: int, width: int) -> str:
-    listed = ",".join(f"({number}{',?' * width})" for number in range(rows))
+    listed = ",".join([f"({','.join('?' * width)})"] * rows)
     return _STATEMENTS[name].replace("{rows}", f"VALUES {listed}")
 
 
@@ -112,7 +113,10 @@ class _Session:
         self._thread = ThreadPoolExecutor(1, "ledger")
 
     def run(self, work: Work[T], begin: str | None) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, self.run_here, work, begin)
+        return asyncio.wrap_future(self.start(work, begin))
+
+    def start(self, work: Work[T], begin: str | None) -> Future[T]:
+        return self._thread.submit(self.run_here, work, begin)
 
     def run_here(self, work: Work[T], begin: str | None) -> T:
         tx = SqliteTransaction(self.connection, self._backlog)
@@ -169,13 +173,14 @@ class _Checkpoints:
 class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._backlog = Backlog(self.write)
+        self._backlog = Backlog(self.write, lambda work: self._finder.start(work, None))
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         self._writer = _Session(path, flags, self._backlog)
         with _translating_errors():
             _migrate(self._writer.connection, path)
         self._reader = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
         self._glancer = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
+        self._finder = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
         self._tasks = Tasks()
         self._commits = Batcher(self._commit_together, self._tasks, _EVENTS_PER_TRANSACTION)
         self._checkpoints = _Checkpoints(
@@ -234,6 +239,7 @@ class SqliteDatabase:
                 pass
         finally:
             await self._checkpoints.session.close()
+            await self._finder.close()
             await self._glancer.close()
             await self._reader.close()
             await self._writer.close()

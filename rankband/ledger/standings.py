@@ -158,11 +158,8 @@ class StandingStore:
 def read_standings(
     board_id: int, partition: int, players: list[bytes], tx: Transaction
 ) -> dict[bytes, Standing]:
-    standings: dict[bytes, Standing] = {}
-    for _, columns in tx.bulk("standings_of", players, 1, board_id, partition):
-        if columns[0]:
-            standings.update(Chunk(*columns).standings())
-    return standings
+    found = tx.keyed("standings_of", players, board_id, partition)
+    return Chunk(*found[0]).standings() if found and found[0][0] else {}
 
 
 async def read_sizes(

@@ -1,4 +1,4 @@
--- {rows} stands for a VALUES list whose first column numbers the rows. Its padding rows are NULL.
+-- {rows} stands for a VALUES list, whose padding rows are NULL.
 -- Reads of many rows return them packed into one; see SqliteTransaction for why.
 
 -- name: for_update
@@ -18,10 +18,11 @@ SELECT board, partition, cursor, players FROM heads WHERE tick > ?;
 
 -- name: known_events
 SELECT json_group_array(json_array(
-    given.column1, points, subscore, played_at, boards, only_periods, region, hex(metadata), counts
+    given.rowid - 1, points, subscore, played_at, boards, only_periods,
+    region, hex(metadata), counts
 ))
-FROM ({rows}) AS given CROSS JOIN events
-WHERE leaderboard = ? AND partition = ? AND identity = given.column2;
+FROM carray(?) AS given CROSS JOIN events
+WHERE leaderboard = ? AND partition = ? AND identity = given.value;
 
 -- name: insert_events
 WITH given AS ({rows})
@@ -30,9 +31,9 @@ INSERT OR FAIL INTO events (
     region, metadata, counts
 )
 SELECT
-    ?, ?, column2, column3, column4, column5, column6, column7,
-    column8, CAST(column9 AS TEXT), column10
-FROM given WHERE column2 IS NOT NULL
+    ?, ?, column1, column2, column3, column4, column5, column6,
+    column7, CAST(column8 AS TEXT), column9
+FROM given WHERE column1 IS NOT NULL
 ON CONFLICT DO UPDATE SET boards = excluded.boards, counts = excluded.counts;
 
 -- name: events_after
@@ -52,13 +53,13 @@ CAST(group_concat(match, x'ff') AS BLOB),
 group_concat(moved, '');
 
 -- name: standings_of
-SELECT {packed_standings} FROM ({rows}) AS given CROSS JOIN standings
-WHERE board = ? AND partition = ? AND player = given.column2;
+SELECT {packed_standings} FROM carray(?) AS given CROSS JOIN standings
+WHERE board = ? AND partition = ? AND player = given.value;
 
 -- name: save_standings
 WITH given AS ({rows})
 INSERT OR FAIL INTO standings (board, partition, player, prefix, match, moved)
-SELECT ?, ?, column2, column3, column4, column5 FROM given WHERE column2 IS NOT NULL
+SELECT ?, ?, column1, column2, column3, column4 FROM given WHERE column1 IS NOT NULL
 ON CONFLICT DO UPDATE SET prefix = excluded.prefix, match = excluded.match, moved = excluded.moved;
 
 -- name: standings_after
@@ -84,36 +85,35 @@ DELETE FROM batches WHERE rowid IN (
 CAST(metadata AS BLOB);
 
 -- name: marks_of
-SELECT json_group_array(json_array(given.column1, kind, hex(scope), made_at))
-FROM ({rows}) AS given CROSS JOIN marks WHERE digest = given.column2;
+SELECT json_group_array(json_array(given.rowid - 1, kind, hex(scope), made_at))
+FROM carray(?) AS given CROSS JOIN marks WHERE digest = given.value;
 
 -- name: profiles_of
 SELECT CAST(
     group_concat(player || x'ff' || display_name || x'ff' || avatar_url || x'ff' || region, x'ff')
     AS BLOB
 )
-FROM ({rows}) AS given CROSS JOIN profiles WHERE player = given.column2;
+FROM carray(?) AS given CROSS JOIN profiles WHERE player = given.value;
 
 -- name: touch_profiles
-WITH given AS ({rows})
-INSERT OR IGNORE INTO profiles SELECT column2, x'', x'', x'' FROM given WHERE column2 IS NOT NULL;
+INSERT OR IGNORE INTO profiles SELECT value, x'', x'', x'' FROM carray(?);
 
 -- name: update_profiles
 UPDATE profiles SET
-    display_name = coalesce(column3, display_name),
-    avatar_url = coalesce(column4, avatar_url),
-    region = coalesce(column5, region)
-FROM ({rows}) AS given WHERE player = given.column2;
+    display_name = coalesce(column2, display_name),
+    avatar_url = coalesce(column3, avatar_url),
+    region = coalesce(column4, region)
+FROM ({rows}) AS given WHERE player = given.column1;
 
 -- name: friends_of
 SELECT CAST(group_concat(friend, x'ff') AS BLOB) FROM friendships WHERE player = ?;
 
 -- name: delete_friendships
-DELETE FROM friendships WHERE player IN (SELECT column2 FROM ({rows}));
+DELETE FROM friendships WHERE player IN carray(?);
 
 -- name: insert_friendships
 WITH given AS ({rows})
-INSERT OR IGNORE INTO friendships SELECT column2, column3 FROM given WHERE column2 IS NOT NULL;
+INSERT OR IGNORE INTO friendships SELECT column1, column2 FROM given WHERE column1 IS NOT NULL;
 
 -- name: checkpoint
 PRAGMA wal_checkpoint(PASSIVE);
