@@ -28,13 +28,16 @@ class Batcher(Generic[Item, Result]):
         work: Callable[[list[Item], LetNextStart], Awaitable[Sequence[Result | Exception]]],
         tasks: Tasks,
         max_weight: int,
+        turns: int = 1,
     ) -> None:
+        """With more `turns`, a full batch does not wait: it would gain nothing by that."""
         self._work = work
         self._tasks = tasks
         self._max_weight = max_weight
         self._queue: deque[tuple[Item, int, asyncio.Future[Result]]] = deque()
         self._queued_weight = 0
-        self._busy = False
+        self._turns, self._turns_taken = turns, 0
+        self._is_starting = False
         self._new_future = asyncio.get_running_loop().create_future
 
     def submit(self, item: Item, weight: int = 1) -> asyncio.Future[Result]:
@@ -44,13 +47,15 @@ class Batcher(Generic[Item, Result]):
             return future
         self._queue.append((item, weight, future))
         self._queued_weight += weight
-        if not self._busy:
+        if not self._is_starting:
             self._start_next()
         return future
 
     def _start_next(self) -> None:
-        self._busy = bool(self._queue)
-        if self._busy:
+        turns = self._turns if self._queued_weight >= self._max_weight else 1
+        if self._turns_taken < turns and self._queue and not self._is_starting:
+            self._turns_taken += 1
+            self._is_starting = True
             self._tasks.start("batch", self._run_batch())
 
     async def _run_batch(self) -> None:
@@ -62,12 +67,14 @@ class Batcher(Generic[Item, Result]):
                 items.append(item)
                 futures.append(future)
                 total += weight
-        has_turn = True
+        has_turn, self._is_starting = True, False
+        self._start_next()
 
         def let_next_start() -> None:
             nonlocal has_turn
             if has_turn:
                 has_turn = False
+                self._turns_taken -= 1
                 self._start_next()
 
         try:

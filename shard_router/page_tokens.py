@@ -38,12 +38,10 @@ def open_token(text: str, kind: bytes = b"", least_bytes: int = 1) -> bytes:
     raise _damaged()
 
 
-def write_token(
-    leaderboard: Leaderboard, slot: Slot, revision: int, forward: bool, key: bytes
-) -> str:
+def token_head(leaderboard: Leaderboard, slot: Slot, revision: int, forward: bool) -> bytes:
+    """Sealed with a key after it, this is a token."""
     name = "/".join(filter(None, slot)).encode()
-    head = _HEAD.pack(_FORMAT, forward, leaderboard.incarnation, revision, len(name))
-    return seal_token(head + name + key)
+    return _HEAD.pack(_FORMAT, forward, leaderboard.incarnation, revision, len(name)) + name
 
 
 def read_token(leaderboard: Leaderboard, text: str) -> PageToken:

@@ -21,10 +21,9 @@ from shard_router.sources import Around, Source
 T = TypeVar("T")
 
 # Small enough that under load the nodes work on one batch while Python answers another.
-_CALLS_PER_BATCH = 64
-_ENTRIES_PER_BATCH = 500
-# Tied players in one batch share a count.
-_PLAYERS_PER_BATCH = 1_500
+_CALLS_PER_BATCH = 128
+_ENTRIES_PER_BATCH = 1_000
+_TURNS = 2
 _CACHED_TOPS = 8
 _LOOKUPS, _MISSES = metrics.cache_lookups.labels("top"), metrics.cache_misses.labels("top")
 
@@ -61,10 +60,10 @@ class Reader:
         self._find_successor = find_successor
         self._recent, self._names, self._clock, tasks = shared
         self._tops: dict[int, _CachedTop] = {}
-        self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH)
-        self._ranks = Batcher(self._read_ranks, tasks, _PLAYERS_PER_BATCH)
+        self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH, _TURNS)
+        self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH, _TURNS)
         self._windows = Batcher[Around, bytes | pb.GetRankResponse](
-            self._read_windows, tasks, _ENTRIES_PER_BATCH
+            self._read_windows, tasks, _ENTRIES_PER_BATCH, _TURNS
         )
         self._pages = Batcher(self._read_pages, tasks, _ENTRIES_PER_BATCH)
         self._new_tops = Batcher(self._read_tops, tasks, _ENTRIES_PER_BATCH)

@@ -12,7 +12,7 @@ from rankband.model.places import Place, Span, Window
 from rankband.model.rules import Leaderboard
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.names import Profiles
-from shard_router.page_tokens import write_token
+from shard_router.page_tokens import seal_token, token_head
 
 Reply = TypeVar("Reply", pb.GetRankResponse, pb.GetRanksResponse, pb.GetTopResponse)
 
@@ -34,7 +34,8 @@ class Replies:
     ) -> None:
         self.leaderboard = leaderboard
         self.revision = revision
-        self._token = partial(write_token, leaderboard, (period.name, region), revision)
+        head = partial(token_head, leaderboard, (period.name, region), revision)
+        self._backward, self._forward = head(False), head(True)
         ref = pb.BoardRef(leaderboard=leaderboard.name, period=period.name, region=region)
         self._info = pb.BoardInfo(ref=ref, frozen=frozen, revision=revision)
         if period.end != NEVER:
@@ -99,6 +100,6 @@ class Replies:
 
     def _add_tokens(self, reply: pb.GetTopResponse | pb.GetRankResponse, span: Span) -> None:
         if span.more_before:
-            reply.previous_page_token = self._token(False, span.places[0][0])
+            reply.previous_page_token = seal_token(self._backward + span.places[0][0])
         if span.more_after:
-            reply.next_page_token = self._token(True, span.places[-1][0])
+            reply.next_page_token = seal_token(self._forward + span.places[-1][0])

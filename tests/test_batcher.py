@@ -8,7 +8,7 @@ from rankband.errors import ResourceExhausted
 from rankband.tasks import Tasks
 
 
-def recording_batcher(max_weight=100):
+def recording_batcher(max_weight=100, turns=1):
     seen, go_on = [], asyncio.Event()
 
     async def work(items, _):
@@ -16,7 +16,7 @@ def recording_batcher(max_weight=100):
         await go_on.wait()
         return [ValueError(item) if item < 0 else item * 10 for item in items]
 
-    return Batcher(work, Tasks(), max_weight), seen, go_on
+    return Batcher(work, Tasks(), max_weight, turns), seen, go_on
 
 
 async def test_calls_that_arrive_meanwhile_share_the_next_batch():
@@ -27,6 +27,19 @@ async def test_calls_that_arrive_meanwhile_share_the_next_batch():
     go_on.set()
     assert await asyncio.gather(first, *rest) == [10, 20, 30, 40, 50]
     assert seen == [[1], [2, 3, 4], [5]]
+
+
+async def test_only_a_full_batch_takes_another_turn():
+    batcher, seen, go_on = recording_batcher(max_weight=2, turns=2)
+    futures, started = [], []
+    for n in range(1, 7):
+        futures.append(batcher.submit(n))
+        await asyncio.sleep(0)
+        started.append(len(seen))
+    assert started == [1, 1, 2, 2, 2, 2]
+    go_on.set()
+    assert await asyncio.gather(*futures) == [10, 20, 30, 40, 50, 60]
+    assert seen == [[1], [2, 3], [4, 5], [6]]
 
 
 async def test_a_failure_or_a_cancelled_caller_leaves_the_others_alone():

@@ -11,7 +11,7 @@ from rankband.model.keys import KeyFormat
 from rankband.model.rules import Leaderboard, complete_rules
 from rankband.model.settle import Scope, stamp
 from rankband.v1 import admin_pb2 as pb
-from shard_router.page_tokens import read_token, write_token
+from shard_router.page_tokens import read_token, seal_token, token_head
 
 from reference import Reference
 
@@ -114,7 +114,7 @@ def test_page_tokens_survive_any_key_and_refuse_any_damage():
     rules, chance = leaderboard(), random.Random(2)
     for _ in range(300):
         key, forward = chance.randbytes(chance.randint(17, 152)), chance.random() < 0.5
-        token = write_token(rules, ("2026-W32", "é/u"), 7, forward, key)
+        token = seal_token(token_head(rules, ("2026-W32", "é/u"), 7, forward) + key)
         assert read_token(rules, token) == ("2026-W32", "é/u", 7, forward, key)
         at = chance.randrange(len(token) - 1)
         for damaged in (token[:at], token[:at] + "AB"[token[at] == "A"] + token[at + 1 :], "é"):

@@ -60,6 +60,11 @@ class _Search:
         counts, version = home.answer.counts, home.answer.version
         at = counts.before_band[self._home] + home.anchor_index
         start, stop = self.wanted.bounds(at, counts.total)
+        first = counts.before_band[self._home] + home.first_index
+        if first == start and first + len(home.keys) == stop:
+            # Nearly always, one band has it all.
+            self.span = Span.of(self._number(self._home, home), start, stop, counts.total)
+            return
         needed = counts.bands_between(start, stop)
         if not needed.issubset(self.bands) or start < at - self.before or stop > at + self.after:
             self.bands = sorted(needed.union(self.bands))

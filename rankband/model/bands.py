@@ -3,8 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
+from operator import ne
 from typing import Any
 from zlib import crc32
 
@@ -71,13 +72,9 @@ class BandTable:
         return bisect_right(self.marks, key)
 
     def count_crossings(self, removed: Sequence[bytes], added: Sequence[bytes]) -> int:
-        edges, width = self.edges, self.prefix_bytes
-        left = {key[width:]: bisect_right(edges, key) for key in removed} if edges else {}
-        return sum(
-            band != bisect_right(edges, key)
-            for key in (added if left else ())
-            if (band := left.get(key[width:])) is not None
-        )
+        """`added` starts with the successors of `removed`, in the same order."""
+        band_of = partial(bisect_right, self.edges)
+        return sum(map(ne, map(band_of, removed), map(band_of, added)))
 
     def nodes_of(self, band: int) -> tuple[str, ...]:
         return self.shards[band % len(self.shards)]

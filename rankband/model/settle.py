@@ -61,15 +61,15 @@ class Tally:
         return standing[0] if standing else b"" if self.board.has_standings else None
 
     def key_changes(self) -> tuple[list[bytes], list[bytes]]:
-        """The keys to remove from the index, and the keys to add."""
-        removed, added, before = [], [], self.before
+        """The keys to remove from the index, and those to add: their successors, then new ones."""
+        removed, moved, joined, before = [], [], [], self.before
         for player, (prefix, _, _) in self.changed.items():
-            if (held := before.get(player)) is not None:
-                if held[0] == prefix:
-                    continue
+            if (held := before.get(player)) is None:
+                joined.append(prefix + player)
+            elif held[0] != prefix:
                 removed.append(held[0] + player)
-            added.append(prefix + player)
-        return removed, added
+                moved.append(prefix + player)
+        return removed, moved + joined
 
 
 class Route:

@@ -75,7 +75,7 @@ def _conversions(field: FieldDescriptor) -> dict[type, Callable[[Any], Any] | No
         return {}
     if inner.full_name == "google.protobuf.Timestamp":
         return {str: lambda text: ParseDict(text, GetMessageClass(inner)())}
-    return {dict: partial(_arguments, inner)} if inner.file is field.file else {}
+    return {dict: partial(_arguments, inner)} if inner.file.package == "rankband.v1" else {}
 
 
 def _whole_number(text: str) -> int:

@@ -49,7 +49,8 @@ def _converter(kind: Descriptor) -> _Convert:
     if not kind.file.name.endswith("/leaderboard.proto") or len(kind.fields) < 2:
         return by_protobuf
     # Optional fields have a place here only to keep their order.
-    blank = dict.fromkeys(one.name for one in kind.fields) | by_protobuf(GetMessageClass(kind)())
+    blank: dict[str, Any] = dict.fromkeys(field.name for field in kind.fields)
+    blank |= by_protobuf(GetMessageClass(kind)())
     optional = [field.name for field in kind.fields if field.has_presence]
     conversions = {field: (field.name, _field_converter(field)) for field in kind.fields}
 
