@@ -15,7 +15,9 @@ class HttpRoute(NamedTuple):
 
 
 _BOARD = "/v1/boards/{leaderboard}"
+# They are tried in order, so the busiest come first.
 _ROUTES = [
+    HttpRoute("POST", "/v1/scores", "SubmitScore", "Records `event`, or up to 5,000 `events`."),
     HttpRoute("GET", f"{_BOARD}/top", "GetTop", "A page of the board, best first."),
     HttpRoute("GET", f"{_BOARD}/rank/{{player}}", "GetRank", "A player's standing and neighbors."),
     HttpRoute("GET", f"{_BOARD}/ranks", "GetRanks", "Several players' standings."),
@@ -27,7 +29,6 @@ _ROUTES = [
     HttpRoute("GET", f"{_BOARD}/format", "GetFormat", "Decimals, time zone, periods and regions."),
     HttpRoute("GET", f"{_BOARD}/history/{{player}}", "GetHistory", "A player's events."),
     HttpRoute("POST", "/v1/ranks", "GetPlayerRanks", "One player's standing on many boards."),
-    HttpRoute("POST", "/v1/scores", "SubmitScore", "Records `event`, or up to 5,000 `events`."),
     HttpRoute("POST", "/v1/profiles", "PutProfiles", "Changes up to 5,000 profiles."),
     HttpRoute("GET", "/v1/profiles", "GetProfiles", "Some players' profiles."),
     *(HttpRoute("POST", f"/v1/admin/{one.name}", one.name, "") for one in ADMIN_SERVICE.methods),

@@ -17,6 +17,7 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import Receive, Scope, Send
 
 from shard_router.http.app import routing_error
+from shard_router.http.protocol import Protocol
 
 _NO_STORE = {"Cache-Control": "no-store"}
 
@@ -79,7 +80,7 @@ async def serving_http(
 
     config = uvicorn.Config(
         by_raw_path,
-        http="httptools",
+        http=Protocol,
         proxy_headers=False,
         server_header=False,
         # Longer than load balancers keep an idle connection, so that they close it and we do not.
