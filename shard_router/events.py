@@ -7,7 +7,7 @@ from rankband.clock import SECOND_US, Clock
 from rankband.errors import InvalidArgument, RankbandError, quoted
 from rankband.ledger.profiles import Profile
 from rankband.model.rules import Leaderboard, check_at_most, check_id
-from rankband.model.settle import Event, Scope, resume_stamps
+from rankband.model.settle import PLAYER, SCOPE, Event, Scope, resume_stamps
 from rankband.v1 import leaderboard_pb2 as pb
 
 # 0001-01-01, the first second that a Timestamp can hold.
@@ -85,10 +85,12 @@ def with_profile_regions(
     scopes: dict[tuple[Scope, bytes], Scope] = {}
     placed = []
     for event in events:
-        if not event[6].region and (profile := profiles.get(event[0])):
-            if (key := (event[6], profile[2])) not in scopes:
-                region = profile[2].decode()
-                scopes[key] = event[6]._replace(region=region * (region in leaderboard.regions))
-            event = (*event[:6], scopes[key], event[7])
+        scope = event[SCOPE]
+        if not scope.region and (profile := profiles.get(event[PLAYER])):
+            _, _, region = profile
+            if (scope, region) not in scopes:
+                known = region.decode() if region.decode() in leaderboard.regions else ""
+                scopes[scope, region] = scope._replace(region=known)
+            event = (*event[:SCOPE], scopes[scope, region], event[-1])
         placed.append(event)
     return placed

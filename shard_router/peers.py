@@ -16,7 +16,7 @@ from rankband import limits
 from rankband.errors import RankbandError, Unauthenticated, error_for
 from rankband.model.access import digest_of
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import Counted, Event, Outcome, Scope
+from rankband.model.settle import SCOPE, Counted, Event, Outcome, Scope
 from rankband.tasks import Tasks
 
 SERVICE, METHOD, TOKEN_HEADER = "rankband.peers.Partitions", "Write", "authorization"
@@ -103,8 +103,10 @@ class Peers:
 
 def unpack_parcel(packed: bytes) -> Parcel:
     parcel = Parcel(*msgpack.unpackb(packed, use_list=False))
-    scopes = {scope: Scope(*scope) for scope in {event[6] for event in parcel.events}}
-    events: list[Any] = [(*event[:6], scopes[event[6]], event[7]) for event in parcel.events]
+    scopes = {scope: Scope(*scope) for scope in {event[SCOPE] for event in parcel.events}}
+    events: list[Any] = [
+        (*event[:SCOPE], scopes[event[SCOPE]], event[-1]) for event in parcel.events
+    ]
     return parcel._replace(events=events)
 
 

@@ -7,7 +7,7 @@ from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.ledger.profiles import ProfileChange
 from rankband.model.rules import check_at_most, check_id, check_ids
-from rankband.model.settle import COUNTS, FLAGGED
+from rankband.model.settle import COUNTS, FLAGGED, PLAYED_AT
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.page_tokens import open_token, seal_token
 from shard_router.router import Router
@@ -96,5 +96,5 @@ async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHi
         set_time(event.played_at, at)
     if len(page) > limit:
         match, last = page[limit - 1]
-        reply.next_page_token = seal_token(_TIME.pack(last[2]) + match, b"history")
+        reply.next_page_token = seal_token(_TIME.pack(last[PLAYED_AT]) + match, b"history")
     return reply

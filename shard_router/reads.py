@@ -68,10 +68,7 @@ class Reader:
         self._pages = Batcher(self._read_pages, tasks, _ENTRIES_PER_BATCH)
         self._new_tops = Batcher(self._read_tops, tasks, _ENTRIES_PER_BATCH)
 
-    def rank(
-        self,
-        player: bytes,
-    ) -> Awaitable[pb.GetRankResponse]:
+    def rank(self, player: bytes) -> Awaitable[pb.GetRankResponse]:
         return self._rank.submit(player)
 
     def window(self, player: bytes, neighbors: int) -> Awaitable[bytes | pb.GetRankResponse]:
@@ -161,7 +158,6 @@ class Reader:
         except Unavailable as outage:
             return [self._recall_window(one) or outage for one in asked]
         names = await self._names_in(window.span for window in windows.values())
-        # Remembered as bytes: so many small objects would slow down all that follows.
         reply = self.replies.window
         found = {one: reply(own, total, names).SerializeToString() for one, own in windows.items()}
         entries = sum(2 * side + 1 for _, side in windows)
@@ -181,10 +177,8 @@ class Reader:
     ) -> Sequence[bytes | pb.GetTopResponse]:
         """However many callers want the same top, it is read and encoded once."""
         as_of = await self.source.stale_since()
-        at, tops = (
-            as_of or self._clock(),
-            {n: self._tops[n] for n in set(limits) if n in self._tops},
-        )
+        at = as_of or self._clock()
+        tops = {limit: self._tops[limit] for limit in set(limits) if limit in self._tops}
         if tops:
             state = await self._ask(lambda source: source.present_state())
             tops = {limit: top for limit, top in tops.items() if self._holds(top, state)}

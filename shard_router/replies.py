@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from rankband import metrics
-from rankband.clock import set_time
+from rankband.clock import SECOND_US, set_time
 from rankband.limits import ID_BYTES
 from rankband.model.periods import NEVER, Period
 from rankband.model.places import Place, Span, Window
@@ -26,6 +26,12 @@ def mark_stale(info: pb.BoardInfo, as_of: int) -> None:
     metrics.stale_replies.inc()
     info.stale = True
     set_time(info.as_of, as_of)
+
+
+def key_of(leaderboard: Leaderboard, entry: pb.Entry) -> bytes:
+    time = entry.achieved_at
+    at = time.seconds * SECOND_US + time.nanos // 1000
+    return leaderboard.key_format.encode(entry.score, entry.subscore, at) + entry.player_id.encode()
 
 
 class Replies:

@@ -24,13 +24,13 @@ from shard_router.admission import Rooms
 from shard_router.auth import KeyRing
 from shard_router.following import Following
 from shard_router.live_board import LiveBoard
+from shard_router.metadata import Metadata
 from shard_router.names import Names
 from shard_router.peers import Peers, pack_written, unpack_parcel
 from shard_router.reads import Reader, Shared
 from shard_router.recent import Recent
 from shard_router.replies import Replies
 from shard_router.sources import ArchiveSource, EmptySource, IndexSource, Source
-from shard_router.views import Sources
 from shard_router.writes import Writer
 
 _FROZEN_READERS = 1_000
@@ -59,7 +59,7 @@ class Router:
         self._archive_cache = Cache()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
         self.names = Names(parts.ledger.profiles, tasks)
-        self.sources = Sources(parts.ledger.history)
+        self.metadata = Metadata(parts.ledger.history)
         self._shared = Shared(Recent(), self.names, parts.clock, tasks)
 
     def resolve(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Asked:
@@ -209,7 +209,7 @@ class Router:
             for forget in self.on_forgetting:
                 forget()
         if not all(changes.notices):
-            self.sources.cache.clear()
+            self.metadata.cache.clear()
         if changes.keys or changes.whole:
             self.keys.replace(self.catalog.keys.values())
         for id, leaderboard in changes.leaderboards.items():

@@ -9,7 +9,7 @@ from rankband.ledger.jobs import JobKind
 from rankband.ledger.routing import NeedsThaw
 from rankband.model.boards import Slot
 from rankband.model.rules import Leaderboard, check_at_most
-from rankband.model.settle import Event, Outcome, Recorded
+from rankband.model.settle import PLAYER, SCOPE, Event, Outcome, Recorded
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.events import Reception, with_profile_regions
 from shard_router.peers import Ranks
@@ -37,7 +37,7 @@ class Submitting:
         if isinstance(outcome, RankbandError):
             raise outcome
         reply, in_archives = pb.SubmitScoreResponse(), _InArchives()
-        _fill_result(reply, leaderboard, events[0][0], outcome, ranks, in_archives)
+        _fill_result(reply, leaderboard, events[0][PLAYER], outcome, ranks, in_archives)
         if in_archives:
             await self._fill_from_archives(leaderboard, in_archives)
         return reply
@@ -66,7 +66,9 @@ class Submitting:
             elif outcome[1].too_late:
                 reply.too_late_indexes.append(index)
             if wants_results:
-                _fill_result(results[index], leaderboard, event[0], outcome, ranks, in_archives)
+                _fill_result(
+                    results[index], leaderboard, event[PLAYER], outcome, ranks, in_archives
+                )
         await self._fill_from_archives(leaderboard, in_archives)
         reply.duplicates = duplicates
         reply.accepted = count - duplicates - len(failures)
@@ -76,7 +78,7 @@ class Submitting:
 
     async def _placed(self, leaderboard: Leaderboard, events: list[Event]) -> list[Event]:
         """Past the cache, since the profile may just have changed through another router."""
-        if players := [event[0] for event in events if not event[6].region]:
+        if players := [event[PLAYER] for event in events if not event[SCOPE].region]:
             return with_profile_regions(
                 leaderboard, events, await self._router.names.afresh(players)
             )

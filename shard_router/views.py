@@ -1,29 +1,18 @@
-"""Answers that are worked out from a board's plain reads: friends, spread, and what set a score."""
+"""Answers that are worked out from a board's plain reads: friends, and the spread of scores."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from cachetools import TTLCache
-
 from rankband import limits
 from rankband.errors import InvalidArgument
-from rankband.ledger.history import HistoryStore
 from rankband.model.places import Span, Wanted
 from rankband.model.rules import Leaderboard, check_at_most
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.reads import Reader
-from shard_router.replies import mark_stale
+from shard_router.replies import key_of, mark_stale
 
 _DEFAULT_BUCKETS = 20
 _DEFAULT_TOP_PERCENTS = 1, 5, 10, 25, 50
-_CACHED_SOURCES = 10_000
-_SOURCE_SECONDS = 5
-
-
-def key_of(leaderboard: Leaderboard, entry: pb.Entry) -> bytes:
-    time = entry.achieved_at
-    at = time.seconds * 1_000_000 + time.nanos // 1000
-    return leaderboard.key_format.encode(entry.score, entry.subscore, at) + entry.player_id.encode()
 
 
 def rank_friends(
@@ -39,27 +28,6 @@ def rank_friends(
             group, rank = key[:group_bytes], position
         reply.friends.add(rank_among_friends=rank, entry=by_key[key])
     return reply
-
-
-class Sources:
-    """Adds to entries the match and metadata of the event that set them."""
-
-    def __init__(self, history: HistoryStore) -> None:
-        self._history = history
-        self.cache: TTLCache[tuple[int, bytes], tuple[bytes, bytes]] = TTLCache(
-            _CACHED_SOURCES, _SOURCE_SECONDS
-        )
-
-    async def add_to(self, entries: Sequence[pb.Entry], reader: Reader) -> None:
-        leaderboard, board_id = reader.replies.leaderboard, reader.board_id
-        keyed = [(key_of(leaderboard, entry), entry) for entry in entries if entry.player_id]
-        known = {key: self.cache.get((board_id, key)) for key, _ in keyed}
-        if missing := [key for key, source in known.items() if source is None]:
-            for key, found in (await self._history.sources(leaderboard, board_id, missing)).items():
-                known[key] = self.cache[board_id, key] = found
-        for key, entry in keyed:
-            if source := known[key]:
-                entry.match_id, entry.metadata = map(bytes.decode, source)
 
 
 async def read_distribution(

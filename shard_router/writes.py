@@ -15,7 +15,7 @@ from rankband.index.query import Query
 from rankband.ledger.commit import BoardChange, Commit
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import Event, Outcome
+from rankband.model.settle import PLAYER, SCOPE, Event, Outcome
 from rankband.tasks import Tasks
 from shard_router.live_board import LiveBoard
 from shard_router.peers import Parcel, Peers, Ranks, Written
@@ -62,13 +62,13 @@ class Writer:
         if not events:
             return [], {}
         # A backfill needs to hear which boards to thaw.
-        how = wants_ranks, not events[0][6].backfill
+        how = wants_ranks, not events[0][SCOPE].backfill
         if len(self._queues) == 1:
             self._admit(self._leaderboard.servers[0])
             return await self._enqueue(0, _Submission(events, *how))
         indexes: dict[int, list[int]] = {}
         for index, event in enumerate(events):
-            indexes.setdefault(self._leaderboard.partition_of(event[0]), []).append(index)
+            indexes.setdefault(self._leaderboard.partition_of(event[PLAYER]), []).append(index)
         for partition in indexes:
             self._admit(self._leaderboard.servers[partition])
         parts = await asyncio.gather(
@@ -126,7 +126,7 @@ class Writer:
                     if not isinstance(outcome, RankbandError):
                         for board_id, prefix in zip(outcome[1].board_ids, outcome[2], strict=True):
                             if prefix and board_id in to_rank:
-                                to_rank[board_id].add(prefix + event[0])
+                                to_rank[board_id].add(prefix + event[PLAYER])
 
         applying = [
             self._tasks.start("apply", self._apply(partition, change, to_rank, ranks))

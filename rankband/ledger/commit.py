@@ -23,6 +23,8 @@ from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.fold import fold_for
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import (
+    ARRIVED_AT,
+    PLAYER,
     Event,
     Outcome,
     Route,
@@ -103,7 +105,7 @@ def _commit(
     banned, erased = view.moderation(events, identities)
 
     # As of the first arrival, so that waiting for this commit makes no event late.
-    routing = Routing(view, now=events[0][5])
+    routing = Routing(view, now=events[0][ARRIVED_AT])
     routes = routing.route_all(events, identities, times, known, erased)
     _read_standings(tx, partition, events, routes)
     routed = zip(events, identities, times, routes, strict=True)
@@ -135,7 +137,7 @@ def _read_standings(
 ) -> None:
     by_route: dict[Route, list[bytes]] = defaultdict(list)
     for event, route in zip(events, routes, strict=True):
-        by_route[route].append(event[0])
+        by_route[route].append(event[PLAYER])
     by_tally: dict[Tally, list[bytes]] = defaultdict(list)
     for route, players in by_route.items():
         for tally in route.tallies:

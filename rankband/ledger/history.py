@@ -9,7 +9,7 @@ from rankband.ledger.servers import Servers
 from rankband.limits import INT64_MAX
 from rankband.model.fold import Fold, Standing, fold_for
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import COUNTS, ID_SEPARATOR, StoredEvent
+from rankband.model.settle import BOARD_IDS, COUNTS, ID_SEPARATOR, PLAYED_AT, StoredEvent
 
 # A player's events by identity.
 Events = dict[bytes, StoredEvent]
@@ -28,7 +28,9 @@ class HistoryStore:
         at, match = before or (INT64_MAX, b"")
         bound = at, player + ID_SEPARATOR + match
         [events] = await self._read(leaderboard, "history", [(player, (*bound, limit))])
-        order = sorted(((event[2], identity) for identity, event in events.items()), reverse=True)
+        order = sorted(
+            ((event[PLAYED_AT], identity) for identity, event in events.items()), reverse=True
+        )
         return [(match_of(key[1]), events[key[1]]) for key in order if key < bound][:limit]
 
     async def sources(
@@ -43,7 +45,7 @@ class HistoryStore:
         asked = [(key[key_format.prefix_bytes :], (key_format.decode(key)[2],)) for key in keys]
         found, read = {}, await self._read(leaderboard, "events_at", asked)
         for key, (player, (at,)), events in zip(keys, asked, read, strict=True):
-            then = {identity: event for identity, event in events.items() if event[2] == at}
+            then = {identity: event for identity, event in events.items() if event[PLAYED_AT] == at}
             if standing := fold_on(fold, board_id, then):
                 found[key] = standing[1], then[player + ID_SEPARATOR + standing[1]][6]
         return found
@@ -92,7 +94,12 @@ def match_of(identity: bytes) -> bytes:
 
 
 def board_ids_of(events: Iterable[StoredEvent]) -> set[int]:
-    return {int(id) for listed in {event[3] for event in events} for id in listed.split(",") if id}
+    return {
+        int(id)
+        for listed in {event[BOARD_IDS] for event in events}
+        for id in listed.split(",")
+        if id
+    }
 
 
 def fold_on(fold: Fold, board_id: int, events: Mapping[bytes, StoredEvent]) -> Standing | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rankband.ledger.database import Transaction
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import Event
+from rankband.model.settle import PLAYER, Event
 
 BAN, ERASED_PLAYER, ERASED_EVENT = "ban", "erased player", "erased event"
 EVERYWHERE = b""
@@ -69,7 +69,7 @@ def erased_among(
     marks: Marks,
 ) -> set[bytes]:
     """The identities of events that were erased, or were played before their player was."""
-    theirs = [(event, identity) for event, identity in events if event[0] in marks.erased]
+    theirs = [(event, identity) for event, identity in events if event[PLAYER] in marks.erased]
     found = _look_up(tx, keys, [identity for _, identity in theirs])
     return {identity for identity, _, scope, _ in found if scope == leaderboard.incarnation} | {
         identity

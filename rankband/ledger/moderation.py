@@ -55,7 +55,8 @@ class Moderation:
         def change(case: _Case) -> int:
             if (event := case.events.get(identity := player + ID_SEPARATOR + match)) is None:
                 raise NotFound(f"player {quoted(player)} has no match {quoted(match)}")
-            case.events[identity] = (*event[:7], event[7] & ~COUNTS | COUNTS * counts)
+            state = event[-1] | COUNTS if counts else event[-1] & ~COUNTS
+            case.events[identity] = (*event[:-1], state)
             case.save_event(identity, case.events[identity])
             case.refold(board_ids := sorted(board_ids_of([event])))
             # The job commits no later than the change, so no crash leaves a change without one.
@@ -214,10 +215,10 @@ class _Case:
         if self._leaderboard.rules.operator != pb.OPERATOR_SUM:
             return
         sums: dict[tuple[str, int], int] = defaultdict(int)
-        for event in self.events.values():
-            for board_id in event[3].split(",") if event[7] & COUNTS else ():
-                sums[board_id, 0] += event[0]
-                sums[board_id, 1] += event[1]
+        for points, subscore, _, board_ids, *_, state in self.events.values():
+            for board_id in board_ids.split(",") if state & COUNTS else ():
+                sums[board_id, 0] += points
+                sums[board_id, 1] += subscore
         if not all(INT64_MIN <= total <= INT64_MAX for total in sums.values()):
             raise OutOfRange(
                 f"the score of {quoted(self._player)} on {quoted(self._leaderboard.name)} would"

@@ -7,7 +7,7 @@ from rankband.errors import FailedPrecondition, RankbandError, Unavailable
 from rankband.ledger.view import CatalogView
 from rankband.model.boards import Board, Slot, State
 from rankband.model.periods import NEVER, Period
-from rankband.model.settle import Event, Route, Scope, StoredEvent, Tally
+from rankband.model.settle import SCOPE, Event, Route, Scope, StoredEvent, Tally
 
 _NOWHERE = Route({}, ())
 _NEVER_ROUTED = 0, 0, _NOWHERE
@@ -41,7 +41,7 @@ class Routing:
         # Nearly always, an event goes where the last one of its scope went.
         last: dict[Scope, tuple[int, int, Route]] = {}
         for event, identity, at in zip(events, identities, times, strict=True):
-            scope = event[6]
+            scope = event[SCOPE]
             if identity in known:
                 routes.append(self._of_recorded(known[identity], scope.backfill))
             elif identity in erased:

@@ -14,7 +14,7 @@ from rankband.ledger.servers import Servers
 from rankband.model.boards import Board, Slot, State
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import Event
+from rankband.model.settle import PLAYER, Event
 
 _MEMORY_SECONDS = 1.0
 
@@ -72,7 +72,7 @@ class CatalogView:
             if not keys:
                 return set(), set()
             found = marks.marks_of(
-                tx, keys, self.leaderboard.incarnation, {event[0] for event in events}
+                tx, keys, self.leaderboard.incarnation, {event[PLAYER] for event in events}
             )
             paired = zip(events, identities, strict=True) if found.erased else ()
             return found.banned, marks.erased_among(tx, keys, self.leaderboard, paired, found)

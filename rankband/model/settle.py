@@ -1,7 +1,7 @@
 """Decides what each event of a commit does: it counts, it is a duplicate, or it fails alone."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from rankband.clock import SECOND_US
 from rankband.errors import AlreadyExists, OutOfRange, RankbandError, quoted
@@ -40,8 +40,14 @@ class Counted(NamedTuple):
 
 # Player, match, points, subscore, game time if given, time of arrival, scope, metadata.
 Event = tuple[bytes, bytes, int, int, int | None, int, Scope, bytes]
+PLAYER: Final = 0
+MATCH: Final = 1
+ARRIVED_AT: Final = 5
+SCOPE: Final = 6
 # Points, subscore, game time, the ids of its boards, only_periods, region, metadata, state.
 StoredEvent = tuple[int, int, int, str, str, str, bytes, int]
+PLAYED_AT: Final = 2
+BOARD_IDS: Final = 3
 # Whether it was a duplicate, where it counts, and the player's key prefix just after it on each of
 # those boards: empty if they are not on it, and None on a frozen one, whose archive must be asked.
 Recorded = tuple[bool, Counted, list[bytes | None]]
@@ -108,7 +114,7 @@ def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
 
 def identities_of(events: Sequence[Event]) -> list[bytes]:
     """With the leaderboard, what makes an event count once."""
-    return [event[0] + ID_SEPARATOR + event[1] for event in events]
+    return [event[PLAYER] + ID_SEPARATOR + event[MATCH] for event in events]
 
 
 def settle(
@@ -179,14 +185,15 @@ def settle(
 
 def _conflict(event: Event, stored: StoredEvent) -> AlreadyExists | None:
     player, match, points, subscore, at, _, scope, metadata = event
+    its_points, its_subscore, its_time, _, its_periods, its_region, its_metadata, its_state = stored
     for field, given, recorded in (
-        ("points", points, stored[0]),
-        ("subscore", subscore, stored[1]),
-        ("played_at", at, stored[2]),
-        ("only_periods", scope.only_periods or None, stored[4]),
-        ("region", scope.region if scope.region_is_given else None, stored[5]),
-        ("metadata", metadata or None, stored[6]),
-        ("flagged", scope.flagged or None, bool(stored[7] & FLAGGED)),
+        ("points", points, its_points),
+        ("subscore", subscore, its_subscore),
+        ("played_at", at, its_time),
+        ("only_periods", scope.only_periods or None, its_periods),
+        ("region", scope.region if scope.region_is_given else None, its_region),
+        ("metadata", metadata or None, its_metadata),
+        ("flagged", scope.flagged or None, bool(its_state & FLAGGED)),
     ):
         if given is not None and given != recorded:
             return AlreadyExists(

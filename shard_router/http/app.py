@@ -61,7 +61,7 @@ def api_routes(api: Api) -> list[BaseRoute]:
     routes: list[BaseRoute] = []
     for route in routes_of(api):
         endpoint = _Endpoint(api, route)
-        verbs = [route.verb, *["OPTIONS"] * endpoint.is_read]
+        verbs = [route.verb, "OPTIONS"] if endpoint.is_read else [route.verb]
         # A player's id comes last, so its slashes need not be escaped.
         path = route.path.replace("{player}", "{player:path}")
         routes.append(Route(path, endpoint, methods=verbs))

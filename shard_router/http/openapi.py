@@ -91,7 +91,7 @@ class _Description:
         }
 
     def _operation(self, route: HttpRoute) -> Schema:
-        names = [route.call, *["SubmitScores"] * (route.call == "SubmitScore")]
+        names = [route.call, "SubmitScores"] if route.call == "SubmitScore" else [route.call]
         calls, role = (
             [self._api.methods[name].descriptor for name in names],
             self._api.methods[route.call].least_role,
@@ -104,7 +104,7 @@ class _Description:
             "operationId": f"{route.verb.lower()}{route.call}",
             "summary": route.summary or route.call,
             "tags": [f"{role.name.lower()} key" if role else "reads"],
-            "security": [{"key": []}, *[{}] * (role is Role.NONE)],
+            "security": [{"key": []}, {}] if role is Role.NONE else [{"key": []}],
             "parameters": [
                 {
                     "name": in_path[name],
