@@ -95,7 +95,8 @@ def connect(
     address: str | None, key: str | None, data_dir: Path | None, tls: grpc.ChannelCredentials | None
 ) -> Connection:
     """A local service's admin key goes to that service alone, never to another address."""
-    local = None if tls else local_service(address, data_dir)
+    # A local service has no TLS. --data-dir still wins, or it would reach RANKBAND_ADDRESS.
+    local = local_service(address, data_dir) if data_dir or not tls else None
     if local is None:
         return Connection(address or DEFAULT_ADDRESS, key, tls)
     return Connection(f"{HOST}:{local.port}", key or local.admin_key())

@@ -107,6 +107,11 @@ def test_a_backup_says_which_folder_is_missing(rankband, tmp_path):
     assert f"there is no folder {tmp_path / 'nope'}" in refused.stderr
 
 
+def test_a_data_dir_is_never_passed_over_for_the_address(rankband, tmp_path):
+    refused = rankband("list", "--data-dir", tmp_path, "--tls", status=1)
+    assert f"no service runs on {tmp_path}" in refused.stderr
+
+
 def test_a_client_command_does_not_load_the_server():
     code = "import sys, rankband_cli.commands.scores; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
