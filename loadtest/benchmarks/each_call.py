@@ -111,7 +111,7 @@ class CallBenchmark:
         yield Case("100 profiles", self._profiles, "/v1/profiles")
         yield moderation("void", admin.VoidScoreRequest, leaderboard=_NAME, match_id=FIRST_MATCH)
         yield moderation("ban on one leaderboard", admin.BanPlayerRequest, leaderboard=_NAME)
-        yield moderation(f"erase, on {len(_TRACKS) + 1} leaderboards", admin.ErasePlayerRequest)
+        yield moderation(f"erase, among {len(_TRACKS) + 1} leaderboards", admin.ErasePlayerRequest)
 
     def _rank(self, neighbors: int = 0) -> pb.GetRankRequest:
         return pb.GetRankRequest(board=_BOARD, player_id=self._anyone(), neighbors=neighbors)

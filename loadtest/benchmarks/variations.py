@@ -9,8 +9,10 @@ import json
 import random
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import click
@@ -29,9 +31,9 @@ from loadtest.wire import Generator, call_of
 from rankband import Client
 from rankband.v1 import leaderboard_pb2 as pb
 
-_HTTP_CALLERS = 128
 # More calls a second than any is answered at, so that no write is sent twice.
 _PREPARED_PER_SECOND = 40_000
+_HEAD = re.compile(rb"HTTP/1.1 (\d+) .*?content-length: (\d+).*?\r\n\r\n", re.S)
 
 
 class Variant:
@@ -88,6 +90,24 @@ class Variant:
 Make = Callable[[], Message]
 
 
+class _HttpCaller(asyncio.Protocol):
+    """One call after another. A client library would cost more than the server does."""
+
+    def __init__(self, requests: Iterator[bytes], statuses: Counter[bytes]) -> None:
+        self._requests, self._statuses, self._reply = requests, statuses, b""
+
+    def connection_made(self, transport: Any) -> None:
+        self._write = transport.write
+        self._write(next(self._requests))
+
+    def data_received(self, data: bytes) -> None:
+        self._reply += data
+        if (head := _HEAD.match(self._reply)) and len(self._reply) - head.end() == int(head[2]):
+            self._statuses[head[1]] += 1
+            self._reply = b""
+            self._write(next(self._requests))
+
+
 class Rates:
     def __init__(self, service: OwnService, seconds: float) -> None:
         self._service, self._seconds = service, seconds
@@ -111,25 +131,21 @@ class Rates:
         requests = itertools.cycle(list(map(self._as_http, self._prepared(make))))
         host, _, port = self._service.http_address.rpartition(":")
 
-        async def call_until(end: float) -> int:
-            reader, writer = await asyncio.open_connection(host, port)
-            calls = 0
-            while time.monotonic() < end:
-                writer.write(next(requests))
-                head = await reader.readuntil(b"\r\n\r\n")
-                if not (found := re.match(rb"HTTP/1.1 200 .*content-length: (\d+)", head, re.S)):
-                    raise click.ClickException(f"a call failed: {head!r}")
-                await reader.readexactly(int(found[1]))
-                calls += 1
-            writer.close()
-            return calls
+        statuses = Counter[bytes]()
 
         async def run() -> float:
-            began = time.monotonic()
-            callers = (call_until(began + self._seconds) for _ in range(_HTTP_CALLERS))
-            return sum(await asyncio.gather(*callers)) / (time.monotonic() - began)
+            loop, caller = asyncio.get_running_loop(), partial(_HttpCaller, requests, statuses)
+            links = [await loop.create_connection(caller, host, int(port)) for _ in range(CALLERS)]
+            began, before = time.monotonic(), statuses.total()
+            await asyncio.sleep(self._seconds)
+            for transport, _ in links:
+                transport.close()
+            return (statuses.total() - before) / (time.monotonic() - began)
 
-        return uvloop.run(run())
+        rate = uvloop.run(run())
+        if statuses.keys() != {b"200"}:
+            raise click.ClickException(f"calls failed: {dict(statuses)}")
+        return rate
 
     def _as_http(self, request: Any) -> bytes:
         body = ""

@@ -32,6 +32,7 @@ class Rate:
     name: str
     is_write: bool
     per_second: float
+    # 0 if any of its calls failed, which would flatter us.
     textbook_per_second: float
     saturated: Summary
     at_half: Summary
@@ -72,7 +73,7 @@ class _Bench:
             case.name,
             case.is_write,
             ours.per_second * case.items,
-            theirs.per_second * case.items,
+            theirs.per_second * case.items if theirs.statuses.keys() == {"OK"} else 0,
             Tally().add(ours.timings).summary(),
             Tally().add(half.timings).summary(),
             generator_limit(ours.cpu_seconds / ours.seconds, lateness, half.statuses["NOT_SENT"]),
