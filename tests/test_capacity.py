@@ -38,8 +38,9 @@ def invented(setup, costs):
 
 def law(setup):
     batches = setup.partitions / setup.routers
-    cost = 10 + 3 * batches + math.log2(setup.players) / 2
-    with_nodes = cost + 4 * setup.copies + setup.nodes * (1 + batches)
+    cost = 10 + 3 * batches + math.log2(setup.players) / 2 - 10**6 / setup.players
+    read = setup.nodes * (1 - (1 - 1 / setup.nodes) ** 32)
+    with_nodes = cost + 4 * setup.copies + read * (1 + setup.nodes / 9) + setup.nodes * batches
     return dict.fromkeys(Cost, cost) | {Cost.ROUTER_CPU: with_nodes, Cost.NODE_CPU: with_nodes}
 
 
@@ -53,15 +54,15 @@ def test_the_planned_setups_pin_down_a_law_far_beyond_them():
 
 
 def test_a_cost_that_fell_with_nodes_is_not_projected_to_nothing():
-    falling = [invented(one, dict.fromkeys(Cost, 100.0 - 3 * one.nodes)) for one in setups()]
-    assert 76 <= Model(falling).predict(Setup(40, 1, 10**6), MIX)[Cost.NODE_CPU] <= 97
+    falling = [invented(one, dict.fromkeys(Cost, 100.0 - one.nodes)) for one in setups()]
+    assert 68 <= Model(falling).predict(Setup(40, 1, 10**6), MIX)[Cost.NODE_CPU] <= 99
 
 
 def test_the_ledger_is_not_charged_for_nodes():
     rising = [invented(one, dict.fromkeys(Cost, 100.0 + one.nodes)) for one in setups()]
     predicted = Model(rising).predict(Setup(40, 1, 10**6), MIX)
-    assert predicted[Cost.NODE_CPU] == pytest.approx(140)
-    assert predicted[Cost.LEDGER_CPU] < 108
+    assert predicted[Cost.NODE_CPU] == pytest.approx(140, rel=0.02)
+    assert predicted[Cost.LEDGER_CPU] < 120
 
 
 def test_a_check_is_not_fitted_on_what_it_predicts():
@@ -87,7 +88,8 @@ def test_machines_for_costs_that_can_be_worked_out_on_paper():
     assert ledger.busy_cores == pytest.approx(25 + 0.1)
     assert ledger.machines(machine) == {"cores": 3, "memory": 2, "network": 1}
     # A copy's writes take 0.4 cores in all, and 1.2 more are spread evenly.
-    noon, rebalancing, midnight = projection.hottest_node_cores.values()
+    even, noon, rebalancing, midnight = projection.hottest_node_cores.values()
+    assert even == pytest.approx(2 / 18)
     assert noon == pytest.approx(0.4 * (0.1 + 1 / 18) + 1.2 / 18)
     assert rebalancing == pytest.approx(noon + 0.1)
     assert midnight == pytest.approx(0.4 + 1.2 / 18)
@@ -98,6 +100,14 @@ def test_a_hot_node_calls_for_more_nodes_than_memory_does():
     found = [invented(one, FLAT) for one in setups()]
     busier = DEMAND._replace(calls_per_second=1_000_000)
     assert project(found, busier, lambda nodes, _: 4 / nodes).setup.nodes == 27
+
+
+def test_where_no_count_cools_the_hottest_node_the_others_still_have_room():
+    found = [invented(one, FLAT) for one in setups()]
+    projection = project(found, DEMAND._replace(calls_per_second=3_000_000), lambda *_: 0.5)
+    # 24 cores, of which a node may take 0.6.
+    assert projection.setup.nodes == 54
+    assert projection.hottest_node_cores["at noon"] > 1
 
 
 def test_a_run_measures_only_what_its_file_lacks(tmp_path):

@@ -21,15 +21,17 @@ _GROWTH_STEPS = 3
 # As nodes and partitions.
 _SMALL_SHAPES = (1, 1), (2, 1), (2, 4), (4, 1), (8, 1), (8, 4)
 _GROWING_SHAPE = 4, 2
-_UNLIKE_SHAPE = 6, 3
+# These get twice the players, and the last is unlike all the others.
+_WIDE_SHAPES = (6, 3), (16, 1), (32, 1), (12, 4)
 
 
 def plan(players: int) -> dict[str, list[list[Setup]]]:
     """By part, the setups of each cluster. A part's last is predicted from all the others."""
     sizes = [players // GROWTH**steps for steps in range(_GROWTH_STEPS, -1, -1)]
     small = [Setup(*shape, sizes[0]) for shape in _SMALL_SHAPES]
+    wide = [Setup(*shape, 2 * sizes[0]) for shape in _WIDE_SHAPES]
     return {
-        "small": [[setup] for setup in (*small, Setup(*_UNLIKE_SHAPE, 2 * sizes[0]))],
+        "small": [[setup] for setup in small + wide],
         "large": [[Setup(*_GROWING_SHAPE, size) for size in sizes]],
     }
 
@@ -52,7 +54,7 @@ def plan(players: int) -> dict[str, list[list[Setup]]]:
     "--players",
     type=click.IntRange(64_000, 200_000_000),
     default=20_000_000,
-    help="On the largest board. The small clusters get a 64th of them.",
+    help="On the largest board. The small clusters get a 64th or a 32nd of them.",
 )
 @click.option("--seconds", type=click.FloatRange(0.05, 60), default=1.0, help="Of each run.")
 @click.option("--cores", type=click.IntRange(1), default=16, help="Of a projected machine.")

@@ -7,19 +7,22 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.capacity.measurements import Cost, Measurement, Setup
+from loadtest.capacity.measurements import CALLERS_PER_ROUTER, Cost, Measurement, Setup
 
 Vector = NDArray[np.float64]
 
 TERMS = (
     "base",
     "second copy",
-    "each node",
-    "each partition a router",
-    "each of both",
-    "each doubling",
+    "node read",
+    "node read x nodes",
+    "commit",
+    "commit x nodes",
+    "out of cache",
+    "doubling",
 )
 TOLERANCE = 0.25
+_READS_PER_BATCH = CALLERS_PER_ROUTER // 4
 # A cost that is a smaller share of those in its unit is mostly an idle process's polling.
 _NEGLIGIBLE_SHARE = 0.05
 # The other costs change with the nodes only because they shared the cores with them.
@@ -41,13 +44,15 @@ class Model:
         return {cost: float(self.weights[load, cost] @ self._terms(setup, cost)) for cost in Cost}
 
     def _terms(self, setup: Setup, cost: Cost) -> Vector:
-        # A router's callers are split among this many batches, and each batch visits every node.
-        batches = setup.partitions / setup.routers
-        doublings = max(math.log2(setup.players / self.fewest_players), 0)
-        nodes, more_copies = (
-            (setup.nodes, setup.copies - 1) if cost in _FOLLOW_THE_NODES else (0, 0)
-        )
-        return np.array([1, more_copies, nodes, batches, nodes * batches, doublings])
+        nodes = setup.nodes if cost in _FOLLOW_THE_NODES else 0
+        more_copies = setup.copies - 1 if nodes else 0
+        # A batch of reads visits the nodes that hold its players, and each sends all bands' counts.
+        read = nodes and nodes * (1 - (1 - 1 / nodes) ** _READS_PER_BATCH)
+        # A router's writes are split among this many commits, and each visits every node.
+        commits = setup.partitions / setup.routers
+        growth = max(setup.players / self.fewest_players, 1)
+        size = 1 - 1 / growth, math.log2(growth)
+        return np.array([1, more_copies, read, read * nodes, commits, commits * nodes, *size])
 
 
 def errors_without(

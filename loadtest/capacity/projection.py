@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from loadtest.capacity.measurements import COPIES, MIX, WRITES, Cost, Measurement, Setup
+from loadtest.capacity.measurements import COPIES, MIX, ROUTERS, WRITES, Cost, Measurement, Setup
 from loadtest.capacity.model import Model
 
 # The busiest node's share of inserts, given the number of nodes and the part of the day gone by.
@@ -19,8 +19,8 @@ BUSY_SHARE, MEMORY_SHARE = 0.6, 0.75
 NODE_BYTES = 16 * GIB
 # A rebalance holds the board twice.
 _GENERATIONS = 2
-# More nodes than memory needs are tried, to cool the hottest.
-_NODE_MULTIPLES = 1, 1.5, 2, 3, 4
+# More nodes than memory needs are tried, since each has one thread.
+_NODE_MULTIPLES = 1, 1.5, 2, 3, 4, 6, 8
 
 
 class Demand(NamedTuple):
@@ -79,22 +79,28 @@ def project(
     index_bytes = players * COPIES * _GENERATIONS * footprint.node_bytes_per_copy
 
     def with_nodes(nodes: int) -> Setup:
-        # Costs depend on the partitions for each router, which is one however many there are.
-        return Setup(nodes, partitions=1, players=players, routers=1)
+        # Costs depend on the routers for each partition, which are two however many there are.
+        return Setup(nodes, partitions=1, players=players)
+
+    def mean_cores(nodes: int) -> float:
+        return rate * model.predict(with_nodes(nodes), MIX)[Cost.NODE_CPU] / 1e6 / nodes
 
     def hottest_cores(nodes: int, part_of_day: float) -> float:
         # Where every node holds everything, a write's cost is all in its keys. Only that is uneven.
         key_cores = (
             writes_per_second * model.predict(with_nodes(COPIES), WRITES)[Cost.NODE_CPU] / 1e6
         )
-        all_cores = rate * model.predict(with_nodes(nodes), MIX)[Cost.NODE_CPU] / 1e6
         # Beside the hottest shard, the node holds copies of ordinary ones.
         share = min(hottest_share(nodes, part_of_day) + (COPIES - 1) / nodes, 1)
-        return key_cores / COPIES * share + max(all_cores - key_cores, 0) / nodes
+        return key_cores / COPIES * share + max(mean_cores(nodes) - key_cores / nodes, 0)
 
     fewest = max(math.ceil(index_bytes / NODE_BYTES), COPIES)
-    choices = (math.ceil(fewest * multiple) for multiple in _NODE_MULTIPLES)
-    nodes = next((count for count in choices if hottest_cores(count, NOON) <= BUSY_SHARE), fewest)
+    choices = [math.ceil(fewest * multiple) for multiple in _NODE_MULTIPLES]
+    nodes = min(
+        [count for count in choices if hottest_cores(count, NOON) <= BUSY_SHARE]
+        or [count for count in choices if mean_cores(count) <= BUSY_SHARE]
+        or [min(choices, key=mean_cores)]
+    )
 
     used = {cost: rate * each for cost, each in model.predict(with_nodes(nodes), MIX).items()}
     router_cores = used[Cost.ROUTER_CPU] / 1e6
@@ -107,7 +113,7 @@ def project(
     standings_bytes = players * footprint.standing_bytes
     at_noon = hottest_cores(nodes, NOON)
     return Projection(
-        replace(with_nodes(nodes), partitions=routers, routers=routers),
+        replace(with_nodes(nodes), partitions=math.ceil(routers / ROUTERS), routers=routers),
         tiers={
             "routers": Tier(
                 router_cores,
@@ -129,6 +135,7 @@ def project(
             ),
         },
         hottest_node_cores={
+            "with even writes": mean_cores(nodes),
             "at noon": at_noon,
             # A load fills one band at a time.
             "at noon, in a rebalance": at_noon + node_load_cores / COPIES,
