@@ -1,6 +1,7 @@
 """What only the ledger on SQLite has: its backlog, and its file."""
 
 import asyncio
+import itertools
 import random
 import shutil
 from collections import Counter
@@ -10,7 +11,7 @@ import apsw
 import pytest
 
 from rankband.errors import Unavailable
-from rankband.ledger import Ledger, backlog, lot
+from rankband.ledger import Ledger, backlog, finders, lot
 from rankband.ledger.sqlite import SqliteDatabase
 
 from ledgers import Book
@@ -67,13 +68,18 @@ async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
     assert book.sql("SELECT count(*) FROM backlog")[0][0] < 40
 
 
-async def test_lookups_beside_a_merge_miss_nothing_that_it_moves(book, monkeypatch):
+@pytest.mark.parametrize(("blocks_read", "threads"), [(0, 1), (100, 4)])
+async def test_lookups_beside_a_merge_miss_nothing_that_it_moves(
+    book, monkeypatch, blocks_read, threads
+):
     monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 60)
-    monkeypatch.setattr(backlog, "_KEYS_WORTH_A_THREAD", 1)
     monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 4)
-    chance, sent, finder, beside = random.Random(6), set(), book.database._finder, []
-    start = finder.start
-    monkeypatch.setattr(finder, "start", lambda *work: beside.append(1) or start(*work))
+    monkeypatch.setattr(finders, "_KEYS_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(finders, "_KEYS_WORTH_A_THREAD_FROM_DISK", 2)
+    monkeypatch.setattr(finders, "_blocks_read", itertools.count(0, blocks_read).__next__)
+    chance, sent, ours, beside = random.Random(6), set(), book.database._backlog._finders, []
+    start = ours._start
+    monkeypatch.setattr(ours, "_start", lambda n, work: beside.append(n) or start(n, work))
 
     def some():
         return [(f"p{chance.randrange(150)}", f"m{chance.randrange(9)}", 1) for _ in range(12)]
@@ -87,6 +93,7 @@ async def test_lookups_beside_a_merge_miss_nothing_that_it_moves(book, monkeypat
                 assert outcome[0] == (one in sent)
                 sent.add(one)
     assert len(beside) > 20
+    assert len(set(beside)) == threads
     assert await book.scores() == Counter(player for player, _, _ in sent)
 
 

@@ -10,8 +10,7 @@ process, which SQLite's ledger has.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
@@ -20,6 +19,7 @@ from typing import Any
 import msgpack
 
 from rankband.ledger.database import Lookup, Rows, Run, T, Target, Transaction, Work, flatten
+from rankband.ledger.finders import Finders
 from rankband.ledger.lot import Lot
 from rankband.model.settle import COUNTS, ID_SEPARATOR
 
@@ -34,14 +34,13 @@ _ROWS_PER_EMPTYING_STEP = 1_024
 _EMPTYING_LOTS = 8
 # A larger row, such as one with metadata, counts as several.
 _BYTES_PER_ROW = 300
-_KEYS_WORTH_A_THREAD = 256
 _EVENTS = "insert_events"
 
 
 class Backlog:
-    def __init__(self, write: Run, read_beside: Callable[[Work[Rows]], Future[Rows]]) -> None:
+    def __init__(self, write: Run, finders: Finders) -> None:
         self._transact = write
-        self._read_beside = read_beside
+        self._finders = finders
         # In the present transaction.
         self._has_dropped_rows = False
         self._turn = asyncio.Lock()
@@ -79,13 +78,12 @@ class Backlog:
             if lot := lots.get(target):
                 found.update({key: lot.rows[key] for key in lot.rows.keys() & keys})
         others = [key for key in keys if key not in found] if found else keys
-        if len(others) < _KEYS_WORTH_A_THREAD or not self._merging or self._has_dropped_rows:
+        # Other connections see the last commit. What has been merged since is still in memory.
+        if self._has_dropped_rows:
             return in_table(others, tx) | found
-        # Another connection looks them up, while this one does the merging that they will owe.
-        # That one sees the last commit, and all that has been merged since is still in memory.
-        lookup = self._read_beside(partial(in_table, others))
-        self._credit -= self._merge(tx, len(keys) * _MERGED_PER_ROW_ADDED)
-        return lookup.result() | found
+        # Meanwhile this one does the merging that these keys will owe.
+        merge = partial(self._merge_ahead, tx, len(keys)) if self._merging else None
+        return self._finders.look_up(in_table, others, tx, merge) | found
 
     def events_of(self, leaderboard_id: int, partition: int, player: bytes) -> Rows:
         found: Rows = {}
@@ -140,6 +138,9 @@ class Backlog:
 
         while self._lots_merged == before:
             await self.write(step)
+
+    def _merge_ahead(self, tx: Transaction, rows: int) -> None:
+        self._credit -= self._merge(tx, rows * _MERGED_PER_ROW_ADDED)
 
     def _merge_everything(self, tx: Transaction) -> None:
         while self._fresh or self._merging:

@@ -27,6 +27,7 @@ from rankband.ledger.database import (
     refuse_newer_format,
     statements_of,
 )
+from rankband.ledger.finders import THREADS, Finders
 from rankband.tasks import Tasks
 
 _STATEMENTS = statements_of("sqlite")
@@ -173,14 +174,15 @@ class _Checkpoints:
 class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._backlog = Backlog(self.write, lambda work: self._finder.start(work, None))
+        finders = Finders(lambda number, work: self._finders[number].start(work, None))
+        self._backlog = Backlog(self.write, finders)
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         self._writer = _Session(path, flags, self._backlog)
         with _translating_errors():
             _migrate(self._writer.connection, path)
-        self._reader = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
-        self._glancer = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
-        self._finder = _Session(path, apsw.SQLITE_OPEN_READONLY, self._backlog)
+        reading = partial(_Session, path, apsw.SQLITE_OPEN_READONLY, self._backlog)
+        self._reader, self._glancer = reading(), reading()
+        self._finders = [reading() for _ in range(THREADS)]
         self._tasks = Tasks()
         self._commits = Batcher(self._commit_together, self._tasks, _EVENTS_PER_TRANSACTION)
         self._checkpoints = _Checkpoints(
@@ -239,10 +241,8 @@ class SqliteDatabase:
                 pass
         finally:
             await self._checkpoints.session.close()
-            await self._finder.close()
-            await self._glancer.close()
-            await self._reader.close()
-            await self._writer.close()
+            for session in (*self._finders, self._glancer, self._reader, self._writer):
+                await session.close()
 
 
 @contextmanager
