@@ -20,7 +20,7 @@ from loadtest.capacity.measurements import (
 )
 from loadtest.capacity.measuring import MIX_CALLS
 from loadtest.capacity.model import Model, errors_without
-from loadtest.capacity.projection import GIB, Demand, Machine, project
+from loadtest.capacity.projection import GIB, Demand, Machine, project, split_to_fit
 
 DEMAND = Demand(250_000, 0.4, 500_000_000)
 FLAT = dict.fromkeys(Cost, 100.0) | {Cost.ROUTER_CPU: 50.0, Cost.NODE_CPU: 8.0}
@@ -108,6 +108,15 @@ def test_where_no_count_cools_the_hottest_node_the_others_still_have_room():
     # 24 cores, of which a node may take 0.6.
     assert projection.setup.nodes == 54
     assert projection.hottest_node_cores["at noon"] > 1
+
+
+def test_a_board_that_is_too_hot_is_split():
+    found = [invented(one, FLAT) for one in setups()]
+    busier = DEMAND._replace(calls_per_second=1_000_000)
+    # The hottest node takes all of one copy's writes, which come to 1.6 cores.
+    assert not project(found, busier, lambda *_: 1).fits
+    boards, each = split_to_fit(found, busier, lambda *_: 1)
+    assert (boards, each.setup.players) == (3, 500_000_000 // 3)
 
 
 def test_a_run_measures_only_what_its_file_lacks(tmp_path):

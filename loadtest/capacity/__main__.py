@@ -13,7 +13,7 @@ from loadtest.benchmarks.hot_node import hottest_share
 from loadtest.capacity import measurements, report
 from loadtest.capacity.measurements import WRITES, Setup
 from loadtest.capacity.measuring import GROWTH, MIX_CALLS, measure
-from loadtest.capacity.projection import GIB, Demand, Machine, project
+from loadtest.capacity.projection import GIB, Demand, Machine, project, split_to_fit
 from loadtest.suite.scenarios import SCENARIOS
 
 _SCENARIO = SCENARIOS["500m-dau"]
@@ -88,8 +88,13 @@ def main(
     machine = Machine(cores, memory_gib * GIB, gigabits * 1e9 / 8)
     write_share = MIX_CALLS[WRITES] / sum(MIX_CALLS.values())
     demand = Demand(_SCENARIO.calls_per_second, write_share, _SCENARIO.players)
-    projection = project(found, demand, cache(hottest_share))
+    known_share = cache(hottest_share)
+    projection = project(found, demand, known_share)
     click.echo("\n".join(report.projected(projection, demand, machine)))
+    if not projection.fits and (split := split_to_fit(found, demand, known_share)):
+        boards, projection = split
+        click.echo(f"One board is too much. Each of {boards}, on clusters of their own, needs:\n")
+        click.echo("\n".join(report.projected(projection, demand.share_of(boards), machine)))
 
 
 def _measure_the_missing(file: Path, sizes: list[Setup], seconds: float) -> None:

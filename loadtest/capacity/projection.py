@@ -21,12 +21,16 @@ NODE_BYTES = 16 * GIB
 _GENERATIONS = 2
 # More nodes than memory needs are tried, since each has one thread.
 _NODE_MULTIPLES = 1, 1.5, 2, 3, 4, 6, 8
+_MOST_BOARDS = 16
 
 
 class Demand(NamedTuple):
     calls_per_second: float
     write_share: float
     players: int
+
+    def share_of(self, boards: int) -> "Demand":
+        return Demand(self.calls_per_second / boards, self.write_share, self.players // boards)
 
 
 class Machine(NamedTuple):
@@ -67,6 +71,20 @@ class Projection:
     standings_bytes: float
     event_bytes_per_hour: float
     log_bytes_per_second: float
+
+    @property
+    def fits(self) -> bool:
+        return self.hottest_node_cores["at noon"] <= BUSY_SHARE
+
+
+def split_to_fit(
+    measurements: Sequence[Measurement], demand: Demand, hottest_share: HottestShare
+) -> tuple[int, Projection] | None:
+    """The fewest equal boards that each fit, and what one of them needs."""
+    for boards in range(2, _MOST_BOARDS + 1):
+        if (projection := project(measurements, demand.share_of(boards), hottest_share)).fits:
+            return boards, projection
+    return None
 
 
 def project(
