@@ -28,8 +28,8 @@ ROWS_PER_STATEMENT = 512
 _ROWS_BEFORE_MERGING = 300_000
 # Above 1, so that one lot is merged before the next is full.
 _MERGED_PER_ROW_ADDED = 1.25
-# A commit waits for one step.
-_ROWS_PER_EMPTYING_STEP = 1_024
+# A commit waits for one step, in which each row may need a page from disk.
+_ROWS_PER_EMPTYING_STEP = 512
 # Lots shrink towards the size of one commit, so little is left for when commits must wait.
 _EMPTYING_LOTS = 8
 # A larger row, such as one with metadata, counts as several.
