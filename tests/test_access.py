@@ -8,8 +8,7 @@ import grpc
 import httpx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from starlette.applications import Starlette
-from starlette.routing import Mount
+from starlette.routing import Mount, Router
 
 from shard_router import peers
 from shard_router.grpc_server import GrpcServer
@@ -173,7 +172,7 @@ def http_client(port):
 
 async def routes_behind(http):
     """As `VERB PATH`, from the app that answers on that port."""
-    with patch.object(Starlette, "__call__", autospec=True, side_effect=Starlette.__call__) as call:
+    with patch.object(Router, "app", autospec=True, side_effect=Router.app) as call:
         await http.get("/healthz")
     app = call.call_args.args[0]
     return {

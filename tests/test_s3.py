@@ -2,10 +2,8 @@
 
 import json
 import signal
-import socket
 import subprocess
 import time
-from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -13,18 +11,11 @@ from pyarrow import fs
 
 from rankband.archive.store import Store
 from rankband.errors import InvalidArgument, Unavailable
+from rankband_cli.local.servers import free_port
 
 from harness import TOOLS, StillClock, event, eventually, refused, running
 
 ACCESS_KEY, SECRET_KEY = "rankband-test", "not-a-real-secret"
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [one.getsockname()[1] for one in sockets]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +29,7 @@ def s3(tmp_path_factory):
         for part in ("master", "volume", "filer", "s3")
         for kind in ("", ".grpc")
     ]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    ports = {name: free_port() for name in names}
     options = {
         **ports,
         "ip": "127.0.0.1",

@@ -1,3 +1,5 @@
+from unittest.mock import AsyncMock, patch
+
 import msgpack
 import pytest
 
@@ -51,8 +53,10 @@ async def tamper(site, board, how):
 )
 async def test_verify_names_the_damage_and_a_rebuild_mends_it(site, board, how, complaint):
     rows = await board.rows()
-    await tamper(site, board, how)
-    assert complaint in "\n".join(await board.problems())
+    # Or the leader may reload a lost share before it is looked at.
+    with patch("coordinator.leader._repair", AsyncMock()):
+        await tamper(site, board, how)
+        assert complaint in "\n".join(await board.problems())
     await board.rebuild()
     assert await board.problems() == []
     assert await board.rows() == rows
