@@ -50,7 +50,7 @@ class Leader:
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
         self._unannounced: set[str] = set()
         self._announced_all_at = -math.inf
-        self._last_job_id = 0
+        self._last_job_id, self._job_ids_may_repeat = 0, False
         self._failing_since: dict[int, float] = {}
         self._situation: object = None
         self._skews: dict[int, float] = {}
@@ -92,6 +92,8 @@ class Leader:
     async def _follow(self) -> None:
         # Taken before the refresh, so that the catalog knows the boards that they are about.
         troubled = self._parts.topology.take_troubled()
+        if self._job_ids_may_repeat:
+            self._last_job_id, self._job_ids_may_repeat = 0, False
         jobs = await self._ledger.jobs.waiting_after(self._last_job_id)
         await self._catalog.refresh()
         if (situation := self._parts.placement.situation()) != self._situation:
@@ -142,8 +144,8 @@ class Leader:
     def _note_changes(self, changes: Changes) -> None:
         self._parts.atlas.note_changes(changes)
         self._agenda.note(changes, self._parts.clock())
-        if changes.whole:
-            self._last_job_id = 0
+        # The ledger may have been set back.
+        self._job_ids_may_repeat |= changes.whole
         for board in changes.boards:
             if board.is_indexed:
                 self._ask_for_repair(board.id)
@@ -273,6 +275,9 @@ class Leader:
         except (OutOfRange, DataLoss) as error:
             result = error
         await self._ledger.jobs.finish(job.id, result)
+        if job.kind == JobKind.ERASE:
+            # Only now has the job's own row lost the id. Its caller may be gone.
+            await self._ledger.moderation.scrub()
 
     async def _in_turn(self, name: str, board_id: int, duty: Duty) -> None:
         done = asyncio.get_running_loop().create_future()

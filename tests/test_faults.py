@@ -7,6 +7,7 @@ import pytest
 from band_rebalancer import load as loading
 from rankband.index import shares
 from rankband.index.apply import send_batches
+from rankband.ledger.jobs import Job, JobKind, JobStore
 from rankband.model.changes import next_cursor
 
 from harness import eventually, paused, refused
@@ -186,3 +187,20 @@ async def test_a_spoiled_load_is_never_switched_to(site, board, monkeypatch, tro
     assert site.table(board) is not spoiled[0]
     assert await board.listing() == EVERYONE
     assert await board.problems() == []
+
+
+async def test_jobs_are_found_though_the_ledger_is_set_back_between_two_of_the_leaders_reads(
+    site, board, monkeypatch
+):
+    waiting_after, was_read = JobStore.waiting_after, asyncio.Event()
+
+    async def from_a_lost_future(*_):
+        monkeypatch.setattr(JobStore, "waiting_after", waiting_after)
+        async with site.leader._catalog.refreshing:
+            site.leader._catalog._mark = None
+        was_read.set()
+        return [Job(10**9, 0, JobKind.VERIFY, b"")]
+
+    monkeypatch.setattr(JobStore, "waiting_after", from_a_lost_future)
+    await was_read.wait()
+    assert await asyncio.wait_for(board.problems(), 20) == []

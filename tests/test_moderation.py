@@ -289,6 +289,17 @@ async def test_erasing_leaves_no_trace_and_frozen_ranks_stand(site, tmp_path, ti
     assert (await other.submit(GONE, 2)).results[0].rank == 0
 
 
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_an_erasure_that_has_no_caller_leaves_no_trace(site, tmp_path):
+    await (await site.api.create()).submit(GONE, 1)
+    await site.ledger.moderation.begin_erasing(GONE.encode(), site.parts.clock())
+
+    async def is_gone():
+        return await traces(site, tmp_path / "data") == []
+
+    await eventually(is_gone)
+
+
 STEPS = [(Moderation, "replace"), (Moderation, "erase_events"), (PlayerCase, "_replace")]
 
 

@@ -14,6 +14,7 @@ from rankband.errors import Unavailable
 from rankband.ledger import Ledger, backlog, finders, lot
 from rankband.ledger.sqlite import SqliteDatabase
 
+from harness import eventually
 from ledgers import Book
 
 
@@ -45,6 +46,25 @@ async def test_commits_are_synced_to_disk(book):
         (2,),
         (1,),
     ]
+
+
+@pytest.mark.parametrize("mishap", ["a snapshot", "a crash"])
+async def test_a_scrub_that_is_put_off_is_made_up(book, tmp_path, mishap):
+    def is_gone():
+        files = book.path.parent.glob("ledger*")
+        return not any(b"secret-id" in path.read_bytes() for path in files)
+
+    async with book.database.snapshot() as read:
+        await read(lambda tx: tx.rows("feed_state"))
+        await book.database.write(lambda tx: tx.change("append_backlog", b"secret-id"))
+        await book.database.write(lambda tx: tx.change("trim_backlog", 2**62))
+        await book.database.scrub()
+        assert not is_gone()
+        if mishap == "a crash":
+            book = await book.after_a_crash(tmp_path / "copy")
+    await eventually(is_gone)
+    if mishap == "a crash":
+        await book.ledger.close()
 
 
 async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(

@@ -33,6 +33,10 @@ from rankband.tasks import Tasks
 _STATEMENTS = statements_of("sqlite")
 _EVENTS_PER_TRANSACTION = 20_000
 _PAGES_PER_CHECKPOINT = 8_192
+_PATIENCE_MS = 5_000
+# Commits wait while a scrub waits for readers.
+_SCRUB_PATIENCE_MS = 100
+_SCRUB_AGAIN_SECONDS = 10
 _DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _WRITER_SETTINGS = f"""
     PRAGMA journal_mode = WAL;
@@ -109,7 +113,7 @@ class _Session:
     def __init__(self, path: Path, flags: int, backlog: Backlog) -> None:
         with _translating_errors():
             self.connection = apsw.Connection(str(path), flags, statementcachesize=200)
-        self.connection.set_busy_timeout(5_000)
+        self.connection.set_busy_timeout(_PATIENCE_MS)
         self._backlog = backlog
         self._thread = ThreadPoolExecutor(1, "ledger")
 
@@ -144,10 +148,13 @@ class _Checkpoints:
 
     def __init__(self, writer: _Session, session: _Session, tasks: Tasks) -> None:
         self._writer, self.session = writer, session
-        self.turn = asyncio.Lock()
+        self._turn = asyncio.Lock()
         self._pages_at_last = 0
+        # A crash may have come between an erasure and its scrub.
+        self._owes_scrub = True
         with _translating_errors():
             session.connection.execute(_DURABLE)
+        self.scrub_alarm = tasks.repeat("scrubbing", self._scrub_if_owed, _SCRUB_AGAIN_SECONDS)
         alarm, loop = tasks.repeat("checkpoint", self._copy, 3600), asyncio.get_running_loop()
 
         def after_commit(_: apsw.Connection, __: str, pages: int) -> int:
@@ -161,9 +168,32 @@ class _Checkpoints:
         # This takes the place of SQLite's own checkpoints.
         writer.connection.set_wal_hook(after_commit)
 
+    async def scrub(self) -> None:
+        """The log holds old pages until it is emptied, which a snapshot or a backup can put off."""
+        self._owes_scrub = True
+        await self._scrub_if_owed()
+
+    async def _scrub_if_owed(self) -> None:
+        connection = self._writer.connection
+
+        def empty_the_log(tx: Transaction) -> bool:
+            connection.set_busy_timeout(_SCRUB_PATIENCE_MS)
+            try:
+                return bool(tx.value("empty_the_log"))
+            finally:
+                connection.set_busy_timeout(_PATIENCE_MS)
+
+        async with self._turn:
+            if self._owes_scrub:
+                self._owes_scrub, is_put_off = False, True
+                try:
+                    is_put_off = await self._writer.run(empty_the_log, None)
+                finally:
+                    self._owes_scrub |= is_put_off
+
     async def _copy(self) -> None:
         """The log starts over only if none is left at a commit, so the writer copies the last."""
-        async with self.turn:
+        async with self._turn:
             for session in (self.session, self.session, self._writer):
                 [(_, pages, copied)] = await session.run(lambda tx: tx.rows("checkpoint"), None)
                 if pages - copied > _PAGES_PER_CHECKPOINT // 8:
@@ -213,9 +243,7 @@ class SqliteDatabase:
         return self.hold(lambda _: [find(*owner) for owner in owners], len(owners))
 
     async def scrub(self) -> None:
-        """The log holds old pages until it is emptied, which a snapshot can prevent."""
-        async with self._checkpoints.turn:
-            await self._writer.run(lambda tx: tx.rows("empty_the_log"), None)
+        await self._checkpoints.scrub()
 
     def _commit_together(self, works: list[Work[Any]], _: LetNextStart) -> Awaitable[list[Any]]:
         return self._backlog.write(lambda tx: [work(tx) for work in works])
@@ -229,6 +257,7 @@ class SqliteDatabase:
         finally:
             session.connection.interrupt()
             await session.close()
+            self._checkpoints.scrub_alarm.ring()
 
     def settled(self) -> AbstractAsyncContextManager[None]:
         return self._backlog.emptied()
