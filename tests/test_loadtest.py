@@ -254,6 +254,15 @@ def test_the_traffic_has_skew_ties_crossings_retries_and_a_peak():
     assert len(set(as_names(np.arange(scenario.players)))) == scenario.players
 
 
+def test_a_stale_rank_is_counted_and_not_checked():
+    evening = traffic.Traffic(traffic.Share(SCENARIOS["5m-dau"], "arena", 1, 0, 0, 1))
+    call = next(one for part in evening.slices() for _, one in part if one.kind == traffic.RANK)
+    for stale in (True, False, True):
+        reply = pb.GetRankResponse(board={"ref": {"period": "season-1"}, "stale": stale})
+        evening.note_reply(call._replace(tag=(0, 0.0)), 0, reply.SerializeToString())
+    assert (evening.stale_sightings, len(evening.sightings)) == (2, 1)
+
+
 def test_percentiles_are_within_a_percent_and_a_late_generator_is_named():
     fields = [("late", "f4"), ("latency", "f4"), ("status", "u1")]
     timings = np.zeros(20_000, fields)

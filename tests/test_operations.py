@@ -230,6 +230,7 @@ def test_at_a_terminal_commands_show_what_they_will_do_and_ask(rankband):
     for arguments, shown in [
         (["delete", "asked"], "2 boards and 6 standings"),
         (["rebalance", "asked", "--bands", "3"], "would go from 1 band to 3"),
+        (["rebalance", "asked", "--bands", "3", "--json"], "rebalances asked"),
         (["rollover", "asked"], "ends season-1"),
         (["erase", "a"], "for good"),
     ]:

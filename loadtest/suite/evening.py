@@ -50,6 +50,8 @@ class Evening:
     generator_limit: str
     upkeep_failure: str
     under_load: Check
+    # Of the sampled ranks. These are left out of that check.
+    stale_share: float
     at_rest: Check
 
 
@@ -140,6 +142,8 @@ def play_evening(
     if not all(one.finished for one in playing.played):
         limit = "it fell too far behind to send every call"
     kinds = {kind: tally.summary() for kind, tally in recorder.kinds.items()}
+    stale = sum(one.stale_sightings for one in playing.played)
+    fresh = sum(len(one.sightings) for one in playing.played)
     return Evening(
         whole=whole,
         phases=phases,
@@ -150,6 +154,7 @@ def play_evening(
         generator_limit=limit,
         upkeep_failure=upkeep_failure,
         under_load=under_load,
+        stale_share=stale / max(stale + fresh, 1),
         at_rest=at_rest,
     )
 

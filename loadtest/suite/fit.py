@@ -28,12 +28,13 @@ _TEXTBOOK_PLAYER, _COMMAND = 120, 300e6
 _MARGIN = 1.1
 
 
-def free_space() -> Space:
+def free_space(data_folder: Path | None) -> Space:
+    """A service that the command starts keeps its data in the temporary folder."""
     memory = psutil.virtual_memory().available
     # A container sees its host's memory. Without a limit, the file is missing or says "max".
     with suppress(OSError, ValueError):
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return Space(memory, shutil.disk_usage(tempfile.gettempdir()).free)
+    return Space(memory, shutil.disk_usage(data_folder or tempfile.gettempdir()).free)
 
 
 def check_fit(plan: Plan, copies: int, free: Space) -> None:

@@ -27,6 +27,7 @@ _REPORT_SECONDS = 0.5
 class Played(NamedTuple):
     events: Events
     sightings: list[Sighting]
+    stale_sightings: int
     cpu_share: float
     # False if it fell so far behind that it gave up.
     finished: bool
@@ -121,6 +122,7 @@ def _play(deployment: Deployment, share: Share, pipe: Connection) -> None:
     else:
         outbox.put(np.concatenate([outcome.timings, *latest]))
         cpu_share = outcome.cpu_seconds / max(outcome.seconds, share.seconds)
-        outbox.put(Played(traffic.events, traffic.sightings, cpu_share, traffic.finished))
+        seen = traffic.sightings, traffic.stale_sightings
+        outbox.put(Played(traffic.events, *seen, cpu_share, traffic.finished))
     # Until the command has read it all and ends this process, or is gone itself.
     pipe.poll(None)

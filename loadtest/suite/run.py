@@ -124,6 +124,8 @@ def _warnings(plan: Plan, evening: Evening | None, saturation: Saturation | None
         checks += [evening.under_load, evening.at_rest]
         if evening.generator_limit:
             yield f"The generator was the limit: {evening.generator_limit}."
+        if evening.stale_share:
+            yield f"{evening.stale_share:.2%} of sampled ranks were marked stale, and not checked."
         for phase in evening.phases:
             if phase.disturbed and phase.end > plan.seconds:
                 yield f"The {phase.name} outlasted the traffic; a longer --duration would cover it."

@@ -65,6 +65,7 @@ class Traffic:
         self._acked, self._seasons = self._events["acked"], self._events["season"]
         self._count = 0
         self.sightings: list[Sighting] = []
+        self.stale_sightings = 0
         self.finished = False
         board, first = (pb.BoardRef(leaderboard=name, period=one) for one in ("", "season-1"))
         submit = pb.SubmitScoreRequest(leaderboard=name, event=ANY_EVENT)
@@ -103,7 +104,9 @@ class Traffic:
                 result = pb.SubmitScoreResponse.FromString(body).results[0]
                 self._seasons[call.tag] = season_of(result.board)
                 self._acked[call.tag] = time.monotonic()
-        elif not (reply := pb.GetRankResponse.FromString(body)).board.stale:
+        elif (reply := pb.GetRankResponse.FromString(body)).board.stale:
+            self.stale_sightings += 1
+        else:
             (player, made), entry, season = call.tag, reply.entry, season_of(reply.board.ref)
             seen = Sighting(season, player, entry.score, entry.rank, made, time.monotonic())
             self.sightings.append(seen)

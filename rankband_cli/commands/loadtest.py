@@ -157,7 +157,7 @@ def loadtest(
         raise click.BadParameter(f"cannot write in {out.parent}", param_hint="--out")
     named = _named_deployment(list(addresses), data_dir, key, tls, ca_file) if is_named else None
     # A local service that was named has its index in this machine's memory too.
-    check_fit(plan, 2 if cluster else int(not addresses), free_space())
+    check_fit(plan, 2 if cluster else int(not addresses), free_space(data_dir))
     if named:
         confirm(f"This loads {', '.join(named.addresses)} enough to slow its other users.", yes)
     elif os.environ.get("RANKBAND_ADDRESS"):

@@ -34,6 +34,8 @@ def rebalance(
     Without --now, the plan is staged for the next period.
     """
     decimals = connection.format_of(board.leaderboard).decimals
+    if as_json and not dry_run:
+        confirm(f"This rebalances {board.leaderboard}.", yes)
     asks = will_ask(yes) and not (dry_run or as_json)
     request = pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run or asks)
     reply = connection.admin.Rebalance(request)
