@@ -71,8 +71,7 @@ class Generations:
             log.log(level, "%s: %s; loading from the ledger", self, ", ".join(map(str, broken)))
             names = [problem.node for problem in broken]
             await shares.claim(nodes, table, names, b"")
-            await asyncio.gather(*(nodes.by_name[name].read_info() for name in names))
-            with self.parts.placement.room_for(table, await self.count_players(), names):
+            async with self.parts.placement.room_for(table, await self.count_players(), names):
                 await load(*self._where, table, names, used=True)
         for problem in problems:
             if problem not in broken and nodes.is_up(problem.node):
@@ -90,7 +89,7 @@ class Generations:
         """Loads `table` while the current generation serves, then switches by compare-and-set."""
         parts, old = self.parts, self.layout().current
         parts.nodes.require_up(table.nodes)
-        with parts.placement.room_for(table, players, table.nodes):
+        async with parts.placement.room_for(table, players, table.nodes):
             await self._change(lambda layout: layout.start_loading(table, old))
             try:
                 await self._load_new(table, is_awaited=old is None and players <= SMALL_BOARD)

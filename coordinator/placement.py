@@ -1,9 +1,10 @@
 """Which nodes new generations go on, and which boards must move because the nodes have changed."""
 
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 
 from band_rebalancer import plan
 from rankband.errors import FailedPrecondition, Unavailable
@@ -60,15 +61,19 @@ class Placement:
             for shard in table.shards
         )
 
-    @contextmanager
-    def room_for(self, table: BandTable, players: int, names: Collection[str]) -> Iterator[None]:
+    @asynccontextmanager
+    async def room_for(
+        self, table: BandTable, players: int, names: Collection[str]
+    ) -> AsyncIterator[None]:
         """A load that filled a node would stop the boards that it already serves."""
         per_shard = players * _BYTES_PER_PLAYER // len(table.shards)
         needs = Counter({name: per_shard * len(table.shards_on[name]) for name in names})
-        for name, needed in needs.items():
-            info = self._nodes.by_name[name].info
-            if limit := int(info.get("maxmemory", 0)):
-                free = limit - int(info["used_memory"])
+        nodes = [self._nodes.by_name[name] for name in names]
+        await asyncio.gather(*(node.read_info() for node in nodes if node.memory_limit))
+        for node in nodes:
+            if node.memory_limit:
+                name, needed = node.name, needs[node.name]
+                free = node.memory_limit - int(node.info["used_memory"])
                 if needed > free:
                     raise FailedPrecondition(
                         f"{name} has {max(free, 0) / 1e6:,.0f} MB free, and its share of the board"

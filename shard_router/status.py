@@ -66,7 +66,7 @@ async def describe_nodes(parts: Parts) -> list[_Status.Node]:
             draining=node.entry.state is NodeState.DRAINING,
             boards=boards[node.name],
             problem=node.problem,
-            memory_limit_bytes=int(node.info.get("maxmemory", 0)),
+            memory_limit_bytes=node.memory_limit,
         )
         for node in nodes
     ]

@@ -45,6 +45,11 @@ async def test_an_offset_past_the_end_is_an_empty_page(board):
     assert (players(reply), reply.board.total_players) == ([], 30)
 
 
+async def test_a_player_who_is_not_on_the_board_is_told_its_size(board):
+    replies = await board.rank("x"), await board.rank("x", neighbors=2), await board.ranks(["x"])
+    assert [reply.board.total_players for reply in replies] == [30] * 3
+
+
 async def test_no_player_is_listed_twice(board):
     reply = await board.ranks(["p1", "x", "p2", "p1", "x"])
     assert (players(reply), reply.unranked_player_ids) == (["p1", "p2"], ["x"])

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import msgpack
@@ -21,6 +22,8 @@ _CHECK_SECONDS = 0.25
 # A node that owes a reply and is silent for this many checks is passed over; and then, down.
 _CHECKS_UNTIL_SLOW = 3
 _CHECKS_UNTIL_DOWN = 12
+# INFO costs a node many times what PING does, and every process asks every node.
+_CHECKS_PER_INFO = 8
 _CONNECT_SECONDS = 3.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
@@ -66,6 +69,11 @@ class Node:
     @property
     def responsive(self) -> bool:
         return self._connection is not None and self._connection.silent_checks < _CHECKS_UNTIL_SLOW
+
+    @property
+    def memory_limit(self) -> int:
+        """0 if it has none."""
+        return int(self.info.get("maxmemory", 0))
 
     def send(self, *command: str | int | bytes, impatient: bool = False) -> asyncio.Future[Any]:
         """The future holds the reply or a NodeError. It never raises, so it can be abandoned."""
@@ -152,6 +160,7 @@ class Node:
             log.info("%s is up", self.name, extra={"node": self.name})
         self._connection, self.problem = connection, ""
         self.connections_made += 1
+        checks = cycle([("INFO", "memory"), *[("PING",)] * (_CHECKS_PER_INFO - 1)])
         try:
             while not (connection.closed.done() or self._unfitness()):
                 await asyncio.wait([connection.closed], timeout=_CHECK_SECONDS)
@@ -160,7 +169,7 @@ class Node:
                     break
                 if not self.responsive:
                     connection.release("is not answering", only_impatient=True)
-                asked = connection.send(("INFO", "memory"))
+                asked = connection.send(next(checks))
                 asked.add_done_callback(lambda reply: self._note_info(reply.result()))
         finally:
             self._connection, self.down_since = None, time.monotonic()
@@ -169,7 +178,7 @@ class Node:
     def _note_info(self, reply: bytes | NodeError) -> None:
         if isinstance(reply, bytes):
             lines = reply.decode(errors="replace").splitlines()
-            self.info.update(line.partition(":")[::2] for line in lines)
+            self.info.update(line.partition(":")[::2] for line in lines if ":" in line)
 
     def _unfitness(self) -> str:
         info = self.info

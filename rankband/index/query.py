@@ -53,36 +53,31 @@ class Query:
         return self._sources[band % len(self._sources)]
 
     async def ask(self, question: str, given: Mapping[str, Sequence[Any]]) -> dict[str, Answer]:
-        table, head = self.table, (question, self.group_bytes)
-        calls = {name: (root_of(table, name), *head, some) for name, some in given.items()}
-        replies = self._nodes.run("read", calls, impatient=table.copies > 1)
         answers = {}
-        for name, (_, version, packed, values) in (await in_state(replies, READY)).items():
-            if not reaches(version, self._floor):
-                raise Behind(name, f"{name} is behind the ledger")
-            counts = _unpack_counts(table, packed)
+        for name, (_, version, packed, values) in (await self._replies(question, given)).items():
+            counts = _unpack_counts(self.table, packed)
             self.total = max(self.total, counts.total)
-            self.versions.add(version)
             answers[name] = Answer(version, counts, values)
         return answers
 
     async def keys_of(self, players: Sequence[bytes]) -> dict[bytes, bytes]:
         """The directory's key for each player who has one."""
-        if not players:
-            # For the total.
-            await self.counts()
         given: dict[str, list[Any]] = defaultdict(list)
         for name, some in zip(
             self._sources, self.table.deal_directory(players, players), strict=True
         ):
             if some:
                 given[name] += some
-        return {
+        keys = {
             player: prefix + player
-            for name, answer in (await self.ask("prefixes", given)).items()
-            for player, prefix in zip(given[name][1::2], answer.values, strict=True)
+            for name, (*_, prefixes) in (await self._replies("prefixes", given)).items()
+            for player, prefix in zip(given[name][1::2], prefixes, strict=True)
             if prefix
         }
+        if not keys:
+            # No band will be asked, and so none will give the total.
+            await self.counts()
+        return keys
 
     async def counts(self) -> Counts:
         [answer] = (await self.ask("state", {self._sources[0]: []})).values()
@@ -98,6 +93,18 @@ class Query:
             for band, values in zip(given[name], answer.values, strict=True)
         }
         return [extents[band] for band in sorted(extents)]
+
+    async def _replies(
+        self, question: str, given: Mapping[str, Sequence[Any]]
+    ) -> dict[str, list[Any]]:
+        table, head = self.table, (question, self.group_bytes)
+        calls = {name: (root_of(table, name), *head, some) for name, some in given.items()}
+        replies = await in_state(self._nodes.run("read", calls, impatient=table.copies > 1), READY)
+        for name, (_, version, _, _) in replies.items():
+            if not reaches(version, self._floor):
+                raise Behind(name, f"{name} is behind the ledger")
+            self.versions.add(version)
+        return replies
 
 
 @lru_cache(maxsize=64)

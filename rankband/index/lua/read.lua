@@ -34,6 +34,8 @@ function questions.state() end
 
 -- Given bucket, player, ...: each player's key prefix, or false.
 function questions.prefixes()
+  -- They grow with the cluster, and the question that follows this one brings them.
+  packed_counts = ''
   for i = 1, #given, 2 do
     n = n + 1
     answers[n] = call('HGET', directory .. given[i], given[i + 1])
