@@ -136,6 +136,18 @@ async def test_a_player_on_a_phone_and_by_keyboard(page, timed_site, monkeypatch
 
 
 @pytest.mark.parametrize("kind", ["embedded"])
+async def test_a_failed_search_does_not_leave_a_still_table_called_live(page, timed_site):
+    board = await (await timed_site.api.create(public=True)).fill(3)
+    await page.open(f"/boards/{board.name}")
+    await page.shows("#state", "Live")
+    await page.press("#player", "é" * 100)
+    await page.shows("body", "Paused", "player_id")
+    await page.press("#to-top")
+    await board.submit("new", 100)
+    await page.shows("main", "Live", "new")
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
 async def test_a_private_board_and_the_console_ask_for_a_key(page, timed_site):
     board = await (await timed_site.api.create()).fill(1)
     secret = (await timed_site.api.CreateKey(role="ROLE_READ")).secret

@@ -29,11 +29,14 @@ function row(entry) {
   );
 }
 
+function showState(state, look = state.toLowerCase()) {
+  $("state").textContent = state;
+  $("state").className = `badge ${look}`;
+}
+
 function describe(board, isLive) {
   const when = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
-  const state = board.stale ? "Stale" : board.frozen ? "Frozen" : isLive ? "Live" : "Paused";
-  $("state").textContent = state;
-  $("state").className = `badge ${state.toLowerCase()}`;
+  showState(board.stale ? "Stale" : board.frozen ? "Frozen" : isLive ? "Live" : "Paused");
   $("about").textContent = [
     count(board.total_players, "player"),
     board.ref.period !== "all" && board.ref.period,
@@ -59,8 +62,12 @@ function showButtons(isLive) {
 }
 
 function fail(error) {
-  if (needsKey(error)) askForKey(error);
-  else if (error.name !== "AbortError") say($("problem"), error.message);
+  if (needsKey(error)) return askForKey(error);
+  if (error.name === "AbortError") return;
+  say($("problem"), error.message);
+  // Whatever failed has ended the watch.
+  if ($("state").textContent === "Live") showState("Paused");
+  showButtons(false);
 }
 
 async function watchTop() {
@@ -85,8 +92,7 @@ async function watchTop() {
       if (error.code < 429) return;
     }
     if (signal.aborted) return;
-    $("state").textContent = "Reconnecting";
-    $("state").className = "badge stale";
+    showState("Reconnecting", "stale");
     await new Promise((resume) => setTimeout(resume, 2000));
   }
 }
