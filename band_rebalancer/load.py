@@ -16,8 +16,10 @@ from rankband.model.boards import Board
 from rankband.model.changes import CURSOR_BYTES, Batch
 from rankband.model.rules import Leaderboard
 
-# A read may wait behind one chunk on each of its two trips.
-_CHUNK_PLAYERS = 1_500
+# A read may wait behind one chunk on each of its trips.
+_CHUNK_PLAYERS = 500
+# Each chunk visits every node, so on a wide cluster it must be worth the visits.
+_CHUNK_PLAYERS_PER_NODE = 50
 # Catching up ends with a round this short; the first router to meet the last gap closes it.
 _NEARLY_CAUGHT_UP_KEYS = 1_000
 _CATCH_UP_ROUNDS = 20
@@ -38,8 +40,9 @@ async def load(
         # A chunk is a batch that leaves the cursor where it is.
         cursor = snapshot.version[:CURSOR_BYTES]
         in_flight, number = nodes.run("apply", {}), 0
+        size = max(_CHUNK_PLAYERS, _CHUNK_PLAYERS_PER_NODE * len(names))
         # In order, each key is added beside the last, so the node finds its place in cache.
-        async for chunk in _in_turn(snapshot.best_first_by_server(_CHUNK_PLAYERS)):
+        async for chunk in _in_turn(snapshot.best_first_by_server(size)):
             # The state counts the chunks, so a node that missed one refuses all that follow.
             number += 1
             previous, state = state, b"%b:%d" % (token, number)

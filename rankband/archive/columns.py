@@ -108,7 +108,15 @@ class Rows:
         return self._prefixes[row * self._width : (row + 1) * self._width] + self.player(row)
 
     def keys(self) -> list[bytes]:
-        return list(map(self.key, range(self.count)))
+        """Joined by Arrow, since a loop in Python would keep the GIL from commits."""
+        prefixes = pa.Array.from_buffers(
+            pa.binary(self._width), self.count, [None, pa.py_buffer(self._prefixes)]
+        )
+        players = pa.Array.from_buffers(
+            pa.binary(), self.count, [None, pa.py_buffer(self._starts), pa.py_buffer(self._ids)]
+        )
+        keys = pc.binary_join_element_wise(prefixes.cast(pa.binary()), players, b"")
+        return list(keys.to_numpy(zero_copy_only=False))
 
     def checksum(self) -> int:
         return crc32(self.ranks, crc32(self._starts, crc32(self._ids, crc32(self._prefixes))))

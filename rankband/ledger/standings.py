@@ -20,7 +20,7 @@ from rankband.model.settle import ID_SEPARATOR
 
 _CHUNK_PLAYERS = 4_000
 # Reads wait while a node applies these.
-_BATCH_BYTES_PER_READ = 128 << 10
+_BATCH_BYTES_PER_READ = 32 << 10
 _YOUNG_BATCHES = 50
 
 
