@@ -140,6 +140,25 @@ async def test_pruning_spares_pinned_boards(ledger):
     assert await ledger.standings.batches_after(*book.where, 0, START) == []
 
 
+async def test_pruning_deletes_few_bytes_at_a_time_and_ends(ledger, monkeypatch):
+    book, left = await Book().open(ledger), []
+    for number in range(5):
+        await book.commit(("a", f"m{number}", 1))
+    database = ledger.servers.of(book.leaderboard, 0)
+    write = database.write
+
+    async def write_and_count(work):
+        await write(work)
+        left.append(await database.read(lambda tx: tx.value("count_batches", book.board.id, 0)))
+
+    monkeypatch.setattr(standings, "_BATCH_BYTES_PER_DELETE", 1)
+    monkeypatch.setattr(database, "write", write_and_count)
+    await prune(book, pinned_boards=[book.board.id])
+    assert left == []
+    await prune(book)
+    assert left == [4, 3, 2, 1, 0]
+
+
 async def test_records_change_one_at_a_time_and_reach_the_feed(ledger):
     book = await Book().open(ledger)
     await asyncio.gather(

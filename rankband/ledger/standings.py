@@ -21,6 +21,7 @@ from rankband.model.settle import ID_SEPARATOR
 _CHUNK_PLAYERS = 4_000
 # Reads wait while a node applies these.
 _BATCH_BYTES_PER_READ = 32 << 10
+_BATCH_BYTES_PER_DELETE = 1 << 20
 _YOUNG_BATCHES = 50
 
 
@@ -147,12 +148,20 @@ class StandingStore:
     async def prune_batches(
         self, server: int, through_tick: int, pinned_boards: Collection[int]
     ) -> None:
-        def step(tx: Transaction) -> int:
-            pinned = json.dumps(list(pinned_boards))
-            return tx.change("prune_batches", pinned, through_tick, ROWS_PER_DELETE)
+        """Commits wait for a write, so it deletes little, and a read steps over pinned boards."""
+        database, pinned = self._servers[server], json.dumps(list(pinned_boards))
 
-        while await self._servers[server].write(step) == ROWS_PER_DELETE:
-            pass
+        def choose(from_tick: int, tx: Transaction) -> Row:
+            bounds = from_tick, ROWS_PER_DELETE, _BATCH_BYTES_PER_DELETE
+            return tx.rows("batches_to_prune", pinned, through_tick, *bounds)[0]
+
+        def delete(places: str, tx: Transaction) -> None:
+            tx.change("prune_batches", places, through_tick)
+
+        tick, places = await database.read(partial(choose, 0))
+        while tick is not None:
+            await database.write(partial(delete, places))
+            tick, places = await database.read(partial(choose, tick))
 
 
 def read_standings(

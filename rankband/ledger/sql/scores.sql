@@ -56,6 +56,16 @@ LIMIT (
     WHERE bytes_before <= ?4
 );
 
+-- name: batches_to_prune
+-- From tick ?3 on, as many as start within ?5 bytes.
+SELECT max(tick), {listed_places} FROM (
+    SELECT *, sum(size) OVER (ORDER BY tick ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
+        SELECT {row_place} AS place, tick, length(changes) AS size FROM batches
+        WHERE tick >= ?3 AND {is_old_batch} AND board NOT IN ({given_ids}) ORDER BY tick LIMIT ?4
+    ) AS sizes
+) AS sums
+WHERE bytes_before <= ?5;
+
 -- name: count_batches
 SELECT count(*) FROM batches WHERE board = ? AND partition = ?;
 

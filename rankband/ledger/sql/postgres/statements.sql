@@ -91,11 +91,18 @@ FROM (
 -- name: sort_standings
 SELECT player, prefix, match, moved::text FROM standings WHERE board = ? ORDER BY prefix, player;
 
+-- name: row_place
+ctid;
+
+-- name: listed_places
+json_agg(place)::text;
+
+-- name: is_old_batch
+(tick <= ?2 OR tick >= {next_transaction});
+
 -- name: prune_batches
-DELETE FROM batches WHERE ctid = ANY (ARRAY(
-    SELECT ctid FROM batches
-    WHERE (tick <= ?2 OR tick >= {next_transaction}) AND board NOT IN ({given_ids}) LIMIT ?3
-));
+DELETE FROM batches
+WHERE ctid = ANY (ARRAY(SELECT json_array_elements_text(?1::text::json)::tid)) AND {is_old_batch};
 
 -- name: metadata_bytes
 metadata;

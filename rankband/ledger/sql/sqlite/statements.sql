@@ -76,10 +76,17 @@ SELECT player, prefix, match, moved FROM standings WHERE board = ? ORDER BY pref
 -- name: ranked_after
 SELECT {packed_standings} FROM (SELECT * FROM ranked WHERE rowid > ? ORDER BY rowid LIMIT ?);
 
+-- name: row_place
+rowid;
+
+-- name: listed_places
+json_group_array(place);
+
+-- name: is_old_batch
+tick <= ?2;
+
 -- name: prune_batches
-DELETE FROM batches WHERE rowid IN (
-    SELECT rowid FROM batches WHERE tick <= ?2 AND board NOT IN ({given_ids}) LIMIT ?3
-);
+DELETE FROM batches WHERE rowid IN ({given_ids}) AND +{is_old_batch};
 
 -- name: metadata_bytes
 CAST(metadata AS BLOB);
