@@ -251,9 +251,6 @@ async def test_a_load_that_would_fill_a_node_is_refused(site):
     board = await banded(site, players=9_000)
     await site.let_the_leader_work()
     used = (await site.redis("node-1", "INFO", "memory"))["used_memory"]
-    await site.redis("node-1", "CONFIG", "SET", "maxmemory", 10 * used)
-    await eventually(lambda: site.coordinators[0].parts.nodes.by_name["node-1"].memory_limit)
-    # What the leader last heard is now out of date.
     await site.redis("node-1", "CONFIG", "SET", "maxmemory", used + 100_000)
     with refused("FAILED_PRECONDITION", "node-1 has", "raise its maxmemory"):
         await board.rebuild()

@@ -83,6 +83,7 @@ async def test_status_shows_how_far_a_job_has_got(site, monkeypatch):
             yield chunk
 
     monkeypatch.setattr(loading, "_in_turn", stop_after_two)
+    monkeypatch.setattr(loading, "_CHUNK_PLAYERS", 1_500)
     job = asyncio.create_task(board.rebuild())
 
     async def is_a_third_done():
