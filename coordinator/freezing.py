@@ -94,10 +94,10 @@ class Freezer:
             return None
         # What earlier attempts left behind must not pile up while the store is failing.
         await self._delete_strays(revision_prefix(self._leaderboard, board))
-        archived = await write_archive(self._parts.archive, self._leaderboard, board, snapshot)
         expected = 0
         async for chunk in snapshot.chunks():
             expected += fingerprint(chunk.sort_keys())
+        archived = await write_archive(self._parts.archive, self._leaderboard, board, snapshot)
         await self._check(archived, expected)
         return archived
 

@@ -67,6 +67,19 @@ async def test_a_scrub_that_is_put_off_is_made_up(book, tmp_path, mishap):
         await book.ledger.close()
 
 
+async def test_a_board_that_is_being_sent_in_order_holds_up_no_checkpoint(book):
+    await book.commit(("a", "m", 3), ("b", "m", 2), ("c", "m", 1))
+    async with book.ledger.standings.snapshot(*book.where) as snapshot:
+        chunks = snapshot.best_first(1)
+        sent = [await anext(chunks)]
+        await book.commit(("c", "later", 10), ("d", "later", 10))
+        assert await book.scores() == {"a": 3, "b": 2, "c": 11, "d": 10}
+        await book.database.scrub()
+        assert book.path.with_name(f"{book.path.name}-wal").stat().st_size == 0
+        sent += [chunk async for chunk in chunks]
+    assert [chunk.joined_players for chunk in sent] == [b"a", b"b", b"c"]
+
+
 async def test_a_crash_at_any_point_of_a_merge_loses_and_repeats_nothing(
     book, monkeypatch, tmp_path
 ):

@@ -42,7 +42,7 @@ async def write_archive(
         "decimals": str(leaderboard.rules.decimals),
     }
     digests = {}
-    for kind, chunks in ((RANKS, snapshot.best_first), (DIRECTORY, snapshot.chunks)):
+    for kind, chunks in ((DIRECTORY, snapshot.chunks), (RANKS, snapshot.best_first)):
         manifest = Manifest(columns.FORMAT, group_rows, [], [])
         writer = _writer(store, leaderboard, stem, kind, labels, manifest)
         await _feed(writer, chunks(group_rows))

@@ -66,7 +66,10 @@ class Transaction(ABC):
 
     @abstractmethod
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
-        """A board's standings as the columns of Chunks. The database sorts, on disk if it must."""
+        """A board's standings as the columns of Chunks. The database sorts, on disk if it must.
+
+        It is a snapshot's last read, since it may end the snapshot once it has sorted.
+        """
 
     @abstractmethod
     def beside(self, run: Run, work: Work[T]) -> T:

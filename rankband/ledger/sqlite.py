@@ -91,6 +91,8 @@ class SqliteTransaction(Transaction):
 
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
         self.change("sort_standings", board_id)
+        # The sorted copy is all that is needed, and an open snapshot holds up checkpoints.
+        self._connection.execute("COMMIT")
         for taken in count(0, size):
             [columns] = self.rows("ranked_after", taken, size)
             if not columns[0]:

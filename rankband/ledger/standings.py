@@ -38,17 +38,19 @@ class Snapshot:
         self._reads = reads
         self._leaderboard = leaderboard
         self._board = board
+        self._has_ended = False
         self.version = version_from(leaderboard, heads)
         self.players: int = sum(players for some in heads for _, _, players in some)
 
     def chunks(self, size: int = _CHUNK_PLAYERS) -> AsyncIterator[Chunk]:
         """By partition, and within it by player."""
+        assert not self._has_ended, "best_first is a snapshot's last read"
         servers = self._leaderboard.servers if self.players else ()
         chunks = _chunks([self._reads[server] for server in servers], self._board, size)
         return self._counted(chunks, progress.begin("reading the ledger", self.players))
 
     def best_first(self, size: int) -> AsyncIterator[Chunk]:
-        """With every column."""
+        """With every column. Nothing can be read after it."""
         streams = self.best_first_by_server(size)
         return streams[0] if len(streams) == 1 else merged(streams, size)
 
@@ -58,6 +60,7 @@ class Snapshot:
             while columns := await read(lambda _: next(rows, None)):
                 yield Chunk(*columns)
 
+        self._has_ended = True
         made = progress.begin("writing it in order", self.players)
         return [self._counted(stream(read), made) for read in self._reads.values() if self.players]
 
