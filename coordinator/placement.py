@@ -16,8 +16,6 @@ from rankband.model.roster import NodeEntry, NodeState
 _LAST_COPY_SECONDS = 2.0
 # With ids of ordinary length.
 _BYTES_PER_PLAYER = 160
-# Smaller shares, of which there may be thousands, go by what the node said at its last check.
-_BYTES_WORTH_ASKING = 100_000
 
 
 class Placement:
@@ -71,8 +69,7 @@ class Placement:
         per_shard = players * _BYTES_PER_PLAYER // len(table.shards)
         needs = Counter({name: per_shard * len(table.shards_on[name]) for name in names})
         nodes = [self._nodes.by_name[name] for name in names]
-        to_ask = (node for node in nodes if needs[node.name] >= _BYTES_WORTH_ASKING)
-        await asyncio.gather(*(node.read_info() for node in to_ask))
+        await asyncio.gather(*(node.read_info() for node in nodes if needs[node.name]))
         for node in nodes:
             if node.memory_limit:
                 name, needed = node.name, needs[node.name]
