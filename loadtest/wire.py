@@ -105,16 +105,20 @@ class Generator:
     most_connections: int = 256
 
     def closed_loop(self, calls: Iterable[Call], *, callers: int, seconds: float) -> Outcome:
-        """Keeps `callers` calls open, until the calls or the time run out."""
-        source = iter(calls)
+        """Keeps `callers` calls open, until the calls or the time run out.
+
+        The first round is always sent and waited for, so even the shortest run has a rate.
+        """
+        source, now = iter(calls), 0.0
         with _Run(self) as run:
-            while (now := run.now()) < seconds:
+            while now < seconds:
                 wanted = callers - run.open_calls()
                 batch = [(now, call) for call in islice(source, wanted)]
                 run.start(batch)
                 if len(batch) < wanted:
                     break
                 run.exchange(_TICK_SECONDS)
+                now = run.now()
             return run.end()
 
     def open_loop(self, calls: Iterable[tuple[float, Call]], *, seconds: float) -> Outcome:

@@ -1,16 +1,17 @@
-"""The load generator, against both gRPC servers."""
+"""The load generators: for gRPC against both of its servers, and for HTTP."""
 
 import asyncio
 import itertools
 import ssl
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 
 import grpc
 import pygrpc_native.aio
 import pytest
 import trustme
 
+from loadtest import http1
 from loadtest.wire import OK, Call, Generator, Target
 from rankband.errors import InvalidArgument, Unavailable
 
@@ -94,6 +95,14 @@ async def test_a_limit_on_streams_opens_more_connections_and_then_says_so():
     assert too_few.statuses == {"OK": 8, "NOT_SENT": 12}
 
 
+async def test_a_run_that_is_over_before_its_first_reply_has_a_rate():
+    async with server() as address:
+        loop = Generator(Target([address], None)).closed_loop
+        outcome = await asyncio.to_thread(loop, itertools.repeat(ECHO), callers=3, seconds=1e-9)
+    assert outcome.statuses == {"OK": 3}
+    assert outcome.per_second > 0
+
+
 async def test_an_open_loop_counts_its_own_lateness_in_latency_and_stops():
     def endless():
         for number in itertools.count():
@@ -139,3 +148,29 @@ async def test_tls_checks_the_certificate():
         with pytest.raises(Unavailable, match="certificate"):
             await run([address], [ECHO], tls=ssl.create_default_context())
     assert replies == dict.fromkeys(range(4), (OK, body))
+
+
+@pytest.mark.parametrize(
+    ("reply", "patience", "status"),
+    [
+        (b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}", 60, "200"),
+        (b"HTTP/1.1 429 Too Many\r\ncontent-length: 0\r\n\r\n", 60, "429"),
+        (b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{", 0.1, "no reply"),
+        (None, 600, "no reply"),
+    ],
+)
+async def test_http_calls_that_outlast_the_run_are_counted(reply, patience, status):
+    async def answer(reader, writer):
+        with closing(writer), suppress(ConnectionError):
+            await reader.readline()
+            if reply:
+                writer.write(reply)
+                await reader.read()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as listener:
+        address = "{}:{}".format(*listener.sockets[0].getsockname())
+        outcome = await http1.closed_loop(
+            address, itertools.repeat(b"GET\n"), callers=3, seconds=1e-9, timeout_seconds=patience
+        )
+    assert outcome.statuses == {status: 3}
+    assert (outcome.per_second > 0) == (status == "200")

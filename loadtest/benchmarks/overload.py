@@ -128,9 +128,9 @@ def _evenly(
     """It ends on time, even where the generator has fallen behind."""
     end = time.perf_counter() + seconds
     for number, call in enumerate(calls):
+        yield number / per_second, call
         if time.perf_counter() > end:
             return
-        yield number / per_second, call
 
 
 @contextmanager

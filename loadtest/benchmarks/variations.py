@@ -3,16 +3,11 @@
 Run it with `make benchmark-variations`.
 """
 
-import asyncio
 import itertools
 import json
 import random
-import re
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import click
@@ -21,6 +16,7 @@ import uvloop
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from loadtest import http1
 from loadtest.filling import fill, rebalance
 from loadtest.freezing import wait_until_frozen
 from loadtest.markdown import table
@@ -33,7 +29,6 @@ from rankband.v1 import leaderboard_pb2 as pb
 
 # More calls a second than any is answered at, so that no write is sent twice.
 _PREPARED_PER_SECOND = 40_000
-_HEAD = re.compile(rb"HTTP/1.1 (\d+) .*?content-length: (\d+).*?\r\n\r\n", re.S)
 
 
 class Variant:
@@ -90,24 +85,6 @@ class Variant:
 Make = Callable[[], Message]
 
 
-class _HttpCaller(asyncio.Protocol):
-    """One call after another. A client library would cost more than the server does."""
-
-    def __init__(self, requests: Iterator[bytes], statuses: Counter[bytes]) -> None:
-        self._requests, self._statuses, self._reply = requests, statuses, b""
-
-    def connection_made(self, transport: Any) -> None:
-        self._write = transport.write
-        self._write(next(self._requests))
-
-    def data_received(self, data: bytes) -> None:
-        self._reply += data
-        if (head := _HEAD.match(self._reply)) and len(self._reply) - head.end() == int(head[2]):
-            self._statuses[head[1]] += 1
-            self._reply = b""
-            self._write(next(self._requests))
-
-
 class Rates:
     def __init__(self, service: OwnService, seconds: float) -> None:
         self._service, self._seconds = service, seconds
@@ -129,23 +106,11 @@ class Rates:
 
     def by_http(self, make: Make) -> float:
         requests = itertools.cycle(list(map(self._as_http, self._prepared(make))))
-        host, _, port = self._service.http_address.rpartition(":")
-
-        statuses = Counter[bytes]()
-
-        async def run() -> float:
-            loop, caller = asyncio.get_running_loop(), partial(_HttpCaller, requests, statuses)
-            links = [await loop.create_connection(caller, host, int(port)) for _ in range(CALLERS)]
-            began, before = time.monotonic(), statuses.total()
-            await asyncio.sleep(self._seconds)
-            for transport, _ in links:
-                transport.close()
-            return (statuses.total() - before) / (time.monotonic() - began)
-
-        rate = uvloop.run(run())
-        if statuses.keys() != {b"200"}:
-            raise click.ClickException(f"calls failed: {dict(statuses)}")
-        return rate
+        address, seconds = self._service.http_address, self._seconds
+        outcome = uvloop.run(http1.closed_loop(address, requests, callers=CALLERS, seconds=seconds))
+        if outcome.statuses.keys() != {"200"}:
+            raise click.ClickException(f"calls failed: {dict(outcome.statuses)}")
+        return outcome.per_second
 
     def _as_http(self, request: Any) -> bytes:
         body = ""
