@@ -9,7 +9,7 @@ from openapi_spec_validator import validate
 
 from harness import event
 
-ODD_IDS = ["a/b", "a b", "Zoé", "50%25", "a?b#c", "a+b", "/", "名前/x", "top"]
+ODD_IDS = ["a/b", "a b", "Zoé", "50%25", "a?b#c", "a+b", "/", "名前/x", "top", ".."]
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ async def test_scores_go_in_and_the_same_replies_come_out_as_over_grpc(api, http
     reply = (await http.post("/v1/scores", json=one, headers=http.key)).json()
     assert (reply["duplicate"], reply["results"][1]["score"]) == (False, str(2**63 - 1))
     many = {"leaderboard": board.name, "events": [event(p, str(n)) for n, p in enumerate(ODD_IDS)]}
-    assert (await http.post("/v1/scores", json=many, headers=http.key)).json()["accepted"] == 9
+    assert (await http.post("/v1/scores", json=many, headers=http.key)).json()["accepted"] == 10
 
     def as_json(message):
         return MessageToDict(
@@ -52,9 +52,10 @@ async def test_scores_go_in_and_the_same_replies_come_out_as_over_grpc(api, http
         return (await http.get(path + rest, params=query, headers=http.key)).json()
 
     for player in ODD_IDS:
-        assert await get(f"/rank/{quote(player, safe='')}", neighbors=1) == as_json(
-            await board.rank(player, neighbors=1)
-        )
+        expected = as_json(await board.rank(player, neighbors=1))
+        assert await get("/rank/", player_id=player, neighbors=1) == expected
+        if player != "..":
+            assert await get(f"/rank/{quote(player, safe='')}", neighbors=1) == expected
     assert (await get("/rank/a/b"))["entry"]["player_id"] == "a/b"
     assert await get("/top", limit=3, period="all", region="eu") == as_json(
         await board.of("all", "eu").top(limit=3)
@@ -76,7 +77,7 @@ async def test_scores_go_in_and_the_same_replies_come_out_as_over_grpc(api, http
         headers=http.key,
     )
     assert banned.json() == {"revised_boards": 0}
-    assert (await get("/top"))["entries"][0]["player_id"] == "top"
+    assert (await get("/top"))["entries"][0]["player_id"] == ".."
 
 
 async def test_only_a_public_top_is_cached_and_only_public_reads_cross_origins(api, http):
@@ -160,6 +161,7 @@ async def test_errors_have_one_shape_and_the_usual_codes(api, http):
         ("top?include_metadata=maybe", "include_metadata"),
         ("rank/%ff", "UTF-8"),
         ("rank/", "player_id"),
+        ("rank/a?player_id=b", "twice"),
     ]:
         check_error(
             await http.get(f"/v1/boards/{board.name}/{rest}", headers=reader),

@@ -148,6 +148,20 @@ async def test_a_failed_search_does_not_leave_a_still_table_called_live(page, ti
 
 
 @pytest.mark.parametrize("kind", ["embedded"])
+async def test_ids_that_mean_something_in_a_url_are_found(page, timed_site):
+    ids, board = [".", "..", "a+b&c=%2e#"], await timed_site.api.create(public=True)
+    await board.submit_all([event(player, -place) for place, player in enumerate(ids)])
+    pages = {f"/boards/{board.name}": "#found", f"/console#key={timed_site.api.key}": "#standing"}
+    for path, answer in pages.items():
+        await page.open(path)
+        await page.shows("main", "3 players")
+        for rank, player in enumerate(ids, 1):
+            await page.act("#player", lambda found: found.clear())
+            await page.press("#player", player)
+            await page.shows(answer, f"{player} is ranked {rank}")
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
 async def test_a_private_board_and_the_console_ask_for_a_key(page, timed_site):
     board = await (await timed_site.api.create()).fill(1)
     secret = (await timed_site.api.CreateKey(role="ROLE_READ")).secret

@@ -67,7 +67,9 @@ def build_request(
     try:
         pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
         for name, raw in path.items():
-            pairs.append((PATH_FIELDS[name], unquote_to_bytes(raw.encode("latin-1")).decode()))
+            # An id left out of the path may be in the query, where `..` is no step upwards.
+            if raw:
+                pairs.append((PATH_FIELDS[name], unquote_to_bytes(raw.encode("latin-1")).decode()))
     except UnicodeDecodeError:
         raise InvalidArgument("the URL is not UTF-8") from None
     known = parameters_of(request_type)

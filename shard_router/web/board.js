@@ -1,4 +1,4 @@
-import { $, askForKey, boardPath, call, count, element, needsKey, number, request, say, score } from "./common.js";
+import { $, askForKey, boardPath, call, count, element, needsKey, number, playerPath, request, say, score } from "./common.js";
 
 const PAGE = 25;
 const PAST_PERIODS = 12;
@@ -100,7 +100,7 @@ async function watchTop() {
 async function find(player) {
   const signal = begin(player);
   const query = { ...chosen(), neighbors: 5 };
-  const reply = await call(`${path}/rank/${encodeURIComponent(player)}`, { query, signal });
+  const reply = await call(playerPath(path, "rank", player), { query, signal });
   const { entry } = reply;
   const share = entry && `top ${Math.max(entry.top_percent, 0.1).toFixed(1)}%`;
   say(

@@ -13,6 +13,8 @@ export const $ = (id) => document.getElementById(id);
 export const number = (value) => BigInt(value).toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${Number(value) === 1 ? "" : "s"}`;
 export const boardPath = (leaderboard) => `v1/boards/${encodeURIComponent(leaderboard)}`;
+// In the query, since a browser takes an id of "." or ".." out of a path.
+export const playerPath = (board, what, player) => `${board}/${what}/?player_id=${encodeURIComponent(player)}`;
 
 export function element(tag, attributes, ...children) {
   const [, space, name] = tag.match(/^(svg:)?(.*)/);

@@ -1,5 +1,5 @@
 // The console's look at one player: their events, and voiding or banning.
-import { $, admin, boardPath, call, element, number, say, score } from "./common.js";
+import { $, admin, boardPath, call, element, number, playerPath, say, score } from "./common.js";
 
 export function setUpPlayer(chosen, attempt) {
   let shown;
@@ -7,7 +7,7 @@ export function setUpPlayer(chosen, attempt) {
   async function lookUp(player, token) {
     const { ref, decimals } = chosen();
     const { leaderboard } = ref;
-    const where = (what) => `${boardPath(leaderboard)}/${what}/${encodeURIComponent(player)}`;
+    const where = (what) => playerPath(boardPath(leaderboard), what, player);
     const history = await call(where("history"), { query: { limit: 20, page_token: token } });
     const { entry } = await call(where("rank"), { query: { period: ref.period, region: ref.region } });
     shown = { leaderboard, player, history };
