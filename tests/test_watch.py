@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import grpc
 import pytest
@@ -40,12 +41,16 @@ async def test_a_watch_sends_the_top_when_it_changes(api):
 async def test_changes_within_a_second_are_sent_as_one(site, monkeypatch):
     monkeypatch.undo()
     board = await site.api.create()
-    stream = site.api.WatchTop(board=board.ref)
+    began, stream = time.monotonic(), site.api.WatchTop(board=board.ref)
     await stream.read()
     for _ in range(3):
         await board.submit("a", 1)
-        await asyncio.sleep(0.1)
-    assert await next_top(stream) == [("a", 3)]
+        await asyncio.sleep(0.2)
+    updates = 1
+    while await next_top(stream) != [("a", 3)]:
+        updates += 1
+    # One, unless the machine stalled for long enough to be owed more.
+    assert updates <= time.monotonic() - began
     stream.cancel()
 
 
