@@ -21,7 +21,7 @@ def rows_of(done):
 
 def test_every_variation_is_measured():
     rows = rows_of(run("variations", "--players", 1_000, "--seconds", 0.05))
-    assert [len(row) for row in rows] == [4] * 14
+    assert [len(row) for row in rows] == [4] * 15
     assert rows[-1][0] == "window on a frozen board"
 
 

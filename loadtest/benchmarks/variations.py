@@ -68,6 +68,9 @@ class Variant:
     def rank(self, neighbors: int = 0) -> Message:
         return pb.GetRankRequest(board=self.board, player_id=self._anyone(), neighbors=neighbors)
 
+    def rank_of_nobody(self) -> Message:
+        return pb.GetRankRequest(board=self.board, player_id=f"not {self._anyone()}")
+
     def window(self) -> Message:
         return self.rank(4)
 
@@ -139,6 +142,7 @@ def _rows(client: Client, rates: Rates, players: int) -> Iterator[list[object]]:
     yield row(
         "a page of 10 at any depth, against one near the top", usual.early_page, usual.any_page
     )
+    yield row("rank of a player who has no score", usual.rank, usual.rank_of_nobody)
     yield row("submit, all for one player", usual.submit, usual.submit_for_one)
     wins = Variant(client, "wins", players)
     yield row("rank, with one point a win", usual.rank, wins.rank)
