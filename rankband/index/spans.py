@@ -46,56 +46,87 @@ class _Search:
     def __init__(self, query: Query, wanted: Wanted) -> None:
         self._query = query
         self._rounds = 0
-        self.wanted = wanted
-        self.before, self.after = wanted.before, wanted.after
-        # Any node's counts say where an index lies; the top band is the best guess.
-        self._home = query.table.band_of(wanted.anchor) if isinstance(wanted.anchor, bytes) else 0
-        self.bands = [self._home]
         self.span: Span | None = None
+        self.bands: list[int]
+        self._aim_at(wanted)
 
     def take(self, pieces: list[_Piece]) -> None:
-        """Takes a piece of each of `bands`, and either sets `span` or widens the search."""
+        """Takes a piece of each of `bands`, and either sets `span` or changes what it asks."""
         self._rounds += 1
         home = pieces[self.bands.index(self._home)]
         counts, version = home.answer.counts, home.answer.version
         at = counts.before_band[self._home] + home.anchor_index
         start, stop = self.wanted.bounds(at, counts.total)
         first = counts.before_band[self._home] + home.first_index
-        if first == start and first + len(home.keys) == stop:
+        if start >= stop or (first == start and first + len(home.keys) == stop):
             # Nearly always, one band has it all.
             self.span = Span.of(self._number(self._home, home), start, stop, counts.total)
             return
         needed = counts.bands_between(start, stop)
         if not needed.issubset(self.bands) or start < at - self.before or stop > at + self.after:
             self.bands = sorted(needed.union(self.bands))
-            if self.wanted.slide:
-                self.before = self.after = self.wanted.before + self.wanted.after
-            return
-        agree = all(piece.answer.version == version for piece in pieces)
-        if not agree and self._rounds < _ROUNDS_TO_AGREE:
+            self._reach_further()
             return
 
-        by_band = list(zip(self.bands, pieces, strict=True))
-        places: list[Place] = []
-        for band, piece in by_band if agree else self._unbroken(by_band):
-            places += self._number(band, piece)
-        if not agree:
-            places = self._without_repeats(places)
-        anchor = self.wanted.anchor
-        split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
-        places = places[max(split - (at - start), 0) : max(split + stop - at, 0)]
-        if agree or not places:
+        by_band, anchor = list(zip(self.bands, pieces, strict=True)), self.wanted.anchor
+        if all(piece.answer.version == version for piece in pieces):
+            places = self._joined(by_band)
+            split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
+            places = places[split - (at - start) : split + stop - at]
             self.span = Span.of(places, start, stop, counts.total)
+        elif self._rounds >= _ROUNDS_TO_AGREE and isinstance(anchor, bytes):
+            self._join_across_versions(by_band, anchor)
+        elif self._rounds >= _ROUNDS_TO_AGREE:
+            self._aim_at_a_key(*by_band[self.bands.index(min(needed))], start, stop)
+
+    def _aim_at(self, wanted: Wanted) -> None:
+        self.wanted, anchor = wanted, wanted.anchor
+        self.before, self.after = wanted.before, wanted.after
+        # Any node's counts say where an index lies; the top band is the best guess.
+        self._home = self._query.table.band_of(anchor) if isinstance(anchor, bytes) else 0
+        self.bands = [self._home]
+
+    def _reach_further(self) -> None:
+        if self.wanted.slide:
+            self.before = self.after = self.wanted.before + self.wanted.after
+
+    def _aim_at_a_key(self, band: int, piece: _Piece, start: int, stop: int) -> None:
+        """Each node may count an index into another's band, while all agree where a key lies."""
+        if start >= (total := piece.answer.counts.total):
+            self.span = Span.of([], start, stop, total)
+            return
+        if not start:
+            key = b""
+        elif piece.keys:
+            key = piece.keys[0]
         else:
-            self.span = Span.of(places, places[0][2] - 1, places[-1][2], self._query.total)
+            key = self._query.table.edges[band if piece.first_index else band - 1]
+        self._aim_at(Wanted(key, 0, stop - start, slide=True))
+        self._reach_further()
+
+    def _join_across_versions(self, by_band: list[tuple[int, _Piece]], anchor: bytes) -> None:
+        """A band may hold fewer players than the anchor's node counts, so more may be needed."""
+        unbroken = self._unbroken(by_band)
+        places = self._without_repeats(self._joined(unbroken))
+        split = bisect_left(places, (anchor,))
+        (first_band, first), (last_band, last) = unbroken[0], unbroken[-1]
+        above, below = first.answer.counts, last.answer.counts
+        begin = above.before_band[first_band] + first.first_index
+        end = below.before_band[last_band] + last.first_index + len(last.keys)
+        lacking_before, lacking_after = self.before - split, self.after - (len(places) - split)
+        further = above.bands_between(max(begin - lacking_before, 0), begin)
+        further |= below.bands_between(end, min(end + lacking_after, below.total))
+        if not further.issubset(self.bands):
+            self.bands = sorted(further.union(self.bands))
+            return
+        start, stop = self.wanted.bounds(split, len(places))
+        more_before = start < stop and (start > 0 or begin > 0)
+        more_after = start < stop and (stop < len(places) or end < below.total)
+        self.span = Span(places[start:stop], self._query.total, more_before, more_after)
 
     def _unbroken(self, pieces: list[tuple[int, _Piece]]) -> list[tuple[int, _Piece]]:
         """Those around the anchor that join up, so that a player who stood still is not skipped."""
-        if isinstance(self.wanted.anchor, bytes):
-            first = self.bands.index(self._home)
-        else:
-            first = max((n for n, (_, one) in enumerate(pieces) if one.first_index), default=0)
-        last = first
+        first = last = self.bands.index(self._home)
         while first and not pieces[first][1].first_index:
             first -= 1
         for band, piece in pieces[last:-1]:
@@ -103,6 +134,12 @@ class _Search:
                 break
             last += 1
         return pieces[first : last + 1]
+
+    def _joined(self, pieces: list[tuple[int, _Piece]]) -> list[Place]:
+        places: list[Place] = []
+        for band, piece in pieces:
+            places += self._number(band, piece)
+        return places
 
     def _number(self, band: int, piece: _Piece) -> list[Place]:
         """Each piece is numbered by its own node's counts, so each rank is a true one."""
