@@ -89,7 +89,7 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
 
 @click.command(help=__doc__)
 @click.option("--count", type=click.IntRange(1, 100_000), default=10_000, show_default=True)
-@click.option("--rollover-after", type=click.FloatRange(1, 3600), default=90.0, show_default=True)
+@click.option("--rollover-after", type=click.FloatRange(1, 3600), default=150.0, show_default=True)
 @click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
 def main(count: int, rollover_after: float, cluster: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
