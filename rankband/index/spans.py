@@ -74,9 +74,11 @@ class _Search:
             split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
             places = places[split - (at - start) : split + stop - at]
             self.span = Span.of(places, start, stop, counts.total)
-        elif self._rounds >= _ROUNDS_TO_AGREE and isinstance(anchor, bytes):
+        elif self._rounds < _ROUNDS_TO_AGREE:
+            return
+        elif isinstance(anchor, bytes):
             self._join_across_versions(by_band, anchor)
-        elif self._rounds >= _ROUNDS_TO_AGREE:
+        else:
             self._aim_at_a_key(*by_band[self.bands.index(min(needed))], start, stop)
 
     def _aim_at(self, wanted: Wanted) -> None:
