@@ -16,7 +16,8 @@ from rankband.model.layouts import Layout, layout_name
 
 # Routers take their floor from a generation that they leave, until the feed has told them more.
 _HANDOVER_SECONDS = 1.0
-_SWEEP_SECONDS = 3600
+# A deposed leader can write after its successor's first sweep, so the next ones come soon.
+_FIRST_SWEEP_PAUSE_SECONDS, _SWEEP_PAUSE_GROWTH, _SWEEP_SECONDS = 15, 4, 3600
 
 
 class Housekeeping:
@@ -26,8 +27,8 @@ class Housekeeping:
         self._busy_boards = busy_boards
         self._retired_at: dict[BandTable, float] = {}
         self._dropped_from: dict[BandTable, set[str]] = defaultdict(set)
-        # By node: on which of its connections, and when.
-        self._swept: dict[str, tuple[int, float]] = {}
+        # By node: on which of its connections, when, and how long until the next.
+        self._swept: dict[str, tuple[int, float, float]] = {}
         self._catalog_tick = 0
         self._head_ticks: dict[int, int] = {}
 
@@ -53,14 +54,16 @@ class Housekeeping:
             self._dropped_from.pop(table, None)
 
     async def sweep_nodes(self) -> None:
-        """Each node when it may have restarted, and otherwise now and then."""
+        """Each node when it may have restarted, and then ever more rarely."""
         for node in list(self._parts.nodes.by_name.values()):
-            now = node.connections_made, time.monotonic()
-            last = self._swept.get(node.name, (0, 0))
-            if node.up and (now[0] != last[0] or now[1] - last[1] > _SWEEP_SECONDS):
+            connection, now = node.connections_made, time.monotonic()
+            swept_on, swept_at, pause = self._swept.get(node.name, (0, 0, 0))
+            if node.up and (connection != swept_on or now - swept_at > pause):
+                longer = min(pause * _SWEEP_PAUSE_GROWTH, _SWEEP_SECONDS)
+                pause = longer if connection == swept_on else _FIRST_SWEEP_PAUSE_SECONDS
                 with suppress(ShareProblem):
                     await self._sweep(node)
-                    self._swept[node.name] = now
+                    self._swept[node.name] = connection, now, pause
 
     async def _sweep(self, node: Node) -> None:
         known: set[str] = set()

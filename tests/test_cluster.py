@@ -328,6 +328,20 @@ async def test_keys_that_no_layout_has_go_unless_they_are_another_ledgers(server
         assert await board.problems() == []
 
 
+async def test_what_a_deposed_leader_writes_after_a_sweep_is_soon_removed(
+    servers, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("coordinator.housekeeping._FIRST_SWEEP_PAUSE_SECONDS", 0.1)
+    async with cluster(servers, tmp_path) as site:
+        await site.leader.housekeeping.sweep_nodes()
+        await site.redis("node-1", "SET", f"rb:{site.parts.owner}00ff:node-1:meta", "x")
+
+        async def swept():
+            return not await site.redis_keys()
+
+        await eventually(swept, seconds=120)
+
+
 async def test_a_job_says_that_nobody_leads_and_is_done_later(servers, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "LEADERLESS_SECONDS", 0.5)
     async with cluster(servers, tmp_path) as site:
