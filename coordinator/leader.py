@@ -9,31 +9,27 @@ import time
 from collections import defaultdict
 from functools import partial
 from itertools import islice
-from zlib import crc32
 
 from coordinator import balancing
 from coordinator.agenda import Agenda
 from coordinator.freezing import Freezer
 from coordinator.generations import Generations
 from coordinator.housekeeping import Housekeeping
-from coordinator.jobs import run_job
+from coordinator.job_runner import JobRunner
 from coordinator.parts import Parts
-from coordinator.players import Duty, PlayerCase
+from coordinator.players import Duty
 from coordinator.workers import Lane, Workers
 from rankband import limits
 from rankband.archive.store import folder_of
-from rankband.errors import DataLoss, NotFound, OutOfRange, RankbandError, Unavailable
+from rankband.errors import NotFound
 from rankband.ledger.feed import RETENTION_SECONDS, Catalog, Changes
-from rankband.ledger.jobs import Job, JobKind, PlayerJob
 from rankband.ledger.outages import PULSE_SECONDS
 from rankband.model.boards import State
-from rankband.tasks import Tasks, complain
+from rankband.tasks import Tasks
 
 _ROUND_SECONDS = 0.25
 # In case the topology has lost some.
 _ANNOUNCING_ALL_SECONDS = 2.0
-# How long a job is tried again while something that it needs is down.
-_JOB_PATIENCE_SECONDS = 10.0
 
 
 class Leader:
@@ -43,15 +39,14 @@ class Leader:
         self._tasks = tasks
         self._catalog = Catalog(parts.ledger.servers, self._note_changes)
         self._agenda = Agenda(self._catalog)
-        lanes = [Lane(16), Lane(4), Lane(4), Lane(2), Lane(16)]
-        self._repairs, self._jobs, self._backfills, self._chores, self._players = lanes
-        self.workers = Workers(lanes, tasks)
+        self.workers = Workers(tasks)
+        self._repairs = self.workers.add_lane(16)
+        self.jobs = JobRunner(parts, self._catalog, self._agenda, self.workers, self)
+        self._chores = self.workers.add_lane(2)
         self.housekeeping = Housekeeping(parts, self._catalog, self.workers.busy)
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
         self._unannounced: set[str] = set()
         self._announced_all_at = -math.inf
-        self._last_job_id, self._job_ids_may_repeat = 0, False
-        self._failing_since: dict[int, float] = {}
         self._situation: object = None
         self._skews: dict[int, float] = {}
         self._unchecked_in_this_situation: set[int] = set()
@@ -92,28 +87,15 @@ class Leader:
     async def _follow(self) -> None:
         # Taken before the refresh, so that the catalog knows the boards that they are about.
         troubled = self._parts.topology.take_troubled()
-        if self._job_ids_may_repeat:
-            self._last_job_id, self._job_ids_may_repeat = 0, False
-        jobs = await self._ledger.jobs.waiting_after(self._last_job_id)
+        jobs = await self.jobs.read_new()
         await self._catalog.refresh()
         if (situation := self._parts.placement.situation()) != self._situation:
             self._situation = situation
             troubled = {board.id for board in self._catalog.boards.values() if board.is_indexed}
             self._unchecked_in_this_situation = set(troubled)
         for board_id in troubled & self._catalog.boards.keys():
-            self._ask_for_repair(board_id)
-        for job in jobs:
-            self._last_job_id = job.id
-            if job.kind in (JobKind.REFOLD, JobKind.ERASE):
-                # One at a time for each player, under an id that no board or leaderboard has.
-                turn = -(2**62) - crc32(PlayerJob.decode(job.request).player)
-                work = partial(self._run_player_job, job)
-                self.workers.request(self._players, turn, job.name, work)
-                continue
-            name = f"{job.name} on {self._label(job.board_id)}"
-            # An import can bring thousands, which must not keep an operator waiting.
-            lane = self._backfills if job.kind in (JobKind.THAW, JobKind.PUBLISH) else self._jobs
-            self.workers.request(lane, job.board_id, name, partial(self._run_job, job))
+            self.ask_for_repair(board_id)
+        self.jobs.start(jobs)
 
     async def follow_heads(self, server: int) -> None:
         heads, whole = await self._catalog.new_heads(server)
@@ -144,18 +126,17 @@ class Leader:
     def _note_changes(self, changes: Changes) -> None:
         self._parts.atlas.note_changes(changes)
         self._agenda.note(changes, self._parts.clock())
-        # The ledger may have been set back.
-        self._job_ids_may_repeat |= changes.whole
+        self.jobs.note(changes)
         for board in changes.boards:
             if board.is_indexed:
-                self._ask_for_repair(board.id)
+                self.ask_for_repair(board.id)
             if board.state in (State.SEALED, State.PURGING):
                 self._ask(self._chores, board.id, "freezing", self._freeze)
         for id, leaderboard in changes.leaderboards.items():
             if leaderboard is None:
                 # No board has a negative id.
                 name = "removing a deleted leaderboard"
-                self.workers.request(self._jobs, -id, name, partial(self._remove, id))
+                self.workers.request(self.jobs.lane, -id, name, partial(self._remove, id))
 
     async def keep_agenda(self) -> None:
         now, agenda = self._parts.clock(), self._agenda
@@ -169,26 +150,26 @@ class Leader:
             self._ask(self._chores, board_id, "balancing", self._balance)
 
     def _ask(self, lane: Lane, board_id: int, name: str, duty: Duty) -> None:
-        work = partial(self._on_board, board_id, duty)
-        self.workers.request(lane, board_id, f"{name} {self._label(board_id)}", work)
+        work = partial(self.on_board, board_id, duty)
+        self.workers.request(lane, board_id, f"{name} {self.label(board_id)}", work)
 
-    def _label(self, board_id: int) -> str:
+    def label(self, board_id: int) -> str:
         if board := self._catalog.boards.get(board_id):
             return str(
                 Generations(self._parts, self._catalog.leaderboards[board.leaderboard_id], board)
             )
         return "a frozen board"
 
-    def _ask_for_repair(self, board_id: int) -> None:
+    def ask_for_repair(self, board_id: int) -> None:
         async def repair() -> None:
             # A change to the nodes meanwhile brings a new set, which this look does not settle.
             unchecked = self._unchecked_in_this_situation
-            await self._on_board(board_id, _repair)
+            await self.on_board(board_id, _repair)
             unchecked.discard(board_id)
 
-        self.workers.request(self._repairs, board_id, f"loading {self._label(board_id)}", repair)
+        self.workers.request(self._repairs, board_id, f"loading {self.label(board_id)}", repair)
 
-    async def _on_board(self, board_id: int, duty: Duty) -> None:
+    async def on_board(self, board_id: int, duty: Duty) -> None:
         """Deleting the leaderboard ends the duty, or keeps it from starting."""
         board = await self._ledger.boards.get(board_id)
         leaderboard = self._catalog.leaderboards.get(board.leaderboard_id) if board else None
@@ -227,70 +208,6 @@ class Leader:
             self._skews[board.id], moved = await balancing.rebalance_if_needed(generations)
             if moved is not None:
                 self._agenda.rest(board.id, started, self._parts.clock(), helped=moved)
-
-    async def _run_job(self, job: Job) -> None:
-        # It is asked for again after a restart of the ledger, or a failure to record its end.
-        if await self._ledger.jobs.request_of(job.id) is None:
-            return
-        result: bytes | RankbandError = NotFound("the leaderboard has been deleted")
-
-        async def run(generations: Generations) -> None:
-            nonlocal result
-            started = self._parts.clock()
-            result = (await run_job(generations, job)).SerializeToString()
-            if job.kind == JobKind.REBALANCE:
-                self._agenda.rest(job.board_id, started, self._parts.clock())
-
-        try:
-            await self._on_board(job.board_id, run)
-        except Unavailable as error:
-            now = time.monotonic()
-            if now - self._failing_since.setdefault(job.id, now) < _JOB_PATIENCE_SECONDS:
-                self._ask_for_repair(job.board_id)
-                raise
-            result = error
-        except RankbandError as error:
-            result = error
-        except Exception as error:
-            complain(job.name, error)
-            result = RankbandError(f"{job.kind} failed; the server's log says why")
-        self._failing_since.pop(job.id, None)
-        await self._ledger.jobs.finish(job.id, result)
-
-    async def _run_player_job(self, job: Job) -> None:
-        """What it follows up is already recorded, so it never gives up for an outage."""
-        if (request := await self._ledger.jobs.request_of(job.id)) is None:
-            return
-        await self._catalog.refresh()
-        asked = PlayerJob.decode(request)
-        known = self._catalog.leaderboards.items()
-        leaderboards = [one for id, one in known if asked.leaderboard_id in (0, id)]
-        case = PlayerCase(self._parts, partial(self._in_turn, job.name), job.id, asked)
-        result: bytes | RankbandError = b""
-        try:
-            if job.kind == JobKind.ERASE:
-                await case.erase(leaderboards)
-            else:
-                result = b"%d" % await case.refold(leaderboards)
-        except (OutOfRange, DataLoss) as error:
-            result = error
-        await self._ledger.jobs.finish(job.id, result)
-        if job.kind == JobKind.ERASE:
-            # Only now has the job's own row lost the id. Its caller may be gone.
-            await self._ledger.moderation.scrub()
-
-    async def _in_turn(self, name: str, board_id: int, duty: Duty) -> None:
-        done = asyncio.get_running_loop().create_future()
-
-        async def work() -> None:
-            try:
-                await self._on_board(board_id, duty)
-                done.set_result(None)
-            except Exception as error:
-                done.set_exception(error)
-
-        self.workers.request(self._backfills, board_id, name, work)
-        await asyncio.shield(done)
 
     async def _remove(self, leaderboard_id: int) -> None:
         if running := self._at_work.get(leaderboard_id):

@@ -28,15 +28,19 @@ class Lane:
 
 
 class Workers:
-    def __init__(self, lanes: list[Lane], tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks) -> None:
         # Why each piece of work that is being retried failed.
         self.failures: dict[_Key, str] = {}
-        self._lanes = lanes
+        self._lanes: list[Lane] = []
         self._tasks = tasks
         self.busy: dict[int, str] = {}
         self.progress: dict[str, progress.Progress] = {}
         self._pauses: dict[_Key, float] = {}
         self._pausing: set[_Key] = set()
+
+    def add_lane(self, places: int) -> Lane:
+        self._lanes.append(Lane(places))
+        return self._lanes[-1]
 
     def request(self, lane: Lane, board_id: int, name: str, work: Work) -> None:
         """Asking for what is already waiting adds nothing. Work that raises is tried again."""

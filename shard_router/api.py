@@ -133,11 +133,10 @@ class Api:
         require(key.role, method.least_role)
         return key
 
-    async def watch(
-        self, request: pb.WatchTopRequest, authorization: str | None
+    async def stream(
+        self, method: Method, request: Any, authorization: str | None
     ) -> AsyncGenerator[bytes | None, None]:
-        """Encoded updates. The right to read is checked again before each."""
-        method = self.methods["WatchTop"]
+        """Encoded replies, or None for no news. The right to read is checked again before each."""
         await self.call(method, request, authorization)
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.

@@ -14,9 +14,8 @@ from grpc_reflection.v1alpha import reflection
 
 from rankband import limits, metrics
 from rankband.errors import Overloaded, RankbandError
-from rankband.v1.leaderboard_pb2 import WatchTopRequest
 from shard_router import peers
-from shard_router.api import ADMIN_SERVICE, Api
+from shard_router.api import ADMIN_SERVICE, Api, Method
 from shard_router.native_front import Endpoint, NativeFront
 
 _OPTIONS = [
@@ -52,7 +51,7 @@ class GrpcServer:
             service = method.descriptor.containing_service.full_name
             if method.descriptor.server_streaming:
                 handlers[service][name] = grpc.unary_stream_rpc_method_handler(
-                    self._watch, WatchTopRequest.FromString
+                    partial(self._stream, method), method.decode
                 )
             else:
                 add(service, Endpoint(name, method.room, partial(api.call, method)))
@@ -100,10 +99,10 @@ class GrpcServer:
             if self._front:
                 await self._front.close()
 
-    async def _watch(self, request: WatchTopRequest, context: Any) -> AsyncIterator[bytes]:
+    async def _stream(self, method: Method, request: Any, context: Any) -> AsyncIterator[bytes]:
         authorization = dict(context.invocation_metadata()).get("authorization")
         try:
-            async with aclosing(self._api.watch(request, authorization)) as updates:
+            async with aclosing(self._api.stream(method, request, authorization)) as updates:
                 async for update in updates:
                     if update is not None:
                         yield update

@@ -8,6 +8,7 @@ import redis.asyncio as redis
 from rankband_cli.cluster.config import Config
 from rankband_cli.cluster.roles import run_coordinator, run_router
 
+from faults.proxy import NETWORK_SECONDS, Proxy
 from harness import Site, connected, eventually
 from servers import PASSWORD, drop_database, new_database
 
@@ -91,8 +92,13 @@ class Cluster(Site):
 
 
 @asynccontextmanager
-async def cluster(servers, folder, clock=None, nodes=3, own=(), zones=(), how=None, **changes):
-    """Two ledger servers, nodes, a coordinator and a router. `own` names what a test will break."""
+async def cluster(
+    servers, folder, clock=None, nodes=3, own=(), zones=(), how=None, far=False, **changes
+):
+    """Two ledger servers, nodes, a coordinator and a router. `own` names what a test will break.
+
+    The ledger of a `far` one is a network's round trip away, where a query in a loop shows.
+    """
     how = how or {}
     async with AsyncExitStack() as stack:
         site = Cluster(stack, servers, clock)
@@ -107,6 +113,11 @@ async def cluster(servers, folder, clock=None, nodes=3, own=(), zones=(), how=No
         site.urls = await asyncio.gather(*map(new_database, site.postgres))
         for url in site.urls if "postgres" not in own else ():
             stack.push_async_callback(drop_database, url)
+        urls = list(site.urls)
+        for number, postgres in enumerate(site.postgres if far else ()):
+            proxy = await Proxy(postgres, NETWORK_SECONDS).start()
+            stack.callback(proxy.close)
+            urls[number] = urls[number].replace(postgres.address, proxy.address)
         for number in range(1, nodes + 1):
             await site.add_node_server(f"node-{number}", **how.get("node", {}))
         listed = [{"name": name, "address": node.address} for name, node in site.nodes.items()]
@@ -116,7 +127,7 @@ async def cluster(servers, folder, clock=None, nodes=3, own=(), zones=(), how=No
             "admin_key": ADMIN_KEY,
             "archive": str(folder / "archive"),
             "listen": {"grpc_port": 0, "http_port": 0, "drain_seconds": 0},
-            "ledger": {"servers": site.urls, "password": PASSWORD},
+            "ledger": {"servers": urls, "password": PASSWORD},
             "zookeeper": {"hosts": [site.zookeeper.address], "password": PASSWORD},
             "index": {"nodes": listed, "password": PASSWORD},
         }

@@ -167,7 +167,7 @@ async def test_bands_and_waiting_jobs_outlive_a_restart_on_other_nodes(tmp_path)
         board = await (await site.api.create()).fill(100)
         await board.rebalance(7)
         edges, rows = site.table(board).edges, await board.rows()
-        site.leader._jobs.places = 0
+        site.leader.jobs.lane.places = 0
         [job] = await site.ledger.jobs.add([site.inside(board)[1].id], JobKind.REBUILD, b"")
     async with running(tmp_path, nodes=2) as site:
         assert await site.ledger.jobs.results([job], lambda: None) != [b""]

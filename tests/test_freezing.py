@@ -7,7 +7,6 @@ import duckdb
 import pandas as pd
 import pytest
 
-from coordinator import leader
 from coordinator.freezing import Freezer
 from rankband.archive import write
 from rankband.archive.read import Cache, FrozenBoard, check_archive
@@ -345,7 +344,7 @@ async def test_publishing_succeeds_although_one_board_takes_long(site, monkeypat
 async def test_a_rebuild_that_fails_leaves_the_board_as_it_was(site, archive, monkeypatch):
     board = await played(site)
     await freeze(site)
-    monkeypatch.setattr(leader, "_JOB_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("coordinator.job_runner._PATIENCE_SECONDS", 0)
     archive.rename(archive.with_name("moved"))
     archive.write_text("in the way")
     with refused("UNAVAILABLE", "archive"):

@@ -249,6 +249,6 @@ async def test_a_clock_that_was_far_ahead_leaves_no_lasting_harm(site):
 
 async def test_a_rollover_does_not_wait_for_a_busy_leader(site):
     board = await (await site.api.create(periods=["PERIOD_SEASON"])).fill(3)
-    site.leader._jobs.places = 0
+    site.leader.jobs.lane.places = 0
     reply = await site.api.Rollover(leaderboard=board.name, period="season-1")
     assert (reply.current_period, len(reply.bands)) == ("season-2", 1)

@@ -114,10 +114,10 @@ class Database(Protocol):
 
 def statements_of(dialect: str) -> dict[str, str]:
     """The shared statements and a dialect's own. `{name}` in one stands for another."""
-    shared = [file for file in _SQL.iterdir() if file.is_file()]
+    sources = [file for at in (_SQL, _SQL / dialect) for file in at.iterdir() if file.is_file()]
     found = {
         name: re.sub(r"^--.*\n", "", text, flags=re.M).strip()
-        for file in (*shared, _SQL / dialect / "statements.sql")
+        for file in sources
         for name, text in re.findall(r"^-- name: (\w+)\n(.*?);$", file.read_text(), re.M | re.S)
     }
 

@@ -1042,6 +1042,7 @@ class GetStatusResponse(_message.Message):
     FAILING_WORK_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     RUNNING_WORK_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     ready: _builtins.bool
     next_page_token: _builtins.str
@@ -1061,6 +1062,10 @@ class GetStatusResponse(_message.Message):
     def running_work(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Work]:
         """What the leader is doing."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What is wrong and needs an operator, such as a clock that has jumped."""
+
     def __init__(
         self,
         *,
@@ -1072,10 +1077,11 @@ class GetStatusResponse(_message.Message):
         failing_work: _abc.Iterable[_builtins.str] | None = ...,
         cluster: Global___GetStatusResponse.Cluster | None = ...,
         running_work: _abc.Iterable[Global___GetStatusResponse.Work] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "cluster", b"cluster", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "running_work", b"running_work", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boards", b"boards", "cluster", b"cluster", "failing_work", b"failing_work", "next_page_token", b"next_page_token", "nodes", b"nodes", "ready", b"ready", "running_work", b"running_work", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

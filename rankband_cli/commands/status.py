@@ -40,6 +40,8 @@ def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
         return
     state = "ready" if reply.ready else "not ready"
     click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
+    for warning in reply.warnings:
+        click.echo(f"Warning: {printable(warning)}\n")
     for failure in reply.failing_work:
         click.echo(f"Failing, and being retried: {printable(failure)}\n")
     for work in reply.running_work:

@@ -107,8 +107,9 @@ class _Endpoint:
                 method = api.methods["SubmitScores"]
             descriptor = method.descriptor
             asked = build_request(descriptor.input_type, request.path_params, query, fields)
-            if isinstance(asked, pb.WatchTopRequest):
-                return await _watch(api.watch(asked, authorization), request.method, headers)
+            if descriptor.server_streaming:
+                replies = api.stream(method, asked, authorization)
+                return await _stream(descriptor.output_type, replies, request.method, headers)
             reply = await api.call(method, asked, authorization)
         if isinstance(reply, bytes) and isinstance(asked, pb.GetTopRequest):
             content, tag = _encoded_as_json(descriptor.output_type, reply)
@@ -141,11 +142,14 @@ def routing_error(verb: str, problem: HTTPException) -> Response:
     return response
 
 
-async def _watch(
-    updates: AsyncGenerator[bytes | None, None], verb: str, headers: dict[str, str]
+async def _stream(
+    reply_type: Descriptor,
+    updates: AsyncGenerator[bytes | None, None],
+    verb: str,
+    headers: dict[str, str],
 ) -> Response:
     # The first is awaited here, so that a refusal is an ordinary error.
-    events, kind = _as_events(await anext(updates), updates), "text/event-stream"
+    events, kind = _as_events(reply_type, await anext(updates), updates), "text/event-stream"
     if verb == "HEAD":
         await updates.aclose()
         return Response(None, 200, headers, kind)
@@ -153,12 +157,12 @@ async def _watch(
 
 
 async def _as_events(
-    first: bytes | None, updates: AsyncGenerator[bytes | None, None]
+    reply_type: Descriptor, first: bytes | None, updates: AsyncGenerator[bytes | None, None]
 ) -> AsyncIterator[bytes]:
     def event(update: bytes | None) -> bytes:
         if update is None:
             return b": nothing new\n\n"
-        return b"data: %b\n\n" % _encoded_as_json(pb.WatchTopResponse.DESCRIPTOR, update)[0]
+        return b"data: %b\n\n" % _encoded_as_json(reply_type, update)[0]
 
     async with aclosing(updates):
         try:

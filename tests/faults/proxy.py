@@ -1,27 +1,43 @@
-"""Stands before a server on loopback, so that connections to it can be cut or stalled."""
+"""Stands before a server on loopback, so that connections to it can be slowed, cut or stalled."""
 
 import asyncio
+from collections import deque
 from contextlib import contextmanager, suppress
 
 from rankband.settings import HOST
 from rankband_cli.local.servers import free_port
 
+NETWORK_SECONDS = 0.002
+
 
 class _End(asyncio.Protocol):
     def connection_made(self, transport):
         self.transport = transport
-        self.held, self.is_closed = [], False
+        self.travelling, self.held, self.is_closed = deque(), [], False
         if self is self.link.ends[0]:
             _, self.link.port = transport.get_extra_info("peername") or (None, None)
             for note in self.link.proxy.on_link:
                 note([self.link])
 
     def data_received(self, data):
-        self.held.append(data)
-        self.link.pass_on()
+        self._travel(data)
 
     def connection_lost(self, error):
-        self.is_closed = True
+        self._travel(None)
+
+    def _travel(self, data):
+        """The whole round trip is spent on the way there, since timers count milliseconds."""
+        self.travelling.append(data)
+        if self is self.link.ends[0] and (delay := self.link.proxy.delay):
+            asyncio.get_running_loop().call_later(delay, self._arrive)
+        else:
+            self._arrive()
+
+    def _arrive(self):
+        if (data := self.travelling.popleft()) is None:
+            self.is_closed = True
+        else:
+            self.held.append(data)
         self.link.pass_on()
 
 
@@ -53,19 +69,20 @@ class Link:
 
 
 class Proxy:
-    def __init__(self, server):
-        self.server, self.port = server, free_port()
+    def __init__(self, server, delay=0):
+        """`delay` is the seconds that it adds to a round trip."""
+        self.server, self.port, self.delay = server, free_port(), delay
         self.address = f"{HOST}:{self.port}"
         # Each with the task that connects it.
         self.links = {}
         self.stalls, self.on_link = 0, []
 
     async def start(self):
-        loop = asyncio.get_running_loop()
+        loop, port = asyncio.get_running_loop(), int(self.server.address.rpartition(":")[2])
 
         async def connect(link):
             with suppress(OSError):
-                return await loop.create_connection(lambda: link.ends[1], HOST, self.server.port)
+                return await loop.create_connection(lambda: link.ends[1], HOST, port)
 
         def accept():
             link = Link(self)
