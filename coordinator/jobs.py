@@ -9,6 +9,7 @@ from coordinator.generations import Generations
 from coordinator.verify import Verification
 from rankband.errors import FailedPrecondition
 from rankband.ledger.jobs import Job, JobKind
+from rankband.model.boards import State
 from rankband.model.periods import NEVER
 from rankband.v1 import admin_pb2 as pb
 
@@ -18,6 +19,15 @@ async def run_job(generations: Generations, job: Job) -> Message:
     if isinstance(reply, pb.RebalanceResponse | pb.RebuildResponse | pb.VerifyResponse):
         reply.period = generations.board.period
     return reply
+
+
+async def tidy_up(generations: Generations) -> None:
+    """Removes what a cancelled job had half done: a generation, or a frozen board's standings."""
+    if generations.board.is_indexed:
+        await generations.repair()
+    elif generations.board.state is State.FROZEN:
+        boards = generations.parts.ledger.boards
+        await boards.purge_standings(generations.leaderboard, generations.board)
 
 
 async def _run(generations: Generations, job: Job) -> Message:

@@ -1,87 +1,110 @@
 """Carries a void, ban or erasure to all of a player's boards. Each step can be repeated."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from coordinator.freezing import Freezer
 from coordinator.generations import Generations
 from coordinator.parts import Parts
+from rankband import progress
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.errors import DataLoss, UnknownLeaderboard
 from rankband.index.apply import catch_up
-from rankband.ledger.jobs import PlayerJob
+from rankband.ledger.jobs import Job, PlayerJob
 from rankband.ledger.moderation import Refolded
 from rankband.model.boards import Board, State
 from rankband.model.changes import cursors_of
+from rankband.model.fold import Standing
 from rankband.model.places import Wanted
 from rankband.model.rules import Leaderboard
 from rankband.model.stand_ins import stand_in_between
 
+T = TypeVar("T")
 Duty = Callable[[Generations], Awaitable[None]]
 # Runs a duty on a board when nothing else is being done to it.
 InTurn = Callable[[int, Duty], Awaitable[None]]
 
 _POLL_SECONDS = 0.05
+_AT_A_TIME = 3
 
 
 class PlayerCase:
-    def __init__(self, parts: Parts, in_turn: InTurn, job_id: int, job: PlayerJob) -> None:
+    def __init__(self, parts: Parts, in_turn: InTurn, job: Job) -> None:
         self._parts = parts
         self._moderation = parts.ledger.moderation
         self._in_turn = in_turn
-        self._job_id = job_id
         self._job = job
-        self._player = job.player
-        # Trying again would not help with these, and they must not hold up the other boards.
-        self._damage: list[DataLoss] = []
+        self._request = PlayerJob.decode(job.request)
+        self._player = self._request.player
+        # By board id. These must not hold up the other boards.
+        self._damage: dict[int, DataLoss] = {}
 
-    async def refold(self, leaderboards: Iterable[Leaderboard]) -> int:
+    async def refold(self, leaderboards: Sequence[Leaderboard]) -> int:
         """Live boards first, since revisions take long. Gives the number of revisions."""
-        frozen, only = list[int](), self._job.board_ids
-        for leaderboard in leaderboards:
-            with suppress(UnknownLeaderboard):
-                for board, _ in await self._moderation.refold(leaderboard, self._player, only):
-                    if board.is_indexed:
-                        await self._catch_up(Generations(self._parts, leaderboard, board))
-                    if board.state is not State.LIVE:
-                        frozen.append(board.id)
+        over: dict[int, Refolded] = {}
+
+        async def refold_one(leaderboard: Leaderboard) -> None:
+            only = self._request.board_ids
+            for one in await self._moderation.refold(leaderboard, self._player, only):
+                if one.board.is_indexed:
+                    await self._catch_up(Generations(self._parts, leaderboard, one.board))
+                if one.board.state is not State.LIVE:
+                    over[one.board.id] = one
+
+        if len(leaderboards) > 1:
+            leaderboards = await self._moderation.leaderboards_of(self._player, leaderboards)
+        await _a_few_at_a_time("folding leaderboards", leaderboards, refold_one)
         revised: list[Board] = []
-        await self._on_each(frozen, partial(self._revise, revised))
+        await self._revise_each(over, partial(self._revise, over, revised))
         self._report_damage()
         return len(revised)
 
-    async def erase(self, leaderboards: Iterable[Leaderboard]) -> None:
-        for leaderboard in leaderboards:
-            with suppress(UnknownLeaderboard):
-                await self._erase_events(leaderboard)
+    async def erase(self, leaderboards: Sequence[Leaderboard]) -> None:
+        left = await self._moderation.leaderboards_of(self._player, leaderboards)
+        while left:
+            left = await self._erase_events(left)
+        board_ids = self._request.board_ids
+
+        async def clear(board_id: int) -> None:
+            await self._in_turn(board_id, self._clear_index)
+
         # A rebuild may have brought a row back from the events before they went.
-        await self._on_each(self._job.board_ids, self._replace)
-        await self._on_each(self._job.board_ids, self._clear_index)
+        boards = await self._moderation.boards_among(board_ids)
+        await self._revise_each([b.id for b in boards if b.state is not State.LIVE], self._replace)
+        if self._job.problem:
+            # The rest was done the first time, and it empties every router's caches.
+            self._report_damage()
+        await _a_few_at_a_time("clearing the nodes", board_ids, clear)
         await self._moderation.finish_erasing(self._player)
         self._report_damage()
 
-    async def _on_each(self, board_ids: Iterable[int], duty: Duty) -> bool:
-        damaged_before = len(self._damage)
+    async def _revise_each(self, board_ids: Collection[int], duty: Duty) -> None:
+        """One after another, since other leaderboards' backfills wait for the same workers."""
+        made = progress.begin("revising frozen boards", len(board_ids))
         for board_id in board_ids:
             try:
                 await self._in_turn(board_id, duty)
             except DataLoss as damage:
-                self._damage.append(damage)
-        return len(self._damage) == damaged_before
+                self._damage[board_id] = damage
+            made.done += 1
 
     def _report_damage(self) -> None:
-        if self._damage:
-            raise DataLoss(f"{self._damage[0]}; then make this call again")
+        for damage in self._damage.values():
+            raise damage
 
-    async def _revise(self, revised: list[Board], generations: Generations) -> None:
+    async def _revise(
+        self, refolded: dict[int, Refolded], revised: list[Board], generations: Generations
+    ) -> None:
         leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
         width, revision = leaderboard.key_format.prefix_bytes, freezer.board.revision
-        refolded = {board.id: standing for board, standing in await self._refold(generations)}
+        board, standing = refolded[freezer.board.id]
+        if board != freezer.board:
+            standing = await self._refold(generations)
         if freezer.board.state is State.FROZEN:
             key = await self._archived_key(leaderboard, freezer.board)
-            standing = refolded.get(freezer.board.id)
             if (key and key[:width]) == (standing and standing[0]):
                 return
             await freezer.thaw()
@@ -90,27 +113,45 @@ class PlayerCase:
         if freezer.board.revision > revision:
             revised.append(freezer.board)
 
-    async def _erase_events(self, leaderboard: Leaderboard) -> None:
-        """They stay if a board is damaged, since it can be rebuilt only from them."""
-        while boards := await self._moderation.boards_of(leaderboard, self._player):
-            ids = sorted({*self._job.board_ids, *(board.id for board in boards)})
-            self._job = self._job._replace(board_ids=ids)
-            await self._parts.ledger.jobs.save_request(self._job_id, self._job.encode())
-            over = [board.id for board in boards if board.state is not State.LIVE]
-            if not await self._on_each(over, self._replace):
-                return
-            if await self._moderation.erase_events(
-                leaderboard, self._player, boards, self._parts.clock()
+    async def _erase_events(self, leaderboards: Sequence[Leaderboard]) -> list[Leaderboard]:
+        """Gives those to try again. Events stay if a board is damaged: it is rebuilt from them."""
+        boards: dict[Leaderboard, list[Board]] = {}
+        again: list[Leaderboard] = []
+
+        async def find_boards(leaderboard: Leaderboard) -> None:
+            boards[leaderboard] = await self._moderation.boards_of(leaderboard, self._player)
+
+        async def erase(leaderboard: Leaderboard) -> None:
+            handled, now = boards[leaderboard], self._parts.clock()
+            if self._damage.keys().isdisjoint(board.id for board in handled) and not (
+                await self._moderation.erase_events(leaderboard, self._player, handled, now)
             ):
-                return
+                again.append(leaderboard)
+
+        await _a_few_at_a_time("finding boards", leaderboards, find_boards)
+        found = [board for some in boards.values() for board in some]
+        over = [board.id for board in found if board.state is not State.LIVE]
+        await self._revise_each(over, self._replace)
+        # On record before any event goes, since it is the events that tell of the boards.
+        request = self._request
+        self._request = request._replace(
+            board_ids=sorted({*request.board_ids, *(board.id for board in found)}),
+            replaced_on=sorted({*request.replaced_on, *over - self._damage.keys()}),
+        )
+        await self._parts.ledger.jobs.save_request(self._job.id, self._request.encode())
+        await _a_few_at_a_time("erasing events", list(boards), erase)
+        return again
 
     async def _replace(self, generations: Generations) -> None:
         if generations.board.state is State.LIVE:
             return
         leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
         await freezer.finish(revisions_too=True)
-        if key := await self._archived_key(leaderboard, freezer.board):
-            stand_in = await asyncio.to_thread(self._stand_in_for, leaderboard, freezer.board, key)
+        if key := await self._archived_key(leaderboard, board := freezer.board):
+            stand_in = b""
+            # Otherwise the row is a rebuild's, from the events that were not yet erased.
+            if board.id not in self._request.replaced_on:
+                stand_in = await asyncio.to_thread(self._stand_in_for, leaderboard, board, key)
             await freezer.thaw()
             await self._moderation.replace(leaderboard, freezer.board, self._player, stand_in, key)
             await freezer.finish(revisions_too=True)
@@ -134,10 +175,10 @@ class PlayerCase:
         await freezer.finish()
         return freezer
 
-    def _refold(self, generations: Generations) -> Awaitable[list[Refolded]]:
-        return self._moderation.refold(
-            generations.leaderboard, self._player, [generations.board.id]
-        )
+    async def _refold(self, generations: Generations) -> Standing | None:
+        only = [generations.board.id]
+        refolded = await self._moderation.refold(generations.leaderboard, self._player, only)
+        return refolded[0].standing if refolded else None
 
     async def _catch_up(self, generations: Generations) -> None:
         if table := generations.layout().current:
@@ -155,7 +196,7 @@ class PlayerCase:
         """Where ties are not shared, the ids of players equal in score and time decide ranks."""
         width = leaderboard.key_format.prefix_bytes
         # An event counts once on a leaderboard, so each board needs a stand-in of its own.
-        token = f"{self._job.token}-{board.id}"
+        token = f"{self._request.token}-{board.id}"
         if leaderboard.shares_ties:
             return stand_in_between(None, None, token)
         rivals = [
@@ -171,3 +212,23 @@ class PlayerCase:
     def _open(self, leaderboard: Leaderboard, board: Board) -> FrozenBoard:
         assert board.archived is not None
         return FrozenBoard(self._parts.archive, Cache(0), leaderboard, board.archived)
+
+
+async def _a_few_at_a_time(
+    step: str, items: Sequence[T], work: Callable[[T], Awaitable[None]]
+) -> None:
+    """Each is several round trips. A leaderboard that has been deleted meanwhile needs nothing."""
+    made, remaining = progress.begin(step, len(items)), iter(items)
+
+    async def take_turns() -> None:
+        for item in remaining:
+            with suppress(UnknownLeaderboard):
+                await work(item)
+            made.done += 1
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_AT_A_TIME):
+                group.create_task(take_turns())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

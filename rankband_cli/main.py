@@ -43,6 +43,7 @@ _COMMANDS = {
     "rebalance": ("operations", "Cut a board into even bands."),
     "rebuild": ("operations", "Load a board afresh from the ledger."),
     "verify": ("operations", "Compare a board's index with the ledger."),
+    "jobs": ("jobs", "List the leader's jobs, and cancel one."),
     "nodes": ("nodes", "List, add, drain and remove a cluster's nodes."),
     "keys": ("keys", "Create, list and revoke API keys."),
     "backup": ("backups", "Write the data of `serve` into one file, while it runs."),

@@ -18,15 +18,17 @@ from rankband.model.rules import (
 from rankband.v1 import admin_pb2 as pb
 from shard_router.auditing import list_audit
 from shard_router.board_admin import BoardAdmin
+from shard_router.job_admin import JobAdmin
 from shard_router.moderation import PlayerAdmin
 from shard_router.node_admin import NodeAdmin
 from shard_router.router import Router
 from shard_router.status import describe_service
 
 
-class AdminService(BoardAdmin, NodeAdmin, PlayerAdmin):
+class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
     def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
         BoardAdmin.__init__(self, router)
+        JobAdmin.__init__(self, router)
         NodeAdmin.__init__(self, router)
         PlayerAdmin.__init__(self, router)
         self._is_ready = is_ready

@@ -60,7 +60,7 @@ class LeaderboardService:
         reply = await (reader.window(player, neighbors) if neighbors else reader.rank(player))
         if request.include_metadata:
             reply = pb.GetRankResponse.FromString(reply) if isinstance(reply, bytes) else reply
-            await self._router.metadata.add_to([reply.entry, *reply.window], reader)
+            await self._router.metadata.add_to([reply.entry, *reply.window], reader, reply.board)
         return reply
 
     async def GetRanks(self, request: pb.GetRanksRequest, key: ApiKey) -> pb.GetRanksResponse:
@@ -81,7 +81,7 @@ class LeaderboardService:
             reply = await (reader.page(Wanted(offset, 0, limit)) if offset else reader.top(limit))
         if request.include_metadata:
             reply = pb.GetTopResponse.FromString(reply) if isinstance(reply, bytes) else reply
-            await self._router.metadata.add_to(reply.entries, reader)
+            await self._router.metadata.add_to(reply.entries, reader, reply.board)
         return reply
 
     async def GetFormat(self, request: pb.GetFormatRequest, key: ApiKey) -> pb.GetFormatResponse:
@@ -126,7 +126,7 @@ class LeaderboardService:
                 reader = await self._router.reader(board)
                 found = await reader.rank(player)
                 if request.include_metadata:
-                    await self._router.metadata.add_to([found.entry], reader)
+                    await self._router.metadata.add_to([found.entry], reader, found.board)
             except RankbandError as error:
                 ref = result.board.ref
                 ref.leaderboard, ref.period, ref.region = board[0].name, board[1].name, board[2]

@@ -33,11 +33,12 @@ class PlayerAdmin:
         catalog, player = self._router.catalog, _player(request.player_id)
         await catalog.refresh()
         scope = catalog.named(request.leaderboard) if request.leaderboard else None
-        if scope and await self._moderation.is_banned_everywhere(player):
+        if scope and await self._moderation.is_banned(None, player):
             raise FailedPrecondition(
                 f"{quoted(player)} is banned everywhere; unban them without a leaderboard"
             )
-        for leaderboard in [scope] if scope else list(catalog.leaderboards.values()):
+        among = [scope] if scope else list(catalog.leaderboards.values())
+        for leaderboard in await self._moderation.leaderboards_of(player, among):
             await self._moderation.check_sums(leaderboard, player)
         job = await self._moderation.set_ban(scope, player, None, self._router.parts.clock())
         return pb.UnbanPlayerResponse(revised_boards=await self._follow_up(job))

@@ -82,7 +82,8 @@ async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHi
         held = open_token(request.page_token, b"history", _TIME.size)
         before = _TIME.unpack_from(held)[0], held[_TIME.size :]
     page = await history.page(leaderboard, player, before, limit + 1)
-    reply = pb.GetHistoryResponse(banned=await history.is_banned(leaderboard, player))
+    banned = await router.parts.ledger.moderation.is_banned(leaderboard, player)
+    reply = pb.GetHistoryResponse(banned=banned)
     for match, (points, subscore, at, _, _, region, metadata, state) in page[:limit]:
         event = reply.events.add(
             match_id=match.decode(),

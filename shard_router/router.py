@@ -59,7 +59,7 @@ class Router:
         self._archive_cache = Cache()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
         self.names = Names(parts.ledger.profiles, tasks)
-        self.metadata = Metadata(parts.ledger.history)
+        self.metadata = Metadata(parts, tasks)
         self._shared = Shared(Recent(), self.names, parts.clock, tasks)
 
     def resolve(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Asked:
@@ -209,7 +209,7 @@ class Router:
             for forget in self.on_forgetting:
                 forget()
         if not all(changes.notices):
-            self.metadata.cache.clear()
+            self.metadata.forget()
         if changes.keys or changes.whole:
             self.keys.replace(self.catalog.keys.values())
         for id, leaderboard in changes.leaderboards.items():

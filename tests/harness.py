@@ -71,11 +71,11 @@ def event(player, points, match=None, at=None, **fields):
 class Api:
     """`await api.GetTop(board={...})`, with an admin key unless `with_key` says otherwise."""
 
-    def __init__(self, channel, key):
-        self.channel, self.key = channel, key
+    def __init__(self, channel, key, patience=60):
+        self.channel, self.key, self.patience = channel, key, patience
 
     def with_key(self, key):
-        return Api(self.channel, key)
+        return Api(self.channel, key, self.patience)
 
     def __getattr__(self, name):
         method = METHODS[name]
@@ -87,7 +87,9 @@ class Api:
             GetMessageClass(method.output_type).FromString,
         )
         metadata = [("authorization", f"Bearer {self.key}")] if self.key else []
-        return lambda **fields: call(request_type(**fields), metadata=metadata, timeout=60)
+        return lambda **fields: call(
+            request_type(**fields), metadata=metadata, timeout=self.patience
+        )
 
     async def create(self, **rules):
         rules.setdefault("id", f"board-{next(_numbers)}")
@@ -294,14 +296,14 @@ async def rows_in(ledger, table):
 
 
 @asynccontextmanager
-async def connected(port, key, ca=None):
+async def connected(port, key, ca=None, patience=60):
     address = f"127.0.0.1:{port}"
     async with (
         grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(ca.read_bytes()))
         if ca
         else grpc.aio.insecure_channel(address)
     ) as channel:
-        yield Api(channel, key)
+        yield Api(channel, key, patience)
 
 
 @asynccontextmanager

@@ -116,16 +116,16 @@ async def test_a_void_revises_a_frozen_board_once(site):
 
 
 async def test_a_void_that_is_interrupted_still_reaches_frozen_boards(site, monkeypatch):
-    board, rework = await site.api.create(**RULES), Moderation._with_case
+    board, rework = await site.api.create(**RULES), Moderation._with_lock
     await board.submit_all([event("a", 9, "cheat"), event("a", 1, "fair"), event("b", 5)])
     await next_day(site)
 
     async def then_fail(*arguments):
-        monkeypatch.setattr(Moderation, "_with_case", rework)
+        monkeypatch.setattr(Moderation, "_with_lock", rework)
         await rework(*arguments)
         raise Unavailable("interrupted")
 
-    monkeypatch.setattr(Moderation, "_with_case", then_fail)
+    monkeypatch.setattr(Moderation, "_with_lock", then_fail)
     with refused("UNAVAILABLE", "interrupted"):
         await void(board, "a", "cheat")
 
@@ -336,7 +336,7 @@ async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monke
     board, erase, rework = (
         await site.api.create(ties="TIES_EARLIEST", **RULES),
         Moderation.erase_events,
-        Moderation._with_case,
+        Moderation._with_lock,
     )
     await board.submit_all([event(player, 1, at=f"{DAY}T01:00Z") for player in ("k", GONE, "m")])
     await next_day(site)
@@ -348,14 +348,14 @@ async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monke
     async def fail_after_the_stand_in(moderation, leaderboard, player, work):
         result = await rework(moderation, leaderboard, player, work)
         if player != GONE.encode():
-            monkeypatch.setattr(Moderation, "_with_case", rework)
+            monkeypatch.setattr(Moderation, "_with_lock", rework)
             raise Unavailable("interrupted")
         return result
 
     patch = (
         ("erase_events", rebuild_first)
         if mishap == "a rebuild"
-        else ("_with_case", fail_after_the_stand_in)
+        else ("_with_lock", fail_after_the_stand_in)
     )
     monkeypatch.setattr(Moderation, *patch)
     await site.api.ErasePlayer(player_id=GONE)
@@ -392,17 +392,34 @@ async def test_a_ban_reaches_a_board_that_a_backfill_is_thawing(site, monkeypatc
     assert await board.of(DAY).listing() == [("p0", 1, 0)]
 
 
-@pytest.mark.parametrize("call", ["BanPlayer", "ErasePlayer"])
-async def test_a_damaged_board_is_reported_and_can_be_caught_up(site, tmp_path, call):
-    board = await (await site.api.create(**RULES)).fill(2)
+@pytest.mark.parametrize("call", ["VoidScore", "BanPlayer", "ErasePlayer"])
+async def test_a_job_that_meets_a_damaged_board_says_so_and_goes_on_by_itself(site, tmp_path, call):
+    board = await site.api.create(**RULES)
+    await board.submit_all([event("cheat", 9, "m"), event("fair", 1)])
     await next_day(site)
-    (tmp_path / "data/archive" / await board.of(DAY).file()).unlink()
-    with refused("DATA_LOSS", "make this call again"):
-        await getattr(site.api, call)(player_id="p1")
-    await board.of(DAY).rebuild()
-    await getattr(site.api, call)(player_id="p1")
+    file = tmp_path / "data/archive" / await board.of(DAY).file()
+    file.rename(tmp_path / "aside")
+    fields = {"leaderboard": board.name, "match_id": "m"} if call == "VoidScore" else {}
+    with refused("DATA_LOSS", file.name, "goes on by itself"):
+        await getattr(site.api, call)(player_id="cheat", **fields)
+    [job] = (await site.api.ListJobs()).jobs
+    assert (job.player_id, file.name in job.problem) == ("cheat", True)
+
+    async def is_failing():
+        return file.name in "".join((await site.api.GetStatus()).failing_work)
+
+    async def has_ended():
+        return not (await site.api.ListJobs()).jobs and not await is_failing()
+
+    await eventually(is_failing)
+    if call == "VoidScore":
+        (tmp_path / "aside").rename(file)
+    else:
+        await board.of(DAY).rebuild()
+    await eventually(has_ended)
+    await site.router.following.take_in_heads()
     for one in (board, board.of(DAY)):
-        assert not (await one.rank("p1")).HasField("entry")
+        assert not (await one.rank("cheat")).HasField("entry")
 
 
 async def test_metadata_follows_a_void_and_an_overlong_id_is_refused(site):
@@ -461,9 +478,9 @@ async def test_a_void_looks_only_at_the_boards_of_its_event(site, monkeypatch):
     await site.api.PublishRevisions(leaderboard=board.name)
     visited, revise = [], PlayerCase._revise
 
-    def noting(case, revised, generations):
-        visited.append(generations.board.period)
-        return revise(case, revised, generations)
+    def noting(*arguments):
+        visited.append(arguments[-1].board.period)
+        return revise(*arguments)
 
     monkeypatch.setattr(PlayerCase, "_revise", noting)
     await site.api.VoidScore(leaderboard=board.name, player_id="p", match_id=f"{days[4]} 0")

@@ -10,7 +10,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from rankband.errors import Unavailable
+from rankband.errors import FailedPrecondition, Unavailable
 from rankband.ledger import Ledger, backlog, finders, lot
 from rankband.ledger.sqlite import SqliteDatabase
 
@@ -142,7 +142,7 @@ def test_a_lot_gives_each_key_once_and_in_order(monkeypatch):
             expected |= some
             if chance.random() < 0.3:
                 inside = {key: row for key, row in expected.items() if b"A" <= key < b"z"}
-                assert rows.between(b"A", b"z") == inside
+                assert dict(rows.between(b"A", b"z")) == inside
         assert list(rows.keys_in_order()) == sorted(expected)
         assert rows.rows == expected
 
@@ -210,3 +210,36 @@ async def test_a_closed_ledger_is_plain_tables(tmp_path):
     with closing(apsw.Connection(str(book.path))) as database:
         rows = database.execute("SELECT identity, points FROM events").fetchall()
     assert rows == [("é".encode() + b"\xffm", -7)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_rollback_at_any_point_reloads_nothing_and_loses_nothing(
+    book, monkeypatch, tmp_path, seed
+):
+    monkeypatch.setattr(backlog, "_ROWS_BEFORE_MERGING", 100)
+    monkeypatch.setattr(backlog, "ROWS_PER_STATEMENT", 8)
+    statements, chance, sent = [], random.Random(seed), {}
+    book.database._writer.connection.exec_trace = lambda _, text, __: not statements.append(text)
+
+    def refuse(_):
+        raise FailedPrecondition("refused")
+
+    for _ in range(60):
+        events = [(f"p{chance.randrange(200)}", f"m{chance.randrange(9)}", 1) for _ in range(20)]
+        if chance.random() < 0.4:
+            # It shares the commit's transaction, and so takes its rows and its merging with it.
+            both = book.commit(*events), after(lambda: book.database.hold(refuse, 1))
+            failures = await asyncio.gather(*both, return_exceptions=True)
+            assert [type(one) for one in failures] == [FailedPrecondition] * 2
+            continue
+        for one, outcome in zip(events, (await book.commit(*events)).outcomes, strict=True):
+            assert outcome[0] == (one in sent)
+            sent[one] = None
+    assert not [text for text in statements if "rows FROM backlog" in text]
+    survivor = await book.after_a_crash(tmp_path / "crash")
+    assert await survivor.scores() == await book.scores() == Counter(p for p, _, _ in sent)
+    await survivor.ledger.close()
+
+
+async def after(start):
+    return await start()

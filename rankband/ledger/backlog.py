@@ -4,24 +4,25 @@ Written in place, an event rewrites two random pages, and that costs more than a
 So a commit appends its rows to the `backlog` table and keeps them in memory. Once there are many,
 they go into their tables in key order, a few with each commit, and neighbors share a page.
 
-Whatever reads or deletes from those tables does so after `emptied`. This needs a single writing
-process, which SQLite's ledger has.
+Memory changes only when a transaction commits. So a rollback has nothing to undo, and any thread
+may read: first memory, then the table. Whatever reads only the table, or deletes from it, does so
+after `emptied`. This needs a single writing process, which SQLite's ledger has.
 """
 
 import asyncio
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
 from rankband.ledger.database import Lookup, Rows, Run, T, Target, Transaction, Work, flatten
 from rankband.ledger.finders import Finders
 from rankband.ledger.lot import Lot
-from rankband.model.settle import COUNTS, ID_SEPARATOR
+from rankband.model.settle import COUNTS
 
 # APSW prepares a statement anew each time if its text is over 16 KiB.
 ROWS_PER_STATEMENT = 512
@@ -37,29 +38,72 @@ _BYTES_PER_ROW = 300
 _EVENTS = "insert_events"
 
 
+class _Step(NamedTuple):
+    """One statement's worth of merging."""
+
+    target: Target
+    flat: list[Any]
+    rows: int
+
+
+class _Uncommitted:
+    """What the present transaction has done."""
+
+    def __init__(self) -> None:
+        self.added: dict[Target, Rows] = {}
+        self.weight = 0
+        self.last_id = 0
+        self.steps: list[_Step] = []
+        self.has_ended_the_merge = False
+
+
 class Backlog:
     def __init__(self, write: Run, finders: Finders) -> None:
         self._transact = write
         self._finders = finders
-        # In the present transaction.
-        self._has_dropped_rows = False
         self._turn = asyncio.Lock()
-        self._matches_the_log = False
-        self._lots_merged = 0
-        self._forget()
-
-    def _forget(self) -> None:
+        self._uncommitted = _Uncommitted()
         self._fresh: dict[Target, Lot] = defaultdict(Lot)
-        self._fresh_count = 0
+        self._fresh_count = self._last_id = 0
         self._merging: dict[Target, Lot] = {}
-        self._remaining = self._in_key_order()
-        self._merged_through = 0
+        self._remaining: Iterator[_Step] = iter(())
+        self._rolled_back = deque[_Step]()
+        self._merged_through = self._lots_merged = 0
         self._credit = 0.0
+
+    def load(self, tx: Transaction) -> None:
+        for self._last_id, packed in tx.rows("backlog"):
+            target, rows = msgpack.unpackb(packed, use_list=False)
+            self._fresh[target].add(_with_every_column(target, rows))
+            self._fresh_count += _weight(rows, packed)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Goes round each transaction of the writer, on its thread."""
+        # Duplicates merge ahead and add nothing, which must not hold up later merging.
+        self._credit = max(self._credit, -ROWS_PER_STATEMENT)
+        done = self._uncommitted
+        try:
+            yield
+        except BaseException:
+            self._rolled_back.extendleft(reversed(done.steps))
+            raise
+        finally:
+            self._uncommitted = _Uncommitted()
+        for target, rows in done.added.items():
+            self._fresh[target].add(rows)
+        self._fresh_count += done.weight
+        self._last_id = done.last_id or self._last_id
+        # Each as soon as it is merged, since freeing them all at once would take long.
+        while done.steps and (first := next(iter(self._merging))) != done.steps[-1].target:
+            del self._merging[first]
+        if done.has_ended_the_merge:
+            self._merging, self._lots_merged = {}, self._lots_merged + 1
 
     async def write(self, work: Work[T]) -> T:
         """A transaction in which `find` and `add` may be used."""
         async with self._turn:
-            return await self._write(work)
+            return await self._transact(work)
 
     @asynccontextmanager
     async def emptied(self) -> AsyncIterator[None]:
@@ -68,65 +112,42 @@ class Backlog:
             if self._merging or self._fresh_count > _ROWS_PER_EMPTYING_STEP:
                 await self._merge_one_lot()
         async with self._turn:
-            if self._fresh or self._merging or not self._matches_the_log:
-                await self._write(self._merge_everything)
+            while await self._transact(self._merge_a_whole_lot):
+                pass
             yield
+
+    def lots_of(self, target: Target) -> list[Lot]:
+        """What is committed, older first."""
+        # Taken first, since a merge may begin meanwhile.
+        newer = self._fresh.get(target)
+        return [lot for lot in (self._merging.get(target), newer) if lot]
 
     def find(self, tx: Transaction, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
         found: Rows = {}
-        for lots in (self._merging, self._fresh):
-            if lot := lots.get(target):
-                found.update({key: lot.rows[key] for key in lot.rows.keys() & keys})
+        for rows in (
+            *(lot.rows for lot in self.lots_of(target)),
+            self._uncommitted.added.get(target),
+        ):
+            if rows:
+                found.update({key: rows[key] for key in rows.keys() & keys})
         others = [key for key in keys if key not in found] if found else keys
-        # Other connections see the last commit. What has been merged since is still in memory.
-        if self._has_dropped_rows:
-            return in_table(others, tx) | found
-        # Meanwhile this one does the merging that these keys will owe.
+        # Other connections see the last commit. Meanwhile this one merges what these keys will owe.
         merge = partial(self._merge_ahead, tx, len(keys)) if self._merging else None
         return self._finders.look_up(in_table, others, tx, merge) | found
-
-    def events_of(self, leaderboard_id: int, partition: int, player: bytes) -> Rows:
-        found: Rows = {}
-        first = player + ID_SEPARATOR
-        for lots in (self._merging, self._fresh):
-            if lot := lots.get((_EVENTS, leaderboard_id, partition)):
-                found |= lot.between(first, first + ID_SEPARATOR)
-        return found
 
     def add(self, tx: Transaction, target: Target, rows: Rows) -> None:
         if not rows:
             return
-        packed = msgpack.packb((target, rows))
-        tx.change("append_backlog", packed)
-        self._remember(target, rows, len(packed))
-        if self._merging or self._fresh_count >= _ROWS_BEFORE_MERGING:
-            self._credit += max(len(rows), len(packed) // _BYTES_PER_ROW) * _MERGED_PER_ROW_ADDED
+        packed, uncommitted = msgpack.packb((target, rows)), self._uncommitted
+        uncommitted.last_id = tx.value("append_backlog", packed)
+        earlier = uncommitted.added.get(target)
+        uncommitted.added[target] = earlier | rows if earlier else rows
+        uncommitted.weight += _weight(rows, packed)
+        if self._merging or self._fresh_count + uncommitted.weight >= _ROWS_BEFORE_MERGING:
+            self._credit += _weight(rows, packed) * _MERGED_PER_ROW_ADDED
             self._credit -= self._merge(tx, self._credit)
             # Saved up, it would all be spent in one long transaction on the next lot.
             self._credit = min(self._credit, 0.0)
-
-    async def _write(self, work: Work[T]) -> T:
-        # After a rollback, or a caller that left, memory may hold rows that the log does not.
-        reload, self._matches_the_log = not self._matches_the_log, False
-
-        def run(tx: Transaction) -> T:
-            if reload:
-                self._forget()
-                for (packed,) in tx.rows("backlog"):
-                    target, rows = msgpack.unpackb(packed, use_list=False)
-                    self._remember(target, _with_every_column(target, rows), len(packed))
-            self._has_dropped_rows = False
-            # Duplicates merge ahead and add nothing, which must not hold up later merging.
-            self._credit = max(self._credit, -ROWS_PER_STATEMENT)
-            return work(tx)
-
-        result = await self._transact(run)
-        self._matches_the_log = True
-        return result
-
-    def _remember(self, target: Target, rows: Rows, size: int) -> None:
-        self._fresh[target].add(rows)
-        self._fresh_count += max(len(rows), size // _BYTES_PER_ROW)
 
     async def _merge_one_lot(self) -> None:
         """Commits merge too, so one of them may be what ends it."""
@@ -142,36 +163,43 @@ class Backlog:
     def _merge_ahead(self, tx: Transaction, rows: int) -> None:
         self._credit -= self._merge(tx, rows * _MERGED_PER_ROW_ADDED)
 
-    def _merge_everything(self, tx: Transaction) -> None:
-        while self._fresh or self._merging:
+    def _merge_a_whole_lot(self, tx: Transaction) -> bool:
+        """Gives whether another is left."""
+        is_left = bool(self._merging and self._fresh)
+        while (self._merging or self._fresh) and not self._uncommitted.has_ended_the_merge:
             self._merge(tx, _ROWS_PER_EMPTYING_STEP)
+        return is_left
 
     def _merge(self, tx: Transaction, budget: float) -> int:
         """Stores about `budget` rows of the lot being merged. Gives how many it stored."""
-        if not self._merging:
-            self._merging, self._fresh, self._fresh_count = self._fresh, defaultdict(Lot), 0
-            self._merged_through = tx.value("last_backlog_id")
+        uncommitted, stored = self._uncommitted, 0
+        if not (self._merging or uncommitted.has_ended_the_merge):
+            self._merging = dict(sorted(self._fresh.items()))
+            self._fresh, self._fresh_count = defaultdict(Lot), 0
+            self._merged_through = self._last_id
             self._remaining = self._in_key_order()
-        stored = 0
-        while stored < budget:
-            if (some := next(self._remaining, None)) is None:
+        while stored < budget and not uncommitted.has_ended_the_merge:
+            step = self._rolled_back.popleft() if self._rolled_back else next(self._remaining, None)
+            if step is None:
                 tx.change("trim_backlog", self._merged_through)
-                self._lots_merged += 1
-                break
-            (statement, *owner), flat, count = some
-            tx.bulk(statement, flat, len(flat) // count, *owner)
-            stored += count
+                uncommitted.has_ended_the_merge = True
+            else:
+                uncommitted.steps.append(step)
+                statement, *owner = step.target
+                tx.bulk(statement, step.flat, len(step.flat) // step.rows, *owner)
+                stored += step.rows
         return stored
 
-    def _in_key_order(self) -> Iterator[tuple[Target, list[Any], int]]:
-        for target in sorted(self._merging):
+    def _in_key_order(self) -> Iterator[_Step]:
+        for target in list(self._merging):
             lot = self._merging[target]
             keys, row_of = lot.keys_in_order(), lot.rows.__getitem__
             while some := list(islice(keys, ROWS_PER_STATEMENT)):
-                yield target, flatten(zip(some, map(row_of, some), strict=True)), len(some)
-            # One at a time, since freeing them takes long too.
-            del self._merging[target]
-            self._has_dropped_rows = True
+                yield _Step(target, flatten(zip(some, map(row_of, some), strict=True)), len(some))
+
+
+def _weight(rows: Rows, packed: bytes) -> int:
+    return max(len(rows), len(packed) // _BYTES_PER_ROW)
 
 
 def _with_every_column(target: Target, rows: Rows) -> Rows:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from rankband.ledger.routing import Routing
 from rankband.ledger.servers import Servers
 from rankband.ledger.standings import read_standings
 from rankband.ledger.view import CatalogView, Memory
+from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.fold import fold_for
 from rankband.model.rules import Leaderboard
@@ -101,7 +102,7 @@ def _commit(
     times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
     identities = identities_of(events)
     target = "insert_events", leaderboard.id, partition
-    known = tx.find(target, identities, partial(_known_events, leaderboard.id, partition))
+    known = tx.find(target, identities, partial(read_events, leaderboard.id, partition))
     banned, erased = view.moderation(events, identities)
 
     # As of the first arrival, so that waiting for this commit makes no event late.
@@ -114,15 +115,14 @@ def _commit(
     tx.store(target, new)
     if new and new_stamp != last_stamp:
         tx.append("save_stamp", leaderboard.id, partition, new_stamp)
-    ids = json.dumps(list(routing.tallies))
-    heads: dict[int, bytes] = dict(tx.rows("heads_on_partition", ids, partition))
+    heads = read_heads(tx, routing.tallies, partition)
     changes = [
         _save(tx, tally, partition, heads.get(id, START)) for id, tally in routing.tallies.items()
     ]
     return Commit(outcomes, [change for change in changes if change.tally.board.is_indexed])
 
 
-def _known_events(
+def read_events(
     leaderboard_id: int, partition: int, identities: list[bytes], tx: Transaction
 ) -> Rows:
     return {
@@ -153,10 +153,26 @@ def _save(tx: Transaction, tally: Tally, partition: int, head: bytes) -> BoardCh
     if not tally.changed:
         return BoardChange(tally, head, None)
     tx.store(("save_standings", board.id, partition), tally.changed)
-    removed, added = tally.key_changes()
+    batch = save_changes(tx, board, partition, head, *tally.key_changes())
+    return BoardChange(tally, batch.cursor, batch)
+
+
+def read_heads(tx: Transaction, board_ids: Iterable[int], partition: int) -> dict[int, bytes]:
+    return dict(tx.rows("heads_on_partition", json.dumps(list(board_ids)), partition))
+
+
+def save_changes(
+    tx: Transaction,
+    board: Board,
+    partition: int,
+    head: bytes,
+    removed: list[bytes],
+    added: list[bytes],
+) -> Batch:
+    """Moves the head on, and appends the change batch if the board is on the nodes."""
     cursor = next_cursor(head)
     tx.append("save_head", board.id, partition, cursor, len(added) - len(removed))
     if board.is_indexed:
         changes = msgpack.packb((removed, added))
         tx.append("insert_batch", board.id, partition, head, cursor, changes)
-    return BoardChange(tally, cursor, Batch(partition, head, cursor, removed, added))
+    return Batch(partition, head, cursor, removed, added)

@@ -49,8 +49,8 @@ class Transaction(ABC):
         """Runs a statement over some keys, unless there are none."""
 
     @abstractmethod
-    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> None:
-        """Writes rows of `width` values."""
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[Row]:
+        """Runs a statement over rows of `width` values, unless there are none."""
 
     @abstractmethod
     def append(self, name: str, *values: Any) -> None:
@@ -63,6 +63,16 @@ class Transaction(ABC):
     @abstractmethod
     def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
         """The stored rows of some keys, whether or not they are in their table yet."""
+
+    def unmerged(self, target: Target, keys: Iterable[bytes]) -> Rows:
+        """Committed rows that may not be in their table yet. A `scan` asks this, then the table."""
+        return {}
+
+    def unmerged_between(
+        self, target: Target, first: bytes, end: bytes
+    ) -> Iterable[tuple[bytes, Row]]:
+        """The same for a range of keys, in no order. Of a key's rows the last is the latest."""
+        return ()
 
     @abstractmethod
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
@@ -80,6 +90,9 @@ class Database(Protocol):
     def read(self, work: Work[T], /) -> Awaitable[T]:
         """Each statement sees at least what the one before it saw."""
 
+    def scan(self, work: Work[T], /) -> Awaitable[T]:
+        """A read for a caller or a job, which may take long. No `read` waits for it."""
+
     def glance(self, work: Work[T], /) -> Awaitable[T]:
         """A read of a few rows by key, in one statement."""
 
@@ -94,11 +107,6 @@ class Database(Protocol):
 
     def rework(self, work: Work[T], /) -> Awaitable[T]:
         """A write that locks partitions, and finds and changes their rows in the tables."""
-
-    def unsettled_events(
-        self, leaderboard_id: int, owners: Sequence[tuple[int, bytes]]
-    ) -> Awaitable[list[Rows]]:
-        """For each (partition, player), the stored events that may not be in their table yet."""
 
     async def scrub(self) -> None:
         """Overwrites what has been deleted, as far as this database lets it be."""

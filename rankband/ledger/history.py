@@ -1,110 +1,171 @@
 """A player's events: as a history, and as the source of a standing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import asyncio
+import heapq
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import NamedTuple, TypeVar
 
-from rankband.ledger import marks
-from rankband.ledger.database import Row, Transaction
+from rankband.ledger.database import Row, Rows, Target, Transaction
+from rankband.ledger.player_rows import identity_range
 from rankband.ledger.servers import Servers
 from rankband.limits import INT64_MAX
-from rankband.model.fold import Fold, Standing, fold_for
+from rankband.model.keys import cut
+from rankband.model.refold import Played, Refold
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import BOARD_IDS, COUNTS, ID_SEPARATOR, PLAYED_AT, StoredEvent
+from rankband.model.settle import COUNTS, ID_SEPARATOR, PLAYED_AT, StoredEvent
 
-# A player's events by identity.
-Events = dict[bytes, StoredEvent]
+T = TypeVar("T")
+
 # A game time and a match. History runs from the greatest down.
 Moment = tuple[int, bytes]
 
 
+class Source(NamedTuple):
+    """The event that set a standing."""
+
+    match: bytes
+    metadata: bytes
+
+
 class HistoryStore:
+    """Keys may be of any players. A lookup takes one statement on each server."""
+
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
 
-    async def page(
+    def page(
         self, leaderboard: Leaderboard, player: bytes, before: Moment | None, limit: int
-    ) -> list[tuple[bytes, StoredEvent]]:
+    ) -> Awaitable[list[tuple[bytes, StoredEvent]]]:
         """Matches and their events, latest first."""
+        partition, (first, end) = leaderboard.partition_of(player), identity_range(player)
         at, match = before or (INT64_MAX, b"")
-        bound = at, player + ID_SEPARATOR + match
-        [events] = await self._read(leaderboard, "history", [(player, (*bound, limit))])
-        order = sorted(
-            ((event[PLAYED_AT], identity) for identity, event in events.items()), reverse=True
-        )
-        return [(match_of(key[1]), events[key[1]]) for key in order if key < bound][:limit]
+        bound = at, first + match
 
-    async def sources(
-        self, leaderboard: Leaderboard, board_id: int, keys: Sequence[bytes]
-    ) -> dict[bytes, tuple[bytes, bytes]]:
-        """The match and metadata behind each key.
+        def read(tx: Transaction) -> list[tuple[bytes, StoredEvent]]:
+            events = dict(tx.unmerged_between(_events(leaderboard, partition), first, end))
+            for row in tx.rows("history", leaderboard.id, partition, first, end, *bound, limit):
+                events.setdefault(row[0], row[1:])
+            moments = ((event[PLAYED_AT], identity) for identity, event in events.items())
+            latest = heapq.nlargest(limit, (moment for moment in moments if moment < bound))
+            return [(identity[len(first) :], events[identity]) for _, identity in latest]
+
+        return self._servers.of(leaderboard, partition).scan(read)
+
+    def matches_of_standings(
+        self, leaderboard: Leaderboard, board_id: int, keys: list[bytes]
+    ) -> Awaitable[dict[bytes, bytes]]:
+        """The match behind each key that is still its player's standing in the ledger."""
+        width = leaderboard.key_format.prefix_bytes
+
+        def read(by_partition: dict[int, list[bytes]], tx: Transaction) -> dict[bytes, bytes]:
+            held: Rows = {}
+            asked: list[object] = []
+            for partition, keys in by_partition.items():
+                players = [key[width:] for key in keys]
+                held |= tx.unmerged(("save_standings", board_id, partition), players)
+                asked += (v for one in players if one not in held for v in (partition, one))
+            found = {prefix + player: match for player, (prefix, match, _) in held.items()}
+            for players, prefixes, matches in tx.bulk("matches_of", asked, 2, board_id):
+                if players:
+                    present = map(bytes.__add__, cut(prefixes, width), _parted(players))
+                    found.update(zip(present, _parted(matches), strict=True))
+            return {
+                key: found[key] for keys in by_partition.values() for key in keys if key in found
+            }
+
+        return self._on_each_server(leaderboard, keys, read)
+
+    def matches_by_time(
+        self, leaderboard: Leaderboard, board_id: int, keys: list[bytes]
+    ) -> Awaitable[dict[bytes, bytes]]:
+        """The same for keys that their players have left. It goes through all of their events.
 
         A key has the time of the event that set it, and the fold picks among events of one time
-        as it did then. So this needs no standing, and holds for a frozen board too.
+        as it did then.
         """
-        key_format, fold = leaderboard.key_format, fold_for(leaderboard, may_overflow=True)
-        asked = [(key[key_format.prefix_bytes :], (key_format.decode(key)[2],)) for key in keys]
-        found, read = {}, await self._read(leaderboard, "events_at", asked)
-        for key, (player, (at,)), events in zip(keys, asked, read, strict=True):
-            then = {identity: event for identity, event in events.items() if event[PLAYED_AT] == at}
-            if standing := fold_on(fold, board_id, then):
-                found[key] = standing[1], then[player + ID_SEPARATOR + standing[1]][6]
-        return found
+        width, decode = leaderboard.key_format.prefix_bytes, leaderboard.key_format.decode
 
-    async def is_banned(self, leaderboard: Leaderboard, player: bytes) -> bool:
-        read = partial(marks.is_banned, leaderboard.incarnation, player)
-        return await self._servers.home.read(read)
+        def read(by_partition: dict[int, list[bytes]], tx: Transaction) -> dict[bytes, bytes]:
+            then: dict[tuple[bytes, int], dict[bytes, Played]] = {}
+            asked: list[object] = []
 
-    async def _read(
-        self, leaderboard: Leaderboard, statement: str, asked: Sequence[tuple[bytes, Row]]
-    ) -> list[Events]:
-        """For each (player, further values), what a statement finds, and perhaps more of theirs."""
+            def note(identity: bytes, event: Row) -> None:
+                player, _, match = identity.partition(ID_SEPARATOR)
+                points, subscore, at, boards, *_, state = event
+                played = Played(match, points, subscore, at, boards, bool(state & COUNTS))
+                then[player, at].setdefault(match, played)
 
-        def read(some: list[tuple[bytes, Row]], tx: Transaction) -> list[Events]:
-            return [read_events(tx, statement, leaderboard, player, *more) for player, more in some]
+            for partition, keys in by_partition.items():
+                for key in keys:
+                    bounds, at = identity_range(key[width:]), decode(key)[2]
+                    then[key[width:], at] = {}
+                    asked += partition, *bounds, at
+                    unmerged = tx.unmerged_between(_events(leaderboard, partition), *bounds)
+                    for found in {id: one for id, one in unmerged if one[PLAYED_AT] == at}.items():
+                        note(*found)
+            for row in tx.bulk("played_at", asked, 4, leaderboard.id):
+                note(row[0], row[1:])
+            matches = {}
+            for key in (key for keys in by_partition.values() for key in keys):
+                refold = Refold(leaderboard, [board_id])
+                refold.add(then[key[width:], decode(key)[2]].values())
+                if standing := refold.standings.get(board_id):
+                    matches[key] = standing[1]
+            return matches
 
-        found: dict[tuple[bytes, Row], Events] = {}
-        for server in leaderboard.partitions_by_server:
-            some = [one for one in asked if leaderboard.server_of(one[0]) == server]
-            if some:
-                database = self._servers[server]
-                owners = [(leaderboard.partition_of(player), player) for player, _ in some]
-                # These first: any that are settled meanwhile are then in the table.
-                unsettled = await database.unsettled_events(leaderboard.id, owners)
-                settled = await database.read(partial(read, some))
-                for one, older, newer in zip(some, settled, unsettled, strict=True):
-                    found[one] = older | newer
-        return [found[one] for one in asked]
+        return self._on_each_server(leaderboard, keys, read)
+
+    def sources(
+        self, leaderboard: Leaderboard, matches: Mapping[bytes, bytes]
+    ) -> Awaitable[dict[bytes, Source]]:
+        """For each key, the event of that match, if it counts."""
+        width = leaderboard.key_format.prefix_bytes
+
+        def read(by_partition: dict[int, list[bytes]], tx: Transaction) -> dict[bytes, Source]:
+            identities: dict[bytes, bytes] = {}
+            metadata: dict[bytes, bytes] = {}
+            asked: list[object] = []
+            for partition, keys in by_partition.items():
+                some = {key: key[width:] + ID_SEPARATOR + matches[key] for key in keys}
+                identities |= some
+                unmerged = tx.unmerged(_events(leaderboard, partition), some.values())
+                metadata |= {id: one[-2] for id, one in unmerged.items() if one[-1] & COUNTS}
+                asked += (v for id in some.values() if id not in unmerged for v in (partition, id))
+            for (joined,) in tx.bulk("metadata_of", asked, 2, leaderboard.id):
+                parts = _parted(joined) if joined else []
+                found = map(ID_SEPARATOR.join, zip(parts[::3], parts[1::3], strict=True))
+                metadata.update(zip(found, parts[2::3], strict=True))
+            return {
+                key: Source(matches[key], metadata[id])
+                for key, id in identities.items()
+                if id in metadata
+            }
+
+        return self._on_each_server(leaderboard, list(matches), read)
+
+    async def _on_each_server(
+        self,
+        leaderboard: Leaderboard,
+        keys: list[bytes],
+        read: Callable[[dict[int, list[bytes]], Transaction], dict[bytes, T]],
+    ) -> dict[bytes, T]:
+        """`read` gets a server's keys by partition."""
+        width = leaderboard.key_format.prefix_bytes
+        by_server: dict[int, dict[int, list[bytes]]] = {}
+        for key in keys:
+            partition = leaderboard.partition_of(key[width:])
+            by_partition = by_server.setdefault(leaderboard.servers[partition], {})
+            by_partition.setdefault(partition, []).append(key)
+        scans = (
+            self._servers[server].scan(partial(read, some)) for server, some in by_server.items()
+        )
+        return {key: one for found in await asyncio.gather(*scans) for key, one in found.items()}
 
 
-def read_events(
-    tx: Transaction, statement: str, leaderboard: Leaderboard, player: bytes, *more: object
-) -> Events:
-    return {
-        row[0]: row[1:] for row in tx.rows(statement, *where_events_are(leaderboard, player), *more)
-    }
+def _events(leaderboard: Leaderboard, partition: int) -> Target:
+    return "insert_events", leaderboard.id, partition
 
 
-def where_events_are(leaderboard: Leaderboard, player: bytes) -> tuple[int, int, bytes, bytes]:
-    first = player + ID_SEPARATOR
-    return leaderboard.id, leaderboard.partition_of(player), first, first + ID_SEPARATOR
-
-
-def match_of(identity: bytes) -> bytes:
-    return identity.partition(ID_SEPARATOR)[2]
-
-
-def board_ids_of(events: Iterable[StoredEvent]) -> set[int]:
-    return {
-        int(id)
-        for listed in {event[BOARD_IDS] for event in events}
-        for id in listed.split(",")
-        if id
-    }
-
-
-def fold_on(fold: Fold, board_id: int, events: Mapping[bytes, StoredEvent]) -> Standing | None:
-    standing, wanted = None, f",{board_id},"
-    for identity, (points, subscore, at, boards, _, _, _, state) in events.items():
-        if state & COUNTS and wanted in f",{boards},":
-            standing = fold(standing, points, subscore, at, match_of(identity))
-    return standing
+def _parted(joined: bytes) -> list[bytes]:
+    return joined.split(ID_SEPARATOR)

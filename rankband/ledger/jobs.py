@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import msgpack
 
-from rankband.errors import RankbandError, Unavailable, error_for
+from rankband.errors import Aborted, DataLoss, NotFound, RankbandError, Unavailable, error_for
 from rankband.ledger.database import Row, Transaction
 from rankband.ledger.servers import Servers
+from rankband.limits import INT64_MAX
 
 _OK = "OK"
 _FIRST_POLL_SECONDS = 0.002
@@ -39,6 +40,8 @@ class PlayerJob(NamedTuple):
     token: str = ""
     # Those of a voided event, or of erased events that may be gone.
     board_ids: Sequence[int] = ()
+    # Those where an erasure's stand-in is in place.
+    replaced_on: Sequence[int] = ()
 
     def encode(self) -> bytes:
         return msgpack.packb(self)
@@ -53,6 +56,12 @@ class Job(NamedTuple):
     board_id: int
     kind: str
     request: bytes
+    # Damage that its callers were told of. It goes on all the same.
+    problem: bytes | None
+
+    @property
+    def is_about_a_player(self) -> bool:
+        return self.kind in (JobKind.REFOLD, JobKind.ERASE)
 
     @property
     def name(self) -> str:
@@ -63,15 +72,31 @@ class JobStore:
     def __init__(self, servers: Servers) -> None:
         self._read, self._edit = servers.home.read, servers.edit
 
-    def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> Awaitable[list[int]]:
-        return self._edit(lambda tx: [insert_job(id, kind, request, tx) for id in board_ids])
+    async def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> list[int]:
+        values = json.dumps(board_ids := list(board_ids)), kind.value, request
+        rows = await self._edit(lambda tx: tx.rows("insert_jobs", *values, tx.tick))
+        ids: dict[int, int] = dict(rows)
+        return [ids[board_id] for board_id in board_ids]
 
-    def waiting_after(self, job_id: int) -> Awaitable[list[Job]]:
-        return self._read(lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id)])
+    def waiting_after(self, job_id: int, limit: int = INT64_MAX) -> Awaitable[list[Job]]:
+        return self._read(lambda tx: [Job(*row) for row in tx.rows("waiting_jobs", job_id, limit)])
 
-    def request_of(self, id: int) -> Awaitable[bytes | None]:
-        """None once the job has ended."""
-        return self._read(lambda tx: tx.value("waiting_request", id))
+    async def get(self, id: int) -> Job | None:
+        """None once it has ended."""
+        return next((job for job in await self.waiting_after(id - 1, 1) if job.id == id), None)
+
+    async def cancel(self, id: int) -> None:
+        """Its callers hear at once, and the leader stops it."""
+        if not await self.finish(id, Aborted(f"job {id} has been cancelled")):
+            raise NotFound(f"there is no job {id}, or it has ended")
+
+    async def cancelled_among(self, ids: list[int]) -> list[int]:
+        rows = await self._read(partial(_read_results, ids)) if ids else []
+        return [id for id, status, _ in rows if status == Aborted.status]
+
+    def report_damage(self, id: int, damage: DataLoss) -> Awaitable[int]:
+        """Ends its callers' wait, and not the job."""
+        return self._edit(lambda tx: tx.change("save_problem", id, f"{damage}".encode()))
 
     def save_request(self, id: int, request: bytes) -> Awaitable[int]:
         return self._edit(lambda tx: tx.change("save_request", id, request))
@@ -97,16 +122,18 @@ class JobStore:
             for id, status, result in rows:
                 if status == _OK:
                     replies[id] = result
-                elif status is not None:
-                    raise error_for(status, result.decode())
+                elif result is not None:
+                    raise error_for(status or DataLoss.status, result.decode())
         return [replies[id] for id in ids]
 
     def prune(self, through_tick: int) -> Awaitable[int]:
         return self._edit(lambda tx: tx.change("prune_jobs", through_tick))
 
 
-def insert_job(board_id: int, kind: JobKind, request: bytes, tx: Transaction) -> int:
-    return int(tx.value("insert_job", board_id, kind.value, request, tx.tick))
+def insert_job(kind: JobKind, request: bytes, tx: Transaction) -> int:
+    """One about a player."""
+    [(_, id)] = tx.rows("insert_jobs", "[0]", kind.value, request, tx.tick)
+    return int(id)
 
 
 def _read_results(ids: list[int], tx: Transaction) -> list[Row]:

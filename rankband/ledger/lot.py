@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import chain, filterfalse
 
-from rankband.ledger.database import Rows
+from rankband.ledger.database import Row, Rows
 
 _KEYS_PER_RUN = 4_096
 # One key in so many of each run is a sample, and so many samples are sorted together.
@@ -15,6 +15,8 @@ _STRIDE = 64
 
 
 class Lot:
+    """One thread adds to it, and others may read meanwhile."""
+
     def __init__(self) -> None:
         self.rows: Rows = {}
         # Each key is in one sorted run, or among the newest. Tuples, which the collector skips.
@@ -22,15 +24,17 @@ class Lot:
         self._newest: list[bytes] = []
 
     def add(self, rows: Rows) -> None:
-        self._newest += filterfalse(self.rows.__contains__, rows)
+        new = list(filterfalse(self.rows.__contains__, rows))
         self.rows.update(rows)
+        self._newest += new
         if len(self._newest) >= _KEYS_PER_RUN:
             self._sort_the_newest()
 
-    def between(self, first: bytes, end: bytes) -> Rows:
-        self._sort_the_newest()
+    def between(self, first: bytes, end: bytes) -> Iterator[tuple[bytes, Row]]:
+        """In no order. A key may come twice, if the newest are sorted meanwhile."""
+        newest = [key for key in self._newest if first <= key < end]
         found = (run[bisect_left(run, first) : bisect_left(run, end)] for run in self._runs)
-        return {key: self.rows[key] for key in chain.from_iterable(found)}
+        return ((key, self.rows[key]) for key in chain(newest, chain.from_iterable(found)))
 
     def keys_in_order(self) -> Iterator[bytes]:
         """No more may be added."""
@@ -45,6 +49,5 @@ class Lot:
 
     def _sort_the_newest(self) -> None:
         if self._newest:
-            short = self._runs.pop() if self._runs and len(self._runs[-1]) < _KEYS_PER_RUN else ()
-            self._runs.append(tuple(sorted([*short, *self._newest])))
+            self._runs.append(tuple(sorted(self._newest)))
             self._newest = []

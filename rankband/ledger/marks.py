@@ -41,6 +41,14 @@ def digests(key: bytes, texts: Iterable[bytes]) -> list[bytes]:
     return [blake2b(text, digest_size=16, key=key).digest() for text in texts]
 
 
+def save_erased_events(
+    leaderboard: Leaderboard, identities: Iterable[bytes], now: int, tx: Transaction
+) -> None:
+    """Their player's mark is there already, and so is a key."""
+    found = sorted(digests(read_keys(tx)[0], identities))
+    tx.keyed("insert_marks", found, ERASED_EVENT, leaderboard.incarnation, now)
+
+
 def marks_of(
     tx: Transaction, keys: Sequence[bytes], incarnation: bytes, players: Collection[bytes]
 ) -> Marks:

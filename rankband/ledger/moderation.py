@@ -1,33 +1,39 @@
 """Voids, bans and erasure in the ledger.
 
 A change first alters what is true: an event's state, or a mark. `refold` then makes a player's
-standings follow from that, and can be repeated.
+standings follow from that, and can be repeated. Commits wait while a player's partition is locked,
+so a player with many events is read from a snapshot, and erased in steps.
 """
 
 import secrets
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import msgpack
-
-from rankband.errors import NotFound, OutOfRange, quoted
-from rankband.ledger import history, marks, rows
-from rankband.ledger.database import T, Transaction, Work
-from rankband.ledger.history import Events, board_ids_of, fold_on
+from rankband.errors import Unavailable
+from rankband.ledger import marks
+from rankband.ledger.database import Database, T, Transaction
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
+from rankband.ledger.player_rows import EVENTS_PER_STEP, PlayerRows, boards_among, identity_range
 from rankband.ledger.servers import Servers
-from rankband.ledger.standings import read_standings
-from rankband.limits import INT64_MAX, INT64_MIN
 from rankband.model.boards import Board, State
-from rankband.model.changes import START, next_cursor
-from rankband.model.fold import Standing, fold_for
+from rankband.model.fold import Standing
+from rankband.model.refold import Played, Refold, board_ids_in
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import COUNTS, ID_SEPARATOR
+from rankband.model.settle import BOARD_IDS, COUNTS, ID_SEPARATOR
 from rankband.v1 import admin_pb2 as pb
 
 _STAND_IN_MATCH = b"erased"
+_LEADERBOARDS_PER_STEP = 500
+_BATCH_BYTES_PER_STEP = 1 << 20
+_MOST_PASSES = 10
+
+
+class _Reading(NamedTuple):
+    """What a player's standings should be, and what they were at the same moment."""
+
+    refold: Refold
+    held: dict[int, Standing]
 
 
 class Refolded(NamedTuple):
@@ -52,19 +58,27 @@ class Moderation:
     ) -> int:
         """Voids or restores an event. Gives the job that carries this to frozen boards."""
 
-        def change(case: _Case) -> int:
-            if (event := case.events.get(identity := player + ID_SEPARATOR + match)) is None:
-                raise NotFound(f"player {quoted(player)} has no match {quoted(match)}")
+        def change(rows: PlayerRows, is_checked: bool) -> int | None:
+            event = rows.event(match)
             state = event[-1] | COUNTS if counts else event[-1] & ~COUNTS
-            case.events[identity] = (*event[:-1], state)
-            case.save_event(identity, case.events[identity])
-            case.refold(board_ids := sorted(board_ids_of([event])))
+            board_ids = sorted(board_ids_in(event[BOARD_IDS]))
+            reading = _read_if_few(leaderboard, board_ids, {match: counts}, rows)
+            if not (reading or is_checked):
+                return None
+            rows.save_event(match, (*event[:-1], state))
+            if reading:
+                _amend(player, reading, rows)
             # The job commits no later than the change, so no crash leaves a change without one.
             # It waits for this partition's lock, and finds nothing to do if the change is lost.
             job = PlayerJob(player, leaderboard.id, board_ids=board_ids).encode()
-            return case.tx.beside(self._servers.edit, partial(insert_job, 0, JobKind.REFOLD, job))
+            return rows.tx.beside(self._servers.edit, partial(insert_job, JobKind.REFOLD, job))
 
-        job_id = await self._with_case(leaderboard, player, change)
+        is_checked = leaderboard.rules.operator != pb.OPERATOR_SUM
+        attempt = partial(self._with_lock, leaderboard, player)
+        while (job_id := await attempt(partial(change, is_checked=is_checked))) is None:
+            if not await self.is_banned(leaderboard, player):
+                await self.check_sums(leaderboard, player, {match: counts})
+            is_checked = True
         # Only now, or a router could cache the event's metadata again before the change shows.
         await self._servers.edit(lambda tx: tx.change("insert_notice", tx.tick, b""))
         return job_id
@@ -83,184 +97,246 @@ class Moderation:
                 [digest] = marks.digests(marks.writing_key(tx), [player])
                 tx.change("save_mark", digest, marks.BAN, scope, now, player, reason)
             job = PlayerJob(player, leaderboard.id if leaderboard else 0)
-            return insert_job(0, JobKind.REFOLD, job.encode(), tx)
+            return insert_job(JobKind.REFOLD, job.encode(), tx)
 
         return self._servers.edit(edit)
 
-    def is_banned_everywhere(self, player: bytes) -> Awaitable[bool]:
-        return self._servers.home.read(partial(marks.is_banned, marks.EVERYWHERE, player))
+    def is_banned(self, leaderboard: Leaderboard | None, player: bytes) -> Awaitable[bool]:
+        """Without a leaderboard: whether they are banned everywhere."""
+        scope = leaderboard.incarnation if leaderboard else marks.EVERYWHERE
+        return self._servers.home.scan(partial(marks.is_banned, scope, player))
 
-    def check_sums(self, leaderboard: Leaderboard, player: bytes) -> Awaitable[None]:
-        """What a banned player submits is not folded, so nothing has kept it within int64."""
-        return self._with_case(leaderboard, player, _Case.check_sums)
+    async def check_sums(
+        self, leaderboard: Leaderboard, player: bytes, counting: Mapping[bytes, bool] = {}
+    ) -> None:
+        """What a banned player submits is not folded, so nothing has kept it within int64.
+
+        `counting` says of some matches whether to count them, whatever is on record.
+        """
+        if leaderboard.rules.operator == pb.OPERATOR_SUM:
+            (await self._read(leaderboard, player, counting)).refold.check_sums(player)
 
     def bans(self, after: tuple[bytes, bytes], limit: int) -> Awaitable[list[Ban]]:
         return self._servers.home.read(
             lambda tx: [Ban(*row) for row in tx.rows("bans_after", *after, limit)]
         )
 
-    def refold(
-        self, leaderboard: Leaderboard, player: bytes, only: Sequence[int]
-    ) -> Awaitable[list[Refolded]]:
-        """On some of the player's boards, or all. It changes those that are in the ledger."""
-        return self._with_case(leaderboard, player, lambda case: case.refold(only))
+    async def leaderboards_of(
+        self, player: bytes, among: Iterable[Leaderboard]
+    ) -> list[Leaderboard]:
+        """Those where the player has events, or may get one from a commit that is under way."""
 
-    def boards_of(self, leaderboard: Leaderboard, player: bytes) -> Awaitable[list[Board]]:
-        return self._with_case(leaderboard, player, _Case.boards)
+        def find(some: list[Leaderboard], tx: Transaction) -> set[int]:
+            places = [value for one in some for value in (one.id, one.partition_of(player))]
+            # In this order, so that no commit can end unseen between the two.
+            busy = tx.bulk("busy_partitions", places, 2)
+            return {id for (id,) in busy + tx.bulk("played_on", places, 2, *identity_range(player))}
+
+        by_server: dict[int, list[Leaderboard]] = {}
+        for leaderboard in among:
+            by_server.setdefault(leaderboard.server_of(player), []).append(leaderboard)
+        found: list[Leaderboard] = []
+        for server, leaderboards in by_server.items():
+            for first in range(0, len(leaderboards), _LEADERBOARDS_PER_STEP):
+                some = leaderboards[first : first + _LEADERBOARDS_PER_STEP]
+                ids = await self._servers[server].rework(partial(find, some))
+                found += (one for one in some if one.id in ids)
+        return found
+
+    async def refold(
+        self, leaderboard: Leaderboard, player: bytes, only: Sequence[int]
+    ) -> list[Refolded]:
+        """On some of the player's boards, or all. It changes those that are in the ledger."""
+
+        def at_once(rows: PlayerRows) -> list[Refolded] | None:
+            if only and rows.is_banned():
+                refolded = [Refolded(board, None) for board in rows.boards(only)]
+                rows.set_standings(rows.standings(only), _in_the_ledger(refolded))
+                return refolded
+            reading = _read_if_few(leaderboard, only, {}, rows)
+            return _amend(player, reading, rows)[0] if reading else None
+
+        if (refolded := await self._with_lock(leaderboard, player, at_once)) is not None:
+            return refolded
+        boards_before = None
+        for _ in range(_MOST_PASSES):
+            amend = partial(
+                _amend, player, await self._read_snapshot(leaderboard, player, only, {})
+            )
+            refolded, has_changed = await self._with_lock(leaderboard, player, amend)
+            # A board that was thawed or frozen during the snapshot was read halfway through that.
+            if (boards := [one.board for one in refolded]) == boards_before and not has_changed:
+                return refolded
+            boards_before = boards
+        raise Unavailable("the player's boards keep changing")
+
+    async def boards_of(self, leaderboard: Leaderboard, player: bytes) -> list[Board]:
+        return await self.boards_among((await self._read(leaderboard, player, {})).refold.standings)
+
+    def boards_among(self, ids: Iterable[int]) -> Awaitable[list[Board]]:
+        return self._servers.home.scan(partial(boards_among, ids))
 
     def begin_erasing(self, player: bytes, now: int) -> Awaitable[int]:
         def edit(tx: Transaction) -> int:
             [digest] = marks.digests(marks.writing_key(tx), [player])
             tx.change("save_mark", digest, marks.ERASED_PLAYER, marks.EVERYWHERE, now, None, None)
             job = PlayerJob(player, 0, token=secrets.token_hex(8))
-            return insert_job(0, JobKind.ERASE, job.encode(), tx)
+            return insert_job(JobKind.ERASE, job.encode(), tx)
 
         return self._servers.edit(edit)
 
     async def replace(
         self, leaderboard: Leaderboard, board: Board, player: bytes, stand_in: bytes, key: bytes
     ) -> None:
-        """Gives a thawed board's row to a stand-in, whose one event keeps it through a rebuild."""
+        """Gives a thawed board's row to a stand-in, whose one event keeps it through a rebuild.
+
+        With an empty `stand_in` the row just goes.
+        """
         standing = key[: leaderboard.key_format.prefix_bytes], _STAND_IN_MATCH, True
 
-        def add(case: _Case) -> None:
+        def set_standing(standing: Standing | None, rows: PlayerRows) -> None:
+            rows.set_standings(rows.standings([board.id]), {board: standing})
+
+        def add(rows: PlayerRows) -> None:
             event = (*leaderboard.key_format.decode(key), str(board.id), "", "", b"", COUNTS)
-            case.save_event(stand_in + ID_SEPARATOR + _STAND_IN_MATCH, event)
-            case.set_standing(board, standing)
+            rows.save_event(_STAND_IN_MATCH, event)
+            set_standing(standing, rows)
 
-        await self._with_case(leaderboard, stand_in, add)
-        await self._with_case(leaderboard, player, lambda case: case.set_standing(board, None))
+        if stand_in:
+            await self._with_lock(leaderboard, stand_in, add)
+        await self._with_lock(leaderboard, player, partial(set_standing, None))
 
-    def erase_events(
+    async def erase_events(
         self, leaderboard: Leaderboard, player: bytes, handled: Collection[Board], now: int
-    ) -> Awaitable[bool]:
-        """Does nothing if the player has since got onto another board, or one has been sealed."""
+    ) -> bool:
+        """Gives False, halfway, if the player has got onto another board or one has been sealed."""
         was_live = {board.id: board.state is State.LIVE for board in handled}
 
-        def bury(identities: Events, tx: Transaction) -> None:
-            for digest in marks.digests(marks.writing_key(tx), identities):
-                row = digest, marks.ERASED_EVENT, leaderboard.incarnation, now
-                tx.change("save_mark", *row, None, None)
-
-        def erase(case: _Case) -> bool:
-            boards = case.boards()
+        def step(rows: PlayerRows) -> int | None:
+            if not (events := rows.first_events()):
+                return 0
+            listed = {event.boards for event in events}
+            boards = rows.boards({id for one in listed for id in board_ids_in(one)})
             if any(was_live.get(board.id) != (board.state is State.LIVE) for board in boards):
-                return False
-            if case.events:
-                case.tx.beside(self._servers.edit, partial(bury, case.events))
-                case.tx.change("purge_events", *history.where_events_are(leaderboard, player))
-            for board in boards:
-                if board.state is State.LIVE:
-                    case.set_standing(board, None)
-            return True
+                return None
+            identities = [player + ID_SEPARATOR + event.match for event in events]
+            rows.write_home(partial(marks.save_erased_events, leaderboard, identities, now))
+            rows.delete_events_through(max(event.match for event in events))
+            live = dict.fromkeys(board for board in boards if board.state is State.LIVE)
+            rows.set_standings(rows.standings(board.id for board in live), live)
+            return len(events)
 
-        return self._with_case(leaderboard, player, erase)
+        while (erased := await self._with_lock(leaderboard, player, step)) == EVENTS_PER_STEP:
+            pass
+        return erased is not None
 
     async def forget_batches(
         self, leaderboard: Leaderboard, board: Board, player: bytes, through: bytes
     ) -> None:
         where = board.id, leaderboard.partition_of(player), through
         database = self._servers[leaderboard.server_of(player)]
-        await database.write(lambda tx: tx.change("delete_batches_through", *where))
+        await _delete_in_steps(database, "delete_batches_through", *where, _BATCH_BYTES_PER_STEP)
 
     async def finish_erasing(self, player: bytes) -> None:
         def write(tx: Transaction) -> None:
-            for statement in ("delete_profile", "delete_friends_of", "delete_friend", "scrub_bans"):
+            for statement in ("delete_profile", "delete_friends_of", "scrub_bans"):
                 tx.change(statement, player)
             tx.change("scrub_audit", player, b"")
             tx.change("prune_notices", tx.tick)
             tx.change("insert_notice", tx.tick, None)
 
+        # Any number of players may have them as a friend.
+        await _delete_in_steps(self._servers.home, "delete_friend", player)
         await self._servers.home.write(write)
 
     async def scrub(self) -> None:
         for database in self._servers.all:
             await database.scrub()
 
-    def _with_case(
-        self, leaderboard: Leaderboard, player: bytes, work: Callable[["_Case"], T]
+    def _with_lock(
+        self, leaderboard: Leaderboard, player: bytes, work: Callable[[PlayerRows], T]
     ) -> Awaitable[T]:
+        def locked(tx: Transaction) -> T:
+            rows = PlayerRows(self._servers, leaderboard, player, tx)
+            rows.lock()
+            return work(rows)
+
+        return self._servers[leaderboard.server_of(player)].rework(locked)
+
+    async def _read(
+        self, leaderboard: Leaderboard, player: bytes, counting: Mapping[bytes, bool]
+    ) -> _Reading:
+        read = partial(_read_if_few, leaderboard, (), counting)
+        return await self._with_lock(leaderboard, player, read) or await self._read_snapshot(
+            leaderboard, player, (), counting
+        )
+
+    async def _read_snapshot(
+        self,
+        leaderboard: Leaderboard,
+        player: bytes,
+        only: Collection[int],
+        counting: Mapping[bytes, bool],
+    ) -> _Reading:
+        def read(tx: Transaction) -> _Reading:
+            rows = PlayerRows(self._servers, leaderboard, player, tx)
+            return _reading_of(rows.all_events(only), leaderboard, only, counting, rows)
+
         database = self._servers[leaderboard.server_of(player)]
-        return database.rework(lambda tx: work(_Case(self._servers, tx, leaderboard, player)))
+        async with database.snapshot() as run:
+            async with database.settled():
+                await run(lambda tx: tx.value("tick"))
+            return await run(read)
 
 
-class _Case:
-    """One player on one leaderboard, with their partition locked."""
+def _read_if_few(
+    leaderboard: Leaderboard,
+    only: Collection[int],
+    counting: Mapping[bytes, bool],
+    rows: PlayerRows,
+) -> _Reading | None:
+    if len(events := rows.first_events()) == EVENTS_PER_STEP:
+        return None
+    return _reading_of([events], leaderboard, only, counting, rows)
 
-    def __init__(
-        self, servers: Servers, tx: Transaction, leaderboard: Leaderboard, player: bytes
-    ) -> None:
-        self.tx = tx
-        self._leaderboard = leaderboard
-        self._player = player
-        self._partition = leaderboard.partition_of(player)
-        self._servers = servers
-        if not tx.rows("lock_partition", leaderboard.id, self._partition):
-            raise rows.unknown_leaderboard(leaderboard.name)
-        self.events = history.read_events(tx, "events_of_player", leaderboard, player)
 
-    def _read_home(self, work: Work[T]) -> T:
-        server = self._leaderboard.servers[self._partition]
-        return self._servers.read_home_from(self.tx, server, work)
+def _reading_of(
+    pages: Iterable[list[Played]],
+    leaderboard: Leaderboard,
+    only: Collection[int],
+    counting: Mapping[bytes, bool],
+    rows: PlayerRows,
+) -> _Reading:
+    refold = Refold(leaderboard, only)
+    for page in pages:
+        refold.add(
+            event._replace(counts=counting[event.match]) if event.match in counting else event
+            for event in page
+        )
+    return _Reading(refold, rows.standings(refold.standings))
 
-    def boards(self, only: Sequence[int] = ()) -> list[Board]:
-        ids = sorted(id for id in board_ids_of(self.events.values()) if id in only or not only)
 
-        def read(tx: Transaction) -> list[Board]:
-            return [board for id in ids if (board := rows.find_board(tx, "board", id))]
+def _amend(player: bytes, reading: _Reading, rows: PlayerRows) -> tuple[list[Refolded], bool]:
+    """Gives the player the standings of a reading. With whether any had to change."""
+    refold, then = reading
+    if not (boards := rows.boards(refold.standings)):
+        return [], False
+    now = rows.standings(refold.standings)
+    if rows.is_banned():
+        refolded = [Refolded(board, None) for board in boards]
+    else:
+        refold.check_sums(player)
+        refolded = [
+            Refolded(one, refold.carried_forward(one.id, then.get(one.id), now.get(one.id)))
+            for one in boards
+        ]
+    return refolded, rows.set_standings(now, _in_the_ledger(refolded))
 
-        return self._read_home(read) if ids else []
 
-    def check_sums(self) -> None:
-        if self._leaderboard.rules.operator != pb.OPERATOR_SUM:
-            return
-        sums: dict[tuple[str, int], int] = defaultdict(int)
-        for points, subscore, _, board_ids, *_, state in self.events.values():
-            for board_id in board_ids.split(",") if state & COUNTS else ():
-                sums[board_id, 0] += points
-                sums[board_id, 1] += subscore
-        if not all(INT64_MIN <= total <= INT64_MAX for total in sums.values()):
-            raise OutOfRange(
-                f"the score of {quoted(self._player)} on {quoted(self._leaderboard.name)} would"
-                " overflow int64; first void the matches that cause it"
-            )
+def _in_the_ledger(refolded: Iterable[Refolded]) -> dict[Board, Standing | None]:
+    return {board: standing for board, standing in refolded if board.has_standings}
 
-    def refold(self, only: Sequence[int]) -> list[Refolded]:
-        leaderboard, boards = self._leaderboard, self.boards(only)
-        events = self.events
-        is_banned = partial(marks.is_banned, leaderboard.incarnation, self._player)
-        if bool(boards) and self._read_home(is_banned):
-            events = {}
-        else:
-            self.check_sums()
-        by_board: dict[int, Events] = defaultdict(dict)
-        for identity, event in events.items():
-            for board_id in board_ids_of([event]):
-                by_board[board_id][identity] = event
-        fold = fold_for(leaderboard, may_overflow=True)
-        refolded = [Refolded(one, fold_on(fold, one.id, by_board[one.id])) for one in boards]
-        for board, standing in refolded:
-            if board.has_standings:
-                self.set_standing(board, standing)
-        return refolded
 
-    def save_event(self, identity: bytes, event: tuple[object, ...]) -> None:
-        where = self._leaderboard.id, self._partition
-        self.tx.bulk("insert_events", [identity, *event], 1 + len(event), *where)
-
-    def set_standing(self, board: Board, standing: Standing | None) -> None:
-        tx, player, where = self.tx, self._player, (board.id, self._partition)
-        heads: dict[int, bytes] = dict(tx.rows("heads_on_partition", f"[{board.id}]", where[1]))
-        head = heads.get(board.id, START)
-        held = read_standings(*where, [player], tx).get(player)
-        if held == standing:
-            return
-        if standing:
-            tx.bulk("save_standings", [player, *standing], 4, *where)
-        else:
-            tx.change("delete_standing", *where, player)
-        removed, added = ([one[0] + player] if one else [] for one in (held, standing))
-        cursor = next_cursor(head)
-        tx.append("save_head", *where, cursor, len(added) - len(removed))
-        if board.is_indexed:
-            tx.append("insert_batch", *where, head, cursor, msgpack.packb((removed, added)))
+async def _delete_in_steps(database: Database, statement: str, *values: object) -> None:
+    while await database.write(lambda tx: tx.change(statement, *values, EVENTS_PER_STEP)):
+        pass

@@ -113,7 +113,7 @@ class PostgresDatabase:
             async with self._plain.connection() as connection:
                 return await with_portal_run_sync(work, PostgresTransaction(connection))
 
-    glance = read
+    glance = scan = read
 
     def write(self, work: Work[T]) -> Awaitable[T]:
         return self._write(self._plain, work)

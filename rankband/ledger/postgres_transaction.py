@@ -60,9 +60,9 @@ class PostgresTransaction(Transaction):
     def keyed(self, name: str, keys: Sequence[bytes], *values: Any) -> list[Row]:
         return self.rows(name, keys, *values) if keys else []
 
-    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> None:
-        if flat:
-            self.rows(name, *(flat[column::width] for column in range(width)), *values)
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[Row]:
+        columns = (flat[column::width] for column in range(width))
+        return self.rows(name, *columns, *values) if flat else []
 
     def append(self, name: str, *values: Any) -> None:
         self._unsent.append((name, values))

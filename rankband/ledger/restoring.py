@@ -43,7 +43,7 @@ class Restoring:
         await self._servers.settle(leaderboard)
         fold = fold_for(leaderboard, may_overflow=True)
         for partition in range(leaderboard.partitions):
-            read = self._servers.of(leaderboard, partition).read
+            read = self._servers.of(leaderboard, partition).scan
             after: bytes | None = b""
             standings: dict[bytes, Standing] = {}
             while after is not None:
@@ -55,7 +55,7 @@ class Restoring:
                 # The last player's events may go on in the next read.
                 unfinished = dict([standings.popitem()]) if standings and after else {}
                 banned = partial(marks.banned_among, leaderboard.incarnation, standings)
-                for player in await self._servers.home.read(banned):
+                for player in await self._servers.home.scan(banned):
                     del standings[player]
                 if standings:
                     yield standings

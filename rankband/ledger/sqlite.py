@@ -1,11 +1,11 @@
 """SQLite under the ledger: connections, threads and migrations."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cache, partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ _STATEMENTS = statements_of("sqlite")
 _EVENTS_PER_TRANSACTION = 20_000
 _PAGES_PER_CHECKPOINT = 8_192
 _PATIENCE_MS = 5_000
+_SCANNERS = 2
 # Commits wait while a scrub waits for readers.
 _SCRUB_PATIENCE_MS = 100
 _SCRUB_AGAIN_SECONDS = 10
@@ -69,14 +70,16 @@ class SqliteTransaction(Transaction):
     def keyed(self, name: str, keys: Sequence[bytes], *values: Any) -> list[Row]:
         return self.rows(name, apsw.carray(tuple(keys)), *values) if keys else []
 
-    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> None:
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[Row]:
+        found: list[Row] = []
         for first in range(0, len(flat) // width, ROWS_PER_STATEMENT):
             bound = flat[first * width : (first + ROWS_PER_STATEMENT) * width]
             # Padding to a power of two keeps the prepared statements few.
             padded = 1 << (len(bound) // width - 1).bit_length()
             bound += [None] * (padded * width - len(bound))
             bound += values
-            self._connection.execute(_with_rows(name, padded, width), bound)
+            found += self._connection.execute(_with_rows(name, padded, width), bound)
+        return found
 
     def append(self, name: str, *values: Any) -> None:
         # Heads and batches share the catalog's ticks.
@@ -88,6 +91,15 @@ class SqliteTransaction(Transaction):
 
     def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
         return self._backlog.find(self, target, keys, in_table)
+
+    def unmerged(self, target: Target, keys: Iterable[bytes]) -> Rows:
+        lots = self._backlog.lots_of(target)
+        return {key: row for key in keys for lot in lots if (row := lot.rows.get(key))}
+
+    def unmerged_between(
+        self, target: Target, first: bytes, end: bytes
+    ) -> Iterable[tuple[bytes, Row]]:
+        return chain.from_iterable(lot.between(first, end) for lot in self._backlog.lots_of(target))
 
     def best_first(self, board_id: int, size: int) -> Iterator[Row]:
         self.change("sort_standings", board_id)
@@ -145,6 +157,12 @@ class _Session:
         await asyncio.shield(asyncio.wrap_future(closed))
 
 
+class _Writer(_Session):
+    def run_here(self, work: Work[T], begin: str | None) -> T:
+        with self._backlog.following():
+            return super().run_here(work, begin)
+
+
 class _Checkpoints:
     """Copies SQLite's log into the database beside the writer, which it would hold up for long."""
 
@@ -189,6 +207,8 @@ class _Checkpoints:
             if self._owes_scrub:
                 self._owes_scrub, is_put_off = False, True
                 try:
+                    # Beside the writer first, so that little is left for when commits wait.
+                    await self.session.run(lambda tx: tx.rows("checkpoint"), None)
                     is_put_off = await self._writer.run(empty_the_log, None)
                 finally:
                     self._owes_scrub |= is_put_off
@@ -209,12 +229,17 @@ class SqliteDatabase:
         finders = Finders(lambda number, work: self._finders[number].start(work, None))
         self._backlog = Backlog(self.write, finders)
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
-        self._writer = _Session(path, flags, self._backlog)
+        self._writer = _Writer(path, flags, self._backlog)
         with _translating_errors():
             _migrate(self._writer.connection, path)
+        self._writer.run_here(self._backlog.load, None)
         reading = partial(_Session, path, apsw.SQLITE_OPEN_READONLY, self._backlog)
         self._reader, self._glancer = reading(), reading()
         self._finders = [reading() for _ in range(THREADS)]
+        self._scanners = [reading() for _ in range(_SCANNERS)]
+        self._idle_scanners = asyncio.Queue[_Session]()
+        for session in self._scanners:
+            self._idle_scanners.put_nowait(session)
         self._tasks = Tasks()
         self._commits = Batcher(self._commit_together, self._tasks, _EVENTS_PER_TRANSACTION)
         self._checkpoints = _Checkpoints(
@@ -223,6 +248,13 @@ class SqliteDatabase:
 
     def read(self, work: Work[T]) -> Awaitable[T]:
         return self._reader.run(work, "BEGIN")
+
+    async def scan(self, work: Work[T]) -> T:
+        session = await self._idle_scanners.get()
+        try:
+            return await session.run(work, None)
+        finally:
+            self._idle_scanners.put_nowait(session)
 
     async def glance(self, work: Work[T]) -> T:
         """On the event loop: going to a thread and back takes several times as long."""
@@ -237,12 +269,6 @@ class SqliteDatabase:
     async def rework(self, work: Work[T]) -> T:
         async with self.settled():
             return await self.write(work)
-
-    def unsettled_events(
-        self, leaderboard_id: int, owners: Sequence[tuple[int, bytes]]
-    ) -> Awaitable[list[Rows]]:
-        find = partial(self._backlog.events_of, leaderboard_id)
-        return self.hold(lambda _: [find(*owner) for owner in owners], len(owners))
 
     async def scrub(self) -> None:
         await self._checkpoints.scrub()
@@ -272,7 +298,8 @@ class SqliteDatabase:
                 pass
         finally:
             await self._checkpoints.session.close()
-            for session in (*self._finders, self._glancer, self._reader, self._writer):
+            readers = *self._finders, *self._scanners, self._glancer, self._reader
+            for session in (*readers, self._writer):
                 await session.close()
 
 

@@ -159,6 +159,16 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.ListAuditRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.ListAuditResponse.FromString,
                 _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/rankband.v1.AdminService/ListJobs',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListJobsResponse.FromString,
+                _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/rankband.v1.AdminService/CancelJob',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.CancelJobRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.CancelJobResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -334,6 +344,20 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListJobs(self, request, context):
+        """The work that calls have handed to the leader and that has not ended, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Stops a job. What it has done stays, and a call that waits for it is ABORTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -461,6 +485,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListAudit,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.ListAuditRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.ListAuditResponse.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListJobsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListJobsResponse.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.CancelJobRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.CancelJobResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1138,6 +1172,60 @@ class AdminService:
             '/rankband.v1.AdminService/ListAudit',
             rankband_dot_v1_dot_admin__pb2.ListAuditRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.ListAuditResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListJobs',
+            rankband_dot_v1_dot_admin__pb2.ListJobsRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/CancelJob',
+            rankband_dot_v1_dot_admin__pb2.CancelJobRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.CancelJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -10,6 +10,7 @@ import click
 import uvloop
 
 from faults import deployments
+from faults.bystanders import Bystanders
 from faults.checker import check, strictness
 from faults.clients import PLAYERS, Clients
 from faults.convergence import converge
@@ -28,8 +29,11 @@ _PROBLEMS_SHOWN = 25
 @click.option("--rate", default=2_000, help="Events a second that clients try for.")
 @click.option("--only", default="", help="Just the kinds of fault with this in their name.")
 @click.option("--without", type=click.Choice(MUTATIONS), help="Remove a safeguard first.")
+@click.option(
+    "--heavy", default=200_000, help="Events of the bystander check's player; 0 for none."
+)
 @click.option("--minutes", default=60, help="Fail after this long.")
-def main(serve, seed, faults, events, rate, only, without, minutes):
+def main(serve, seed, faults, events, rate, only, without, heavy, minutes):
     """Break a service of its own under load, and check what its clients saw."""
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
     click.echo(f"seed {seed}, in {folder}")
@@ -51,6 +55,8 @@ def main(serve, seed, faults, events, rate, only, without, minutes):
             await site.heal()
             click.echo(f"whole {await converge(clients):.1f} s after the last fault")
             await clients.close()
+            if heavy:
+                await _check_bystanders(site, heavy, history)
 
     try:
         uvloop.run(run())
@@ -70,6 +76,13 @@ def main(serve, seed, faults, events, rate, only, without, minutes):
         )
     shutil.rmtree(folder)
     click.echo("every promise held")
+
+
+async def _check_bystanders(site, events, history):
+    click.echo(f"Beside a player with {events:,} events, another leaderboard's longest write took")
+    async for nuisance, seconds, longest, problems in Bystanders(site, events).run():
+        click.echo(f"{longest * 1000:6,.0f} ms during {nuisance} ({seconds:.1f} s)")
+        history.problems += (f"during {nuisance}, {problem}" for problem in problems)
 
 
 def _faults(history):

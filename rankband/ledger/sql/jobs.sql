@@ -1,11 +1,13 @@
--- name: insert_job
-INSERT INTO jobs (board, kind, request, tick) VALUES (?, ?, ?, ?) RETURNING id;
+-- name: insert_jobs
+INSERT INTO jobs (board, kind, request, tick) SELECT *, ?2, ?3, ?4 FROM ({given_ids}) AS given
+RETURNING board, id;
 
 -- name: waiting_jobs
-SELECT id, board, kind, request FROM jobs WHERE status IS NULL AND id > ? ORDER BY id;
+SELECT id, board, kind, request, result FROM jobs WHERE status IS NULL AND id > ?
+ORDER BY id LIMIT ?;
 
--- name: waiting_request
-SELECT request FROM jobs WHERE id = ? AND status IS NULL;
+-- name: save_problem
+UPDATE jobs SET result = ?2 WHERE id = ?1 AND status IS NULL;
 
 -- name: save_request
 UPDATE jobs SET request = ?2 WHERE id = ?1 AND status IS NULL;

@@ -3,25 +3,33 @@
 -- name: event_columns
 identity, points, subscore, played_at, boards, only_periods, region, {metadata_bytes}, counts;
 
--- name: events_of_player
-SELECT {event_columns} FROM events
-WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4;
-
 -- name: history
 SELECT {event_columns} FROM events
 WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
     AND (played_at, identity) < (?5, ?6)
 ORDER BY played_at DESC, identity DESC LIMIT ?7;
 
--- name: events_at
-SELECT {event_columns} FROM events
-WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4 AND played_at = ?5;
+-- name: boards_among
+SELECT {board_columns} FROM boards WHERE id IN ({given_ids}) ORDER BY id;
+
+-- name: standings_of_player
+SELECT board, prefix, match, moved FROM standings
+WHERE board IN ({given_ids}) AND partition = ?2 AND player = ?3;
 
 -- name: delete_standing
 DELETE FROM standings WHERE board = ? AND partition = ? AND player = ?;
 
 -- name: delete_batches_through
-DELETE FROM batches WHERE board = ? AND partition = ? AND previous < ?;
+-- Up to ?5 of them: as many as start within ?4 bytes.
+DELETE FROM batches WHERE board = ?1 AND partition = ?2 AND previous IN (
+    SELECT previous FROM (
+        SELECT previous, sum(size) OVER (ORDER BY previous) - size AS bytes_before FROM (
+            SELECT previous, length(changes) AS size FROM batches
+            WHERE board = ?1 AND partition = ?2 AND previous < ?3 ORDER BY previous LIMIT ?5
+        ) AS sizes
+    ) AS sums
+    WHERE bytes_before <= ?4
+);
 
 -- name: any_profile
 SELECT 1 FROM profiles LIMIT 1;
@@ -30,7 +38,8 @@ SELECT 1 FROM profiles LIMIT 1;
 DELETE FROM friendships WHERE player = ?;
 
 -- name: delete_friend
-DELETE FROM friendships WHERE friend = ?;
+DELETE FROM friendships
+WHERE friend = ?1 AND player IN (SELECT player FROM friendships WHERE friend = ?1 LIMIT ?2);
 
 -- name: delete_profile
 DELETE FROM profiles WHERE player = ?;

@@ -112,9 +112,6 @@ UPDATE profiles SET
     region = coalesce(column4, region)
 FROM ({rows}) AS given WHERE player = given.column1;
 
--- name: friends_of
-SELECT CAST(group_concat(friend, x'ff') AS BLOB) FROM friendships WHERE player = ?;
-
 -- name: delete_friendships
 DELETE FROM friendships WHERE player IN carray(?);
 
@@ -129,13 +126,10 @@ PRAGMA wal_checkpoint(PASSIVE);
 PRAGMA wal_checkpoint(TRUNCATE);
 
 -- name: append_backlog
-INSERT INTO backlog (rows) VALUES (?);
+INSERT INTO backlog (rows) VALUES (?) RETURNING id;
 
 -- name: backlog
-SELECT rows FROM backlog ORDER BY id;
-
--- name: last_backlog_id
-SELECT max(id) FROM backlog;
+SELECT id, rows FROM backlog ORDER BY id;
 
 -- name: trim_backlog
 DELETE FROM backlog WHERE id <= ?;

@@ -1,0 +1,48 @@
+"""jobs list and cancel."""
+
+import click
+
+from rankband.client.connection import Connection
+from rankband.v1 import admin_pb2 as pb
+from rankband_cli.confirming import confirm, yes_option
+from rankband_cli.connecting import client_command
+from rankband_cli.output import print_json, print_table
+
+
+@click.group()
+def jobs() -> None:
+    """List and cancel the work that calls such as `rebuild` have handed to the leader."""
+
+
+@jobs.command("list")
+@client_command
+def list_jobs(connection: Connection, as_json: bool) -> None:
+    """List the jobs that have not ended, oldest first."""
+    reply = connection.all_pages(connection.admin.ListJobs, pb.ListJobsRequest(), "jobs")
+    if as_json:
+        print_json(reply)
+        return
+    print_table(
+        [">Id", "Kind", "Board", "Player", "State", "Problem"],
+        map(_row, reply.jobs),
+        optional=["Board", "Player", "Problem"],
+    )
+
+
+@jobs.command()
+@click.argument("id", type=click.IntRange(1, 2**63 - 1))
+@yes_option
+@client_command
+def cancel(connection: Connection, id: int, yes: bool, as_json: bool) -> None:
+    """Stop a job. What it has done stays; to finish it, make its call again."""
+    confirm(f"This leaves job {id} unfinished.", yes)
+    reply = connection.admin.CancelJob(pb.CancelJobRequest(id=id))
+    print_json(reply) if as_json else click.echo(f"Cancelled job {id}.")
+
+
+def _row(job: pb.ListJobsResponse.Job) -> list[str]:
+    board = "/".join(filter(None, (job.board.leaderboard, job.board.period, job.board.region)))
+    state, work = "failing" if job.problem else "waiting", job.running
+    if job.HasField("running"):
+        state = f"{work.step}, {100 * work.done // work.total}%" if work.total else "running"
+    return [str(job.id), job.kind, board, job.player_id, state, job.problem]

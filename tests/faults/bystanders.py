@@ -1,0 +1,158 @@
+"""Whatever one call or job does, another leaderboard is written at once and read fresh."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack, suppress
+
+import grpc
+
+from faults.deployments import KEY
+from harness import connected, event
+
+LONGEST_WAIT_SECONDS = 0.25
+# A busy machine stalls any process now and then. A stall that a call causes comes every time.
+_ATTEMPTS = 3
+_PAUSE_SECONDS = 0.02
+_JOB_SECONDS = 600
+_EVENTS_PER_LEADERBOARD = 500
+
+
+class Bystanders:
+    """The heavy player has `events` events, and another is on a leaderboard for every 500."""
+
+    def __init__(self, site, events):
+        self.site, self.events = site, events
+
+    async def run(self):
+        """Gives each nuisance with how long it took, the longest wait, and what else went wrong."""
+        async with AsyncExitStack() as stack:
+            self.apis = [
+                await stack.enter_async_context(
+                    connected(one.child.grpc_port, KEY, patience=_JOB_SECONDS)
+                )
+                for one in self.site.routers
+            ]
+            self.api = self.apis[0]
+            self.quiet = await self.api.create(id="bystander", partitions=2)
+            self.loud = await self.api.create(
+                id="nuisance",
+                public=True,
+                partitions=2,
+                periods=["PERIOD_ALL_TIME", "PERIOD_DAILY"],
+            )
+            await self.quiet.fill(10)
+            await self.loud.submit_all(
+                [event(f"p{n}", 1, metadata="x" * 200) for n in range(2_000)]
+            )
+            await self.add_heavy_player()
+            for nuisance, preparation in self.nuisances():
+                yield nuisance.__doc__, *await self.best_of_a_few(nuisance, preparation)
+
+    def nuisances(self):
+        return [
+            (self.refuse_an_admin_call, None),
+            (self.read_history, None),
+            (self.read_metadata, None),
+            (self.void, None),
+            (self.ban, None),
+            (self.replace_friends, None),
+            (self.erase_heavy_player, self.add_heavy_player),
+            (self.erase_wide_player, self.add_wide_player),
+        ]
+
+    async def best_of_a_few(self, nuisance, preparation):
+        for _ in range(_ATTEMPTS):
+            if preparation:
+                await preparation()
+            seconds, longest, problems = await self.watch(nuisance)
+            if longest >= LONGEST_WAIT_SECONDS:
+                problems.add(f"a write waited for {longest * 1000:,.0f} ms")
+            if not problems:
+                break
+        return seconds, longest, sorted(problems)
+
+    async def watch(self, nuisance):
+        waits, problems, is_over = [], set(), False
+
+        async def stand_by(api, player):
+            board, rounds_left = self.quiet.through(api), 3
+            # The harm may come to the first write after it.
+            while rounds_left:
+                rounds_left -= is_over
+                try:
+                    began = time.monotonic()
+                    await board.submit(player, 1)
+                    waits.append(time.monotonic() - began)
+                    if (await board.rank(player)).board.stale:
+                        problems.add("a read was stale")
+                except grpc.aio.AioRpcError as error:
+                    problems.add(f"a call failed: {error.details()}")
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+        async with asyncio.TaskGroup() as group:
+            # One on each partition.
+            group.create_task(stand_by(self.apis[0], "a"))
+            group.create_task(stand_by(self.apis[-1], "d"))
+            began = time.monotonic()
+            await nuisance()
+            seconds, is_over = time.monotonic() - began, True
+        return seconds, max(waits, default=0), problems
+
+    async def add_heavy_player(self):
+        if not (await self.loud.history("heavy", limit=1)).events:
+            for first in range(0, self.events, 5_000):
+                some = range(self.events)[first : first + 5_000]
+                await self.loud.submit_all([event("heavy", 1, metadata="x" * 50) for _ in some])
+
+    async def add_wide_player(self):
+        for number in range(self.events // _EVENTS_PER_LEADERBOARD):
+            await (await self.api.create(id=f"small-{number}")).submit("wide", 1)
+
+    async def refuse_an_admin_call(self):
+        """a delete that is refused"""
+        with suppress(grpc.aio.AioRpcError):
+            await self.api.DeleteLeaderboard(leaderboard=self.loud.name)
+        assert (await self.loud.rank("heavy")).entry.score == self.events
+
+    async def read_history(self):
+        """20 pages of the heavy player's history at once"""
+        pages = await asyncio.gather(*(self.loud.history("heavy") for _ in range(20)))
+        assert all(len(page.events) == 100 for page in pages)
+
+    async def read_metadata(self):
+        """100 keyless tops of 1,000 with metadata, while the heavy player plays"""
+        board = self.loud.through(self.api.with_key(None))
+        tops = asyncio.gather(*(board.top(limit=1_000, include_metadata=True) for _ in range(100)))
+        while not tops.done():
+            await self.loud.submit("heavy", 1)
+        assert all(entry.match_id for top in await tops for entry in top.entries[:3])
+
+    async def void(self):
+        """a void of one of their events"""
+        before = (await self.loud.submit("heavy", 7, match=(match := f"{time.time()}"))).results[0]
+        await self.api.VoidScore(leaderboard=self.loud.name, player_id="heavy", match_id=match)
+        assert (await self.loud.rank("heavy")).entry.score == before.score - 7
+
+    async def ban(self):
+        """their ban and its end"""
+        before = (await self.loud.rank("heavy")).entry.score
+        await self.api.BanPlayer(player_id="heavy")
+        assert not (await self.loud.rank("heavy")).HasField("entry")
+        await self.api.UnbanPlayer(player_id="heavy")
+        assert (await self.loud.rank("heavy")).entry.score == before
+
+    async def replace_friends(self):
+        """lists of friends, half as many as the events, stored and replaced"""
+        for name in "ab":
+            friends = [f"{name}{n}" for n in range(min(self.events // 40, 5_000))]
+            profiles = [{"player_id": f"popular-{n}", "friend_ids": friends} for n in range(20)]
+            await self.api.PutProfiles(profiles=profiles)
+
+    async def erase_heavy_player(self):
+        """their erasure"""
+        await self.api.ErasePlayer(player_id="heavy")
+        assert not (await self.loud.history("heavy")).events
+
+    async def erase_wide_player(self):
+        """the erasure of the player who is on many leaderboards"""
+        await self.api.ErasePlayer(player_id="wide")
