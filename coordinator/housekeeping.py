@@ -85,7 +85,7 @@ class Housekeeping:
         await self._parts.ledger.profiles.prune_notices(through)
 
     async def prune_batches(self, server: int) -> None:
-        """Removes those that were already committed at the last call."""
+        """Removes those whose commits had begun at the last call."""
         catalog, atlas = self._catalog, self._parts.atlas
         through, mark = self._head_ticks.get(server, 0), catalog.head_marks.get(server)
         self._head_ticks[server] = mark.heads if mark else 0

@@ -16,6 +16,7 @@ _COMMANDS = {
     "coordinator": ("cluster", "Run one of a cluster's coordinators."),
     "local-cluster": ("cluster", "Run a whole cluster on this machine, to rehearse failures."),
     "migrate": ("cluster", "Move the data folder of `serve` into a cluster."),
+    "adopt": ("cluster", "Let a cluster start on a ledger restored from a backup."),
     "create": ("leaderboards", "Create a leaderboard."),
     "list": ("leaderboards", "List leaderboards and their rules."),
     "update": ("leaderboards", "Change a leaderboard's ties, grace, tiers, regions or readers."),

@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import os
 import shutil
 import signal
+import subprocess
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import asyncpg
@@ -127,6 +129,21 @@ class Servers:
         finally:
             await server.stop()
 
+    @asynccontextmanager
+    async def physical_copy(self, primary, standby=False):
+        """A base backup of a local PostgreSQL, started on another port."""
+        folder = self.folder / f"postgres-{next(_numbers)}"
+        options = ["--checkpoint=fast", "--no-sync", *["--write-recovery-conf"] * standby]
+        await run_tool("pg_basebackup", f"-D{folder}/data", f"-d{url_of(primary)}", *options)
+        for path in folder.rglob("*") if os.geteuid() == 0 else ():
+            shutil.chown(path, "nobody")
+        server = Process(await _start_process("postgres", folder, None, {}))
+        try:
+            await server.server.wait_until_up()
+            yield server
+        finally:
+            await server.stop()
+
     async def close(self):
         await self._stack.aclose()
 
@@ -157,6 +174,11 @@ async def _start_process(kind, folder, program, more):
         return LocalZooKeeper(await programs.find_zookeeper_command(), folder, more)
     more = {"shared_buffers": "64MB", **more}
     return LocalPostgres(await programs.find_postgres_programs(), folder, PASSWORD, more)
+
+
+async def run_tool(name, *arguments):
+    command = [await programs.find_postgres_programs() / name, *arguments]
+    await asyncio.to_thread(subprocess.check_call, command, env={"PGPASSWORD": PASSWORD})
 
 
 async def sql(url, statement, *values):

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from band_rebalancer import load as loading
 from rankband.errors import DataLoss, FailedPrecondition
+from rankband.ledger.postgres_setup import adopt
 from rankband_cli.embedded import backups
 from rankband_cli.local import programs
 
@@ -195,6 +196,7 @@ async def test_a_cluster_is_restored_from_a_dump_under_nodes_that_are_ahead(serv
         for number, url in enumerate(urls):
             await run("pg_restore", "--no-owner", f"--dbname={url}", tmp_path / str(number))
         site.settings["ledger"]["servers"] = urls
+        await adopt(urls, PASSWORD)
         await site.add_coordinator()
         router = await site.add_router()
         site.attach(router.router, router.api)

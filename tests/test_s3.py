@@ -1,16 +1,23 @@
 """The archive on a real S3-compatible server."""
 
+import itertools
 import json
+import resource
 import signal
 import subprocess
+import threading
 import time
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 from pyarrow import fs
 
+from rankband.archive.read import Cache, FrozenBoard
 from rankband.archive.store import Store
-from rankband.errors import InvalidArgument, Unavailable
+from rankband.errors import DataLoss, InvalidArgument, Unavailable
 from rankband_cli.local.servers import free_port
 
 from harness import TOOLS, StillClock, event, eventually, refused, running
@@ -51,6 +58,7 @@ def s3(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         try:
+            server.port = ports["s3.port"]
             server.query = (
                 f"scheme=http&region=us-east-1&endpoint_override=127.0.0.1:{ports['s3.port']}"
             )
@@ -129,3 +137,91 @@ async def test_an_outage_is_neither_an_empty_board_nor_a_damaged_one(s3, tmp_pat
         finally:
             s3.send_signal(signal.SIGCONT)
         assert len(await board.rows()) == 5
+
+
+class Spoiler(BaseHTTPRequestHandler):
+    """Passes reads on to the real server, but for those that its `faults` spoil."""
+
+    def do_GET(self):
+        fault = next(self.server.faults, None)
+        with closing(HTTPConnection("127.0.0.1", self.server.real_port)) as real:
+            real.request(self.command, self.path, headers=dict(self.headers))
+            reply = real.getresponse()
+            status, headers, body = reply.status, reply.getheaders(), reply.read()
+        if fault == "cut":
+            if not (body := body[: len(body) // 2]):
+                return
+        elif fault:
+            status, body = fault[0], f"<Error><Code>{fault[1]}</Code></Error>".encode()
+            headers = [("Content-Length", len(body))]
+        self.send_response_only(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+
+@contextmanager
+def spoiling(s3):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Spoiler) as proxy:
+        proxy.real_port, proxy.faults = s3.port, iter(())
+        proxy.query = s3.query.replace(f":{s3.port}", f":{proxy.server_port}")
+        threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()
+
+
+async def frozen_in(archive, folder):
+    """Gives a read of both of a frozen board's files, and the name of one."""
+    async with running(folder, clock=StillClock("2026-08-03T12:00Z"), archive=archive) as site:
+        board = (await (await site.api.create(periods=["PERIOD_DAILY"])).fill(5)).of("2026-08-03")
+        leaderboard, inner = site.inside(board)
+        await site.move_clock("2026-08-04T01:00Z")
+        await site.let_the_leader_work()
+        archived = (await site.ledger.boards.get(inner.id)).archived
+
+    def rank(store):
+        return FrozenBoard(store, Cache(0), leaderboard, archived).places([b"p1"])[b"p1"][1]
+
+    return rank, archived.stem + ".parquet"
+
+
+async def test_only_a_files_own_faults_are_data_loss(s3, tmp_path):
+    rank, name = await frozen_in(f"s3://games/faults?{s3.query}", tmp_path)
+    with spoiling(s3) as proxy:
+        store = Store(f"s3://games/faults?{proxy.query}")
+        requests = itertools.count()
+        proxy.faults = (None for _ in requests)
+        assert rank(store) == 4
+        total = next(requests)
+        # The first request is for a size, and the last for a row group. Each is tried twice.
+        cases = [(at, [(403, "AccessDenied")]) for at in range(total)]
+        cases += [
+            (at, [fault] * 2) for at in (0, total - 1) for fault in ((503, "SlowDown"), "cut")
+        ]
+        for at, faults in cases:
+            proxy.faults = iter([None] * at + faults)
+            with pytest.raises(Unavailable, match="the archive failed"):
+                rank(store)
+        assert rank(store) == 4
+        with store.open(name) as file:
+            whole = file.read()
+        with s3.files.open_output_stream(f"games/faults/{name}") as file:
+            file.write(whole[:100])
+        with pytest.raises(DataLoss, match=name):
+            rank(store)
+
+
+async def test_too_many_open_files_is_no_data_loss(tmp_path):
+    rank, _ = await frozen_in(str(tmp_path / "archive"), tmp_path)
+    store, limits = Store(str(tmp_path / "archive")), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        with pytest.raises(Unavailable, match="Too many open files"):
+            rank(store)
+    assert rank(store) == 4

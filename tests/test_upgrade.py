@@ -12,6 +12,7 @@ import pytest
 from rankband.archive import columns
 from rankband.errors import AlreadyExists, FailedPrecondition
 from rankband.ledger.database import migrations_of
+from rankband.ledger.postgres_setup import adopt
 from rankband_cli.cluster.moving import move_into_cluster
 
 from clusters import cluster
@@ -63,6 +64,8 @@ async def restored_cluster(folder, servers, clock):
             await connection.execute(dump.read_text())
             await connection.execute(PASS_THE_DUMPED_TICKS)
             await connection.close()
+        if "'origin'" in dump.read_text():
+            await adopt(urls, PASSWORD)
         yield await stack.enter_async_context(
             cluster(servers, folder, clock, ledger={"servers": urls})
         )

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from rankband.archive import columns
 from rankband.archive.columns import DIRECTORY, RANKS, Manifest, Rows
-from rankband.archive.store import Store, damaged
+from rankband.archive.store import Store, damaged, decoding
 from rankband.errors import FailedPrecondition
 from rankband.model.boards import Archived
 from rankband.model.fold import Standing
@@ -72,12 +72,14 @@ class ArchiveFile:
 
     def read(self, number: int, names: list[str] | None = None) -> tuple[Rows, Any]:
         """A row group past the cache: checked, and as a table."""
-        with self._store.blaming(self.name):
+        with decoding(self.name):
             if self._parquet is None:
                 self._parquet = pq.ParquetFile(
                     self._store.open(self.name),
                     metadata=self._metadata,
                     page_checksum_verification=True,
+                    # That would call into Python from Arrow's threads, which outlive it.
+                    pre_buffer=False,
                 )
             table = self._parquet.read_row_group(number, names, use_threads=False)
             rows = Rows(self._key_format, table)
@@ -89,7 +91,7 @@ class ArchiveFile:
         return map(self.read, range(len(self.manifest.firsts)))
 
     def _read_footer(self) -> _Footer:
-        with self._store.blaming(self.name), self._store.open(self.name) as file:
+        with decoding(self.name), self._store.open(self.name) as file:
             metadata = pq.read_metadata(file)
             encoded = metadata.metadata[columns.MANIFEST_KEY]
         if columns.digest_of(encoded) != self._digest:

@@ -1,6 +1,7 @@
 """Where archives are kept. All of this blocks, so callers use a thread."""
 
 import hashlib
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,8 @@ from rankband.model.rules import Leaderboard
 _S3_OPTIONS = {"endpoint_override", "region", "scheme"}
 # Without any progress; a large transfer may take longer.
 _TIMEOUT_SECONDS = 3
+# So that the columns of a row group take one request.
+_READ_AHEAD_BYTES = 128 << 10
 
 
 def folder_of(leaderboard: Leaderboard, board: Board | None = None) -> str:
@@ -40,6 +43,50 @@ def damaged(name: str, why: object) -> DataLoss:
         f"the archive file {name} is damaged or missing ({why}); restore it,"
         " or write it afresh with `rankband rebuild --period`"
     )
+
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """What fails in here is the file's fault, unless the store or this machine has failed."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, IndexError, TypeError, pa.ArrowException) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise _outage(error) from error
+        raise damaged(name, str(error).strip()[:200]) from error
+
+
+class _StoredFile(io.RawIOBase):
+    """Raises Unavailable if bytes cannot be fetched. Arrow has one error for that and bad bytes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._position = file, 0
+        self._size: int = file.size()
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def readinto(self, buffer: Any) -> int:
+        if (wanted := min(len(buffer), self._size - self._position)) <= 0:
+            return 0
+        with _as_outage():
+            data = self._file.read_at(wanted, self._position)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = (0, self._position, self._size)[whence] + offset
+        if position < 0:
+            raise ValueError("an offset lies before the start")
+        self._position = position
+        return position
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
 
 
 class Store:
@@ -90,19 +137,13 @@ class Store:
                 for written in (name, *PurePosixPath(name).parents, ".."):
                     sync(f"{self._root}/{written}")
 
-    def open(self, name: str) -> Any:
-        return self._files.open_input_file(f"{self._root}/{name}")
-
-    @contextmanager
-    def blaming(self, name: str) -> Iterator[None]:
-        """A failure to read is the file's fault if the store still answers, and else an outage."""
-        try:
-            yield
-        except (OSError, ValueError, KeyError, IndexError, TypeError, pa.ArrowException) as error:
-            with _as_outage():
-                self._files.get_file_info(f"{self._root}/{name}")
-            why = "not found" if isinstance(error, FileNotFoundError) else str(error).strip()[:200]
-            raise damaged(name, why) from error
+    def open(self, name: str) -> io.BufferedReader:
+        with _as_outage():
+            try:
+                file = self._files.open_input_file(f"{self._root}/{name}")
+                return io.BufferedReader(_StoredFile(file), _READ_AHEAD_BYTES)
+            except FileNotFoundError:
+                raise damaged(name, "not found") from None
 
     def names_in(self, folder: str) -> list[str]:
         with _as_outage():
@@ -118,9 +159,32 @@ class Store:
             self._files.delete_dir(f"{self._root}/{folder}")
 
 
+class RehearsalStore(Store):
+    """Reads the live ledger's files, but writes and deletes only within a folder of its own."""
+
+    def __init__(self, location: str, ledger_id: str) -> None:
+        super().__init__(location)
+        # No leaderboard's folder has a dot in its name.
+        self._root += f"/rehearsal.{ledger_id}"
+        self._live = Store(location)
+
+    def open(self, name: str) -> io.BufferedReader:
+        try:
+            return super().open(name)
+        except DataLoss:
+            return self._live.open(name)
+
+    def names_in(self, folder: str) -> list[str]:
+        return sorted({*super().names_in(folder), *self._live.names_in(folder)})
+
+
 @contextmanager
 def _as_outage() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable(f"the archive failed: {error}") from error
+        raise _outage(error) from error
+
+
+def _outage(error: Exception) -> Unavailable:
+    return Unavailable(f"the archive failed: {error}")

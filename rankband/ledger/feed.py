@@ -3,11 +3,13 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from rankband.ledger import rows
 from rankband.ledger.database import Transaction
+from rankband.ledger.lanes import urgently
 from rankband.ledger.records import Record
 from rankband.ledger.servers import Servers
 from rankband.model.access import ApiKey, Role
@@ -32,6 +34,8 @@ class Mark(NamedTuple):
     life: int
     catalog: int
     heads: int
+    # The exceptions: ticks up to `heads` whose transactions were still open.
+    unfinished: Sequence[int] = ()
 
 
 class Changes(NamedTuple):
@@ -55,8 +59,7 @@ class Catalog:
     def __init__(self, servers: Servers, on_change: Callable[[Changes], None]) -> None:
         self._servers = servers
         self._on_change = on_change
-        # Whoever reads the ledger while holding this learns nothing that a refresh will not renew.
-        self.refreshing = asyncio.Lock()
+        self._turn = asyncio.Lock()
         self._mark: Mark | None = None
         self.tick = 0
         self._read_at = 0.0
@@ -66,6 +69,14 @@ class Catalog:
         self.boards: dict[int, Board] = {}
         self._by_leaderboard: dict[int, dict[int, Board]] = {}
         self.keys: dict[str, ApiKey] = {}
+
+    @property
+    @asynccontextmanager
+    async def refreshing(self) -> AsyncIterator[None]:
+        """Whoever reads the ledger in here learns nothing that a refresh will not renew."""
+        async with self._turn:
+            with urgently():
+                yield
 
     def named(self, name: str) -> Leaderboard:
         if (leaderboard := self.by_name.get(name)) is None:
@@ -77,7 +88,11 @@ class Catalog:
 
     async def refresh(self) -> None:
         """On return, everything committed before the call is known."""
+        asked_at = time.monotonic()
         async with self.refreshing:
+            # Those who have queued share one read, or the feed would wait for them all.
+            if self._read_at > asked_at:
+                return
             began = time.monotonic()
             # After a long silence, news of deletions may have been pruned.
             since = self._mark if began - self._read_at < RETENTION_SECONDS - 5 else None
@@ -110,10 +125,16 @@ class Catalog:
 
         def read(tx: Transaction) -> tuple[Mark, list[Head], bool]:
             mark, whole = _mark_after(tx, since)
-            after = since.heads if since and not whole else 0
-            return mark, [Head(*row) for row in tx.rows("heads_since", after)], whole
+            if since is None or whole:
+                found = tx.rows("heads_since", 0)
+            elif since.unfinished:
+                found = tx.rows("heads_since_or_at", since.heads, since.unfinished)
+            else:
+                found = tx.rows("heads_since", since.heads)
+            return mark, [Head(*row) for row in found], whole
 
-        mark, heads, whole = await self._servers[server].read(read)
+        with urgently():
+            mark, heads, whole = await self._servers[server].read(read)
         await self.refresh()
         marks[server] = mark
         return heads, whole

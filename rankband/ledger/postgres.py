@@ -3,15 +3,25 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from typing import Any, TypeAlias, cast
 
 import asyncpg
-from greenback import with_portal_run_sync
+from asyncpg.connect_utils import SessionAttribute
+from greenback import await_, with_portal_run_sync
 
-from rankband.errors import InvalidArgument, Unavailable
-from rankband.ledger.database import Rows, Run, T, Work
+from rankband.errors import InvalidArgument, RankbandError, Unavailable
+from rankband.ledger.database import Row, Rows, Run, T, Work
+from rankband.ledger.lanes import Lanes, urgently
 from rankband.ledger.postgres_transaction import ANSWER_SECONDS, STATEMENTS, PostgresTransaction
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
@@ -22,8 +32,6 @@ _CONNECT_SECONDS = 3
 _STATEMENT_SECONDS = 10
 # Sorting a large board, or writing its archive, is slow.
 _LONG_STATEMENT_SECONDS = 4 * 3600
-_CONNECTIONS_FOR_PARTITIONS = 6
-_CONNECTIONS_FOR_THE_REST = 4
 _SETTINGS = {
     "application_name": "rankband",
     "search_path": "rankband",
@@ -43,10 +51,32 @@ _LONG_SETTINGS = {
     "enable_seqscan": "on",
     "work_mem": "64MB",
 }
-_NEVER_ASYNCHRONOUS = """
+# A role, a database or the server may have other values. These are set once connected, since a
+# pooler refuses start-up parameters that it does not know. The time-outs must come first.
+_UNDO_INHERITED_SETTINGS = """
+    SET statement_timeout = 0;
+    SELECT set_config('transaction_timeout', '0', false)
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
+    SET idle_session_timeout = 0;
+    SET default_transaction_read_only = off;
+    SET exit_on_error = off;
+    SET standard_conforming_strings = on;
+    SET bytea_output = hex;
+    SET enable_indexscan = on;
+    SET enable_indexonlyscan = on;
+    SET enable_bitmapscan = on;
+    SET enable_tidscan = on;
+    SET enable_nestloop = on;
+    SET enable_sort = on;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') IN ('off', 'local')
 """
+_NO_PRIMARY = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.CannotConnectNowError,
+    asyncpg.TargetServerAttributeNotMatched,
+)
 _DRIVER_ERRORS = asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError
 
 
@@ -64,20 +94,26 @@ def _keep_alive(connection: Connection) -> None:
 class _Pool:
     """asyncpg's own pool waits for a stalled server to confirm a cancel before it lets go."""
 
-    def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int) -> None:
+    def __init__(self, connect: Callable[[], Awaitable[Connection]]) -> None:
         self._connect = connect
-        self._places = asyncio.Semaphore(size)
         self._idle: list[Connection] = []
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Connection]:
-        async with asyncio.timeout(_STATEMENT_SECONDS):
-            await self._places.acquire()
-        try:
+    async def connection(self, lanes: Sequence[asyncio.Semaphore]) -> AsyncIterator[Connection]:
+        """Takes a place in each of the lanes first, and they alone limit the pool's size."""
+        with ExitStack() as places:
+            async with asyncio.timeout(_STATEMENT_SECONDS):
+                for lane in lanes:
+                    await lane.acquire()
+                    places.callback(lane.release)
             self._idle = [one for one in self._idle if not one.is_closed()]
             connection = self._idle.pop() if self._idle else await self._connect()
             try:
                 yield connection
+            except RankbandError:
+                # Callers can ask for any number of refusals, and connecting is slow.
+                await self._roll_back(connection)
+                raise
             except BaseException as error:
                 # This rolls back, and needs no answer.
                 connection.terminate()
@@ -86,12 +122,34 @@ class _Pool:
                     self.close()
                 raise
             self._idle.append(connection)
-        finally:
-            self._places.release()
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
+
+    async def _roll_back(self, connection: Connection) -> None:
+        with ExitStack() as unless_done, suppress(*_DRIVER_ERRORS):
+            unless_done.callback(connection.terminate)
+            if connection.is_in_transaction():
+                await connection.execute("ROLLBACK", timeout=ANSWER_SECONDS)
+            unless_done.pop_all()
+            self._idle.append(connection)
+
+
+class _LazyTransaction(PostgresTransaction):
+    """Begins at its first statement, since that tells which locks it is going to wait for."""
+
+    def __init__(self, begin: Callable[[str, Row], Awaitable[Connection]]) -> None:
+        super().__init__(cast(Any, None))
+        self._begin = begin
+
+    def rows(self, name: str, *values: Any) -> list[Row]:
+        self.connection = self.connection or await_(self._begin(name, values))
+        return super().rows(name, *values)
+
+    def change(self, name: str, *values: Any) -> int:
+        self.connection = self.connection or await_(self._begin(name, values))
+        return super().change(name, *values)
 
 
 class PostgresDatabase:
@@ -104,22 +162,23 @@ class PostgresDatabase:
         self.is_deposed = False
         self._address = address
         self._password = password
-        # Apart, because work that holds partitions may wait for work of the other kind.
-        self._holding = _Pool(self._connect_and_check, _CONNECTIONS_FOR_PARTITIONS)
-        self._plain = _Pool(self._connect_and_check, _CONNECTIONS_FOR_THE_REST)
+        self._lanes = Lanes()
+        self._pool = _Pool(self._connect_and_check)
 
-    async def read(self, work: Work[T]) -> T:
-        with self._translating_errors():
-            async with self._plain.connection() as connection:
-                return await with_portal_run_sync(work, PostgresTransaction(connection))
+    def read(self, work: Work[T]) -> Awaitable[T]:
+        return self._read(self._lanes.of_a_read(), work)
 
     glance = scan = read
 
+    def scan(self, work: Work[T]) -> Awaitable[T]:
+        """A read for a caller or a job that may take long."""
+        return self._read(self._lanes.scans, work)
+
     def write(self, work: Work[T]) -> Awaitable[T]:
-        return self._write(self._plain, work)
+        return self._transact(partial(self._write, self._lanes.of_a_write(), work))
 
     def hold(self, work: Work[T], weight: int = 0) -> Awaitable[T]:
-        return self._write(self._holding, work)
+        return self._transact(partial(self._hold, work))
 
     def rework(self, work: Work[T]) -> Awaitable[T]:
         return self.hold(work)
@@ -160,28 +219,57 @@ class PostgresDatabase:
         return nullcontext()
 
     async def close(self) -> None:
-        self._holding.close()
-        self._plain.close()
+        self._pool.close()
 
-    async def _write(self, pool: _Pool, work: Work[T]) -> T:
-        attempt = partial(self._attempt, pool, work)
+    async def start_time_at(self, host: str, port: int) -> str | None:
+        """When the primary at another address started; "" if it does not say. None: none is up."""
+        try:
+            connection = await self._dial({}, ANSWER_SECONDS, host=host, port=port)
+        except _NO_PRIMARY:
+            return None
+        except _DRIVER_ERRORS:
+            return ""
+        try:
+            return str(await connection.fetchval(STATEMENTS["start_time"]))
+        except _DRIVER_ERRORS:
+            return ""
+        finally:
+            connection.terminate()
+
+    async def _read(self, lane: asyncio.Semaphore, work: Work[T]) -> T:
         with self._translating_errors():
+            async with self._pool.connection([lane]) as connection:
+                return await with_portal_run_sync(work, PostgresTransaction(connection))
+
+    async def _transact(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        # Whatever it does beside itself, it does while others wait for its locks.
+        with self._translating_errors(), urgently():
             try:
                 return await attempt()
             except asyncpg.LockNotAvailableError:
                 await self.read(lambda tx: tx.rows("end_stalled_sessions", STALL_SECONDS))
                 return await attempt()
 
-    async def _attempt(self, pool: _Pool, work: Work[T]) -> T:
-        async with pool.connection() as connection:
-            await connection.execute("BEGIN", timeout=ANSWER_SECONDS)
-            if self.term is not None:
-                await self._check_term(connection, self.term)
-            tx = PostgresTransaction(connection)
-            result = await with_portal_run_sync(work, tx)
-            await tx.send_writes()
-            await connection.execute("COMMIT")
-            return result
+    async def _write(self, lane: asyncio.Semaphore, work: Work[T]) -> T:
+        async with self._pool.connection([lane]) as connection:
+            await self._begin(connection)
+            return await _run_and_commit(work, PostgresTransaction(connection))
+
+    async def _hold(self, work: Work[T]) -> T:
+        async with AsyncExitStack() as stack:
+
+            async def begin(statement: str, values: Row) -> Connection:
+                lanes = self._lanes.of_a_hold(statement, values)
+                connection = await stack.enter_async_context(self._pool.connection(lanes))
+                await self._begin(connection)
+                return connection
+
+            return await _run_and_commit(work, _LazyTransaction(begin))
+
+    async def _begin(self, connection: Connection) -> None:
+        await connection.execute("BEGIN", timeout=ANSWER_SECONDS)
+        if self.term is not None:
+            await self._check_term(connection, self.term)
 
     async def _check_term(self, connection: Connection, term: int) -> None:
         await connection.execute(STATEMENTS["catch_up_term"], term)
@@ -199,21 +287,29 @@ class PostgresDatabase:
         return connection
 
     async def _connect(self, settings: dict[str, str], statement_seconds: float) -> Connection:
-        connection: Connection = await asyncpg.connect(
+        connection = await self._dial(settings, statement_seconds)
+        try:
+            _keep_alive(connection)
+            await connection.execute(_UNDO_INHERITED_SETTINGS, timeout=_CONNECT_SECONDS)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    def _dial(
+        self, settings: dict[str, str], statement_seconds: float, **elsewhere: Any
+    ) -> Awaitable[Connection]:
+        return asyncpg.connect(
             self._address,
             password=self._password,
             timeout=_CONNECT_SECONDS,
             command_timeout=statement_seconds,
             server_settings=_SETTINGS | settings,
             statement_cache_size=400,
+            # A standby cannot tell how far behind it is. A primary becomes one only by a restart.
+            target_session_attrs=SessionAttribute.primary,
+            **elsewhere,
         )
-        try:
-            _keep_alive(connection)
-            await connection.execute(_NEVER_ASYNCHRONOUS, timeout=_CONNECT_SECONDS)
-        except BaseException:
-            connection.terminate()
-            raise
-        return connection
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -223,8 +319,18 @@ class PostgresDatabase:
             raise InvalidArgument("a name must not hold control characters") from error
         except _DRIVER_ERRORS as error:
             why = "it does not answer" if isinstance(error, TimeoutError) else str(error)
-            if isinstance(error, asyncpg.InternalClientError):
+            if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
+                why = "it is a standby, and ledger.servers must lead to the primary"
+            elif isinstance(error, asyncpg.InternalClientError):
                 why = "the connection was lost"
             raise Unavailable(
                 f"{self.name} failed: {(why or type(error).__name__).splitlines()[0]}"
             ) from error
+
+
+async def _run_and_commit(work: Work[T], tx: PostgresTransaction) -> T:
+    result = await with_portal_run_sync(work, tx)
+    await tx.send_writes()
+    if tx.connection:
+        await tx.connection.execute("COMMIT")
+    return result

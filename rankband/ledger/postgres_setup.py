@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from greenback import await_
 from rankband.errors import FailedPrecondition, Unavailable
 from rankband.ledger import Ledger
 from rankband.ledger.database import Transaction, migrations_of, refuse_newer_format
+from rankband.ledger.origin import CopyGuard, record_origin
 from rankband.ledger.postgres import PostgresDatabase
 from rankband.ledger.postgres_transaction import PostgresTransaction
 
@@ -32,10 +34,11 @@ _MISTAKES = (
 
 
 class PostgresLedger(Ledger):
-    def __init__(self, id: str, databases: Sequence[PostgresDatabase]) -> None:
+    def __init__(self, id: str, databases: Sequence[PostgresDatabase], is_rehearsal: bool) -> None:
         super().__init__(databases)
         self.id = id
         self.databases = databases
+        self.is_rehearsal = is_rehearsal
 
     @property
     def is_deposed(self) -> bool:
@@ -56,35 +59,73 @@ async def open_postgres(
     addresses: Sequence[str], password: str | None, migrate: bool = True
 ) -> PostgresLedger:
     """Raises Unavailable if the first server, or a new one, does not answer."""
-    databases = [
-        PostgresDatabase(f"ledger server {number + 1}", address, password)
-        for number, address in enumerate(addresses)
-    ]
-    id, known = await _prepare(databases[0], 0, None, may_join=migrate, migrate=migrate)
-    if known > len(databases):
-        raise FailedPrecondition(
-            f"ledger.servers lists {len(databases)} of the ledger's {known} servers"
-        )
-    for number, database in enumerate(databases):
-        database.check = partial(_check, database.name, number, id)
+    databases = _databases(addresses, password)
+    guards = [CopyGuard(database, may_write=migrate) for database in databases]
+    id, known = await _prepare(guards[0], 0, None, may_join=migrate, migrate=migrate)
+    _require_all(known, databases)
+    for number, guard in enumerate(guards):
+        guard.database.check = partial(_check, guard, number, id)
         is_new = number >= known
         try:
             if number:
-                await _prepare(database, number, id, may_join=migrate and is_new, migrate=migrate)
+                await _prepare(guard, number, id, may_join=migrate and is_new, migrate=migrate)
         except Unavailable as problem:
             if is_new:
                 raise
             log.warning("%s", problem)
     if migrate and len(databases) > known:
         await databases[0].write(lambda tx: tx.change("count_servers", len(databases)))
-    return PostgresLedger(id, databases)
+    return PostgresLedger(id, databases, guards[0].is_rehearsal)
+
+
+async def adopt(addresses: Sequence[str], password: str | None, as_rehearsal: bool = False) -> None:
+    """Lets a restored or moved ledger be opened: as the live one, or as a ledger of its own."""
+    databases = _databases(addresses, password)
+    id, new_id = None, secrets.token_hex(8) if as_rehearsal else None
+
+    def change(number: int, tx: Transaction) -> str:
+        name = databases[number].name
+        if not (found := _format_of(tx)):
+            raise FailedPrecondition(f"{name} has no ledger; restore the backup first")
+        refuse_newer_format(name, found, len(_MIGRATIONS))
+        ledger, known = _check_membership(name, number, id, tx)
+        _require_all(known, databases)
+        if new_id:
+            if tx.value("other_sessions"):
+                raise FailedPrecondition(
+                    f"{name} is in use by a router or a coordinator, so it may be the live one;"
+                    " ledger.servers must list only the restored copies"
+                )
+            tx.change("rename_ledger", new_id)
+        record_origin(tx, as_rehearsal)
+        return ledger
+
+    # None commits unless all have passed.
+    async with AsyncExitStack() as stack:
+        for number, database in enumerate(databases):
+            run = await stack.enter_async_context(database.long_transaction())
+            id = await run(partial(change, number))
+
+
+def _databases(addresses: Sequence[str], password: str | None) -> list[PostgresDatabase]:
+    return [
+        PostgresDatabase(f"ledger server {number + 1}", address, password)
+        for number, address in enumerate(addresses)
+    ]
+
+
+def _require_all(known: int, databases: Sequence[PostgresDatabase]) -> None:
+    if known > len(databases):
+        raise FailedPrecondition(
+            f"ledger.servers lists {len(databases)} of the ledger's {known} servers"
+        )
 
 
 async def _prepare(
-    database: PostgresDatabase, number: int, id: str | None, may_join: bool, migrate: bool
+    guard: CopyGuard, number: int, id: str | None, may_join: bool, migrate: bool
 ) -> tuple[str, int]:
     """Gives the ledger's id, and how many servers this one knows it to have."""
-    name = database.name
+    database, name = guard.database, guard.database.name
 
     def prepare(tx: Transaction) -> tuple[str, int]:
         _check_settings(name, tx)
@@ -99,7 +140,7 @@ async def _prepare(
             _migrate(tx, found)
         if not found:
             tx.change("join_ledger", id or secrets.token_hex(8), number)
-        return _check(name, number, id, tx)
+        return _check(guard, number, id, tx)
 
     try:
         async with database.long_transaction() as run:
@@ -130,11 +171,17 @@ def _migrate(tx: Transaction, found: int) -> None:
     await_(execute("UPDATE format SET version = $1", len(_MIGRATIONS)))
 
 
-def _check(name: str, number: int, id: str | None, tx: Transaction) -> tuple[str, int]:
-    found = _format_of(tx)
+def _check(guard: CopyGuard, number: int, id: str | None, tx: Transaction) -> tuple[str, int]:
+    name, found = guard.database.name, _format_of(tx)
     refuse_newer_format(name, found, len(_MIGRATIONS))
     if found < len(_MIGRATIONS):
         raise Unavailable(f"{name} has format {found}; a coordinator migrates it when it starts")
+    membership = _check_membership(name, number, id, tx)
+    guard.check(tx)
+    return membership
+
+
+def _check_membership(name: str, number: int, id: str | None, tx: Transaction) -> tuple[str, int]:
     [(ledger, server, servers)] = tx.rows("membership")
     if id not in (None, ledger):
         raise FailedPrecondition(f"{name} in ledger.servers belongs to another ledger")

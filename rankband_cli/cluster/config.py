@@ -147,6 +147,10 @@ class LedgerSection(_Section):
     servers: Some[Annotated[SecretStr, _checked_by(_check_postgres_url)]]
     password: Password | None = None
 
+    def revealed(self) -> tuple[list[str], str | None]:
+        password = self.password.get_secret_value() if self.password else None
+        return [address.get_secret_value() for address in self.servers], password
+
 
 class ZooKeeperSection(_Client):
     # With commas between, too, as ZooKeeper's own tools have them.

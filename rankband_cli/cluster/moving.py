@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from contextlib import AsyncExitStack
+from io import SEEK_END
 from pathlib import Path
 
 from rankband.archive.columns import SCHEMAS
@@ -14,7 +15,7 @@ from rankband.ledger.moving import Move, Moved
 from rankband.ledger.sqlite import SqliteDatabase
 from rankband_cli import data_folder
 from rankband_cli.cluster.config import Config
-from rankband_cli.cluster.roles import open_ledger
+from rankband_cli.cluster.roles import archive_of, open_ledger
 
 
 async def move_into_cluster(folder: Path, config: Config) -> Moved:
@@ -29,7 +30,7 @@ async def move_into_cluster(folder: Path, config: Config) -> Moved:
 
         move = Move(source, target)
         await move.plan()
-        old, new = Store(data_folder.archive_location(folder)), Store(config.archive)
+        old, new = Store(data_folder.archive_location(folder)), archive_of(config, target)
         for stem in move.archive_stems():
             for kind in SCHEMAS:
                 await asyncio.to_thread(_copy, old, new, stem + kind)
@@ -39,11 +40,12 @@ async def move_into_cluster(folder: Path, config: Config) -> Moved:
 
 
 def _copy(old: Store, new: Store, name: str) -> None:
-    with old.blaming(name), old.open(name) as source:
+    with old.open(name) as source:
         # The two may be one place, or an earlier attempt may have got this far.
         if name in new.names_in(name.rpartition("/")[0]):
             with new.open(name) as present:
-                if present.size() == source.size():
+                if present.seek(0, SEEK_END) == source.seek(0, SEEK_END):
                     return
+            source.seek(0)
         with new.creating(name) as copy:
             shutil.copyfileobj(source, copy)

@@ -19,12 +19,13 @@ from coordinator.placement import Placement
 from coordinator.topology import Member
 from coordinator.topology.kazoo_session import Ensemble
 from coordinator.topology.zookeeper import ZooKeeperTopology
-from rankband.archive.store import Store
+from rankband.archive.store import RehearsalStore, Store
 from rankband.client.wire import credentials_for
 from rankband.clock import Clock
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
 from rankband.index.node import Access, Nodes
 from rankband.ledger.clock import SYNCHRONIZE_SECONDS, LedgerClock
+from rankband.ledger.lanes import urgently
 from rankband.ledger.postgres_setup import PostgresLedger, open_postgres
 from rankband.model.access import Role, digest_of, new_secret
 from rankband.model.roster import NodeEntry, NodeState, Roster
@@ -131,22 +132,26 @@ async def run_coordinator(
 
 
 async def open_ledger(config: Config, migrate: bool = True) -> PostgresLedger:
-    addresses, password = config.ledger.servers, config.ledger.password
-    return await open_postgres(
-        [address.get_secret_value() for address in addresses],
-        password.get_secret_value() if password else None,
-        migrate,
-    )
+    return await open_postgres(*config.ledger.revealed(), migrate)
+
+
+def archive_of(config: Config, ledger: PostgresLedger) -> Store:
+    if ledger.is_rehearsal:
+        return RehearsalStore(config.archive, ledger.id)
+    return Store(config.archive)
 
 
 @asynccontextmanager
 async def _parts(
     config: Config, me: Member, clock: Clock | None
 ) -> AsyncIterator[tuple[Parts, ZooKeeperTopology, Tasks]]:
-    may_write, archive = me.writes or me.coordinates, Store(config.archive)
+    may_write = me.writes or me.coordinates
+    # A wrong address is refused before the wait for the ledger.
+    Store(config.archive)
     async with AsyncExitStack() as stack:
         ledger = await _once_the_ledger_answers(partial(open_ledger, config, migrate=may_write))
         stack.push_async_callback(ledger.close)
+        archive = archive_of(config, ledger)
         # An archive that is down must not keep the live boards from being served.
         with suppress(Unavailable):
             if name := await missing_from(archive, ledger):
@@ -158,7 +163,7 @@ async def _parts(
         if clock is None:
             clock = LedgerClock(ledger.servers.home)
             await _once_the_ledger_answers(clock.synchronize)
-            tasks.repeat("keeping time", clock.synchronize, SYNCHRONIZE_SECONDS)
+            tasks.repeat("keeping time", partial(_keep_time, clock), SYNCHRONIZE_SECONDS)
         topology = ZooKeeperTopology(me, _ensemble(config), ledger.id)
         stack.push_async_callback(topology.leave)
         nodes = Nodes(_access(config), tasks)
@@ -169,6 +174,11 @@ async def _parts(
         placement = Placement(nodes, config.index.copies, config.index.replace_after_seconds)
         parts = Parts(ledger, nodes, topology, atlas, placement, archive, clock, is_cluster=True)
         yield parts, topology, tasks
+
+
+async def _keep_time(clock: LedgerClock) -> None:
+    with urgently():
+        await clock.synchronize()
 
 
 async def _once_the_ledger_answers(step: Callable[[], Awaitable[T]]) -> T:

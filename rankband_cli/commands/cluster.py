@@ -1,4 +1,4 @@
-"""router, coordinator, local-cluster and migrate."""
+"""router, coordinator, local-cluster, migrate and adopt."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 import uvloop
 
+from rankband.ledger import postgres_setup
 from rankband.settings import DEFAULT_GRPC_PORT, HOST, join_address
 from rankband_cli.cluster.config import load_config
 from rankband_cli.cluster.moving import move_into_cluster
@@ -117,3 +118,25 @@ def migrate(data_dir: Path, path: Path | None, yes: bool) -> None:
         f"Moved {count(len(moved.leaderboards), 'leaderboard')}, {count(moved.events, 'event')}"
         f" and {count(moved.keys, 'key')}. Send scores to the cluster from now on."
     )
+
+
+@click.command()
+@_config_option
+@click.option(
+    "--rehearsal", is_flag=True, help="Make it a ledger of its own, which cannot harm the live one."
+)
+@yes_option
+def adopt(path: Path | None, rehearsal: bool, yes: bool) -> None:
+    """Let a cluster start on a ledger that was restored from a backup, or moved.
+
+    It becomes the live ledger, so first stop every router and coordinator of the original.
+    """
+    ledger = load_config(path).ledger
+    confirm(
+        "This makes the ledger in ledger.servers a rehearsal, for good."
+        if rehearsal
+        else "The ledger in ledger.servers will take over the live nodes, ZooKeeper and archive.",
+        yes,
+    )
+    uvloop.run(postgres_setup.adopt(*ledger.revealed(), rehearsal))
+    click.echo("Adopted. Start a coordinator, and then the routers.")

@@ -56,7 +56,7 @@ def back_up(folder: Path, target: Path) -> Contents:
         contents = _contents_of(copy)
         for name in (stem + kind for stem in contents.archive_stems for kind in SCHEMAS):
             member = backup.open(f"archive/{name}", "w", force_zip64=True)
-            with member, store.blaming(name), store.open(name) as file:
+            with member, store.open(name) as file:
                 shutil.copyfileobj(file, member)
         backup.write(copy, LEDGER_FILE)
         backup.write(folder / ADMIN_KEY_FILE, ADMIN_KEY_FILE)

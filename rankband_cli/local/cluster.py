@@ -7,11 +7,12 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankband.errors import InvalidArgument
+from rankband.errors import FailedPrecondition, InvalidArgument
+from rankband.ledger.postgres_setup import adopt
 from rankband.model.access import new_secret
 from rankband.settings import HOST
 from rankband.tasks import Tasks
@@ -131,6 +132,9 @@ async def _start_servers(
     stack.callback(postgres.stop)
     for server in (zookeeper, postgres, *nodes):
         await server.wait_until_up()
+    # An earlier run's ledger is at a new port now, like a copy. All that it can reach is ours.
+    with suppress(FailedPrecondition):
+        await adopt([postgres.url()], password)
 
     lines = [
         "# Written afresh at every start.",

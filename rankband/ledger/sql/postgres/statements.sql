@@ -15,11 +15,12 @@ pg_current_xact_id()::text::bigint;
 pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
 
 -- name: feed_state
--- Every transaction below xmin has ended, so no head can still appear with a lower tick.
+-- Open transactions are listed, not waited for: any database of the server may keep one for days.
 SELECT
     (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
     tick,
-    pg_snapshot_xmin(pg_current_snapshot())::text::bigint - 1
+    {next_transaction} - 1,
+    ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)
 FROM feed;
 
 -- name: clock
@@ -29,6 +30,11 @@ SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
 -- Rows restored from a dump can carry ticks that this server has yet to reach.
 SELECT board, partition, cursor, players FROM heads
 WHERE tick > ?1 AND (?1 = 0 OR tick < {next_transaction});
+
+-- name: heads_since_or_at
+{heads_since}
+UNION ALL
+SELECT board, partition, cursor, players FROM heads WHERE tick = ANY (?2::bigint[]);
 
 -- name: known_events
 SELECT coalesce(json_agg(json_build_array(
@@ -165,6 +171,24 @@ INSERT INTO membership VALUES (?, ?, 1);
 
 -- name: count_servers
 UPDATE membership SET servers = greatest(servers, ?);
+
+-- name: start_time
+SELECT extract(epoch FROM pg_postmaster_start_time())::text;
+
+-- name: origin
+-- Its tick of 0 keeps this record out of the feed.
+SELECT
+    (SELECT value FROM records WHERE name = 'origin'),
+    (SELECT system_identifier FROM pg_control_system()) || '/' || current_database(),
+    ({start_time}),
+    pg_last_wal_receive_lsn() IS NOT NULL;
+
+-- name: other_sessions
+SELECT count(*) FROM pg_stat_activity
+WHERE datname = current_database() AND application_name = 'rankband' AND pid != pg_backend_pid();
+
+-- name: rename_ledger
+WITH forgotten AS (DELETE FROM records) UPDATE membership SET ledger = ?;
 
 -- name: new_ids
 SELECT nextval(pg_get_serial_sequence(?, 'id')) FROM generate_series(1, ?::integer);
