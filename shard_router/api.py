@@ -24,6 +24,8 @@ from shard_router.admin_service import AdminService
 from shard_router.admission import Room
 from shard_router.auditing import audited, changes_something
 from shard_router.auth import require, require_within_limit
+from shard_router.exporting import Exporting
+from shard_router.finding import find_events
 from shard_router.leaderboard_service import LeaderboardService
 from shard_router.router import Router
 from shard_router.watching import Watching
@@ -42,6 +44,7 @@ _READS = {
     "GetPlayerRanks",
     "GetDistribution",
     "WatchTop",
+    "ExportBoard",
 }
 _READER = replace(NOBODY, role=Role.READ)
 
@@ -64,6 +67,7 @@ class Api:
         self.router = router
         self.is_ready = is_ready
         self.watching = Watching(tasks)
+        self._exporting = Exporting(router, tasks)
         self._tasks = tasks
         self._boards, self._admin = LeaderboardService(router), AdminService(router, is_ready)
         self.methods: dict[str, Method] = {}
@@ -72,8 +76,13 @@ class Api:
             decode = GetMessageClass(one.input_type).FromString
             self.methods[one.name] = Method(one, role, run, room, decode, metrics.calls[one.name])
 
+        own = {
+            "WatchTop": self._check_stream,
+            "ExportBoard": self._check_stream,
+            "FindEvents": lambda request, _: find_events(router, request),
+        }
         for one in LEADERBOARD_SERVICE.methods:
-            serve = self._check_watch if one.server_streaming else getattr(self._boards, one.name)
+            serve = own.get(one.name) or getattr(self._boards, one.name)
             if one.name in _READS:
                 add(one, Role.NONE, serve, router.rooms.reads)
             else:
@@ -138,18 +147,26 @@ class Api:
     ) -> AsyncGenerator[bytes | None, None]:
         """Encoded replies, or None for no news. The right to read is checked again before each."""
         await self.call(method, request, authorization)
+        replies: AsyncGenerator[bytes | None, None]
+        if isinstance(request, pb.ExportBoardRequest):
+            role = self.router.keys.key_for(authorization).role
+            replies = self._exporting.export(self._boards.board(request.board, role), role)
+        else:
+            replies = self._watch(request, bool(authorization))
+        async with aclosing(replies):
+            async for reply in replies:
+                await self._start(method, request, authorization)
+                yield reply
+
+    def _watch(
+        self, request: pb.WatchTopRequest, has_key: bool
+    ) -> AsyncGenerator[bytes | None, None]:
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.
         name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
-        updates = self.watching.watch(
-            name, partial(self._boards.GetTop, top, _READER), bool(authorization)
-        )
-        async with aclosing(updates):
-            async for update in updates:
-                await self._start(method, request, authorization)
-                yield update
+        return self.watching.watch(name, partial(self._boards.GetTop, top, _READER), has_key)
 
-    async def _check_watch(self, request: pb.WatchTopRequest, key: ApiKey) -> bytes:
+    async def _check_stream(self, request: Any, key: ApiKey) -> bytes:
         self._boards.board(request.board, key.role)
         return b""
 

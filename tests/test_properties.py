@@ -383,7 +383,7 @@ def as_request(chance, route, fields):
 async def is_answered(http, route, url, body):
     async with http.stream(route.verb, url, content=body) as response:
         code = response.status_code
-        if code == 200 and route.call == "WatchTop":
+        if code == 200 and route.call in ("WatchTop", "ExportBoard"):
             content = (await anext(response.aiter_lines())).removeprefix("data: ")
         else:
             content = await response.aread()

@@ -8,9 +8,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import grpc
 
 from rankband.client import calls
+from rankband.client.export import Export
 from rankband.client.routers import Attempts, Routers
 from rankband.settings import DEFAULT_ADDRESS
-from rankband.v1.leaderboard_pb2 import WatchTopResponse
+from rankband.v1.leaderboard_pb2 import BoardRef, Entry, WatchTopResponse
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -89,6 +90,23 @@ class Client:
                 for update in stream:
                     attempts.note_progress()
                     yield update
+            except grpc.RpcError as failure:
+                time.sleep(attempts.pause_after(failure))
+            finally:
+                stream.cancel()
+
+    def export(self, leaderboard: str, *, period: str = "", region: str = "") -> Iterator[Entry]:
+        """A whole board at one moment, best first. If it is cut off, it raises."""
+        export = Export(BoardRef(leaderboard=leaderboard, period=period, region=region))
+        attempts = Attempts(self._routers, export.request)
+        while True:
+            stream = attempts.send("unary_stream")
+            try:
+                for reply in stream:
+                    attempts.forbid_another()
+                    yield from export.entries_of(reply)
+                export.check_whole()
+                return
             except grpc.RpcError as failure:
                 time.sleep(attempts.pause_after(failure))
             finally:

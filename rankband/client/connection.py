@@ -58,10 +58,7 @@ class Connection:
                 try:
                     return send(request, metadata=self._metadata, timeout=deadline)
                 except grpc.RpcError as failure:
-                    error = translate(failure, self.address)
-                if not (is_overload(error) and (pause := next(pauses, None))):
-                    raise error
-                time.sleep(pause)
+                    self._pause_or_raise(failure, pauses)
 
         return call
 
@@ -69,9 +66,21 @@ class Connection:
         send = self._channel.unary_stream(path, **codecs)
 
         def call(request: Any) -> Iterator[Any]:
-            try:
-                yield from send(request, metadata=self._metadata)
-            except grpc.RpcError as error:
-                raise translate(error, self.address) from None
+            pauses = iter(_PAUSES_SECONDS)
+            while True:
+                try:
+                    for reply in send(request, metadata=self._metadata):
+                        # Another attempt would repeat this reply.
+                        pauses = iter(())
+                        yield reply
+                    return
+                except grpc.RpcError as failure:
+                    self._pause_or_raise(failure, pauses)
 
         return call
+
+    def _pause_or_raise(self, failure: grpc.RpcError, pauses: Iterator[float]) -> None:
+        error = translate(failure, self.address)
+        if not (is_overload(error) and (pause := next(pauses, None))):
+            raise error from None
+        time.sleep(pause)

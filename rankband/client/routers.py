@@ -73,6 +73,11 @@ class Attempts:
         self._request = request
         self._deadline, self._failures = time.monotonic() + routers.timeout, 0
         self._made_progress = False
+        self._is_last = False
+
+    def forbid_another(self) -> None:
+        """For a stream that cannot go on from where it broke."""
+        self._is_last = True
 
     def note_progress(self) -> None:
         """A stream that has worked gets the whole timeout again when it breaks."""
@@ -107,6 +112,6 @@ class Attempts:
         may_repeat = (
             isinstance(error, NotSent) or CALLS[type(self._request)].name not in _NOT_REPEATABLE
         )
-        if not may_repeat or time.monotonic() + pause >= self._deadline:
+        if self._is_last or not may_repeat or time.monotonic() + pause >= self._deadline:
             raise error from None
         return pause

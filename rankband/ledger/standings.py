@@ -1,5 +1,6 @@
 """Reads a board back from the ledger: as a snapshot of its standings, or as change batches."""
 
+import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterable, Mapping, Sequence
@@ -7,8 +8,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import msgpack
+from greenback import await_
 
 from rankband import progress
+from rankband.errors import Unavailable
 from rankband.ledger.chunks import Chunk, merged
 from rankband.ledger.database import Row, Run, Transaction
 from rankband.ledger.servers import ROWS_PER_DELETE, Servers
@@ -23,10 +26,11 @@ _CHUNK_PLAYERS = 4_000
 _BATCH_BYTES_PER_READ = 32 << 10
 _BATCH_BYTES_PER_DELETE = 1 << 20
 _YOUNG_BATCHES = 50
+_LOCKING_SECONDS = 2
 
 
 class Snapshot:
-    """A board's standings as they were at `version`. Each server's share is of its own moment."""
+    """A board's standings as they were at `version`."""
 
     def __init__(
         self,
@@ -75,16 +79,43 @@ class Snapshot:
 class StandingStore:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
+        # So that snapshots take only one of the connections that commits use.
+        self._locking_turn = asyncio.Lock()
 
     @asynccontextmanager
-    async def snapshot(self, leaderboard: Leaderboard, board: Board) -> AsyncIterator[Snapshot]:
+    async def snapshot(
+        self, leaderboard: Leaderboard, board: Board, locking: bool = False
+    ) -> AsyncIterator[Snapshot]:
+        """All servers are asked at once. `locking` keeps even a quick commit from coming between.
+
+        It does so by locking the partitions on every server but one, until all have answered.
+        """
+        reads: dict[int, Run] = {}
+
+        async def heads_on(server: int) -> list[Row]:
+            async with self._servers[server].settled():
+                return await reads[server](lambda tx: tx.rows("heads", board.id))
+
+        async def begin(to_lock: list[int]) -> list[list[Row]]:
+            def lock(tx: Transaction) -> list[list[Row]]:
+                tx.rows("lock_partitions", leaderboard.id)
+                return await_(begin(to_lock[:-1]))
+
+            if to_lock:
+                return await self._servers[to_lock[-1]].hold(lock)
+            return await asyncio.gather(*map(heads_on, reads))
+
         async with AsyncExitStack() as stack:
-            reads, heads = {}, []
-            for number in leaderboard.partitions_by_server:
-                database = self._servers[number]
-                reads[number] = read = await stack.enter_async_context(database.snapshot())
-                async with database.settled():
-                    heads.append(await read(lambda tx: tx.rows("heads", board.id)))
+            for server in leaderboard.partitions_by_server:
+                reads[server] = await stack.enter_async_context(self._servers[server].snapshot())
+            if locking and len(reads) > 1:
+                try:
+                    async with self._locking_turn, asyncio.timeout(_LOCKING_SECONDS):
+                        heads = await begin(sorted(reads)[1:])
+                except TimeoutError:
+                    raise Unavailable("the ledger is too slow for a snapshot; try again") from None
+            else:
+                heads = await begin([])
             yield Snapshot(reads, leaderboard, board, heads)
 
     @asynccontextmanager

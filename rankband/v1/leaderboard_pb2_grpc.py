@@ -84,6 +84,16 @@ class LeaderboardServiceStub:
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopResponse.FromString,
                 _registered_method=True)
+        self.ExportBoard = channel.unary_stream(
+                '/rankband.v1.LeaderboardService/ExportBoard',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.ExportBoardRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.ExportBoardResponse.FromString,
+                _registered_method=True)
+        self.FindEvents = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/FindEvents',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.FindEventsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.FindEventsResponse.FromString,
+                _registered_method=True)
         self.GetHistory = channel.unary_unary(
                 '/rankband.v1.LeaderboardService/GetHistory',
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetHistoryRequest.SerializeToString,
@@ -174,6 +184,20 @@ class LeaderboardServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportBoard(self, request, context):
+        """A whole board as it stood at one moment, best first. The caller must keep reading.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindEvents(self, request, context):
+        """Which of up to 5,000 events are recorded. Needs a write key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetHistory(self, request, context):
         """A player's events, latest first. Needs a write key.
         """
@@ -246,6 +270,16 @@ def add_LeaderboardServiceServicer_to_server(servicer, server):
                     servicer.WatchTop,
                     request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_leaderboard__pb2.WatchTopResponse.SerializeToString,
+            ),
+            'ExportBoard': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportBoard,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.ExportBoardRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.ExportBoardResponse.SerializeToString,
+            ),
+            'FindEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindEvents,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.FindEventsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.FindEventsResponse.SerializeToString,
             ),
             'GetHistory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHistory,
@@ -533,6 +567,60 @@ class LeaderboardService:
             '/rankband.v1.LeaderboardService/WatchTop',
             rankband_dot_v1_dot_leaderboard__pb2.WatchTopRequest.SerializeToString,
             rankband_dot_v1_dot_leaderboard__pb2.WatchTopResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportBoard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/ExportBoard',
+            rankband_dot_v1_dot_leaderboard__pb2.ExportBoardRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.ExportBoardResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/FindEvents',
+            rankband_dot_v1_dot_leaderboard__pb2.FindEventsRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.FindEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

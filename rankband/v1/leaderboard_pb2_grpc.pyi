@@ -51,6 +51,10 @@ class LeaderboardServiceStub:
     """How a board's scores are spread."""
     WatchTop: _grpc.UnaryStreamMultiCallable[_leaderboard_pb2.WatchTopRequest, _leaderboard_pb2.WatchTopResponse]
     """The top now, and again when it changes, at most once a second. A slow watcher skips versions."""
+    ExportBoard: _grpc.UnaryStreamMultiCallable[_leaderboard_pb2.ExportBoardRequest, _leaderboard_pb2.ExportBoardResponse]
+    """A whole board as it stood at one moment, best first. The caller must keep reading."""
+    FindEvents: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.FindEventsRequest, _leaderboard_pb2.FindEventsResponse]
+    """Which of up to 5,000 events are recorded. Needs a write key."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]
     """A player's events, latest first. Needs a write key."""
     PutProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]
@@ -80,6 +84,10 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     """How a board's scores are spread."""
     WatchTop: _aio.UnaryStreamMultiCallable[_leaderboard_pb2.WatchTopRequest, _leaderboard_pb2.WatchTopResponse]  # type: ignore[assignment]
     """The top now, and again when it changes, at most once a second. A slow watcher skips versions."""
+    ExportBoard: _aio.UnaryStreamMultiCallable[_leaderboard_pb2.ExportBoardRequest, _leaderboard_pb2.ExportBoardResponse]  # type: ignore[assignment]
+    """A whole board as it stood at one moment, best first. The caller must keep reading."""
+    FindEvents: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.FindEventsRequest, _leaderboard_pb2.FindEventsResponse]  # type: ignore[assignment]
+    """Which of up to 5,000 events are recorded. Needs a write key."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]  # type: ignore[assignment]
     """A player's events, latest first. Needs a write key."""
     PutProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]  # type: ignore[assignment]
@@ -166,6 +174,22 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_leaderboard_pb2.WatchTopResponse], _abc.AsyncIterator[_leaderboard_pb2.WatchTopResponse]]:
         """The top now, and again when it changes, at most once a second. A slow watcher skips versions."""
+
+    @_abc_1.abstractmethod
+    def ExportBoard(
+        self,
+        request: _leaderboard_pb2.ExportBoardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_leaderboard_pb2.ExportBoardResponse], _abc.AsyncIterator[_leaderboard_pb2.ExportBoardResponse]]:
+        """A whole board as it stood at one moment, best first. The caller must keep reading."""
+
+    @_abc_1.abstractmethod
+    def FindEvents(
+        self,
+        request: _leaderboard_pb2.FindEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.FindEventsResponse, _abc.Awaitable[_leaderboard_pb2.FindEventsResponse]]:
+        """Which of up to 5,000 events are recorded. Needs a write key."""
 
     @_abc_1.abstractmethod
     def GetHistory(

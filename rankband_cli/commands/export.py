@@ -11,10 +11,9 @@ from typing import Any, BinaryIO
 
 import click
 
-from rankband import limits
 from rankband.client.connection import Connection
+from rankband.client.export import Export
 from rankband.clock import to_datetime
-from rankband.errors import Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import board_options, client_command
 from rankband_cli.data_folder import replacing
@@ -44,28 +43,15 @@ _Pages = Iterator[list[dict[str, Any]]]
 def export(
     connection: Connection, board: pb.BoardRef, file: Path, format: str | None, as_json: bool
 ) -> None:
-    """Write a whole board to FILE, or to standard output, best first.
-
-    While a live board is written to, a player who moves may be left out or listed twice.
-    """
+    """Write a whole board to FILE, or to standard output, best first, as it stood at one moment."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
         raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
-    decimals, players = connection.format_of(board.leaderboard).decimals, 0
+    decimals, whole = connection.format_of(board.leaderboard).decimals, Export(board)
 
     def pages() -> _Pages:
-        nonlocal players
-        request = pb.GetTopRequest(board=board, limit=limits.PAGE_ENTRIES)
-        while True:
-            page = connection.boards.GetTop(request)
-            if page.board.stale and not page.board.frozen:
-                raise Unavailable(
-                    "the board is stale just now; try again when `rankband status` is clear"
-                )
-            players += len(page.entries)
-            yield [_row(entry, decimals) for entry in page.entries]
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
+        for reply in connection.boards.ExportBoard(whole.request):
+            yield [_row(entry, decimals) for entry in whole.entries_of(reply)]
+        whole.check_whole()
 
     def write(output: BinaryIO) -> None:
         if (kind := format_of(file, format)) == "parquet":
@@ -79,9 +65,9 @@ def export(
     with replacing(file) as partial, partial.open("wb") as output:
         write(output)
     if as_json:
-        print_json({"players": players})
+        print_json({"players": whole.players})
     else:
-        click.echo(f"Wrote {count(players, 'player')} to {file}.")
+        click.echo(f"Wrote {count(whole.players, 'player')} to {file}.")
 
 
 def _row(entry: pb.Entry, decimals: int) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """import."""
 
 import codecs
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain, repeat
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -10,14 +12,28 @@ from zoneinfo import ZoneInfo
 import click
 from rich.console import Console
 
+from rankband import limits
 from rankband.client.connection import Connection
-from rankband.errors import InvalidArgument, RankbandError
+from rankband.errors import (
+    InvalidArgument,
+    PermissionDenied,
+    RankbandError,
+    Unauthenticated,
+    Unimplemented,
+)
+from rankband.model.rules import check_at_most
 from rankband.v1.admin_pb2 import PublishRevisionsRequest
-from rankband.v1.leaderboard_pb2 import GetFormatResponse, ScoreEvent, SubmitScoresRequest
+from rankband.v1.leaderboard_pb2 import (
+    FindEventsRequest,
+    GetFormatResponse,
+    ScoreEvent,
+    SubmitScoresRequest,
+)
 from rankband_cli.connecting import client_command, only_period_option
 from rankband_cli.file_formats import format_of, format_option
 from rankband_cli.importing.events import Batch, Mapping, batches
 from rankband_cli.importing.sources import open_table
+from rankband_cli.importing.staging import Ambiguous, Staging
 from rankband_cli.importing.upload import Summary, check_right_to_name, may_backfill, upload
 from rankband_cli.output import count, print_json, print_table, printable
 from rankband_cli.values import format_score, format_time, parse_score
@@ -48,8 +64,21 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 @click.option("--subscore", metavar="COL", help="The column of subscores.")
 @click.option("--region", metavar="COL", help="The column of regions.")
 @click.option("--name", metavar="COL", help="The column of display names, for players' profiles.")
+@click.option(
+    "--source",
+    metavar="NAME",
+    default="",
+    help="Without --match: this file's rows are apart from those of any other name, or of none."
+    " Give the same name whenever you import it again.",
+)
+@click.option(
+    "--overlap",
+    type=click.Choice(["skip", "edited"]),
+    help="Settles a file that partly overlaps an earlier one. skip adds each row that is not"
+    " recorded; edited also leaves out old rows with a change in a column that is not imported.",
+)
 @format_option
-@click.option("--dry-run", is_flag=True, help="Read and check the file, and send nothing.")
+@click.option("--dry-run", is_flag=True, help="Read and check the file, and record nothing.")
 @click.option("--time-format", help="Settles a date like 03/04/2026: %d/%m/%Y. Or unix.")
 @click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles a number like 1,234.")
 @click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding)
@@ -70,6 +99,8 @@ def import_file(
     subscore: str | None,
     region: str | None,
     name: str | None,
+    source: str,
+    overlap: str | None,
     format: str | None,
     dry_run: bool,
     time_format: str | None,
@@ -84,12 +115,16 @@ def import_file(
     A FILE of - is standard input.
 
     Importing a file again, or a longer version of it, adds only what is new. Identical rows
-    within a file each count. Bad rows are listed, and the exit status is then 1.
+    within a file each count. Without --match, a file that only partly overlaps an earlier one is
+    refused until --source or --overlap settles it. Bad rows are listed, and the exit status is 1.
 
     With an admin key, rows from past periods fill those periods' frozen boards.
     """
     if (points is None) == (each is None):
         raise click.UsageError("give either --points COL or --each N")
+    if match is not None and (source or overlap):
+        raise click.UsageError("--source and --overlap are for files without --match")
+    check_at_most("bytes in --source", len(source.encode()), limits.ID_BYTES)
     form = connection.format_of(leaderboard)
     worth = 0 if each is None else parse_score(each, form.decimals)
     mapping = Mapping(
@@ -104,6 +139,7 @@ def import_file(
         subscore,
         region,
         name,
+        source,
     )
     if name and not dry_run:
         check_right_to_name(connection)
@@ -116,25 +152,50 @@ def import_file(
         leaderboard=leaderboard, backfill=backfill, return_results=bool(name)
     )
     summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
-    unreadable: InvalidArgument | None = None
+    unreadable: list[InvalidArgument] = []
+
+    def readable(requests: Iterable[Batch]) -> Iterator[Batch]:
+        """What precedes an unreadable line is still recorded and published."""
+        try:
+            yield from requests
+        except InvalidArgument as error:
+            if dry_run:
+                raise
+            unreadable.append(error)
+
     try:
-        format = format_of(file, format)
-        with open_table(file, format, encoding, mapping.columns(), summary.note_bad_row) as table:
-            requests = batches(table, mapping, template, form, summary.note_bad_row)
+        with ExitStack() as stack:
+            staging = None
+            if match is None and (not dry_run or _may_compare(connection, leaderboard)):
+                scratch = stack.enter_context(tempfile.TemporaryFile())
+                staging = Staging(connection, leaderboard, source, scratch)
+            format, bad_row = format_of(file, format), summary.note_bad_row
+            reading = stack.enter_context(ExitStack())
+            table = reading.enter_context(
+                open_table(file, format, encoding, mapping.columns(), bad_row)
+            )
+            requests = readable(batches(table, mapping, template, form, bad_row))
+            if staging:
+                staging.read(requests)
+                reading.close()
+                staging.settle(overlap)
+                requests = staging.batches()
             if dry_run:
                 _rehearse(requests, summary, form, as_json)
                 return
-            try:
-                upload(connection, requests, summary, in_order=time_column is None)
-            except InvalidArgument as error:
-                # What was added before the file turned unreadable is still published.
-                unreadable = error
+            if staging:
+                _record_edited(connection, staging)
+            upload(connection, requests, summary, in_order=time_column is None)
         if backfill:
             with console.status("Writing frozen boards"):
                 request = PublishRevisionsRequest(leaderboard=leaderboard)
                 summary.revised_boards = connection.admin.PublishRevisions(request).boards
         if unreadable:
-            raise unreadable
+            raise unreadable[0]
+    except Ambiguous as error:
+        # Rows that could not be read may be all that the file lacks.
+        _print_failures(summary)
+        raise (unreadable[0] if unreadable else error) from None
     except RankbandError as error:
         if dry_run or not summary.rows:
             raise
@@ -143,6 +204,25 @@ def import_file(
             f"{error}. The import stopped there; it is safe to repeat"
         ) from None
     _report(summary, started, as_json)
+    if match is None and summary.duplicates and not (as_json or source or overlap):
+        click.echo("If those recorded are new results that look the same, use --source NAME.")
+    _fail_for_bad_rows(summary)
+
+
+def _may_compare(connection: Connection, leaderboard: str) -> bool:
+    """A dry run needs no write key."""
+    try:
+        connection.boards.FindEvents(FindEventsRequest(leaderboard=leaderboard))
+    except (PermissionDenied, Unauthenticated, Unimplemented):
+        click.echo("Not compared with earlier files, which takes the right to write.", err=True)
+        return False
+    return True
+
+
+def _record_edited(connection: Connection, staging: Staging) -> None:
+    """Before any other row, so that an import that is cut off cannot count them later."""
+    summary = Summary()
+    upload(connection, staging.edited_batches(), summary, in_order=True)
     _fail_for_bad_rows(summary)
 
 

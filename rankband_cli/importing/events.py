@@ -1,14 +1,14 @@
 """Turns the rows of a table into batches of events."""
 
+import time
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from rankband import limits
-from rankband.clock import set_time
+from rankband.clock import SECOND_US, set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.model.rules import check_at_most, check_id
 from rankband.v1 import leaderboard_pb2 as pb
@@ -19,6 +19,8 @@ from rankband_cli.importing.table import Table
 from rankband_cli.values import format_score, in_zone, parse_score, parse_time
 
 _REMEMBERED_VALUES = 1 << 16
+# The service judges nearer times, by its own clock.
+_SURELY_FUTURE_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Mapping:
     subscore: str | None
     region: str | None
     name: str | None
+    source: str
 
     def columns(self) -> list[str]:
         named = (
@@ -50,11 +53,16 @@ class Mapping:
         return [name for name in named if name is not None]
 
 
-class Batch(NamedTuple):
+@dataclass
+class Batch:
     request: pb.SubmitScoresRequest
     # For each event, the line that it came from and the display name that it gives.
     lines: list[int]
-    names: list[str]
+    names: list[str] = field(default_factory=list)
+    # Without a match column: its player, its id, and all that is imported of it as one text.
+    players: list[str] = field(default_factory=list)
+    matches: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
 
 
 def batches(
@@ -68,7 +76,7 @@ def batches(
     read_extras = _extras_reader(table, mapping, form)
     is_full = True
     while is_full:
-        batch, matches, is_full = Batch(copy(template), [], []), [], False
+        batch, matches, is_full = Batch(copy(template), []), [], False
         for line, cells in rows:
             try:
                 player, match, points, at = convert(cells)
@@ -85,11 +93,16 @@ def batches(
                 batch.names.append(name)
             if mapping.only_periods:
                 event.only_periods.extend(mapping.only_periods)
+            if mapping.match is None:
+                batch.players.append(player)
+                rest = f"{extras[0] or ''} {extras[1]}" if extras else " "
+                batch.results.append(f"{points} {at} {rest}\x1e{player}")
             matches.append(match)
             batch.lines.append(line)
             if is_full := len(matches) == limits.BATCH_EVENTS:
                 break
-        matches = repeats.number(matches) if mapping.match is None else matches
+        if mapping.match is None:
+            batch.matches = matches = repeats.number(matches)
         for event, match in zip(batch.request.events, matches, strict=True):
             event.match_id = match
         if matches:
@@ -129,7 +142,7 @@ def _converter(
         None if name is None else table.index_of(name)
         for name in (mapping.points, mapping.time, mapping.match)
     )
-    digests = RowDigests(table.columns, player_at)
+    digests = RowDigests(table.columns, player_at, mapping.source)
     # Where commas part the cells, 61.250 on a leaderboard with three decimals is no thousand.
     point_is_decimal = not table.delimiter or (table.delimiter == "," and form.decimals >= 3)
 
@@ -150,7 +163,12 @@ def _converter(
         except InvalidArgument as problem:
             hint = "" if mapping.time_format else "; give its --time-format, such as %d/%m/%Y"
             raise InvalidArgument(f"column {quoted(mapping.time or '')}: {problem}{hint}") from None
-        return in_zone(moment, zone), moment.isoformat()
+        # Left to the service, the row would be part of the file, and its correction an overlap.
+        if (at := in_zone(moment, zone)) > (time.time() + _SURELY_FUTURE_SECONDS) * SECOND_US:
+            raise InvalidArgument(
+                f"column {quoted(mapping.time or '')}: {quoted(text)} is in the future"
+            )
+        return at, moment.isoformat()
 
     def convert(cells: list[str]) -> tuple[str, str, int, int | None]:
         width = len(table.columns)

@@ -12,6 +12,7 @@ from rankband.errors import InvalidArgument, quoted
 from rankband_cli.importing.table import Table, TextTable, column_name, plain_cell
 
 _ROWS_PER_READ = 10_000
+_SIGNIFICAND_BITS = {16: 11, 32: 24, 64: 53}
 _NOT_JSON = ValueError, ArithmeticError, RecursionError
 
 
@@ -79,11 +80,14 @@ def _fields_of(line: str) -> dict[str, str]:
 
 
 class Parquet(Table):
-    def __init__(self, file: BinaryIO, needed: Sequence[str]) -> None:
+    def __init__(
+        self, file: BinaryIO, needed: Sequence[str], on_bad_row: Callable[[int, str], None]
+    ) -> None:
         # Slow to import.
         import pyarrow as pa
         import pyarrow.parquet as pq
 
+        self._on_bad_row = on_bad_row
         self._errors = pa.ArrowException, OSError, ValueError, OverflowError
         try:
             self._file = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
@@ -103,12 +107,33 @@ class Parquet(Table):
         try:
             for batch in self._file.iter_batches(_ROWS_PER_READ, use_threads=False):
                 columns = map(_column_as_text, batch.columns, self._is_needed)
-                for cells in zip(*columns, strict=True):
+                rounded = self._rounded_in(batch)
+                for index, cells in enumerate(zip(*columns, strict=True)):
                     number += 1
-                    if any(cells):
+                    if index in rounded:
+                        self._on_bad_row(number, rounded[index])
+                    elif any(cells):
                         yield number, list(cells)
         except self._errors as error:
             raise InvalidArgument(f"rows from {number + 1} on cannot be read: {error}") from None
+
+    def _rounded_in(self, batch: Any) -> dict[int, str]:
+        """By row, floats so large that several whole numbers would have been saved as them."""
+        import pyarrow as pa
+
+        found = {}
+        for name, column, is_needed in zip(
+            self.columns, batch.columns, self._is_needed, strict=True
+        ):
+            if is_needed and pa.types.is_floating(column.type):
+                bound = 2 ** _SIGNIFICAND_BITS[column.type.bit_width]
+                for index, value in enumerate(column.cast(pa.float64()).to_pylist()):
+                    if value and abs(value) >= bound:
+                        found[index] = (
+                            f"column {quoted(name)}: {value:.0f} is a float, and may have been"
+                            " rounded; save the column as integers, decimals or text"
+                        )
+        return found
 
 
 def _column_as_text(column: Any, is_needed: bool) -> list[str]:

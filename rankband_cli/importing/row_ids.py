@@ -18,8 +18,9 @@ _LONGEST_NUMBER_OR_TIME = 48
 
 
 class RowDigests:
-    def __init__(self, columns: Sequence[str], player_index: int) -> None:
-        """`columns` may grow."""
+    def __init__(self, columns: Sequence[str], player_index: int, source: str = "") -> None:
+        """`columns` may grow. Rows of different sources have different ids."""
+        self._source = f"\x1d{source}" if source else ""
         self._columns = columns
         self._player_index = player_index
         self._others: list[tuple[str, int]] = []
@@ -34,7 +35,7 @@ class RowDigests:
                 if name and index != self._player_index
             )
         said = [name + _plain(cells[index]) for name, index in self._others if cells[index]]
-        said.append(player)
+        said.append(player + self._source)
         return blake2b("\x1e".join(said).encode(), digest_size=12).hexdigest()
 
 

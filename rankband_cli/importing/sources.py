@@ -32,13 +32,13 @@ def open_table(
                 bar = rich.progress.wrap_file(
                     file,
                     path.stat().st_size,
-                    description="Importing",
+                    description="Reading",
                     console=console,
                     transient=True,
                 )
                 file = stack.enter_context(bar)
         if format == "parquet":
-            yield Parquet(file if file.seekable() else _spooled(file, stack), needed)
+            yield Parquet(file if file.seekable() else _spooled(file, stack), needed, on_bad_row)
             return
         text = io.TextIOWrapper(file, encoding, newline="")
         if format == "jsonl":

@@ -66,7 +66,7 @@ def upload(
             for batch in batches:
                 collect(leaving=at_once - 1)
                 in_flight.append(
-                    (senders.submit(_send, connection.boards.SubmitScores, batch.request), batch)
+                    (senders.submit(retrying, connection.boards.SubmitScores, batch.request), batch)
                 )
         finally:
             collect(leaving=0)
@@ -94,10 +94,10 @@ def _put_names(connection: Connection, batch: Batch, reply: pb.SubmitScoresRespo
     rows = zip(batch.request.events, batch.names, reply.results, strict=False)
     if names := {event.player_id: name for event, name, done in rows if name and done.results}:
         profiles = [pb.Profile(player_id=one, display_name=name) for one, name in names.items()]
-        _send(connection.boards.PutProfiles, pb.PutProfilesRequest(profiles=profiles))
+        retrying(connection.boards.PutProfiles, pb.PutProfilesRequest(profiles=profiles))
 
 
-def _send(call: Callable[[Any], T], request: Any) -> T:
+def retrying(call: Callable[[Any], T], request: Any) -> T:
     for pause in _RETRY_PAUSES_SECONDS:
         try:
             return call(request)

@@ -28,6 +28,8 @@ _ROUTES = [
     HttpRoute("GET", f"{_BOARD}/watch", "WatchTop", "The top, as server-sent events."),
     HttpRoute("GET", f"{_BOARD}/format", "GetFormat", "Decimals, time zone, periods and regions."),
     HttpRoute("GET", f"{_BOARD}/history/{{player}}", "GetHistory", "A player's events."),
+    HttpRoute("GET", f"{_BOARD}/export", "ExportBoard", "The whole board, as server-sent events."),
+    HttpRoute("POST", f"{_BOARD}/find-events", "FindEvents", "Which of some events are recorded."),
     HttpRoute("POST", "/v1/ranks", "GetPlayerRanks", "One player's standing on many boards."),
     HttpRoute("POST", "/v1/profiles", "PutProfiles", "Changes up to 5,000 profiles."),
     HttpRoute("GET", "/v1/profiles", "GetProfiles", "Some players' profiles."),
