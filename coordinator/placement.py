@@ -28,15 +28,23 @@ class Placement:
 
     def candidates(self) -> list[NodeEntry]:
         waits = self._replace_after_seconds is None
-        usable = [node.entry for node in self._eligible() if node.responsive or waits]
+        usable = [node for node in self._eligible() if node.responsive or waits]
         if not usable:
             raise Unavailable("no node is up")
-        return usable
+        # Full nodes only if all are, and then the load says what room it lacks.
+        with_room = [node for node in usable if not node.is_full]
+        return [node.entry for node in with_room or usable]
 
     def situation(self) -> object:
         """Every board needs a look when this changes."""
         return [
-            (node.entry, node.connections_made, self._is_dead(node), self._is_dead(node, True))
+            (
+                node.entry,
+                node.connections_made,
+                node.is_full,
+                self._is_dead(node),
+                self._is_dead(node, True),
+            )
             for node in self._nodes.by_name.values()
         ]
 
@@ -51,7 +59,7 @@ class Placement:
         eligible = {node.name: node for node in self._eligible()}
         if not eligible.keys() >= set(table.nodes):
             return True
-        if not all(node.up for node in eligible.values()):
+        if not all(node.takes_writes for node in eligible.values()):
             # It may be back in a moment, or be given up.
             return False
         copies = min(self.copies, len(eligible))
@@ -95,7 +103,13 @@ class Placement:
         ]
 
     def _is_dead(self, node: Node, last_copy: bool = False) -> bool:
-        if node.up or (patience := self._replace_after_seconds) is None:
+        if node.takes_writes or (patience := self._replace_after_seconds) is None:
+            return False
+        if node.is_full and not self._has_room_elsewhere():
             return False
         patience = min(patience, _LAST_COPY_SECONDS) if last_copy else patience
-        return time.monotonic() - node.down_since > patience
+        return time.monotonic() - node.failing_since > patience
+
+    def _has_room_elsewhere(self) -> bool:
+        nodes = self._nodes.by_name.values()
+        return any(node.takes_writes and node.entry.state is NodeState.ACTIVE for node in nodes)

@@ -16,6 +16,7 @@ from rankband.index.copies import Copies
 from rankband.index.node import Replies
 from rankband.index.query import Query
 from rankband.index.shares import READY, Behind, Retired, sort_out
+from rankband.index.versions import ChangeCache, Versions
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
 from rankband.model.changes import (
@@ -55,6 +56,7 @@ class LiveBoard:
         leaderboard: Leaderboard,
         board: Board,
         refresh: Callable[[], Awaitable[object]],
+        changes: ChangeCache,
         tasks: Tasks,
     ) -> None:
         self._parts = parts
@@ -64,6 +66,7 @@ class LiveBoard:
         self._name = layout_name(leaderboard, board)
         self._copies = Copies(parts.nodes)
         self._opener = Opener(parts, board, tasks)
+        self._history = Versions(parts.ledger.standings, leaderboard, board, changes, tasks)
         self._in_use: BandTable | None = None
         self.is_gone = False
         # By node, as of the last sweep. None where the share was not serving.
@@ -72,8 +75,6 @@ class LiveBoard:
         self.board = board
         # What every answer must include: this router's commits, and the others' from the feed.
         self.floor = START * leaderboard.partitions
-        # Whoever has this keeps this router's batches off the nodes.
-        self.hold = asyncio.Lock()
         self._catching_up = asyncio.Lock()
         self._sweep_is_due = self._is_sweeping = False
         self._outage_began = self._last_failure = -READ_PATIENCE_SECONDS
@@ -88,12 +89,12 @@ class LiveBoard:
 
     async def send(self, batch: Batch) -> Sent | None:
         """Queues a batch on the nodes. Reads from now on are queued behind it."""
-        async with self.hold:
-            table = await self._table_to_use()
-            self.raise_floor(batch.partition, batch.cursor)
-            if table is None:
-                return None
-            sent = Sent(table, send_batches(self._nodes, table, [batch]))
+        table = await self._table_to_use()
+        self.raise_floor(batch.partition, batch.cursor)
+        if table is None:
+            return None
+        sent = Sent(table, send_batches(self._nodes, table, [batch]))
+        self._history.remember(batch)
         metrics.band_crossings.inc(table.count_crossings(batch.removed, batch.added))
         return sent
 
@@ -153,7 +154,8 @@ class LiveBoard:
                     raise Unavailable("it is being loaded")
                 try:
                     sources = self._copies.choose(table)
-                    answer = await ask(Query(self._nodes, self.leaderboard, table, floor, sources))
+                    where = self._nodes, self.leaderboard, table, floor, sources
+                    answer = await ask(Query(*where, self._history))
                     if has_waited:
                         self._last_failure = -READ_PATIENCE_SECONDS
                     return answer

@@ -16,7 +16,7 @@ from shard_router.live_board import BoardGone
 from shard_router.names import Names, Profiles
 from shard_router.recent import Reading, Recent
 from shard_router.replies import Replies, Reply, marked_stale
-from shard_router.sources import Around, Source
+from shard_router.sources import Around, ReadSpans, Source
 
 T = TypeVar("T")
 
@@ -94,8 +94,8 @@ class Reader:
                 raise
         return marked_stale(pb.GetTopResponse.FromString(cached.encoded), cached.current_at)
 
-    async def spans(self, wanted: Sequence[Wanted]) -> list[Span]:
-        return (await self._ask(lambda source: source.spans(wanted)))[0]
+    def at_one_version(self, work: Callable[[ReadSpans], Awaitable[T]]) -> Awaitable[T]:
+        return self._ask(lambda source: source.at_one_version(work))
 
     def _holds(self, top: _CachedTop, state: object) -> bool:
         return top.state == state and top.names_version == self._names.version
@@ -118,7 +118,7 @@ class Reader:
     ) -> Sequence[pb.GetRankResponse | Unavailable]:
         as_of = await self.source.stale_since()
         try:
-            places, total, _ = await self._find_places(players, halfway, as_of)
+            places, total, _ = await self._find_places(players, halfway, as_of, one_reply=False)
         except Unavailable as outage:
             return [await self._recall_rank(player) or outage for player in players]
         names, rank = await self._names.of(places), self.replies.rank
@@ -130,7 +130,7 @@ class Reader:
         as_of = await self.source.stale_since()
         try:
             everyone = [player for players in calls for player in players]
-            places, total, _ = await self._find_places(everyone, halfway, as_of)
+            places, total, _ = await self._find_places(everyone, halfway, as_of, one_reply=True)
         except Unavailable as outage:
             return [await self._recall_ranks(players) or outage for players in calls]
         names, replies = await self._names.of(places), []
@@ -141,10 +141,11 @@ class Reader:
         return _marked(replies, as_of)
 
     async def _find_places(
-        self, players: list[bytes], halfway: LetNextStart, as_of: int | None
+        self, players: list[bytes], halfway: LetNextStart, as_of: int | None, one_reply: bool
     ) -> Reading:
         at = as_of or self._clock()
-        reading = Reading(*await self._ask(lambda source: source.places(players, halfway)), at)
+        found = await self._ask(lambda source: source.places(players, halfway, one_reply))
+        reading = Reading(*found, at)
         self._recent.remember(self.replies, reading, len(reading.found))
         return reading
 
@@ -169,7 +170,8 @@ class Reader:
 
     async def _read_pages(self, wanted: list[Wanted], _: LetNextStart) -> list[pb.GetTopResponse]:
         as_of = await self.source.stale_since()
-        names = await self._names_in(spans := await self.spans(wanted))
+        spans, _state = await self._ask(lambda source: source.spans(wanted))
+        names = await self._names_in(spans)
         return _marked([self.replies.page(span, names) for span in spans], as_of)
 
     async def _read_tops(

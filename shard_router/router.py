@@ -12,6 +12,7 @@ from rankband import limits
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import NotFound, Unavailable, UnknownLeaderboard, quoted
+from rankband.index.versions import ChangeCache
 from rankband.ledger.feed import Catalog, Changes, Head
 from rankband.ledger.jobs import JobKind
 from rankband.ledger.rows import unknown_leaderboard
@@ -53,10 +54,13 @@ class Router:
         self.on_forgetting: list[Callable[[], None]] = []
         self._writers: dict[int, Writer] = {}
         self._live: dict[int, LiveBoard] = {}
+        # Live boards that the catalog did not list, by id: the refreshes that they may yet wait.
+        self._unlisted: dict[int, int] = {}
         # By leaderboard id and slot. Frozen boards are without number, so only some are kept.
         self._live_readers: dict[int, dict[Slot, Reader]] = {}
         self._frozen_readers: LRUCache[tuple[Leaderboard, Slot], Reader] = LRUCache(_FROZEN_READERS)
         self._archive_cache = Cache()
+        self._change_cache = ChangeCache()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
         self.names = Names(parts.ledger.profiles, tasks)
         self.metadata = Metadata(parts, tasks)
@@ -85,10 +89,14 @@ class Router:
         if (live := self._live.get(board.id)) is None:
             # A commit can end after its leaderboard was changed or deleted.
             current = self.catalog.leaderboards.get(leaderboard.id)
-            refresh = self.following.refresh
-            live = LiveBoard(self.parts, current or leaderboard, board, refresh, self._tasks)
+            shared = self.following.refresh, self._change_cache, self._tasks
+            live = LiveBoard(self.parts, current or leaderboard, board, *shared)
             if current:
                 self._live[board.id] = live
+                # It is newer than the catalog, or has frozen since the caller read it. A refresh
+                # that is under way may not tell which, and the one after it will.
+                if not self._is_listed(board.id):
+                    self._unlisted[board.id] = 2
             live.is_gone = current is None
         return live
 
@@ -111,7 +119,9 @@ class Router:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
             writer = Writer(self.parts, leaderboard, live, self.peers, self._admit, self._tasks)
-            self._writers[leaderboard.id] = writer
+            # A call can get here after its leaderboard was deleted.
+            if leaderboard.id in self.catalog.leaderboards:
+                self._writers[leaderboard.id] = writer
         return writer
 
     async def take_forwarded(self, packed: bytes) -> bytes:
@@ -215,14 +225,23 @@ class Router:
         for id, leaderboard in changes.leaderboards.items():
             self._note_leaderboard(id, leaderboard)
         for board in changes.boards:
-            if not board.is_indexed:
-                self._close(board.id)
-                self._live_readers.get(board.leaderboard_id, {}).pop(board.slot, None)
-                leaderboard = self.catalog.leaderboards.get(board.leaderboard_id)
-                if leaderboard and (
-                    old := self._frozen_readers.pop((leaderboard, board.slot), None)
-                ):
-                    old.source.is_outdated = True
+            self._note_board(board)
+        for board_id, refreshes in self._unlisted.items():
+            if refreshes == 1 and not self._is_listed(board_id):
+                self._close(board_id)
+        self._unlisted = {id: left - 1 for id, left in self._unlisted.items() if left > 1}
+
+    def _note_board(self, board: Board) -> None:
+        """It may have been frozen, corrected or reopened, or all three since the last refresh."""
+        live = self._live.get(board.id)
+        if live and not (board.is_indexed and board.revision == live.board.revision):
+            self._close(board.id)
+        leaderboard = self.catalog.leaderboards.get(board.leaderboard_id)
+        if leaderboard and (old := self._frozen_readers.pop((leaderboard, board.slot), None)):
+            old.source.is_outdated = True
+
+    def _is_listed(self, board_id: int) -> bool:
+        return (board := self.catalog.boards.get(board_id)) is not None and board.is_indexed
 
     def _note_leaderboard(self, id: int, leaderboard: Leaderboard | None) -> None:
         # Their cached tops were made under the old rules.
@@ -240,6 +259,7 @@ class Router:
     def _close(self, board_id: int) -> None:
         if live := self._live.pop(board_id, None):
             live.is_gone = True
+            self._live_readers.get(live.leaderboard.id, {}).pop(live.board.slot, None)
 
     def _note_heads(self, heads: list[Head]) -> None:
         for board_id, partition, cursor, _ in heads:

@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import TypeVar
 
 from rankband.archive.read import FrozenBoard
@@ -23,6 +24,7 @@ Places = tuple[dict[bytes, Place], int]
 Windows = tuple[dict[Around, Window], int]
 # With the state that they are of.
 Spans = tuple[list[Span], object]
+ReadSpans = Callable[[Sequence[Wanted]], Awaitable[list[Span]]]
 
 _UNKNOWN = object()
 
@@ -48,8 +50,19 @@ class Source(ABC):
         """Set where the next answer is known to be current only up to that time."""
         return self._following.wait_to_hear(self._servers)
 
+    async def at_one_version(self, work: Callable[[ReadSpans], Awaitable[T]]) -> T:
+        """Runs `work`, perhaps more than once. All spans that one run reads are of one version."""
+
+        async def read(wanted: Sequence[Wanted]) -> list[Span]:
+            return (await self.spans(wanted))[0]
+
+        return await work(read)
+
     @abstractmethod
-    def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]: ...
+    def places(
+        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+    ) -> Awaitable[Places]:
+        """The places of `one_reply` must agree with each other."""
 
     @abstractmethod
     def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]: ...
@@ -76,15 +89,24 @@ class IndexSource(Source):
 
         return await self._live.read(ask) if self._is_cluster else self.known_state()
 
-    def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]:
+    async def at_one_version(self, work: Callable[[ReadSpans], Awaitable[T]]) -> T:
+        def ask(query: Query) -> Awaitable[T]:
+            query.pin()
+            return work(partial(read_spans, query))
+
+        return await self._live.read(ask)
+
+    def places(
+        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+    ) -> Awaitable[Places]:
         async def ask(query: Query) -> Places:
-            return await find_places(query, players, self._live.hold, halfway), query.total
+            return await find_places(query, players, halfway, one_reply), query.total
 
         return self._live.read(ask)
 
     def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]:
         async def ask(query: Query) -> Windows:
-            return await find_windows(query, asked, self._live.hold, halfway), query.total
+            return await find_windows(query, asked, halfway), query.total
 
         return self._live.read(ask)
 
@@ -108,7 +130,9 @@ class ArchiveSource(Source):
         self._open = open_board
         self._total = total
 
-    def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Awaitable[Places]:
+    def places(
+        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+    ) -> Awaitable[Places]:
         return self._read(lambda board: (board.places(players), self._total))
 
     def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]:
@@ -122,7 +146,9 @@ class ArchiveSource(Source):
 
 
 class EmptySource(Source):
-    async def places(self, players: Sequence[bytes], halfway: LetNextStart) -> Places:
+    async def places(
+        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+    ) -> Places:
         return {}, 0
 
     async def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Windows:

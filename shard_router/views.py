@@ -1,7 +1,8 @@
 """Answers that are worked out from a board's plain reads: friends, and the spread of scores."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import pairwise
 
 from rankband import limits
 from rankband.errors import InvalidArgument
@@ -10,6 +11,7 @@ from rankband.model.rules import Leaderboard, check_at_most
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.reads import Reader
 from shard_router.replies import key_of, mark_stale
+from shard_router.sources import ReadSpans
 
 _DEFAULT_BUCKETS = 20
 _DEFAULT_TOP_PERCENTS = 1, 5, 10, 25, 50
@@ -33,38 +35,45 @@ def rank_friends(
 async def read_distribution(
     reader: Reader, request: pb.GetDistributionRequest
 ) -> pb.GetDistributionResponse:
-    """Each number is a position, so this costs the same on a board of any size."""
-    leaderboard, percents = reader.replies.leaderboard, _checked_percents(request)
-    decode = leaderboard.key_format.decode
-    stale_since = await reader.source.stale_since()
-    [top] = await reader.spans([Wanted(0, 0, 1)])
-    reply = pb.GetDistributionResponse()
-    reader.replies.describe(reply.board, top.total)
+    percents, stale_since = _checked_percents(request), await reader.source.stale_since()
+    measure = partial(_measure, reader.replies.leaderboard, request, percents)
+    reply, total = await reader.at_one_version(measure)
+    reader.replies.describe(reply.board, total)
     if stale_since:
         mark_stale(reply.board, stale_since)
-    if not top.places:
-        return reply
+    return reply
 
-    within = {percent: _players_within(percent, top.total) for percent in percents}
+
+async def _measure(
+    leaderboard: Leaderboard,
+    request: pb.GetDistributionRequest,
+    percents: Sequence[float],
+    read: ReadSpans,
+) -> tuple[pb.GetDistributionResponse, int]:
+    """With the total. Each number is a position, so this costs the same on a board of any size."""
+    reply = pb.GetDistributionResponse()
+    [top] = await read([Wanted(0, 0, 1)])
+    if not (total := top.total):
+        return reply, 0
+
+    def score(span: Span) -> int:
+        return leaderboard.key_format.decode(span.places[0][0])[0]
+
+    within = {percent: _players_within(percent, total) for percent in percents}
     reached = [percent for percent in percents if within[percent]]
     beyond_all = b"\xff" * (leaderboard.key_format.prefix_bytes + 1)
     wanted = [Wanted(beyond_all, 1, 0), *(Wanted(within[one] - 1, 0, 1) for one in reached)]
-    last, *cutoffs = await reader.spans(wanted)
+    last, *cutoffs = await read(wanted)
     for percent, span in zip(reached, cutoffs, strict=True):
-        if places := span.places or last.places:
-            reply.cutoffs.add(top_percent=percent, score=decode(places[0][0])[0])
+        reply.cutoffs.add(top_percent=percent, score=score(span))
 
-    lowest, highest = sorted(
-        decode(one[0][0])[0] for one in (top.places, last.places or top.places)
-    )
+    lowest, highest = sorted((score(top), score(last)))
     starts = _bucket_starts(request, lowest, highest)
     ends = [*(start - 1 for start in starts[1:]), max(highest, starts[-1])]
-    below = await _players_below(reader, starts[1:], top.total)
-    for start, end, (fewer, more) in zip(
-        starts, ends, pairwise([0, *below, top.total]), strict=True
-    ):
+    below = await _players_below(leaderboard, read, starts[1:])
+    for start, end, (fewer, more) in zip(starts, ends, pairwise([0, *below, total]), strict=True):
         reply.buckets.add(lowest_score=start, highest_score=end, players=more - fewer)
-    return reply
+    return reply, total
 
 
 def _checked_percents(request: pb.GetDistributionRequest) -> Sequence[float]:
@@ -93,16 +102,16 @@ def _bucket_starts(request: pb.GetDistributionRequest, lowest: int, highest: int
     return list(range(lowest, highest + 1, width))
 
 
-async def _players_below(reader: Reader, scores: Sequence[int], total: int) -> list[int]:
-    leaderboard = reader.replies.leaderboard
+async def _players_below(
+    leaderboard: Leaderboard, read: ReadSpans, scores: Sequence[int]
+) -> list[int]:
     high_first, encode = leaderboard.high_first, leaderboard.key_format.encode
     # The score's own 8 bytes sort before every key that has it.
     anchors = [encode(score - high_first, 0, 0)[:8] for score in scores]
-    spans = await reader.spans([Wanted(anchor, 0, 1) for anchor in anchors])
+    spans = await read([Wanted(anchor, 0, 1) for anchor in anchors])
 
     def below(span: Span) -> int:
         before = span.places[0][2] - 1 if span.places else span.total
-        return min(span.total - before if high_first else before, total)
+        return span.total - before if high_first else before
 
-    # Writes go on between the answers, and no bucket may come out negative.
-    return list(accumulate(map(below, spans), max))
+    return list(map(below, spans))

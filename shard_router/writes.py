@@ -147,6 +147,11 @@ class Writer:
         async def rank(read_at_this_batch: bool) -> None:
             async def ask(query: Query) -> None:
                 held, left = await places_of(query, keys)
+                if left and not read_at_this_batch:
+                    # The directory must be of the same version as these places.
+                    query.pin()
+                    back, left = await places_of(query, [key for key, _, _ in left])
+                    held += back
                 # Later events have moved these players on, and a player is not their own rival.
                 present = None
                 if read_at_this_batch:
@@ -172,8 +177,7 @@ class Writer:
             await live.wait_until_open()
             await live.sweep()
         if keys:
-            async with live.hold:
-                await rank(read_at_this_batch=False)
+            await rank(read_at_this_batch=False)
 
 
 def _shared_out(outcomes: list[Outcome], submissions: list[_Submission]) -> Iterator[list[Outcome]]:

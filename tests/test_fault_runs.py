@@ -99,3 +99,43 @@ def problem_with(began=20.0, entries=(), call="GetRanks", fault=False, **more):
 )
 def test_what_the_model_allows(reply, problem):
     assert problem_with(**reply) == problem
+
+
+# At 11, p2 may have 5 or 35, so the history allows each rank below. Only some go together.
+@pytest.mark.parametrize(
+    ("entries", "positions", "more", "problem"),
+    [
+        ([(1, 20, 2), (0, 10, 3)], [2, 3], {"page": (True, False)}, ""),
+        ([(0, 10, 2), (1, 20, 1)], [2, 1], {}, ""),
+        ([(1, 20, 2), (0, 10, 2)], [2, 2], {}, "p1 at position 2 cannot follow p0 at 2"),
+        ([(1, 20, 2), (0, 10, 2)], [2, 2], {"stale_since": 11}, ""),
+        ([(1, 20, 2), (0, 10, 2)], [2, 3], {}, "p0 at rank 2 cannot follow p1 at 2"),
+        ([(1, 20, 1), (0, 10, 3)], [1, 3], {"page": (False, False)}, "p0 at position 3 cannot"),
+        ([(1, 20, 2), (0, 10, 2)], [3, 2], {"page": (True, True)}, "p0 at position 2 cannot"),
+        ([(1, 20, 1), (2, 20, 2)], [1, 2], {}, "p2 at rank 2 cannot follow p1 at 1"),
+        ([(0, 10, 3)], [4], {}, "p0 has the rank 3 and the position 4 of 3"),
+        ([(1, 20, 1), (0, 10, 2)], [1, 2], {"page": (False, False)}, "the tokens do not suit"),
+        ([(1, 20, 2), (0, 10, 3)], [2, 3], {"page": (False, False)}, "the tokens do not suit"),
+    ],
+)
+def test_a_reply_must_agree_with_itself(entries, positions, more, problem):
+    found = problem_with(11, entries, positions=positions, total=3, **more)
+    assert found.startswith(problem) if problem else not found
+
+
+@pytest.mark.parametrize(
+    ("buckets", "cutoffs", "problem"),
+    [
+        ([(5, 19, 2), (20, 35, 1)], [(50, 20), (100, 5)], ""),
+        ([(5, 19, 1), (20, 35, 2)], [(50, 35), (100, 10)], ""),
+        ([(11, 19, 0), (20, 35, 2)], [], "the buckets hold 2 players of 3"),
+        ([(5, 18, 2), (20, 35, 1)], [], "the buckets do not join up"),
+        ([(5, 19, 0), (20, 35, 3)], [], "3 players have 20 or more, not 1 to 2"),
+        ([(5, 35, 3)], [(50, 10)], "the top 50% did not end at 10"),
+        ([(5, 35, 3)], [(50, 20), (60, 35)], "the cutoffs are out of order"),
+        ([(5, 19, 2), (20, 35, 1)], [(70, 20)], "the top 70% cannot end at 20, by the buckets"),
+    ],
+)
+def test_what_a_distribution_may_say(buckets, cutoffs, problem):
+    said = {"buckets": buckets, "cutoffs": cutoffs, "total": 3}
+    assert problem_with(11, call="GetDistribution", **said) == problem

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections import deque
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ from rankband.errors import Unavailable
 
 SCRIPTS = {
     name: (files(__package__) / "lua" / f"{name}.lua").read_bytes()
-    for name in ("apply", "read", "share")
+    for name in ("apply", "check", "read", "share")
 }
 DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in SCRIPTS.items()}
 _SCRIPT_OF_DIGEST = {DIGESTS[name]: source for name, source in SCRIPTS.items()}
@@ -30,6 +31,14 @@ class ShareProblem(Unavailable):
 
 class NodeError(ShareProblem):
     """A node is down, or could not run a command."""
+
+
+class Refusal(NodeError):
+    """A node's own error reply."""
+
+    def __init__(self, node: str, reason: str) -> None:
+        super().__init__(node, f"{node} failed: {reason}")
+        self.reason = reason
 
 
 class NodeDown(NodeError):
@@ -50,6 +59,7 @@ class Connection(asyncio.Protocol):
         # Each command, the future of its reply, and whether its sender is impatient.
         self.unanswered: deque[tuple[_Command, asyncio.Future[Any], bool]] = deque()
         self.silent_checks = 0
+        self.on_refusal: Callable[[], None] = lambda: None
         self.closed = self._loop.create_future()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -98,4 +108,5 @@ class Connection(asyncio.Protocol):
             script = _SCRIPT_OF_DIGEST[str(command[1])]
             self._write(("EVAL", script, *command[2:]), future, impatient)
         else:
-            future.set_result(NodeError(self._name, f"{self._name} failed: {reply}"))
+            future.set_result(Refusal(self._name, str(reply)))
+            self.on_refusal()

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgpack
 
-from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeDown, NodeError
+from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeDown, NodeError, Refusal
 from rankband.model.roster import NodeEntry, NodeState, Roster, split_address
 from rankband.tasks import Tasks
 
@@ -22,12 +22,15 @@ _CHECK_SECONDS = 0.25
 # A node that owes a reply and is silent for this many checks is passed over; and then, down.
 _CHECKS_UNTIL_SLOW = 3
 _CHECKS_UNTIL_DOWN = 12
-# INFO costs a node many times what PING does, and every process asks every node.
+# INFO and the check of writes cost a node many times what PING does, and
+# every process asks every node.
 _CHECKS_PER_INFO = 8
 _CONNECT_SECONDS = 3.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
 _OLDEST_MAJOR_VERSION = 7
+_INFO = "INFO", "memory", "replication"
+_CHECK_WRITES = "EVALSHA", DIGESTS["check"], 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Node:
 
     Commands given to several nodes without an await between them therefore meet the same batches
     on each, as far as this process applies them.
+
+    A node that refuses writes is down, unless it is only *full*. That one can still be read, and
+    what mends it is to drop data from it.
     """
 
     def __init__(self, entry: NodeEntry, access: Access) -> None:
@@ -53,18 +59,28 @@ class Node:
         self.entry = entry
         # A node may have lost its data whenever this rises.
         self.connections_made = 0
-        self.down_since = time.monotonic()
-        # Why it is down. Empty while it is up, and until the first attempt has ended.
+        # Since when it has been down or full.
+        self.failing_since = time.monotonic()
+        # Why it is. Empty while all is well, and until the first attempt has ended.
         self.problem = ""
         # What it last said of itself.
         self.info: dict[str, str] = {}
         self._access = access
         self._connection: Connection | None = None
+        self._is_checking = False
         self._loop = asyncio.get_running_loop()
 
     @property
     def up(self) -> bool:
         return self._connection is not None
+
+    @property
+    def takes_writes(self) -> bool:
+        return self.up and not self.problem
+
+    @property
+    def is_full(self) -> bool:
+        return self.up and bool(self.problem)
 
     @property
     def responsive(self) -> bool:
@@ -84,31 +100,37 @@ class Node:
         return future
 
     async def read_info(self) -> None:
-        self._note_info(await self.send("INFO", "memory", impatient=True))
+        self._note_info(await self.send(*_INFO, impatient=True))
 
     async def probe(self) -> None:
         """Raises NodeError unless the node can be used."""
-        (await self._connect()).transport.abort()
+        connection, _ = await self._connect()
+        connection.transport.abort()
 
     async def keep_connected(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
-                await self._use(await self._connect())
-                problem, pause = f"{self.name} is down", _FIRST_PAUSE_SECONDS
+                problem, pause = await self._use(*await self._connect()), _FIRST_PAUSE_SECONDS
             except NodeError as error:
                 problem, pause = str(error), min(1.2 * pause, _LONGEST_PAUSE_SECONDS)
-            # A child process takes a moment to open its socket.
-            is_news = not problem.startswith(self.problem) if self.problem else True
-            if is_news and (self.connections_made or not self._is_local()):
-                log.warning("%s", problem, extra={"node": self.name})
-            self.problem = problem
+            self._note_problem(problem)
             await asyncio.sleep(pause)
+
+    def _note_problem(self, problem: str) -> None:
+        # A child process takes a moment to open its socket.
+        if self.connections_made or not self._is_local():
+            if self.problem and not problem:
+                log.info("%s is up", self.name, extra={"node": self.name})
+            elif problem and not (self.problem and problem.startswith(self.problem)):
+                log.warning("%s", problem, extra={"node": self.name})
+        self.problem = problem
 
     def _is_local(self) -> bool:
         return self.entry.address.startswith("/")
 
-    async def _connect(self) -> Connection:
+    async def _connect(self) -> tuple[Connection, str]:
+        """With the problem of a node that is full."""
         connection, factory = None, partial(Connection, self.name)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -120,8 +142,7 @@ class Node:
                         factory, host, port, ssl=self._access.tls
                     )
                 _, connection = await opening
-                await self._greet(connection)
-                return connection
+                return connection, await self._greet(connection)
         except BaseException as error:
             if connection:
                 connection.transport.abort()
@@ -130,7 +151,7 @@ class Node:
                 raise NodeError(self.name, f"{self.name} is down: {why}") from None
             raise
 
-    async def _greet(self, connection: Connection) -> None:
+    async def _greet(self, connection: Connection) -> str:
         """A stalled node accepts connections too, so it is up only once it has answered."""
 
         async def ask(*command: str | bytes) -> Any:
@@ -153,27 +174,66 @@ class Node:
             raise NodeError(self.name, f"{self.name} {unfit}")
         for source in SCRIPTS.values():
             await ask("SCRIPT", "LOAD", source)
+        return self._judge_writes(await connection.send(_CHECK_WRITES))
 
-    async def _use(self, connection: Connection) -> None:
-        """Returns once the node has closed the connection, stopped answering or become unfit."""
-        if self.problem and (self.connections_made or not self._is_local()):
-            log.info("%s is up", self.name, extra={"node": self.name})
-        self._connection, self.problem = connection, ""
+    async def _use(self, connection: Connection, problem: str) -> str:
+        """Says why, once the node has closed the connection, stopped answering or become unfit."""
+        self._note_problem(problem)
+        self._connection = connection
         self.connections_made += 1
-        checks = cycle([("INFO", "memory"), *[("PING",)] * (_CHECKS_PER_INFO - 1)])
+        refusal: asyncio.Future[str] = self._loop.create_future()
+        # A node that begins to refuse writes is thus known for it one round trip later.
+        connection.on_refusal = partial(self._check_writes, connection, refusal)
+        rounds = cycle(range(_CHECKS_PER_INFO))
         try:
-            while not (connection.closed.done() or self._unfitness()):
-                await asyncio.wait([connection.closed], timeout=_CHECK_SECONDS)
+            while not (connection.closed.done() or refusal.done() or self._unfitness()):
+                endings = connection.closed, refusal
+                await asyncio.wait(endings, timeout=_CHECK_SECONDS, return_when="FIRST_COMPLETED")
                 connection.silent_checks += bool(connection.unanswered)
                 if connection.silent_checks >= _CHECKS_UNTIL_DOWN:
                     break
                 if not self.responsive:
                     connection.release("is not answering", only_impatient=True)
-                asked = connection.send(next(checks))
+                is_thorough = next(rounds) == 0
+                asked = connection.send(_INFO if is_thorough else ("PING",))
                 asked.add_done_callback(lambda reply: self._note_info(reply.result()))
+                if is_thorough or self.problem:
+                    self._check_writes(connection, refusal)
+            return refusal.result() if refusal.done() else f"{self.name} is down"
         finally:
-            self._connection, self.down_since = None, time.monotonic()
+            if self.takes_writes:
+                self.failing_since = time.monotonic()
+            self._connection = None
             connection.transport.abort()
+
+    def _check_writes(self, connection: Connection, refusal: asyncio.Future[str]) -> None:
+        def note(reply: asyncio.Future[Any]) -> None:
+            self._is_checking = False
+            if self._connection is connection and not isinstance(reply.result(), NodeDown):
+                try:
+                    problem = self._judge_writes(reply.result())
+                except NodeError as error:
+                    refusal.set_result(str(error))
+                else:
+                    if self.takes_writes:
+                        self.failing_since = time.monotonic()
+                    self._note_problem(problem)
+
+        if not (self._is_checking or refusal.done()):
+            self._is_checking = True
+            connection.send(_CHECK_WRITES).add_done_callback(note)
+
+    def _judge_writes(self, reply: object) -> str:
+        """Gives the problem of a node that is full, and raises any other."""
+        if isinstance(reply, Refusal):
+            if reply.reason.startswith("OOM"):
+                return (
+                    f"{self.name} is full, and takes no writes; raise its maxmemory or add a node"
+                )
+            raise NodeError(self.name, f"{self.name} refuses writes: {reply.reason}")
+        if isinstance(reply, NodeError):
+            raise reply
+        return ""
 
     def _note_info(self, reply: bytes | NodeError) -> None:
         if isinstance(reply, bytes):

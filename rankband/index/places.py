@@ -23,7 +23,7 @@ async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], l
 
     held: list[Place] = []
     absent: list[Place] = []
-    for name, (_, counts, values) in (await query.ask("places", given)).items():
+    for name, (_, counts, values, difference) in (await query.ask("places", given)).items():
         numbers = iter(values)
         for band in given[name][::2]:
             first = counts.before_band[band] + 1
@@ -35,7 +35,12 @@ async def places_of(query: Query, keys: Iterable[bytes]) -> tuple[list[Place], l
                     rank = first + better
                 else:
                     rank = counts.before_group(band, key, 0) + 1
-                (held if index >= 0 else absent).append((key, rank, position))
+                is_held = index >= 0
+                if difference:
+                    is_held = difference.holds(key, is_held)
+                    rank += difference.shift(key[: query.group_bytes or None])
+                    position += difference.shift(key)
+                (held if is_held else absent).append((key, rank, position))
     return held, absent
 
 

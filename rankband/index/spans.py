@@ -1,18 +1,27 @@
-"""Runs of neighboring entries, which may lie in several bands: pages and windows."""
+"""Runs of neighboring entries, which may lie in several bands: pages and windows.
+
+A span is of one version of the board. If its bands answer at several, the query is pinned.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rankband.errors import Unavailable
 from rankband.index.query import Answer, Query
+from rankband.index.shares import NotLoaded
 from rankband.model.places import Place, Span, Wanted
 
-# After this many rounds, pieces are joined even if their nodes are at different versions.
-_ROUNDS_TO_AGREE = 5
+_FIRST_MARGIN = 4
+# A read that needs more than this in one round has fallen far behind the board, and starts over.
+_MOST_MARGIN = 50_000
 
 
 class _Piece(NamedTuple):
+    """Neighboring keys of one band. The indexes are within that band."""
+
+    band: int
     answer: Answer
     anchor_index: int
     first_index: int
@@ -28,139 +37,130 @@ async def read_spans(query: Query, wanted: Sequence[Wanted]) -> list[Span]:
     while pending:
         given: dict[str, list[Any]] = defaultdict(list)
         for search in pending:
-            reach = search.wanted.anchor, search.before, search.after
+            reach = search.reach
             for band in search.bands:
                 given[query.node_of(band)].append((band, table.band_segments[band], *reach))
         answers = await query.ask("pieces", given)
         values = {name: iter(answer.values) for name, answer in answers.items()}
         for search in pending:
-            names = [query.node_of(band) for band in search.bands]
-            search.take([_Piece(answers[name], *next(values[name])) for name in names])
+            names = [(band, query.node_of(band)) for band in search.bands]
+            search.take([_Piece(band, answers[name], *next(values[name])) for band, name in names])
         pending = [search for search in pending if search.span is None]
+        if sum(search.margin for search in pending) > _MOST_MARGIN:
+            raise Unavailable("it changes faster than it is read")
     return [search.span for search in searches if search.span is not None]
 
 
 class _Search:
-    """Widens the bands that it asks until they cover what is wanted."""
+    """Widens what it asks for until that covers what is wanted."""
 
     def __init__(self, query: Query, wanted: Wanted) -> None:
         self._query = query
-        self._rounds = 0
+        self._wanted = wanted
+        anchor = wanted.anchor
+        # Any node's counts say where an index lies; the top band is the best guess.
+        self._home = query.table.band_of(anchor) if isinstance(anchor, bytes) else 0
+        self.bands = [self._home]
+        self.reach = wanted[:3]
+        # Keys to spare on each side, for those that a correction takes away.
+        self.margin = 0
         self.span: Span | None = None
-        self.bands: list[int]
-        self._aim_at(wanted)
 
     def take(self, pieces: list[_Piece]) -> None:
         """Takes a piece of each of `bands`, and either sets `span` or changes what it asks."""
-        self._rounds += 1
-        home = pieces[self.bands.index(self._home)]
-        counts, version = home.answer.counts, home.answer.version
-        at = counts.before_band[self._home] + home.anchor_index
-        start, stop = self.wanted.bounds(at, counts.total)
-        first = counts.before_band[self._home] + home.first_index
-        if start >= stop or (first == start and first + len(home.keys) == stop):
-            # Nearly always, one band has it all.
-            self.span = Span.of(self._number(self._home, home), start, stop, counts.total)
-            return
+        wanted = self._wanted
+        if isinstance(wanted.anchor, int):
+            home = max(pieces, key=lambda piece: len(piece.keys))
+        else:
+            home = pieces[self.bands.index(self._home)]
+        counts, difference = home.answer.counts, home.answer.difference
+        at = counts.before_band[home.band] + home.anchor_index
+        if difference is None:
+            start, stop = wanted.bounds(at, counts.total)
+            first = counts.before_band[home.band] + home.first_index
+            if start >= stop or (first == start and first + len(home.keys) == stop):
+                # Nearly always, one band has it all.
+                self.span = Span.of(self._number(home), start, stop, counts.total)
+                return
+        else:
+            counts = counts.corrected(difference)
+            at += difference.shift(wanted.anchor) if isinstance(wanted.anchor, bytes) else 0
+            start, stop = wanted.bounds(at, counts.total)
+
         needed = counts.bands_between(start, stop)
-        if not needed.issubset(self.bands) or start < at - self.before or stop > at + self.after:
+        useful = [piece for piece in pieces if piece.band in needed]
+        if len(useful) < len(needed):
             self.bands = sorted(needed.union(self.bands))
-            self._reach_further()
-            return
-
-        by_band, anchor = list(zip(self.bands, pieces, strict=True)), self.wanted.anchor
-        if all(piece.answer.version == version for piece in pieces):
-            places = self._joined(by_band)
-            split = bisect_left(places, (anchor,)) if isinstance(anchor, bytes) else 0
-            places = places[split - (at - start) : split + stop - at]
-            self.span = Span.of(places, start, stop, counts.total)
-        elif self._rounds < _ROUNDS_TO_AGREE:
-            return
-        elif isinstance(anchor, bytes):
-            self._join_across_versions(by_band, anchor)
+        elif not all(self._query.agree(piece.answer, home.answer) for piece in useful):
+            self._query.pin()
         else:
-            self._aim_at_a_key(*by_band[self.bands.index(min(needed))], start, stop)
+            runs = [self._corrected(piece) for piece in useful]
+            places = [place for run in runs for place in run if start < place[2] <= stop]
+            if len(places) == max(stop - start, 0):
+                self.span = Span.of(places, start, stop, counts.total)
+                return
+            if self.reach == self._full_reach():
+                self._widen_margin(pieces)
+        self.reach = self._full_reach()
 
-    def _aim_at(self, wanted: Wanted) -> None:
-        self.wanted, anchor = wanted, wanted.anchor
-        self.before, self.after = wanted.before, wanted.after
-        # Any node's counts say where an index lies; the top band is the best guess.
-        self._home = self._query.table.band_of(anchor) if isinstance(anchor, bytes) else 0
-        self.bands = [self._home]
+    def _full_reach(self) -> tuple[bytes | int, int, int]:
+        anchor, before, after, slide = self._wanted
+        if slide:
+            before = after = before + after
+        return anchor, before + self.margin, after + self.margin
 
-    def _reach_further(self) -> None:
-        if self.wanted.slide:
-            self.before = self.after = self.wanted.before + self.wanted.after
+    def _widen_margin(self, pieces: list[_Piece]) -> None:
+        corrected = [(one.keys, one.answer.difference) for one in pieces if one.answer.difference]
+        if not corrected:
+            node = self._query.node_of(pieces[-1].band)
+            raise NotLoaded(node, "a band disagrees with its count; rebuild the board")
+        if isinstance(self._wanted.anchor, int):
+            # A node finds an index by its own counts, and so is off by as much as the board moved.
+            shifts = (abs(difference.shift(keys[0])) for keys, difference in corrected if keys)
+            self.margin = max([self.margin, *shifts])
+        self.margin = 2 * self.margin + _FIRST_MARGIN
 
-    def _aim_at_a_key(self, band: int, piece: _Piece, start: int, stop: int) -> None:
-        """Each node may count an index into another's band, while all agree where a key lies."""
-        if start >= (total := piece.answer.counts.total):
-            self.span = Span.of([], start, stop, total)
-            return
-        if not start:
-            key = b""
-        elif piece.keys:
-            key = piece.keys[0]
-        else:
-            key = self._query.table.edges[band if piece.first_index else band - 1]
-        self._aim_at(Wanted(key, 0, stop - start, slide=True))
-        self._reach_further()
-
-    def _join_across_versions(self, by_band: list[tuple[int, _Piece]], anchor: bytes) -> None:
-        """A band may hold fewer players than the anchor's node counts, so more may be needed."""
-        unbroken = self._unbroken(by_band)
-        places = self._without_repeats(self._joined(unbroken))
-        split = bisect_left(places, (anchor,))
-        (first_band, first), (last_band, last) = unbroken[0], unbroken[-1]
-        above, below = first.answer.counts, last.answer.counts
-        begin = above.before_band[first_band] + first.first_index
-        end = below.before_band[last_band] + last.first_index + len(last.keys)
-        lacking_before, lacking_after = self.before - split, self.after - (len(places) - split)
-        further = above.bands_between(max(begin - lacking_before, 0), begin)
-        further |= below.bands_between(end, min(end + lacking_after, below.total))
-        if not further.issubset(self.bands):
-            self.bands = sorted(further.union(self.bands))
-            return
-        start, stop = self.wanted.bounds(split, len(places))
-        more_before = start < stop and (start > 0 or begin > 0)
-        more_after = start < stop and (stop < len(places) or end < below.total)
-        self.span = Span(places[start:stop], self._query.total, more_before, more_after)
-
-    def _unbroken(self, pieces: list[tuple[int, _Piece]]) -> list[tuple[int, _Piece]]:
-        """Those around the anchor that join up, so that a player who stood still is not skipped."""
-        first = last = self.bands.index(self._home)
-        while first and not pieces[first][1].first_index:
-            first -= 1
-        for band, piece in pieces[last:-1]:
-            if piece.first_index + len(piece.keys) < piece.answer.counts.band_size(band):
-                break
-            last += 1
-        return pieces[first : last + 1]
-
-    def _joined(self, pieces: list[tuple[int, _Piece]]) -> list[Place]:
-        places: list[Place] = []
-        for band, piece in pieces:
-            places += self._number(band, piece)
-        return places
-
-    def _number(self, band: int, piece: _Piece) -> list[Place]:
-        """Each piece is numbered by its own node's counts, so each rank is a true one."""
-        counts, keys, group_bytes = piece.answer.counts, piece.keys, self._query.group_bytes
-        first = counts.before_band[band] + piece.first_index + 1
+    def _number(self, piece: _Piece) -> list[Place]:
+        """By its own node's counts."""
+        band, counts, keys = piece.band, piece.answer.counts, piece.keys
+        first, group_bytes = (
+            counts.before_band[band] + piece.first_index + 1,
+            self._query.group_bytes,
+        )
         if not group_bytes or not keys:
             return [(key, position, position) for position, key in enumerate(keys, first)]
         rank = counts.before_group(band, keys[0], piece.better_than_first) + 1
-        group, places = keys[0][:group_bytes], []
-        for position, key in enumerate(keys, first):
-            if not key.startswith(group):
-                group, rank = key[:group_bytes], position
-            places.append((key, rank, position))
-        return places
+        return _ranked(keys, rank, first, group_bytes)
 
-    def _without_repeats(self, places: list[Place]) -> list[Place]:
-        width = self._query.table.prefix_bytes
-        by_player: dict[bytes, Place] = {}
-        for place in places:
-            if place[0] == self.wanted.anchor or place[0][width:] not in by_player:
-                by_player[place[0][width:]] = place
-        return sorted(by_player.values())
+    def _corrected(self, piece: _Piece) -> list[Place]:
+        """The places in the piece's range of keys, at the version that the query is pinned to."""
+        band, (_, counts, _, difference), _, first_index, better, were = piece
+        if difference is None:
+            return self._number(piece)
+        edges, group_bytes = (b"", *self._query.table.edges, None), self._query.group_bytes
+        if not were and counts.band_size(band):
+            return []
+        low = were[0] if were and first_index else edges[band] or b""
+        ends_the_band = first_index + len(were) >= counts.band_size(band)
+        high = edges[band + 1] if ends_the_band else were[-1] + b"\0"
+        if not (keys := difference.keys_between(low, high, were)):
+            return []
+        first_index = first_index if were else 0
+        first = counts.before_band[band] + first_index + difference.shift(low) + 1
+        if not group_bytes:
+            return [(key, position, position) for position, key in enumerate(keys, first)]
+        group = keys[0][:group_bytes]
+        if not (were and were[0].startswith(group)):
+            better = first_index + bisect_left(were, group)
+        rank = counts.before_group(band, keys[0], better) + difference.shift(group) + 1
+        return _ranked(keys, rank, first, group_bytes)
+
+
+def _ranked(keys: list[bytes], rank: int, first: int, group_bytes: int) -> list[Place]:
+    """Given the rank and the position of the first."""
+    group, places = keys[0][:group_bytes], []
+    for position, key in enumerate(keys, first):
+        if not key.startswith(group):
+            group, rank = key[:group_bytes], position
+        places.append((key, rank, position))
+    return places

@@ -9,6 +9,7 @@ from operator import ne
 from typing import Any
 from zlib import crc32
 
+from rankband.model.differences import Difference
 from rankband.model.keys import TIME_BYTES
 
 
@@ -106,6 +107,11 @@ class Counts:
         self.total = self._before_segment[-1]
         # One more than there are bands: the last is the total.
         self.before_band = [*(self._before_segment[s] for s in table.band_segments), self.total]
+
+    def corrected(self, difference: Difference) -> "Counts":
+        shifts = pairwise([0, *map(difference.shift, self._table.marks), difference.growth])
+        sizes = zip(self.segments, shifts, strict=True)
+        return Counts(self._table, [size + end - start for size, (start, end) in sizes])
 
     def band_size(self, band: int) -> int:
         return self.before_band[band + 1] - self.before_band[band]

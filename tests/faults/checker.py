@@ -2,9 +2,11 @@
 
 While a call is open, an event may or may not have been applied. That gives each player a least and
 a most score for the time of a reply, and the reply must fit between them. Points are positive.
+An unmarked reply must also agree with itself.
 """
 
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -65,6 +67,8 @@ def check(history):
         board = Board(history.events[leaderboard], season)
         for seen in sightings:
             problems = list(_misfits(seen, *board.bounds(_since(seen), seen.ended)))
+            if seen.stale_since is None:
+                problems += contradictions(seen)
             if is_strict(seen):
                 problems += _unread_writes(seen, board.bounds(seen.began, seen.ended)[0])
             for problem in problems[:1]:
@@ -104,6 +108,15 @@ def _misfits(seen, least, most):
     fewest, at_most = np.count_nonzero(least > 0), np.count_nonzero(most)
     if seen.total is not None and not fewest <= seen.total <= at_most:
         yield f"the total is {seen.total}, not {fewest} to {at_most}"
+    for lowest, _, _ in seen.buckets:
+        counted = sum(players for start, _, players in seen.buckets if start >= lowest)
+        fewest, at_most = (np.count_nonzero(scores >= lowest) for scores in (least, most))
+        if not fewest <= counted <= at_most:
+            yield f"{counted} players have {lowest} or more, not {fewest} to {at_most}"
+    for percent, score in seen.cutoffs:
+        within = _players_within(percent, seen.total)
+        if not np.count_nonzero(least > score) < within <= np.count_nonzero(most >= score):
+            yield f"the top {percent:g}% did not end at {score}"
     if seen.page:
         scores = [score for _, score, _ in seen.entries]
         if scores != sorted(scores, reverse=True):
@@ -113,6 +126,43 @@ def _misfits(seen, least, most):
         between = np.flatnonzero((least == most) & (low < least) & (least < high))
         for player in set(between.tolist()).difference(listed):
             yield f"the page lacks p{player}, who stood still"
+
+
+def contradictions(seen):
+    """What no one board could have given, whatever its history."""
+    places = [(at, *entry) for at, entry in zip(seen.positions, seen.entries, strict=False)]
+    for position, player, _, rank in places:
+        if not 1 <= rank <= position <= seen.total:
+            yield f"p{player} has the rank {rank} and the position {position} of {seen.total}"
+    for (at, one, score, rank), (next_at, other, next_score, next_rank) in pairwise(
+        places if seen.page else sorted(places)
+    ):
+        if next_at == at or next_score > score or (seen.page and next_at != at + 1):
+            yield f"p{other} at position {next_at} cannot follow p{one} at {at}"
+        if next_rank != rank if next_score == score else next_rank <= at:
+            yield f"p{other} at rank {next_rank} cannot follow p{one} at {rank}"
+    if seen.page and places and seen.page != (places[0][0] > 1, places[-1][0] < seen.total):
+        yield f"the tokens do not suit positions {places[0][0]} to {places[-1][0]} of {seen.total}"
+    if seen.call == "GetDistribution":
+        yield from _distribution_contradictions(seen)
+
+
+def _distribution_contradictions(seen):
+    if (counted := sum(players for _, _, players in seen.buckets)) != seen.total:
+        yield f"the buckets hold {counted} players of {seen.total}"
+    if any(one[1] + 1 != other[0] for one, other in pairwise(seen.buckets)):
+        yield "the buckets do not join up"
+    if any(one[1] < other[1] for one, other in pairwise(sorted(seen.cutoffs))):
+        yield "the cutoffs are out of order"
+    for percent, score in seen.cutoffs:
+        above = sum(players for lowest, _, players in seen.buckets if lowest > score)
+        beside = sum(players for low, high, players in seen.buckets if low <= score <= high)
+        if not above < _players_within(percent, seen.total) <= above + beside:
+            yield f"the top {percent:g}% cannot end at {score}, by the buckets"
+
+
+def _players_within(percent, total):
+    return np.count_nonzero(100 * np.arange(1, total + 1) / total <= percent)
 
 
 def _unread_writes(seen, least):

@@ -14,7 +14,7 @@ from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
 from faults.deployments import KEY
-from faults.history import ALL_TIME, NEVER, Sighting
+from faults.history import ALL_TIME, NEVER, Sighting, ends_of, said_by
 
 # The calm one changes so little that the model leaves its replies next to no room.
 PLAYERS = {"busy": 20_000, "seasonal": 2_000, "calm": 60}
@@ -183,12 +183,18 @@ class Clients:
     async def look(self, router, rng):
         board = self._some_board(rng, earlier_too=True)
         players = range(PLAYERS[board.leaderboard])
-        if (kind := rng.randrange(5)) < 2:
+        if (kind := rng.randrange(7)) < 2:
             await self._rank(router, board, rng.choice(players), neighbors=4 * kind)
         elif kind == 2:
             await self.ranks(router, board, rng.sample(players, 10))
         elif kind == 3:
             await self.page(router, pb.GetTopRequest(board=board))
+        elif kind == 4:
+            await self._friends(router, board, rng.sample(players, 30))
+        elif kind == 5:
+            request = pb.GetDistributionRequest(board=board)
+            began, reply = self.history.now(), await self.call(router, request)
+            self._note(router, began, request, reply, "GetDistribution", [])
         else:
             request = pb.GetTopRequest(board=board, offset=rng.choice(players), limit=20)
             if token := (await self.page(router, request)).next_page_token:
@@ -211,7 +217,7 @@ class Clients:
         entries = [reply.entry] * reply.HasField("entry")
         note("GetRank", entries, unranked=[] if entries else [player])
         if entries and neighbors:
-            note("window", reply.window, page=_ends_of(reply))
+            note("window", reply.window, page=ends_of(reply))
         self._expect(request, entries == [] or reply.entry.player_id == request.player_id)
         self._expect(request, not (entries and neighbors) or reply.entry in reply.window)
 
@@ -223,12 +229,23 @@ class Clients:
         answered = [*(one.player_id for one in reply.entries), *reply.unranked_player_ids]
         self._expect(request, sorted(answered) == sorted(request.player_ids))
 
+    async def _friends(self, router, board, players):
+        own, *friends = (f"p{one}" for one in players)
+        request = pb.GetFriendsBoardRequest(board=board, player_id=own, friend_ids=friends)
+        began, reply = self.history.now(), await self.call(router, request)
+        entries = [friend.entry for friend in reply.friends]
+        unranked = [int(one[1:]) for one in reply.unranked_player_ids]
+        self._note(router, began, request, reply, "GetFriendsBoard", entries, unranked=unranked)
+        among = [1 + sum(other.score > one.score for other in entries) for one in entries]
+        self._expect(request, among == [friend.rank_among_friends for friend in reply.friends])
+        self._expect(request, len(entries) + len(unranked) == len(players))
+
     async def page(self, router, request):
         # A void may have made a new revision since the page before.
         began, reply = self.history.now(), await self.call(router, request, refusals=["ABORTED"])
         # Beyond the end there is nobody.
         beyond = request.page_token or request.offset >= reply.board.total_players
-        page = _ends_of(reply) if reply.entries or not beyond else None
+        page = ends_of(reply) if reply.entries or not beyond else None
         self._note(router, began, request, reply, "GetTop", reply.entries, page=page)
         self._expect(request, request.page_token or request.offset or not reply.previous_page_token)
         return reply
@@ -241,9 +258,8 @@ class Clients:
             as_of = info.as_of.ToMicroseconds() / 1e6 - history.began_at
             # Only a cluster's clock is left alone.
             more["stale_since"] = as_of if self.site.is_cluster else history.filled_at + 1
-        listed = [(int(one.player_id[1:]), one.score, one.rank) for one in entries]
         where = call, router, asked.leaderboard, season_of(info.ref), began, history.now()
-        history.sightings.append(Sighting(*where, listed, total=info.total_players, **more))
+        history.sightings.append(Sighting(*where, **said_by(reply, entries), **more))
 
     def _expect(self, request, fits):
         if not fits:
@@ -293,10 +309,6 @@ class Clients:
         for doubts, send in ((self.in_doubt, self._submit), (self.voids_in_doubt, self._void)):
             for doubt in list(doubts):
                 await self.insist(lambda router, send=send, doubt=doubt: send(router, *doubt))
-
-
-def _ends_of(page):
-    return bool(page.previous_page_token), bool(page.next_page_token)
 
 
 def season_of(board):

@@ -14,6 +14,7 @@ from faults.clients import PLAYERS, Failed, season_of
 from faults.history import NEVER
 
 _PATIENCE_SECONDS = 90
+_FRESH_SECONDS = 10
 
 
 async def converge(clients):
@@ -37,7 +38,11 @@ async def converge(clients):
         for board in listed:
             for problem in (await clients.ask(admin.VerifyRequest(board=board.ref), 120)).problems:
                 history.complain(f"Verify of {name}/{board.ref.period}: {problem}")
-            await _compare_with_a_sort(clients, board.ref)
+            try:
+                await _compare_with_a_sort(clients, board.ref)
+            except Failed as failure:
+                history.complain(str(failure))
+                return seconds
     for role in site.roles:
         if role.crashes:
             history.complain(f"{role.name} ended by itself, with status {role.crashes}")
@@ -84,12 +89,13 @@ async def _compare_with_a_sort(clients, board):
     expected = sorted((f"p{n}", int(scores[n]), int(ranks[n])) for n in np.flatnonzero(scores))
 
     async def fresh(router, request):
-        for _ in range(20):
+        deadline = history.now() + _FRESH_SECONDS
+        while history.now() < deadline:
             with suppress(Failed):
                 if not (reply := await clients.call(router, request, 10)).board.stale:
                     return reply
             await asyncio.sleep(0.5)
-        raise AssertionError(f"{router} still has no fresh answer for {board}")
+        raise Failed(f"{router} still has no fresh answer for {board}")
 
     async def by_page(router):
         request, entries = pb.GetTopRequest(board=board, limit=1000), []

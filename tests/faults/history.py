@@ -47,6 +47,28 @@ class Sighting(NamedTuple):
     stale_since: float | None = None
     # For entries that claim to be neighbors: whether there are more before them, and after.
     page: tuple | None = None
+    # Of the entries, in their order.
+    positions: list = ()
+    # Of a distribution: (lowest score, highest score, players) and (top percent, score).
+    buckets: list = ()
+    cutoffs: list = ()
+
+
+def said_by(reply, entries=()):
+    """The fields of a Sighting that a reply gives, whose players are p0, p1 and so on."""
+    said = {
+        "entries": [(int(one.player_id[1:]), one.score, one.rank) for one in entries],
+        "positions": [one.position for one in entries],
+        "total": reply.board.total_players,
+    }
+    if hasattr(reply, "buckets"):
+        said["buckets"] = [(b.lowest_score, b.highest_score, b.players) for b in reply.buckets]
+        said["cutoffs"] = [(one.top_percent, one.score) for one in reply.cutoffs]
+    return said
+
+
+def ends_of(page):
+    return bool(page.previous_page_token), bool(page.next_page_token)
 
 
 class History:
