@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from band_rebalancer.plan import SMALL_BOARD
-from rankband.clock import SECOND_US
+from rankband.clock import LEEWAY_US, SECOND_US
 from rankband.ledger.feed import Catalog, Changes, Head
 from rankband.model.boards import Board, State
-from rankband.model.periods import ALL_TIME, DAILY, NEVER
+from rankband.model.periods import ALL_TIME, DAILY, NEVER, Period
 from rankband.model.rules import Leaderboard
 
 # Late in the leaderboard's day, when a daily board has nearly its final shape.
@@ -26,23 +27,37 @@ class Agenda:
         self._catalog = catalog
         # Times, by board id.
         self._closing: dict[int, int] = {}
-        self._postponed_at: dict[int, int] = {}
         self._resting: dict[int, int] = {}
         # Times, by leaderboard id.
         self._planning: dict[int, int] = {}
         self._abandoning: dict[int, int] = {}
+        self._reviewing: dict[int, int] = {}
+        self._latest_time = 0
         self._players: dict[int, dict[int, int]] = defaultdict(dict)
         self._large_and_changed: set[int] = set()
 
     def note(self, changes: Changes, now: int) -> None:
-        catalog = self._catalog
-        for id, leaderboard in changes.leaderboards.items():
-            if leaderboard and leaderboard.calendar.kinds != (ALL_TIME,):
-                # At once, in case the last one was missed.
-                self._planning.setdefault(id, now)
-            for board in catalog.boards_of(id):
-                self._note_board(board, now)
+        self.note_time(now)
+        for id in changes.leaderboards:
+            self._note_leaderboard(id, now)
         for board in changes.boards:
+            self._note_board(board, now)
+
+    def note_time(self, now: int) -> None:
+        """When the clock has been set back, all that was timed by it is timed again."""
+        is_set_back, self._latest_time = now < self._latest_time - LEEWAY_US, now
+        if is_set_back:
+            self._planning, self._resting = {}, {}
+            for id in self._catalog.leaderboards:
+                self._note_leaderboard(id, now)
+
+    def _note_leaderboard(self, id: int, now: int) -> None:
+        leaderboard = self._catalog.leaderboards.get(id)
+        if leaderboard and leaderboard.calendar.kinds != (ALL_TIME,):
+            # At once, in case the last one was missed.
+            self._planning.setdefault(id, now)
+            self._reviewing[id] = now
+        for board in self._catalog.boards_of(id):
             self._note_board(board, now)
 
     def note_heads(self, heads: Iterable[Head], now: int) -> None:
@@ -57,6 +72,8 @@ class Agenda:
 
     def _note_board(self, board: Board, now: int) -> None:
         leaderboard = self._catalog.leaderboards.get(board.leaderboard_id)
+        if leaderboard and is_closed_early(leaderboard, board, now):
+            self._reviewing[leaderboard.id] = now
         if leaderboard and board.state is State.LIVE:
             if (end := leaderboard.calendar.named(board.period).end) != NEVER:
                 self._closing[board.id] = end + leaderboard.grace_us
@@ -66,7 +83,7 @@ class Agenda:
             self.forget(board.id)
 
     def forget(self, board_id: int) -> None:
-        for known in (self._closing, self._postponed_at, self._resting, self._players):
+        for known in (self._closing, self._resting, self._players):
             known.pop(board_id, None)
         self._large_and_changed.discard(board_id)
 
@@ -89,17 +106,22 @@ class Agenda:
     def postpone_closing(self, board_id: int, now: int, until: int) -> None:
         """Not for long at a time: the outage may be no more than a clock that is wrong."""
         self._closing[board_id] = min(until, now + _LONGEST_POSTPONEMENT_US)
-        self._postponed_at[board_id] = now
 
     def to_close(self, now: int) -> list[int]:
-        for board_id, at in self._postponed_at.items():
-            if now < at:
-                # The clock has been set back, so the postponement could last far too long.
-                self._closing[board_id] = now
-        due = _take_due(self._closing, now)
-        for board_id in due:
-            self._postponed_at.pop(board_id, None)
-        return due
+        return _take_due(self._closing, now)
+
+    def to_review(self, now: int, most: int) -> list[Leaderboard]:
+        """Those in which a wrong clock may have left its mark on a period that is now running."""
+        due = list(islice((id for id, at in self._reviewing.items() if at <= now), most))
+        for id in due:
+            del self._reviewing[id]
+        leaderboards = list(filter(None, map(self._catalog.leaderboards.get, due)))
+        for one in leaderboards:
+            self._reviewing[one.id] = min(period.end for period in current_periods(one, now))
+        return leaderboards
+
+    def review_again(self, leaderboards: Iterable[Leaderboard], now: int) -> None:
+        self._reviewing.update((one.id, now) for one in leaderboards)
 
     def to_publish(self, now: int) -> Iterator[int]:
         for leaderboard_id in _take_due(self._abandoning, now):
@@ -116,6 +138,16 @@ class Agenda:
                 live.sort(key=lambda board: self.players_on(board.id))
                 fullest = {(b.kind, b.region): b.id for b in live if b.kind != ALL_TIME}
                 yield from ((board_id, due_at) for board_id in fullest.values())
+
+
+def current_periods(leaderboard: Leaderboard, now: int) -> list[Period]:
+    calendar = leaderboard.calendar
+    return [calendar.current(kind, now) for kind in calendar.kinds if kind != ALL_TIME]
+
+
+def is_closed_early(leaderboard: Leaderboard, board: Board, now: int) -> bool:
+    calendar = leaderboard.calendar
+    return board.state is not State.LIVE and calendar.is_running(calendar.named(board.period), now)
 
 
 def _planning_day(leaderboard: Leaderboard, now: int) -> tuple[int, int]:

@@ -46,6 +46,14 @@ class Freezer:
             async with self._putting_back(self._archived_standings()):
                 self.board = await self._ledger.boards.set_state(self.board, State.REVISING)
 
+    async def reopen(self) -> None:
+        """For a board that was closed by a clock that was ahead."""
+        if not self.board.is_indexed:
+            await self.thaw()
+        self.board = await self._ledger.boards.reopen(
+            self._leaderboard, self.board, self._parts.clock()
+        )
+
     async def rebuild(self) -> int:
         """Writes the archive afresh from the events. Gives the number of players."""
         await self.finish(revisions_too=True)
@@ -93,7 +101,10 @@ class Freezer:
         if not snapshot.players:
             return None
         # What earlier attempts left behind must not pile up while the store is failing.
-        await self._delete_strays(revision_prefix(self._leaderboard, board))
+        # Nor may the files of a board that was reopened outlast its next freeze.
+        prefix = revision_prefix(self._leaderboard, board)
+        is_first = board.state is State.SEALED
+        await self._delete_strays(f"{folder_of(self._leaderboard, board)}/" if is_first else prefix)
         expected = 0
         async for chunk in snapshot.chunks():
             expected += fingerprint(chunk.sort_keys())

@@ -6,6 +6,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from coordinator.leader import Leader
 from coordinator.parts import Parts
+from rankband.clock import SECOND_US, doubt_of
 
 
 def gauge(
@@ -33,6 +34,11 @@ def shared_gauges(parts: Parts, leader: Leader | None) -> Iterator[GaugeMetricFa
         )
     yield gauge(
         "has_leader", "Whether this process knows of a leader.", bool(parts.topology.leader)
+    )
+    yield gauge(
+        "clock_jump_seconds",
+        "How far the clock that Rankband follows has jumped, while that is not believed.",
+        doubt_of(parts.clock) / SECOND_US,
     )
     if leader:
         yield gauge(

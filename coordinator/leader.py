@@ -4,14 +4,16 @@ Each piece of work reads its board afresh when it starts, so asking twice or too
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
 from coordinator import balancing
-from coordinator.agenda import Agenda
+from coordinator.agenda import Agenda, current_periods, is_closed_early
 from coordinator.freezing import Freezer
 from coordinator.generations import Generations
 from coordinator.housekeeping import Housekeeping
@@ -25,9 +27,13 @@ from rankband.errors import NotFound
 from rankband.ledger.feed import RETENTION_SECONDS, Catalog, Changes
 from rankband.ledger.outages import PULSE_SECONDS
 from rankband.model.boards import State
+from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 
+log = logging.getLogger(__name__)
+
 _ROUND_SECONDS = 0.25
+_REVIEWS_PER_ROUND = 500
 # In case the topology has lost some.
 _ANNOUNCING_ALL_SECONDS = 2.0
 
@@ -43,6 +49,7 @@ class Leader:
         self._repairs = self.workers.add_lane(16)
         self.jobs = JobRunner(parts, self._catalog, self._agenda, self.workers, self)
         self._chores = self.workers.add_lane(2)
+        self._reopenings = self.workers.add_lane(4)
         self.housekeeping = Housekeeping(parts, self._catalog, self.workers.busy)
         self._at_work: dict[int, set[asyncio.Future[None]]] = defaultdict(set)
         self._unannounced: set[str] = set()
@@ -140,6 +147,7 @@ class Leader:
 
     async def keep_agenda(self) -> None:
         now, agenda = self._parts.clock(), self._agenda
+        agenda.note_time(now)
         for board_id, due_at in agenda.to_plan_from(now):
             self._ask(self._chores, board_id, "planning", partial(self._plan, due_at))
         for board_id in agenda.to_close(now):
@@ -148,6 +156,35 @@ class Leader:
             self._ask(self._chores, board_id, "publishing", partial(self._freeze, revisions=True))
         for board_id in agenda.to_balance(now):
             self._ask(self._chores, board_id, "balancing", self._balance)
+        if leaderboards := agenda.to_review(now, _REVIEWS_PER_ROUND):
+            try:
+                await self._review(leaderboards, now)
+            except Exception:
+                agenda.review_again(leaderboards, now)
+                raise
+
+    async def _review(self, leaderboards: list[Leaderboard], now: int) -> None:
+        """Undoes what a clock that was ahead has done to the periods that are running."""
+        for one in leaderboards:
+            if one.has_season_from_the_future(now):
+                name, work = f"correcting the seasons of {one.name}", partial(self._pull_back, one)
+                self.workers.request(self._reopenings, -one.id, name, work)
+        running = [(one, period) for one in leaderboards for period in current_periods(one, now)]
+        for board_id in await self._ledger.boards.closed_among(running):
+            self._ask(self._reopenings, board_id, "reopening", self._reopen)
+
+    async def _pull_back(self, leaderboard: Leaderboard) -> None:
+        with suppress(NotFound):
+            await self._ledger.catalog.pull_back_seasons(leaderboard, self._parts.clock())
+
+    async def _reopen(self, generations: Generations) -> None:
+        leaderboard, board = generations.leaderboard, generations.board
+        if is_closed_early(leaderboard, board, self._parts.clock()):
+            log.warning("%s was closed before its end, by a wrong clock; reopening it", generations)
+            freezer = Freezer(self._parts, leaderboard, board)
+            await freezer.reopen()
+            await _repair(Generations(self._parts, leaderboard, freezer.board))
+            await freezer.delete_earlier_revisions()
 
     def _ask(self, lane: Lane, board_id: int, name: str, duty: Duty) -> None:
         work = partial(self.on_board, board_id, duty)
@@ -189,6 +226,9 @@ class Leader:
 
     async def _freeze(self, generations: Generations, revisions: bool = False) -> None:
         leaderboard, board = generations.leaderboard, generations.board
+        if is_closed_early(leaderboard, board, self._parts.clock()):
+            await self._reopen(generations)
+            return
         if board.state is State.LIVE:
             now = self._parts.clock()
             sealed = await self._ledger.boards.seal(leaderboard, board, now)

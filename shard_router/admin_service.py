@@ -81,7 +81,7 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
             return complete_rules(rules)
 
         leaderboard = self._catalog.named(request.leaderboard.id)
-        rules = await self._ledger.catalog.update(leaderboard, change)
+        rules = await self._ledger.catalog.update(leaderboard, change, self._clock())
         await self._router.following.let_others_hear()
         return pb.UpdateLeaderboardResponse(leaderboard=rules)
 

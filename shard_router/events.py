@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from rankband import limits
-from rankband.clock import SECOND_US, Clock
-from rankband.errors import InvalidArgument, RankbandError, quoted
+from rankband.clock import SECOND_US, Clock, doubt_of
+from rankband.errors import InvalidArgument, RankbandError, Unavailable, quoted
 from rankband.ledger.profiles import Profile
 from rankband.model.rules import Leaderboard, check_at_most, check_id
 from rankband.model.settle import PLAYER, SCOPE, Event, Scope, resume_stamps
@@ -46,7 +46,8 @@ class Reception:
                 scope = everywhere if is_plain else _scope(leaderboard, event, backfill)
                 if metadata := event.metadata.encode():
                     check_at_most("bytes in metadata", len(metadata), limits.METADATA_BYTES)
-                played_at = _game_time(event, now) if event.HasField("played_at") else None
+                is_timed = event.HasField("played_at")
+                played_at = _game_time(event, now, self._clock) if is_timed else None
             except RankbandError as failure:
                 failures[index] = failure
                 continue
@@ -56,12 +57,16 @@ class Reception:
         return events, failures
 
 
-def _game_time(event: pb.ScoreEvent, now: int) -> int:
+def _game_time(event: pb.ScoreEvent, now: int, clock: Clock) -> int:
     seconds, nanos = event.played_at.seconds, event.played_at.nanos
     if seconds < _EARLIEST_SECONDS or not 0 <= nanos < 1_000_000_000:
         raise InvalidArgument("played_at must be from year 1 on, with nanos of 0 to 999,999,999")
     at = seconds * SECOND_US + nanos // 1000
     if at > now + limits.FUTURE_SECONDS * SECOND_US:
+        if at <= now + doubt_of(clock) + limits.FUTURE_SECONDS * SECOND_US:
+            raise Unavailable(
+                "played_at fits only a clock that has jumped ahead and is not trusted yet; retry"
+            )
         raise InvalidArgument(
             f"played_at is {(at - now) // SECOND_US:,} seconds in the future;"
             f" the limit is {limits.FUTURE_SECONDS} seconds"

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from coordinator.balancing import describe_bands
 from coordinator.parts import Parts
+from rankband.clock import DOUBT_SECONDS, SECOND_US, doubt_of
 from rankband.errors import Unavailable
 from rankband.index.apply import send_batches
 from rankband.index.connection import NodeError
@@ -35,6 +36,8 @@ async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) 
         )
     )
     status = _Status(version=version("rankband"), boards=boards, nodes=await describe_nodes(parts))
+    if doubt := doubt_of(parts.clock):
+        status.warnings.append(_describe_doubt(doubt, parts.is_cluster))
     if leader := topology.leader:
         status.failing_work.extend(leader.failures)
         for name, step, done, total in leader.running:
@@ -51,6 +54,16 @@ async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) 
         for server in range(len(parts.ledger.servers.all)):
             cluster.ledger_servers_up.append(router.following.unheard_since([server]) is None)
     return status
+
+
+def _describe_doubt(doubt: int, is_cluster: bool) -> str:
+    whose = "ledger server 1's" if is_cluster else "this machine's"
+    unless = ", unless a router's or coordinator's clock contradicts it" if is_cluster else ""
+    return (
+        f"{whose} clock has jumped {round(abs(doubt) / SECOND_US):,} seconds"
+        f" {'ahead' if doubt > 0 else 'back'}, and Rankband keeps the time from before;"
+        f" it follows a jump that lasts {DOUBT_SECONDS} seconds{unless}"
+    )
 
 
 async def describe_nodes(parts: Parts) -> list[_Status.Node]:

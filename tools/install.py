@@ -27,6 +27,9 @@ async def main(folder: Path) -> None:
     await programs.install_from_conda_forge(tools, folder)
     # The oldest server that Rankband supports; the tests run on it as well.
     await programs.install_from_conda_forge(["redis-server 7.0.*"], folder / "oldest-redis")
+    if sys.platform == "linux":
+        # For the tests that move PostgreSQL's clock.
+        await programs.install_from_conda_forge(["libfaketime"], folder / "faketime")
     # Each of these installs its server if this machine has none.
     await programs.find_node_program()
     await programs.find_postgres_programs()

@@ -1,15 +1,16 @@
 """Boards in the ledger: finding them, their edges, and the steps from live to frozen."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
 
 from rankband.errors import Unavailable
-from rankband.ledger import outages, rows
+from rankband.ledger import closing, outages, rows
 from rankband.ledger.database import Transaction
 from rankband.ledger.rows import StagedPlan
 from rankband.ledger.servers import Held, Servers
 from rankband.ledger.standings import read_sizes, version_from
 from rankband.model.boards import Board, State
+from rankband.model.changes import CURSOR_BYTES, POSITION_BYTES, next_cursor
 from rankband.model.keys import cut
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
@@ -29,14 +30,36 @@ class BoardStore:
     def look_up(
         self, wanted: Sequence[tuple[Leaderboard, Period, str]], now: int
     ) -> Awaitable[list[Board | bool]]:
-        """Each period's board, or if nobody played in it, whether it is closed."""
-        return self._read(
-            lambda tx: [
-                rows.board_of(tx, leaderboard, period, region)
-                or outages.is_closed(tx, leaderboard, period, now)
-                for leaderboard, period, region in wanted
-            ]
-        )
+        """Each period's board, or if nobody played in it, whether the period is frozen."""
+
+        def read(tx: Transaction) -> list[Board | bool]:
+            boards = rows.boards_in(
+                tx,
+                (
+                    (leaderboard.id, (period.name, where))
+                    for leaderboard, period, region in wanted
+                    for where in (region, "")
+                ),
+            )
+            unplayed = [one[:2] for one in wanted if (one[0].id, (one[1].name, "")) not in boards]
+            closed = closing.past_their_grace(tx, unplayed, now)
+
+            def answer(leaderboard: Leaderboard, period: Period, region: str) -> Board | bool:
+                if board := boards.get((leaderboard.id, (period.name, region))):
+                    return board
+                if board := boards.get((leaderboard.id, (period.name, ""))):
+                    return not board.is_indexed
+                return (leaderboard, period) in closed
+
+            return [answer(*one) for one in wanted]
+
+        return self._read(read)
+
+    async def closed_among(self, periods: Iterable[tuple[Leaderboard, Period]]) -> list[int]:
+        """The ids of these periods' boards that are not live."""
+        slots = rows.given_slots((one.id, (period.name, "")) for one, period in periods)
+        found = await self._read(lambda tx: tx.rows("closed_boards_of_periods", slots))
+        return [id for (id,) in found]
 
     async def page(
         self, leaderboard: Leaderboard, kind: str, after_id: int, limit: int
@@ -54,7 +77,7 @@ class BoardStore:
         def edit(tx: Transaction) -> Board:
             leaderboard = rows.latest_of(tx, known)
             period = leaderboard.calendar.current(kind, now)
-            return rows.open_board(tx, leaderboard, period, State.LIVE, region)
+            return rows.open_board(tx, leaderboard, period, region)
 
         return self._edit(edit)
 
@@ -79,21 +102,33 @@ class BoardStore:
         await self._edit(lambda tx: outages.keep_pulse(tx, server, now))
 
     def seal(self, known: Leaderboard, board: Board, now: int) -> Awaitable[Board | int]:
-        """Seals a live board on every partition if its grace is over; else says when that is."""
+        """Seals a live board and its period's others if the grace is over; else says when it is."""
 
         def edit(tx: Transaction, held: Held) -> Board | int:
             leaderboard = rows.latest_of(tx, known)
             period = leaderboard.calendar.named(board.period)
             for server in held:
                 outages.keep_pulse(tx, server, now)
-            if now < (closes_at := outages.closes_at(tx, leaderboard, period)):
+            if now < (closes_at := closing.closes_at(tx, leaderboard, period)):
                 return closes_at
-            for one in held.values():
-                # An event without a time of its own is then never too late.
-                one.change("raise_stamps", leaderboard.id, period.end)
-            return rows.save_board(tx, replace(board, state=State.SEALED))
+            closing.seal(tx, held, leaderboard, [period])
+            return replace(board, state=State.SEALED)
 
         return self._servers.fence(known, edit)
+
+    def reopen(self, leaderboard: Leaderboard, board: Board, now: int) -> Awaitable[Board]:
+        """Makes a board live again whose standings are in the ledger."""
+        # A thaw starts positions anew, but routers and old batches may still have the earlier ones.
+        position = now.to_bytes(POSITION_BYTES).ljust(CURSOR_BYTES, b"\0")
+
+        def edit(tx: Transaction, held: Held) -> Board:
+            for server, partitions in leaderboard.partitions_by_server.items():
+                held[server].change("lower_stamps", leaderboard.id, now)
+                for partition in () if board.is_indexed else partitions:
+                    held[server].append("save_head", board.id, partition, next_cursor(position), 0)
+            return rows.save_board(tx, replace(board, state=State.LIVE, revision=0, archived=None))
+
+        return self._servers.fence(leaderboard, edit)
 
     def publish(
         self, leaderboard: Leaderboard, frozen: Board, version: bytes

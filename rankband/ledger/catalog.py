@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from rankband.errors import AlreadyExists, FailedPrecondition, NotFound, quoted
-from rankband.ledger import rows
+from rankband.ledger import closing, rows
 from rankband.ledger.database import Transaction
 from rankband.ledger.servers import Held, Servers
 from rankband.model.access import ApiKey
-from rankband.model.boards import State
 from rankband.model.periods import ALL_TIME, SEASON, Period, season_number
 from rankband.model.rules import Leaderboard, differing_rules
 from rankband.v1 import admin_pb2 as pb
@@ -22,8 +21,7 @@ class CatalogStore:
 
     async def create(self, rules: pb.Leaderboard, now: int) -> None:
         def insert_partitions(id: int, partitions: list[int], tx: Transaction) -> None:
-            for partition in partitions:
-                tx.change("insert_partition", id, partition)
+            tx.change("insert_partitions", json.dumps(partitions), id)
 
         def edit(tx: Transaction) -> None:
             for row in tx.rows("leaderboard_named", rules.id):
@@ -42,7 +40,7 @@ class CatalogStore:
                 insert = partial(insert_partitions, id, partitions)
                 tx.beside(self._servers[number].write, insert) if number else insert(tx)
             if ALL_TIME in leaderboard.calendar.kinds:
-                rows.open_board(tx, leaderboard, leaderboard.calendar.named(ALL_TIME), State.LIVE)
+                rows.open_board(tx, leaderboard, leaderboard.calendar.named(ALL_TIME))
 
         exists = await self._servers.home.read(lambda tx: tx.rows("leaderboard_named", rules.id))
         for database in () if exists else self._servers.all[1:]:
@@ -51,10 +49,13 @@ class CatalogStore:
         await self._servers.edit(edit)
 
     def update(
-        self, known: Leaderboard, change: Callable[[pb.Leaderboard], pb.Leaderboard]
+        self, known: Leaderboard, change: Callable[[pb.Leaderboard], pb.Leaderboard], now: int
     ) -> Awaitable[pb.Leaderboard]:
-        def edit(tx: Transaction, _: Held) -> pb.Leaderboard:
-            rules = change(rows.latest_of(tx, known).rules)
+        def edit(tx: Transaction, held: Held) -> pb.Leaderboard:
+            before = rows.latest_of(tx, known)
+            rules = change(before.rules)
+            if (grace_us := rules.grace.ToMicroseconds()) > before.grace_us:
+                closing.keep_closed(tx, held, before, grace_us, now)
             tx.change("save_rules", known.id, rows.rules_json(rules), tx.tick)
             return rules
 
@@ -74,6 +75,25 @@ class CatalogStore:
                 one.change("raise_stamps", known.id, boundary)
             rollovers = [*leaderboard.rollovers, (season_number(season) + 1, boundary)]
             tx.change("save_rollovers", known.id, json.dumps(rollovers), tx.tick)
+
+        return self._servers.fence(known, edit)
+
+    def pull_back_seasons(self, known: Leaderboard, now: int) -> Awaitable[None]:
+        """A season that a clock far ahead began, by a creation or a rollover, begins now."""
+
+        def edit(tx: Transaction, held: Held) -> None:
+            leaderboard = rows.latest_of(tx, known)
+            if not leaderboard.has_season_from_the_future(now):
+                return
+            # Earlier seasons keep their order, a microsecond apart.
+            start, rollovers = now, list[tuple[int, int]]()
+            for number, boundary in reversed(leaderboard.rollovers):
+                rollovers.insert(0, (number, min(boundary, start)))
+                start -= 1
+            tx.change("save_created_at", known.id, min(leaderboard.created_at, start))
+            tx.change("save_rollovers", known.id, json.dumps(rollovers), tx.tick)
+            for one in held.values():
+                one.change("lower_stamps", known.id, now)
 
         return self._servers.fence(known, edit)
 

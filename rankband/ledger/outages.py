@@ -7,8 +7,6 @@ it, before that write needs to know.
 from rankband import limits
 from rankband.clock import DAY_US, SECOND_US
 from rankband.ledger.database import Transaction
-from rankband.model.periods import NEVER, Period, closing_time
-from rankband.model.rules import Leaderboard
 
 PULSE_SECONDS = 2
 _SILENCE_US = 5 * SECOND_US
@@ -32,11 +30,11 @@ def is_silence(alive_at: int | None, now: int) -> bool:
     return alive_at is not None and now - alive_at > _SILENCE_US
 
 
-def closes_at(tx: Transaction, leaderboard: Leaderboard, period: Period) -> int:
-    if period.end == NEVER:
-        return NEVER
-    return closing_time(period.end, leaderboard.grace_us, tx.rows("outages_since", period.end))
+def since(tx: Transaction, moment: int) -> list[tuple[int, int]]:
+    """When each outage that reaches past a moment began and ended, in order."""
+    return tx.rows("outages_since", moment)
 
 
-def is_closed(tx: Transaction, leaderboard: Leaderboard, period: Period, now: int) -> bool:
-    return now >= period.end and now >= closes_at(tx, leaderboard, period)
+def was_up_at(tx: Transaction, moment: int) -> bool:
+    """As far as is known. To the ledger, a jump ahead that was believed is an outage too."""
+    return not any(down_at <= moment + _SILENCE_US for down_at, _ in since(tx, moment))

@@ -1,16 +1,18 @@
 """Finds the boards that the events of one commit count on, creating those that are new."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from rankband.errors import FailedPrecondition, RankbandError, Unavailable
 from rankband.ledger.view import CatalogView
 from rankband.model.boards import Board, Slot, State
 from rankband.model.periods import NEVER, Period
 from rankband.model.settle import SCOPE, Event, Route, Scope, StoredEvent, Tally
+from rankband.v1.admin_pb2 import OPERATOR_LATEST
 
 _NOWHERE = Route({}, ())
-_NEVER_ROUTED = 0, 0, _NOWHERE
+_NEVER_ROUTED = 0, 0, 0
 
 
 class NeedsThaw(Unavailable):
@@ -21,12 +23,34 @@ class NeedsThaw(Unavailable):
         self.board_ids = board_ids
 
 
+class _Aim(NamedTuple):
+    """What decides an event's route."""
+
+    periods: tuple[Period, ...]
+    region: str
+    # Where it has counted so far, if it is on record.
+    board_ids: str
+    backfill: bool
+
+    def places(self) -> list[tuple[Period, str]]:
+        regions = ("", self.region) if self.region else ("",)
+        return [(period, region) for region, period in product(regions, self.periods)]
+
+    def counted_on(self) -> list[int]:
+        return [int(id) for id in self.board_ids.split(",") if id]
+
+
 class Routing:
+    """However many boards a commit has, it asks the catalog a few questions."""
+
     def __init__(self, view: CatalogView, now: int) -> None:
         self._view = view
         self._now = now
-        self._routes: dict[tuple[tuple[Period, ...], str, str, bool], Route] = {}
-        self._by_slot: dict[tuple[Slot, bool], Tally | None] = {}
+        self._routes: dict[_Aim, Route] = {}
+        self._boards: dict[Slot, Board] = {}
+        self._closed: set[Period] = set()
+        # Closed by a clock that was ahead. The leader is about to open them again.
+        self._reopening: set[Period] = set()
         self.tallies: dict[int, Tally] = {}
 
     def route_all(
@@ -37,33 +61,37 @@ class Routing:
         known: dict[bytes, StoredEvent],
         erased: Container[bytes],
     ) -> list[Route]:
-        routes = []
+        # Aims are numbered, since they are slow to hash. -1 is nowhere.
+        aims: dict[_Aim, int] = {}
+        numbers = []
         # Nearly always, an event goes where the last one of its scope went.
-        last: dict[Scope, tuple[int, int, Route]] = {}
+        last: dict[Scope, tuple[int, int, int]] = {}
         for event, identity, at in zip(events, identities, times, strict=True):
             scope = event[SCOPE]
             if identity in known:
-                routes.append(self._of_recorded(known[identity], scope.backfill))
+                number = aims.setdefault(self._aim_of(known[identity], scope.backfill), len(aims))
             elif identity in erased:
-                routes.append(_NOWHERE)
+                number = -1
             else:
-                start, end, route = last.get(scope, _NEVER_ROUTED)
+                start, end, number = last.get(scope, _NEVER_ROUTED)
                 if not start <= at < end:
                     periods, start, end = self._periods(at, scope.only_periods)
-                    route = self._route(periods, scope.region, "", scope.backfill)
-                    last[scope] = start, end, route
-                routes.append(route)
-        return routes
+                    aim = _Aim(periods, scope.region, "", scope.backfill)
+                    last[scope] = start, end, (number := aims.setdefault(aim, len(aims)))
+            numbers.append(number)
+        self._find_boards(aims)
+        routes = [*map(self._route, aims), _NOWHERE]
+        return [routes[number] for number in numbers]
 
     def of_twin(self, stored: StoredEvent, backfill: bool) -> Route:
         """The route of a second copy of an event that this very commit records."""
-        route = self._of_recorded(stored, backfill=False)
+        route = self._route(self._aim_of(stored, backfill=False))
         # Standings on the boards that the first copy missed have not been read.
         return Route({}, (), NeedsThaw([])) if backfill and route.counted.too_late else route
 
-    def _of_recorded(self, stored: StoredEvent, backfill: bool) -> Route:
+    def _aim_of(self, stored: StoredEvent, backfill: bool) -> _Aim:
         _, _, at, board_ids, only_periods, region, _, _ = stored
-        return self._route(self._periods(at, only_periods)[0], region, board_ids, backfill)
+        return _Aim(self._periods(at, only_periods)[0], region, board_ids, backfill)
 
     def _periods(self, at: int, only: str) -> tuple[tuple[Period, ...], int, int]:
         """An event's periods, and a stretch of time that has the same ones."""
@@ -77,56 +105,74 @@ class Routing:
                 end = at + 1
         return tuple(periods), start, end
 
-    def _route(
-        self, periods: tuple[Period, ...], region: str, board_ids: str, backfill: bool
-    ) -> Route:
-        """`board_ids` is where the event has counted so far, if it is on record."""
-        key = periods, region, board_ids, backfill
-        if route := self._routes.get(key):
+    def _find_boards(self, aims: Collection[_Aim]) -> None:
+        view, now = self._view, self._now
+        ids = {id for aim in aims for id in aim.counted_on()}
+        self.tallies.update((id, Tally(board)) for id, board in view.boards_with_ids(ids).items())
+        # Whether a backfill is among those that want each.
+        wanted: dict[tuple[Period, str], bool] = {}
+        for aim in aims:
+            if aim.backfill or not aim.board_ids:
+                counted = self._counted(aim)
+                for period, region in aim.places():
+                    if (period.kind, region) not in counted:
+                        wanted[period, region] = aim.backfill or wanted.get((period, region), False)
+        slots = {(period.name, where) for period, region in wanted for where in (region, "")}
+        self._boards = boards = view.boards_in(slots)
+        self._closed = view.past_their_grace({period for period, _ in wanted}, now)
+        for period, region in wanted:
+            for where in (region, ""):
+                if (board := boards.get((period.name, where))) and board.state is not State.LIVE:
+                    if view.leaderboard.calendar.is_running(period, now):
+                        self._reopening.add(period)
+                    elif not where:
+                        self._closed.add(period)
+        new = {
+            (period, region): State.REVISING if period in self._closed else State.LIVE
+            for (period, region), backfill in wanted.items()
+            if (period.name, region) not in boards and (backfill or period not in self._closed)
+        }
+        if new:
+            boards.update((board.slot, board) for board in view.create_boards(new))
+
+    def _counted(self, aim: _Aim) -> dict[tuple[str, str], Tally]:
+        """By kind, not by period: a rollover may have moved the boundary since."""
+        tallies = (self.tallies[id] for id in aim.counted_on())
+        return {(tally.board.kind, tally.board.region): tally for tally in tallies}
+
+    def _route(self, aim: _Aim) -> Route:
+        if route := self._routes.get(aim):
             return route
-        counted = [self._tally(int(id)) for id in board_ids.split(",") if id]
-        by_kind = {(tally.board.kind, tally.board.region): tally for tally in counted}
+        counted, leaderboard = self._counted(aim), self._view.leaderboard
+        may_count_anew = aim.backfill or not counted
+        if may_count_anew and (early := self._reopening.intersection(aim.periods)):
+            why = f"{early.pop().name} was closed by a wrong clock and is being reopened; retry"
+            return self._routes.setdefault(aim, Route({}, (), Unavailable(why)))
         slots: dict[Slot, Tally | None] = {}
         to_fold = []
-        for where, period in product(("", region) if region else ("",), periods):
-            if tally := by_kind.get((period.kind, where)):
-                # Not `period`: a rollover may have moved the boundary since.
+        for period, region in aim.places():
+            if tally := counted.get((period.kind, region)):
                 slots[tally.board.slot] = tally
                 continue
-            slots[period.name, where] = tally = (
-                self._writable(period, where, backfill) if backfill or not counted else None
-            )
+            tally = self._writable(period, region, aim.backfill) if may_count_anew else None
+            slots[period.name, region] = tally
             if tally:
                 to_fold.append(tally)
         refusal: RankbandError | None = None
         if frozen := [tally.board.id for tally in to_fold if not tally.board.has_standings]:
             refusal = NeedsThaw(frozen)
         elif not to_fold and not counted:
-            refusal = _no_board(periods)
-        route = self._routes[key] = Route(slots, to_fold, refusal)
-        return route
+            refusal = _no_board(aim.periods)
+        latest_wins = leaderboard.rules.operator == OPERATOR_LATEST and not aim.backfill
+        return self._routes.setdefault(aim, Route(slots, to_fold, refusal, latest_wins))
 
     def _writable(self, period: Period, region: str, backfill: bool) -> Tally | None:
-        key = (period.name, region), backfill
-        if key not in self._by_slot:
-            view = self._view
-            board = view.board_of(period, region)
-            closed = (board and board.state is not State.LIVE) or view.is_closed(period, self._now)
-            if closed and not backfill:
-                self._by_slot[key] = None
-                return None
-            state = State.REVISING if closed else State.LIVE
-            board = board or view.create_board(period, region, state)
-            is_open = backfill or board.state is State.LIVE
-            self._by_slot[key] = self._tally(board.id, board) if is_open else None
-        return self._by_slot[key]
-
-    def _tally(self, board_id: int, board: Board | None = None) -> Tally:
-        if board_id not in self.tallies:
-            board = board or self._view.board(board_id)
-            assert board is not None
-            self.tallies[board_id] = Tally(board)
-        return self.tallies[board_id]
+        if period in self._closed and not backfill:
+            return None
+        board = self._boards[period.name, region]
+        if not (backfill or board.state is State.LIVE):
+            return None
+        return self.tallies.get(board.id) or self.tallies.setdefault(board.id, Tally(board))
 
 
 def _no_board(periods: Sequence[Period]) -> FailedPrecondition:

@@ -1,13 +1,14 @@
 """Leaderboards and boards to and from their rows."""
 
 import json
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from google.protobuf import json_format
 
 from rankband.errors import UnknownLeaderboard, quoted
 from rankband.ledger.database import Row, Transaction
-from rankband.model.boards import Archived, Board, State
+from rankband.model.boards import Archived, Board, Slot, State
 from rankband.model.keys import cut
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
@@ -60,10 +61,18 @@ def find_board(tx: Transaction, statement: str, *values: int | str) -> Board | N
     return next(map(board_from, tx.rows(statement, *values)), None)
 
 
-def board_of(
-    tx: Transaction, leaderboard: Leaderboard, period: Period, region: str
-) -> Board | None:
-    return find_board(tx, "board_of_period", leaderboard.id, period.name, region)
+def boards_with_ids(tx: Transaction, ids: Collection[int]) -> list[Board]:
+    return list(map(board_from, tx.rows("boards_with_ids", json.dumps(list(ids)))))
+
+
+def boards_in(tx: Transaction, slots: Iterable[tuple[int, Slot]]) -> dict[tuple[int, Slot], Board]:
+    """The boards that there are, by their leaderboard's id and their slot."""
+    found = map(board_from, tx.rows("boards_in_slots", given_slots(slots)))
+    return {(board.leaderboard_id, board.slot): board for board in found}
+
+
+def given_slots(slots: Iterable[tuple[int, Slot]]) -> str:
+    return json.dumps([(id, *slot) for id, slot in dict.fromkeys(slots)], ensure_ascii=False)
 
 
 def save_board(tx: Transaction, board: Board) -> Board:
@@ -79,18 +88,39 @@ def staged_plan(
 
 
 def open_board(
-    tx: Transaction, leaderboard: Leaderboard, period: Period, state: State, region: str = ""
+    tx: Transaction, leaderboard: Leaderboard, period: Period, region: str = ""
 ) -> Board:
+    [board] = open_boards(tx, leaderboard, {(period, region): State.LIVE})
+    return board
+
+
+def open_boards(
+    tx: Transaction, leaderboard: Leaderboard, wanted: Mapping[tuple[Period, str], State]
+) -> list[Board]:
+    """Those that are new get the given state. The catalog must be locked."""
+    id = leaderboard.id
+    slots = {(id, (period.name, region)): (period, region) for period, region in wanted}
+    found = boards_in(tx, slots)
+    if new := {one: wanted[one] for slot, one in slots.items() if slot not in found}:
+        live = [(id, (one[0].kind, one[1])) for one, state in new.items() if state is State.LIVE]
+        staged = tx.rows("plans_in_slots", given_slots(live), id) if live else ()
+        plans = {(kind, region): StagedPlan(*plan) for kind, region, *plan in staged}
+        flat: list[object] = []
+        for (period, region), state in new.items():
+            plan = plans.get((period.kind, region)) if state is State.LIVE else None
+            flat += period.kind, period.name, region, period.start, state.value
+            flat += _first_edges(leaderboard, period, plan)
+        tx.bulk("insert_boards", flat, 7, id, tx.tick)
+        found = boards_in(tx, slots)
+    return list(found.values())
+
+
+def _first_edges(
+    leaderboard: Leaderboard, period: Period, plan: StagedPlan | None
+) -> tuple[bytes, int]:
     """A new live board has the edges staged from an earlier period, moved to its own times."""
-    if board := board_of(tx, leaderboard, period, region):
-        return board
-    edges, players = b"", 0
-    plan = staged_plan(tx, leaderboard, period.kind, region)
-    if plan and state is State.LIVE and plan.period_start < period.start:
-        key_format, shift = leaderboard.key_format, period.start - plan.period_start
-        staged = cut(plan.joined_edges, key_format.prefix_bytes)
-        edges = b"".join(key_format.later_by(edge, shift) for edge in staged)
-        players = plan.players
-    row = period.kind, period.name, region, period.start, state.value, edges, players
-    id = tx.value("insert_board", leaderboard.id, *row, tx.tick)
-    return Board(id, leaderboard.id, period.kind, period.name, state, region=region)
+    if plan is None or plan.period_start >= period.start:
+        return b"", 0
+    key_format, shift = leaderboard.key_format, period.start - plan.period_start
+    staged = cut(plan.joined_edges, key_format.prefix_bytes)
+    return b"".join(key_format.later_by(edge, shift) for edge in staged), plan.players

@@ -5,16 +5,18 @@ them goes through `Servers.fence`, which raises the epoch that each commit reads
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rankband.ledger import marks, outages, rows
+from rankband.clock import LEEWAY_US
+from rankband.ledger import closing, marks, rows
 from rankband.ledger.database import T, Transaction, Work
 from rankband.ledger.servers import Servers
+from rankband.limits import INT64_MIN
 from rankband.model.boards import Board, Slot, State
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import PLAYER, Event
+from rankband.model.settle import ARRIVED_AT, PLAYER, Event
 
 _MEMORY_SECONDS = 1.0
 
@@ -50,51 +52,73 @@ class CatalogView:
         self._mark_keys = memory.mark_keys
         return memory
 
-    def board(self, id: int) -> Board | None:
-        return self._live_boards.get(id) or self._remember(
-            self._read(lambda tx: rows.find_board(tx, "board", id))
-        )
+    def boards_with_ids(self, ids: Collection[int]) -> dict[int, Board]:
+        found = {id: board for id in ids if (board := self._live_boards.get(id))}
+        if unknown := [id for id in ids if id not in found]:
+            read = self._remember(self._read(lambda tx: rows.boards_with_ids(tx, unknown)))
+            found.update((board.id, board) for board in read)
+        return found
 
-    def board_of(self, period: Period, region: str) -> Board | None:
-        return self._live_boards.get((period.name, region)) or self._remember(
-            self._read(lambda tx: rows.board_of(tx, self.leaderboard, period, region))
-        )
+    def boards_in(self, slots: Collection[Slot]) -> dict[Slot, Board]:
+        found = {slot: board for slot in slots if (board := self._live_boards.get(slot))}
+        if unknown := [(self.leaderboard.id, slot) for slot in slots if slot not in found]:
+            read = self._remember(self._read(lambda tx: rows.boards_in(tx, unknown)).values())
+            found.update((board.slot, board) for board in read)
+        return found
 
     def moderation(
         self, events: Sequence[Event], identities: Sequence[bytes]
     ) -> tuple[set[bytes], set[bytes]]:
         """The banned players, and the identities that have been erased."""
 
+        keys, misdated, arrived_at = self._mark_keys, list[bytes](), events[-1][ARRIVED_AT]
+
         def read(tx: Transaction) -> tuple[set[bytes], set[bytes]]:
             # That there are none is never remembered.
-            keys = self._mark_keys
             keys[:] = keys or marks.read_keys(tx)
             if not keys:
                 return set(), set()
             found = marks.marks_of(
                 tx, keys, self.leaderboard.incarnation, {event[PLAYER] for event in events}
             )
+            misdated[:] = (player for player, at in found.erased.items() if at > arrived_at)
+            if misdated:
+                # These events may have waited while the erasure began. The pulse has not.
+                now = max(arrived_at, tx.value("alive_at", self._server) or 0)
+                misdated[:] = (one for one in misdated if found.erased[one] > now + LEEWAY_US)
+                found.erased.update(dict.fromkeys(misdated, INT64_MIN))
             paired = zip(events, identities, strict=True) if found.erased else ()
             return found.banned, marks.erased_among(tx, keys, self.leaderboard, paired, found)
 
-        return self._read(read)
+        banned_and_erased = self._read(read)
+        if misdated:
+            self._forget_erasure_times(misdated, arrived_at)
+        return banned_and_erased
 
-    def is_closed(self, period: Period, now: int) -> bool:
-        return now >= period.end and self._read(
-            lambda tx: outages.is_closed(tx, self.leaderboard, period, now)
+    def _forget_erasure_times(self, players: list[bytes], now: int) -> None:
+        """A time in the future tells nothing of when they were erased, also once it has come."""
+        digests = [one for key in self._mark_keys for one in marks.digests(key, players)]
+        values = digests, marks.ERASED_PLAYER, now, INT64_MIN
+        self._tx.beside(
+            self._servers.edit, lambda tx: tx.keyed("forget_erasure_times_after", *values)
         )
 
-    def create_board(self, period: Period, region: str, state: State) -> Board:
+    def past_their_grace(self, periods: Iterable[Period], now: int) -> set[Period]:
+        if not (ended := [(self.leaderboard, one) for one in periods if one.end <= now]):
+            return set()
+        return {one for _, one in self._read(lambda tx: closing.past_their_grace(tx, ended, now))}
+
+    def create_boards(self, wanted: Mapping[tuple[Period, str], State]) -> list[Board]:
         """Another partition's commit may be first, and its board then stands."""
         return self._tx.beside(
-            self._servers.edit,
-            lambda tx: rows.open_board(tx, self.leaderboard, period, state, region),
+            self._servers.edit, lambda tx: rows.open_boards(tx, self.leaderboard, wanted)
         )
 
     def _read(self, work: Work[T]) -> T:
         return self._servers.read_home_from(self._tx, self._server, work)
 
-    def _remember(self, board: Board | None) -> Board | None:
-        if board and board.state is State.LIVE:
-            self._live_boards[board.id] = self._live_boards[board.slot] = board
-        return board
+    def _remember(self, boards: Collection[Board]) -> Collection[Board]:
+        for board in boards:
+            if board.state is State.LIVE:
+                self._live_boards[board.id] = self._live_boards[board.slot] = board
+        return boards

@@ -56,6 +56,10 @@ class KeyFormat:
         return self.encode(score, subscore, at + micros)
 
 
+def time_of(prefix: bytes) -> int:
+    return int.from_bytes(prefix[-TIME_BYTES:]) - _TIME_BIAS
+
+
 def cut(joined: bytes, width: int) -> list[bytes]:
     """Parts fields of one width, such as prefixes or cursors."""
     return [joined[at : at + width] for at in range(0, len(joined), width)]

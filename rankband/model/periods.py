@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from rankband.clock import DAY_US, SECOND_US, to_datetime, to_micros
+from rankband.clock import DAY_US, LEEWAY_US, SECOND_US, to_datetime, to_micros
 from rankband.errors import InvalidArgument, NotFound, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
 
@@ -72,6 +72,10 @@ class Calendar:
         assert period is not None
         return period
 
+    def is_running(self, period: Period, now: int) -> bool:
+        """Whether it is the current one and not about to end, so that no right clock closed it."""
+        return now + LEEWAY_US < period.end and period == self.current(period.kind, now)
+
     def before(self, period: Period) -> Period | None:
         if period.kind == SEASON:
             return self._season(number) if (number := season_number(period) - 1) else None
@@ -123,7 +127,9 @@ class Calendar:
             return NEVER
         # Days of the local calendar, so that seasons keep their hour across a clock change.
         local = to_datetime(self._starts[anchor]).astimezone(self.zone)
-        return to_micros(local + timedelta(days=seasons_on * self._season_days))
+        start = to_micros(local + timedelta(days=seasons_on * self._season_days))
+        # A rollover that was pulled back cuts short the seasons that a wrong clock had skipped.
+        return min((start, *self._starts[anchor + 1 : anchor + 2]))
 
     def _season_at(self, moment: int) -> Period:
         anchor = bisect_right(self._starts, moment) - 1

@@ -8,7 +8,7 @@ from typing import Any
 from zlib import crc32
 
 from rankband import limits
-from rankband.clock import DAY_US, SECOND_US
+from rankband.clock import DAY_US, LEEWAY_US, SECOND_US
 from rankband.errors import InvalidArgument, quoted
 from rankband.model import periods
 from rankband.model.keys import KeyFormat
@@ -18,6 +18,7 @@ from rankband.v1 import admin_pb2 as pb
 # No stored standing depends on these.
 CHANGEABLE_RULES = ("ties", "public", "grace", "tiers", "regions")
 _DEFAULT_GRACE_SECONDS = 15 * 60
+_FURTHEST_PULL_US = 400 * DAY_US
 KIND_OF_PERIOD = {
     pb.PERIOD_ALL_TIME: periods.ALL_TIME,
     pb.PERIOD_DAILY: periods.DAILY,
@@ -71,6 +72,20 @@ class Leaderboard:
             [(1, first), *rollovers],
             rules.season_days,
         )
+
+    def has_season_from_the_future(self, now: int) -> bool:
+        """Whether the last season was begun by a clock that was ahead.
+
+        Years ahead, it is likelier that the clock has lost its setting now, and nothing may move.
+        """
+        if periods.SEASON not in self.calendar.kinds:
+            return False
+        is_planned = self.rules.HasField("season_start")
+        first = self.rules.season_start.ToMicroseconds() if is_planned else None
+        if first is not None and (not self.rollovers or first >= now - len(self.rollovers)):
+            return False
+        begun_at = self.rollovers[-1][1] if self.rollovers else self.created_at
+        return LEEWAY_US < begun_at - now < _FURTHEST_PULL_US
 
     def partition_of(self, player: bytes) -> int:
         # Stored rows depend on this function.

@@ -8,11 +8,14 @@ from rankband.errors import AlreadyExists, OutOfRange, RankbandError, quoted
 from rankband.limits import FUTURE_SECONDS
 from rankband.model.boards import Board, Slot
 from rankband.model.fold import Fold, Standing
+from rankband.model.keys import time_of
 
 # UTF-8 never holds this byte.
 ID_SEPARATOR = b"\xff"
-# The bits of a stored event's state: whether it counts now, and whether it came flagged.
-COUNTS, FLAGGED = 1, 2
+# The bits of a stored event's state: whether it counts now, whether it came flagged, and whether
+# its time was moved past one that a wrong clock had given.
+COUNTS, FLAGGED, RETIMED = 1, 2, 4
+_FUTURE_US = FUTURE_SECONDS * SECOND_US
 
 
 class Scope(NamedTuple):
@@ -86,11 +89,13 @@ class Route:
         slots: dict[Slot, Tally | None],
         to_fold: Sequence[Tally],
         refusal: RankbandError | None = None,
+        latest_wins: bool = False,
     ) -> None:
         self.tallies = [tally for tally in slots.values() if tally]
         # The tallies that it does not count on yet: all of a new event's, none of a duplicate's.
         self.to_fold = to_fold
         self.refusal = refusal
+        self.latest_wins = latest_wins
         ids = [tally.board.id for tally in self.tallies]
         listed = [(*slot, tally.board.id if tally else None) for slot, tally in slots.items()]
         self.counted = Counted(listed, ids, len(ids) < len(slots))
@@ -99,7 +104,7 @@ class Route:
 
 def resume_stamps(last_stamp: int, now: int) -> int:
     """Stamps run on past a clock that steps back a little, but not past one that was far out."""
-    return last_stamp if last_stamp <= now + FUTURE_SECONDS * SECOND_US else now - 1
+    return last_stamp if last_stamp <= now + _FUTURE_US else now - 1
 
 
 def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
@@ -153,6 +158,8 @@ def settle(
         if route.refusal:
             outcomes.append(route.refusal)
             continue
+        if route.latest_wins and not stored and (later := _time_to_win(event, at, route)) > at:
+            at, state = later, state | RETIMED
         is_shown = state & COUNTS and player not in banned
         standings = []
         try:
@@ -183,13 +190,29 @@ def settle(
     return outcomes, rows
 
 
+def _time_to_win(event: Event, at: int, route: Route) -> int:
+    """A time that only a wrong clock can have given must not outlast an event that came after it.
+
+    The new event's time moves and not the old one's, so that nothing recorded is ever rewritten by
+    a clock that may itself be the wrong one, and a fold of the events still gives the standing.
+    """
+    player, _, _, _, given_at, arrived_at, _, _ = event
+    # An event without a time is happening now, so after whatever is on record.
+    plausible_until = at - 1 if given_at is None else arrived_at + _FUTURE_US
+    for tally in route.to_fold:
+        held = tally.changed.get(player) or tally.before.get(player)
+        if held and (held_at := time_of(held[0])) > plausible_until:
+            at = max(at, held_at + 1)
+    return at
+
+
 def _conflict(event: Event, stored: StoredEvent) -> AlreadyExists | None:
     player, match, points, subscore, at, _, scope, metadata = event
     its_points, its_subscore, its_time, _, its_periods, its_region, its_metadata, its_state = stored
     for field, given, recorded in (
         ("points", points, its_points),
         ("subscore", subscore, its_subscore),
-        ("played_at", at, its_time),
+        ("played_at", None if its_state & RETIMED else at, its_time),
         ("only_periods", scope.only_periods or None, its_periods),
         ("region", scope.region if scope.region_is_given else None, its_region),
         ("metadata", metadata or None, its_metadata),

@@ -161,7 +161,7 @@ async def _parts(
         tasks = Tasks()
         stack.push_async_callback(tasks.stop)
         if clock is None:
-            clock = LedgerClock(ledger.servers.home)
+            clock = LedgerClock(ledger.servers.home, may_write)
             await _once_the_ledger_answers(clock.synchronize)
             tasks.repeat("keeping time", partial(_keep_time, clock), SYNCHRONIZE_SECONDS)
         topology = ZooKeeperTopology(me, _ensemble(config), ledger.id)

@@ -13,10 +13,11 @@ from coordinator.placement import Placement
 from coordinator.topology import Member
 from coordinator.topology.local import LocalTopology
 from rankband.archive.store import Store
-from rankband.clock import Clock, system_clock
+from rankband.clock import Clock
 from rankband.errors import FailedPrecondition
 from rankband.index.node import Access, Nodes
 from rankband.ledger import Ledger
+from rankband.ledger.clock import SYNCHRONIZE_SECONDS, LocalClock
 from rankband.ledger.sqlite import SqliteDatabase
 from rankband.settings import HOST
 from rankband.tasks import Tasks
@@ -45,7 +46,8 @@ class Settings:
     # Found on PATH or installed, unless given.
     node_program: Path | None = None
     native_grpc: bool = True
-    clock: Clock = system_clock
+    # Trusted as it is. Unless given, this machine's, guarded against jumps.
+    clock: Clock | None = None
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,15 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         stack.push_async_callback(ledger.close)
         archive = await _open_archive(folder, settings.archive, ledger)
         admin_key = data_folder.settle_admin_key(folder, settings.admin_key)
-        await save_first_key(ledger, admin_key, settings.clock())
         children = Children(program, settings.nodes, folder / "logs")
         stack.callback(children.stop)
         tasks = Tasks()
         stack.push_async_callback(tasks.stop)
+        if (clock := settings.clock) is None:
+            clock = LocalClock()
+            await clock.start(ledger.servers.home)
+            tasks.repeat("keeping time", clock.synchronize, SYNCHRONIZE_SECONDS)
+        await save_first_key(ledger, admin_key, clock())
 
         nodes = Nodes(Access(), tasks)
         nodes.follow(children.roster)
@@ -99,9 +105,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         atlas = Atlas(ledger.records, topology, nodes)
         # A second copy on the same machine would guard against nothing, and nodes are restarted.
         placement = Placement(nodes, copies=1, replace_after_seconds=None)
-        parts = Parts(
-            ledger, nodes, topology, atlas, placement, archive, settings.clock, is_cluster=False
-        )
+        parts = Parts(ledger, nodes, topology, atlas, placement, archive, clock, is_cluster=False)
         leader = Leader(parts, tasks)
         router = Router(parts, Peers(topology, "", None, tasks), tasks)
 

@@ -23,7 +23,8 @@ from rankband_cli.local.servers import (
     free_port,
 )
 
-from faults.proxy import Proxy
+from faults.faketime import SkewablePostgres
+from faults.proxy import NETWORK_SECONDS, Proxy
 
 KEY = PASSWORD = "fault-run-s3cret"
 
@@ -225,11 +226,13 @@ async def cluster(folder, mutation="", hurried=True):
         small = {"shared_buffers": "128MB", "max_wal_size": "64MB", "min_wal_size": "32MB"}
         for number in (1, 2) if hurried else (1,):
             more = small if hurried else {}
-            server = LocalPostgres(program, folder / f"ledger-{number}", PASSWORD, more)
+            kind = SkewablePostgres if hurried and number == 1 else LocalPostgres
+            server = kind(program, folder / f"ledger-{number}", PASSWORD, more)
             site.ledgers.append(started(server))
         await site.heal()
         for server in site.zookeepers + site.nodes + site.ledgers if hurried else ():
-            site.proxies[server] = await Proxy(server.child).start()
+            delay = NETWORK_SECONDS if server in site.ledgers else 0
+            site.proxies[server] = await Proxy(server.child, delay).start()
             stack.callback(site.proxies[server].close)
 
         (config := folder / "cluster.toml").write_text(_config(site, hurried))

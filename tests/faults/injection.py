@@ -19,6 +19,7 @@ from faults.history import NEVER
 _CALM_SECONDS = 2
 _TRAP_SECONDS = 6
 _ATTEMPTS = 12
+_DAY_SECONDS = 86_400
 _SIGNALS = signal.SIGKILL, signal.SIGSTOP
 
 
@@ -31,7 +32,7 @@ class Injector:
         self.site, self.clients, self.history = site, clients, clients.history
         self._shuffler = random.Random(f"{self.history.seed} faults")
         self._deck = deque()
-        self._furthest_skew = 0
+        self._furthest_skew, self._setting_the_time = 0, asyncio.Lock()
 
     def kinds(self):
         site, kinds = self.site, {}
@@ -56,6 +57,8 @@ class Injector:
             "node restarted from an old snapshot": self.restore_snapshot,
             "all nodes and ZooKeeper wiped": self.wipe,
             "clock minutes off": self.skew_clock,
+            "the service's clock a day ahead": partial(self.jump_clock, _DAY_SECONDS),
+            "the service's clock a day behind": partial(self.jump_clock, -_DAY_SECONDS),
             "full disk under the ledger": partial(self.fill_disk, site.ledgers or site.roles, 1),
             "full disk under the archive": partial(self.fill_disk, site.coordinators, 2),
         }
@@ -192,13 +195,29 @@ class Injector:
     async def skew_clock(self, rng, recorded):
         """It stays off, until the next fault of this kind."""
         role, seconds = rng.choice(self.site.roles), rng.randint(-600, 600)
-        self._furthest_skew = max(self._furthest_skew, seconds)
-        with recorded(f"{role.name} by {seconds} s"):
-            role.child.skew_clock(seconds)
-            await _a_while(rng)
-            if not self.site.is_cluster:
-                # A lone clock that stayed behind would rightly hold up every freeze for minutes.
-                role.child.skew_clock(self._furthest_skew)
+        async with self._setting_the_time:
+            self._furthest_skew = max(self._furthest_skew, seconds)
+            with recorded(f"{role.name} by {seconds} s"):
+                role.child.skew_clock(seconds)
+                await _a_while(rng)
+                if not self.site.is_cluster:
+                    # A lone clock that stayed behind would rightly hold up freezes for minutes.
+                    role.child.skew_clock(self._furthest_skew)
+
+    async def jump_clock(self, seconds, rng, recorded):
+        """The first PostgreSQL server's, or `serve`'s. A season ends meanwhile, and must freeze."""
+        part = (self.site.ledgers or self.site.roles)[0]
+        async with self._setting_the_time:
+            usual = 0 if self.site.is_cluster else self._furthest_skew
+            with recorded(part.name):
+                part.child.skew_clock(usual + seconds)
+                try:
+                    await asyncio.sleep(rng.uniform(2, 4))
+                    with suppress(Failed):
+                        await self.clients.roll_over(rng)
+                    await _a_while(rng)
+                finally:
+                    part.child.skew_clock(usual)
 
     async def fill_disk(self, parts, count, rng, recorded):
         """No write to a file succeeds. A limit on their size does that without any privilege."""

@@ -4,9 +4,8 @@ boards.id, leaderboard, kind, period, state, revision, archive, region;
 -- name: board
 SELECT {board_columns} FROM boards WHERE id = ?;
 
--- name: board_of_period
-SELECT {board_columns} FROM boards
-WHERE leaderboard = ? AND period = ? AND region = ?;
+-- name: boards_with_ids
+SELECT {board_columns} FROM boards WHERE id IN ({given_ids});
 
 -- name: boards_in_use
 SELECT {board_columns} FROM boards WHERE state != 'frozen';
@@ -36,9 +35,11 @@ SELECT {board_columns}
 FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
 WHERE archive IS NOT NULL AND name IS NOT NULL ORDER BY boards.tick DESC LIMIT 1;
 
--- name: insert_board
-INSERT INTO boards (leaderboard, kind, period, region, starts_at, state, edges, planned_players, tick)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id;
+-- name: seal_periods
+-- The first condition on state is that of an index.
+UPDATE boards SET state = 'sealed', tick = ?3
+WHERE leaderboard = ?2 AND state != 'frozen' AND state = 'live'
+    AND period IN (SELECT its_name FROM ({given_slots}) AS given);
 
 -- name: save_state
 UPDATE boards SET state = ?2, revision = ?3, archive = ?4, tick = ?5 WHERE id = ?1;
@@ -53,6 +54,10 @@ UPDATE boards SET edges = ?2, planned_players = ?3 WHERE id = ?1;
 SELECT period_start, made_at, by_operator, edges, players FROM plans
 WHERE leaderboard = ? AND kind = ? AND region = ?;
 
+-- name: plans_in_slots
+SELECT kind, region, period_start, made_at, by_operator, edges, players FROM plans
+WHERE leaderboard = ?2 AND (kind, region) IN (SELECT its_name, its_region FROM ({given_slots}) AS given);
+
 -- name: save_plan
 INSERT INTO plans (leaderboard, kind, region, period_start, made_at, by_operator, edges, players)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?)
@@ -62,6 +67,12 @@ ON CONFLICT (leaderboard, kind, region) DO UPDATE SET
 
 -- name: delete_board
 DELETE FROM boards WHERE id = ?;
+
+-- name: lower_stamps
+UPDATE partitions SET last_stamp = ?2 WHERE leaderboard = ?1 AND last_stamp > ?2;
+
+-- name: forget_erasure_times_after
+UPDATE marks SET made_at = ?4 WHERE digest IN ({given_digests}) AND kind = ?2 AND made_at > ?3;
 
 -- name: alive_at
 SELECT alive_at FROM pulses WHERE server = ?;

@@ -23,6 +23,9 @@ SELECT {leaderboard_columns} FROM leaderboards WHERE id = ? AND name IS NULL AND
 INSERT INTO leaderboards (name, incarnation, rules, created_at, tick) VALUES (?, ?, ?, ?, ?)
 RETURNING id;
 
+-- name: insert_partitions
+INSERT INTO partitions (partition, leaderboard) SELECT *, CAST(?2 AS BIGINT) FROM ({given_ids}) AS given;
+
 -- name: save_servers
 UPDATE leaderboards SET servers = ?2 WHERE id = ?1;
 
@@ -31,6 +34,9 @@ UPDATE leaderboards SET rules = ?2, tick = ?3 WHERE id = ?1;
 
 -- name: save_rollovers
 UPDATE leaderboards SET rollovers = ?2, tick = ?3 WHERE id = ?1;
+
+-- name: save_created_at
+UPDATE leaderboards SET created_at = ?2 WHERE id = ?1;
 
 -- name: mark_deleted
 UPDATE leaderboards SET name = NULL, tick = ?2 WHERE id = ?1;
@@ -63,6 +69,11 @@ SELECT name, tick, value FROM records WHERE tick > ?;
 -- name: save_record
 INSERT INTO records (name, value, tick) VALUES (?, ?, ?)
 ON CONFLICT (name) DO UPDATE SET value = excluded.value, tick = excluded.tick;
+
+-- name: swap_unannounced_record
+-- The feed starts after tick 0.
+INSERT INTO records (name, value, tick) VALUES (?1, ?2, 0)
+ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE records.value = ?3;
 
 -- name: prune_records
 DELETE FROM records WHERE value IS NULL AND tick <= ?;

@@ -15,9 +15,6 @@ SELECT max(last_stamp) FROM partitions WHERE leaderboard = ?;
 -- name: raise_stamps
 UPDATE partitions SET last_stamp = ?2 WHERE leaderboard = ?1 AND last_stamp < ?2;
 
--- name: insert_partition
-INSERT INTO partitions (leaderboard, partition) VALUES (?, ?);
-
 -- name: delete_partitions
 DELETE FROM partitions WHERE leaderboard = ?;
 
