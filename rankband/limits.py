@@ -5,6 +5,15 @@ INT64_MAX = 2**63 - 1
 
 ID_BYTES = 128
 MESSAGE_BYTES = 16 << 20
+# A read's HTTP body, and any message without a key.
+READ_BYTES = 1 << 20
+KEYLESS_INFLATION = 32
+# An HTTP request's URL and headers.
+HEAD_BYTES = 64 << 10
+HEADERS = 100
+GRPC_METADATA_BYTES = 16 << 10
+JSON_VALUES = 200_000
+READ_JSON_VALUES = 20_000
 BATCH_EVENTS = 5_000
 BATCH_PLAYERS = 5_000
 PAGE_ENTRIES = 1_000
@@ -38,15 +47,31 @@ REPORTED_PROBLEMS = 100
 READ_CALLS = 4_096
 WRITE_CALLS = 8_192
 ADMIN_CALLS = 512
+KEYLESS_CALLS = 4_096
 CALL_BYTES = 512
+# Without a key, so do this many entries asked for.
+CALL_ENTRIES = 16
 # There is room for this many, however large.
 LARGE_CALLS = 16
 REFUSALS_PER_SECOND = 5_000
 # The longest that one beyond those waits.
 REFUSAL_SECONDS = 1.0
 CALLS_PER_CONNECTION = 1_024
-HTTP_BODY_SECONDS = 60
 # How long a call waits for a job while no coordinator leads.
 LEADERLESS_SECONDS = 15
 # Work that may wait in one queue, in events or entries.
 QUEUED_ITEMS = 100_000
+
+# What connections hold together: requests that are arriving or open, and replies not yet read.
+KEYED_BYTES = 512 << 20
+KEYLESS_BYTES = 128 << 20
+# Connections are counted in open files. A process keeps some for its own use.
+OPEN_FILES = 65_536
+OWN_FILES = 1_024
+KEYLESS_FILES = 12_000
+# From connecting, or from a later request's first byte, to the end of its headers.
+HEAD_SECONDS = 10
+BODY_SECONDS = 60
+UNREAD_SECONDS = 60
+# Longer than load balancers keep an idle connection, so that they close it and we do not.
+IDLE_SECONDS = 620

@@ -9,6 +9,8 @@ import prometheus_client as prometheus
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from rankband.errors import RankbandError
+
 _SECONDS = 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10
 
 
@@ -40,6 +42,10 @@ prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 calls: dict[str, Timings] = defaultdict(Timings)
 prometheus.REGISTRY.register(_CallTimings())
 call_errors = prometheus.Counter("rankband_call_errors", "Calls that failed.", ["call", "status"])
+http_errors = prometheus.Counter("rankband_http_errors", "HTTP replies that were errors.", ["code"])
+refusals = prometheus.Counter(
+    "rankband_refusals", "Connections and input refused before any call.", ["protocol", "reason"]
+)
 commit_events = prometheus.Histogram(
     "rankband_commit_events", "Events in each commit.", buckets=[1, 4, 16, 64, 256, 1_024, 4_096]
 )
@@ -55,3 +61,7 @@ cache_lookups = prometheus.Counter(
 )
 cache_misses = prometheus.Counter("rankband_cache_misses", "Those that missed.", ["cache"])
 stale_replies = prometheus.Counter("rankband_stale_replies", "Replies that were marked stale.")
+
+
+def count_error(call: str, error: RankbandError) -> None:
+    call_errors.labels(call, error.status).inc()

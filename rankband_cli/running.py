@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,7 @@ from typing import TypeVar
 
 import uvloop
 
+from rankband import limits
 from rankband_cli.logs import set_up_logging
 
 log = logging.getLogger(__name__)
@@ -48,8 +50,22 @@ def run_until_signalled(
     set_up_logging(log_level)
     # The archive holds private boards too.
     os.umask(0o077)
+    _allow_more_files()
     _tune_interpreter()
     uvloop.run(main())
+
+
+def _allow_more_files() -> None:
+    """The usual soft limit of 1,024 would leave room for few connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = limits.OPEN_FILES if hard < 0 else min(hard, limits.OPEN_FILES)
+    # macOS has a lower limit than it reports.
+    while 0 <= soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+        except (OSError, ValueError):
+            wanted //= 2
 
 
 def _tune_interpreter() -> None:

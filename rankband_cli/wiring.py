@@ -4,10 +4,9 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import NamedTuple
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, NamedTuple
 
-import grpc
 from prometheus_client import Metric
 
 from coordinator.gauges import shared_gauges
@@ -17,17 +16,20 @@ from rankband.archive.store import Store
 from rankband.errors import FailedPrecondition
 from rankband.ledger import Ledger
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of
-from rankband.settings import join_address
 from rankband.tasks import Tasks
 from shard_router.api import Api
+from shard_router.connections import Connections
+from shard_router.gate import Gate
 from shard_router.gauges import router_gauges
 from shard_router.grpc_server import GrpcServer
 from shard_router.http.app import api_routes
-from shard_router.http.server import KeyPair, serving_http
+from shard_router.http.server import serving_http
 from shard_router.router import Router
+from shard_router.tls import KeyPair
 
 _CALLS_FINISH_SECONDS = 5.0
 _POLL_SECONDS = 0.01
+_UNSENT_BYTES = 64 << 10
 
 
 class Port(NamedTuple):
@@ -41,7 +43,7 @@ class Port(NamedTuple):
 def listen(port: Port) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(port.host, port.number, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family)
+        return _listener(address, family)
     except OSError as error:
         why = {errno.EACCES: "is not allowed", errno.EADDRINUSE: "is already in use"}
         if error.errno not in why:
@@ -51,42 +53,49 @@ def listen(port: Port) -> socket.socket:
         ) from error
 
 
+def _listener(address: Any, family: socket.AddressFamily) -> socket.socket:
+    # As in gRPC's servers, `::` takes IPv4 as well.
+    is_both = address[0] == "::" and socket.has_dualstack_ipv6()
+    listener = socket.create_server(address, family=family, dualstack_ipv6=is_both)
+    # Or the kernel would keep megabytes for each caller who does not read, and nobody count them.
+    with suppress(AttributeError, OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+    return listener
+
+
 @asynccontextmanager
 async def serving(
     router: Router,
     is_ready: Callable[[], bool],
     ports: tuple[Port, Port],
     tls: KeyPair | None = None,
-    native: bool = True,
     leader: Leader | None = None,
 ) -> AsyncIterator[tuple[int, int]]:
     """Takes calls on gRPC and HTTP, and gives their ports. Calls in progress may finish."""
     grpc_port, http_port = ports
-    credentials = tls and grpc.ssl_server_credentials(
-        [(tls.key.read_bytes(), tls.certificate.read_bytes())]
-    )
 
     def gauges() -> list[Metric]:
         return [*shared_gauges(router.parts, leader), *router_gauges(router)]
 
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(listen(http_port))
+        http_listener = stack.enter_context(listen(http_port))
+        grpc_listener = stack.enter_context(listen(grpc_port))
+        bound = grpc_listener.getsockname()[1], http_listener.getsockname()[1]
         tasks, health = Tasks(), Tasks()
         stack.push_async_callback(tasks.stop)
         api = Api(router, is_ready, tasks)
-        server = GrpcServer(api, credentials, native)
-        # For the reason, which gRPC's own error lacks.
-        listen(grpc_port).close()
-        bound = server.bind(join_address(grpc_port.host, grpc_port.number))
+        gate = Gate(api)
+        connections = stack.enter_context(Connections(gate.is_known))
+        server = GrpcServer(api, gate, connections, tls)
         await stack.enter_async_context(
-            serving_http(listener, is_ready, gauges, tls, api_routes(api))
+            serving_http(http_listener, is_ready, gauges, tls, api_routes(api, gate), connections)
         )
+        await server.start(grpc_listener)
         stack.push_async_callback(server.stop, _CALLS_FINISH_SECONDS)
         stack.push_async_callback(health.stop)
         stack.callback(api.watching.close)
-        await server.start()
         health.repeat("reporting health", server.report_health, 0.05)
-        yield bound, listener.getsockname()[1]
+        yield bound
 
 
 async def save_first_key(ledger: Ledger, secret: str, now: int) -> None:

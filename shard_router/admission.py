@@ -52,6 +52,8 @@ class Rooms:
         self.reads = Room(limits.READ_CALLS)
         self.writes = Room(limits.WRITE_CALLS)
         self.admin = Room(limits.ADMIN_CALLS)
+        # Any call without a known key.
+        self.keyless = Room(limits.KEYLESS_CALLS)
 
 
 class Refusals:

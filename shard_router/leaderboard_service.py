@@ -144,7 +144,8 @@ class LeaderboardService:
                 reads += [(board, reply.results.add()) for board in boards]
             except RankbandError as error:
                 reply.results.add(board={"ref": ref}, code=code_of(error), message=str(error))
-        with self._router.rooms.reads.holding(len(reads) * limits.CALL_BYTES):
+        rooms = self._router.rooms
+        with (rooms.reads if key.role else rooms.keyless).holding(len(reads) * limits.CALL_BYTES):
             await asyncio.gather(*(read(*one) for one in reads))
         return reply
 

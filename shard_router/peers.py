@@ -13,7 +13,7 @@ import msgpack
 
 from coordinator.topology import Member, Topology
 from rankband import limits
-from rankband.errors import RankbandError, Unauthenticated, error_for
+from rankband.errors import RankbandError, error_for
 from rankband.model.access import digest_of
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import SCOPE, Counted, Event, Outcome, Scope
@@ -85,10 +85,9 @@ class Peers:
             return None
         return _unpack_written(reply)
 
-    def check_token(self, token: str | None) -> None:
+    def knows_token(self, token: str | None) -> bool:
         digest = digest_of(token or "").hex()
-        if not any(one.token_digest == digest for one in self._topology.members):
-            raise Unauthenticated("only the routers of this cluster may call this")
+        return any(one.token_digest == digest for one in self._topology.members)
 
     async def close(self) -> None:
         while self._channels:

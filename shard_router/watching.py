@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from contextlib import suppress
 
-from rankband import limits
+from rankband import limits, metrics
 from rankband.errors import RankbandError, ResourceExhausted, Unavailable
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
@@ -70,7 +70,9 @@ class Watching:
         if self._watchers >= limits.WATCHERS * share or (
             is_new and len(self._topics) >= limits.WATCHED_TOPS * share
         ):
-            raise ResourceExhausted("this router has too many watchers; try another")
+            error = ResourceExhausted("this router has too many watchers; try another")
+            metrics.count_error("WatchTop", error)
+            raise error
         if is_new:
             self._topics[name] = _Topic()
             self._tasks.start("watching a top", self._follow(name, self._topics[name], read))

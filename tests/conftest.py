@@ -32,10 +32,10 @@ async def servers(tmp_path_factory):
 def start(kind, servers, folder, **settings):
     if kind == "cluster":
         return cluster(servers, folder, **settings)
-    return running(folder, native_grpc=kind != "grpcio", **settings)
+    return running(folder, **settings)
 
 
-@pytest.fixture(scope="module", params=["embedded", "grpcio", "cluster"])
+@pytest.fixture(scope="module", params=["embedded", "cluster"])
 async def either_site(request, servers, tmp_path_factory):
     async with start(request.param, servers, tmp_path_factory.mktemp("data")) as site:
         yield site
@@ -43,7 +43,7 @@ async def either_site(request, servers, tmp_path_factory):
 
 @pytest.fixture
 def api(either_site):
-    """A service shared by a module's tests: on each of the two gRPC servers, and as a cluster."""
+    """A service shared by a module's tests: embedded, and as a cluster."""
     return either_site.api
 
 

@@ -8,6 +8,7 @@ import grpc
 import httpx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from pygrpc_native import NativeGrpcFront
 from starlette.routing import Mount, Router
 
 from shard_router import peers
@@ -69,8 +70,8 @@ class Door(NamedTuple):
 
 @pytest.fixture(scope="module", autouse=True)
 def served_methods():
-    """By port, every method that was given to a gRPC library before the port was bound."""
-    given, by_port, bind = set(), {}, GrpcServer.bind
+    """By port, every method that was given to a gRPC library for it."""
+    given, by_port, start = set(), {}, GrpcServer.start
 
     def listen_to(patcher, kind):
         add_named, add_generic = kind.add_registered_method_handlers, kind.add_generic_rpc_handlers
@@ -86,14 +87,20 @@ def served_methods():
         patcher.setattr(kind, "add_registered_method_handlers", named)
         patcher.setattr(kind, "add_generic_rpc_handlers", generic)
 
-    def bind_and_note(server, address):
-        by_port[port := bind(server, address)] = set(given)
+    def native(target, methods, **settings):
+        given.update(path for path, _ in methods)
+        return NativeGrpcFront(target, methods, **settings)
+
+    async def start_and_note(server, listener):
+        port = listener.getsockname()[1]
+        await start(server, listener)
+        by_port[port] = set(given)
         given.clear()
-        return port
 
     with pytest.MonkeyPatch.context() as patcher:
         listen_to(patcher, grpc.aio._server.Server)
-        patcher.setattr(GrpcServer, "bind", bind_and_note)
+        patcher.setattr("shard_router.native_front.NativeGrpcFront", native)
+        patcher.setattr(GrpcServer, "start", start_and_note)
         yield by_port
 
 

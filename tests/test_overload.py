@@ -17,8 +17,6 @@ from shard_router.admission import Refusals, Room
 from clusters import cluster
 from harness import connected, event, eventually, paused, refused
 
-EVERY_SERVER = pytest.mark.parametrize("kind", ["embedded", "grpcio", "cluster"])
-
 
 @contextmanager
 def commits_held(site, board):
@@ -34,7 +32,6 @@ def commits_held(site, board):
     go_on.set()
 
 
-@EVERY_SERVER
 async def test_writes_beyond_the_room_are_refused_and_leave_no_trace(site):
     board, room = await (await site.api.create()).fill(1), site.router.rooms.writes
     whole = room.free
@@ -59,7 +56,6 @@ async def test_writes_beyond_the_room_are_refused_and_leave_no_trace(site):
     assert not (await board.history("refused")).events
 
 
-@EVERY_SERVER
 async def test_callers_who_leave_harm_nobody_in_their_batch(site):
     board, rooms = await (await site.api.create()).fill(50), site.router.rooms
     whole = rooms.reads.free, rooms.writes.free
@@ -82,7 +78,6 @@ async def test_callers_who_leave_harm_nobody_in_their_batch(site):
     assert await board.problems() == []
 
 
-@EVERY_SERVER
 async def test_a_request_that_cannot_be_decoded_is_the_callers_fault(site):
     call = site.api.channel.unary_unary("/rankband.v1.LeaderboardService/GetTop")
     with refused("INVALID_ARGUMENT", "GetTopRequest"):

@@ -45,7 +45,6 @@ class Settings:
     archive: str | None = None
     # Found on PATH or installed, unless given.
     node_program: Path | None = None
-    native_grpc: bool = True
     # Trusted as it is. Unless given, this machine's, guarded against jumps.
     clock: Clock | None = None
 
@@ -114,7 +113,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         await router.following.start()
         leader.start()
         grpc_port, http_port = await stack.enter_async_context(
-            serving(router, leader.is_ready, ports, native=settings.native_grpc, leader=leader)
+            serving(router, leader.is_ready, ports, leader=leader)
         )
         try:
             stack.enter_context(

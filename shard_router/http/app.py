@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from cachetools import LRUCache, cached
 from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -14,11 +15,13 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from rankband import limits
-from rankband.errors import NotFound, RankbandError, Unimplemented
+from rankband import limits, metrics
+from rankband.errors import NotFound, Overloaded, RankbandError, Unimplemented
 from rankband.model.access import Role
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.api import Api
+from shard_router.admission import Room
+from shard_router.api import Api, Method
+from shard_router.gate import Gate
 from shard_router.http.openapi import documentation_routes
 from shard_router.http.pages import page_routes
 from shard_router.http.replies import as_json
@@ -26,7 +29,6 @@ from shard_router.http.requests import TooLarge, build_request, parse_body, read
 from shard_router.http.routes import HttpRoute, routes_of
 
 _JSON = "application/json"
-_READ_BODY_BYTES = 1 << 20
 _CACHED_JSON_BYTES = 16 << 20
 _CODES = {
     "INVALID_ARGUMENT": 400,
@@ -56,11 +58,11 @@ _PREFLIGHT = _OPEN | {
 }
 
 
-def api_routes(api: Api) -> list[BaseRoute]:
+def api_routes(api: Api, gate: Gate) -> list[BaseRoute]:
     api.router.on_forgetting.append(_encoded_as_json.cache_clear)
     routes: list[BaseRoute] = []
     for route in routes_of(api):
-        endpoint = _Endpoint(api, route)
+        endpoint = _Endpoint(api, gate, route)
         verbs = [route.verb, "OPTIONS"] if endpoint.is_read else [route.verb]
         # A player's id comes last, so its slashes need not be escaped.
         path = route.path.replace("{player}", "{player:path}")
@@ -69,8 +71,8 @@ def api_routes(api: Api) -> list[BaseRoute]:
 
 
 class _Endpoint:
-    def __init__(self, api: Api, route: HttpRoute) -> None:
-        self._api = api
+    def __init__(self, api: Api, gate: Gate, route: HttpRoute) -> None:
+        self._api, self._gate = api, gate
         self._route = route
         self._method = api.methods[route.call]
         self.is_read = self._method.least_role is Role.NONE
@@ -88,29 +90,30 @@ class _Endpoint:
         except RankbandError as error:
             return error_response(error, is_public and error.status != "UNAUTHENTICATED")
         except ClientDisconnect:
-            return Response(status_code=400)
+            # Nobody is there to read it, and it is no refusal.
+            return Response(status_code=204)
 
     async def _answer(
         self, request: Request, authorization: str | None, headers: dict[str, str]
     ) -> Response:
-        api, method, query = self._api, self._method, request.scope["query_string"]
-        body: bytes | bytearray = b""
-        if self._route.verb == "POST":
-            # Before the body, so that a stranger cannot make the router take one in.
-            await api.admit(method, authorization)
-            method.room.check()
-            most_bytes = _READ_BODY_BYTES if self.is_read else limits.MESSAGE_BYTES
-            body = await read_body(request, most_bytes)
-        with method.room.holding(len(body) + len(query)):
-            fields = parse_body(body) if body else {}
-            if self._route.call == "SubmitScore" and "events" in fields:
-                method = api.methods["SubmitScores"]
+        api, is_known = self._api, self._gate.is_known(authorization)
+        room = self._method.room if is_known else self._gate.room
+        try:
+            body = await self._body_of(request, authorization, room)
+            if not (taken := room.enter(len(body) + len(request.scope["query_string"]))):
+                raise Overloaded
+        except RankbandError as error:
+            metrics.count_error(self._route.call, error)
+            raise
+        try:
+            method, asked = self._decode(request, body)
             descriptor = method.descriptor
-            asked = build_request(descriptor.input_type, request.path_params, query, fields)
             if descriptor.server_streaming:
                 replies = api.stream(method, asked, authorization)
                 return await _stream(descriptor.output_type, replies, request.method, headers)
-            reply = await api.call(method, asked, authorization)
+            reply = await (api if is_known else self._gate).call(method, asked, authorization)
+        finally:
+            room.free += taken
         if isinstance(reply, bytes) and isinstance(asked, pb.GetTopRequest):
             content, tag = _encoded_as_json(descriptor.output_type, reply)
         else:
@@ -122,6 +125,27 @@ class _Endpoint:
             if headers["etag"] in request.headers.get("if-none-match", ""):
                 return Response(status_code=304, headers=headers)
         return Response(content, 200, headers, _JSON)
+
+    async def _body_of(self, request: Request, authorization: str | None, room: Room) -> bytearray:
+        if self._route.verb != "POST":
+            return bytearray()
+        # Before the body, so that a stranger cannot make the router take a large one in.
+        await self._api.admit(self._method, authorization)
+        room.check()
+        return await read_body(request, limits.READ_BYTES if self.is_read else limits.MESSAGE_BYTES)
+
+    def _decode(self, request: Request, body: bytearray) -> tuple[Method, Message]:
+        method, query = self._method, request.scope["query_string"]
+        most_values = limits.READ_JSON_VALUES if self.is_read else limits.JSON_VALUES
+        try:
+            fields = parse_body(body, most_values) if body else {}
+            if self._route.call == "SubmitScore" and "events" in fields:
+                method = self._api.methods["SubmitScores"]
+            kind = method.descriptor.input_type
+            return method, build_request(kind, request.path_params, query, fields)
+        except RankbandError as error:
+            metrics.count_error(method.descriptor.name, error)
+            raise
 
 
 def error_response(error: RankbandError, is_open: bool = False, code: int = 0) -> Response:

@@ -2,12 +2,13 @@
 
 protobuf's own parser takes longer over an event than the ledger does. Fields that need no more
 than a check of their type go to the message's constructor instead. Whatever is unusual or wrong is
-left to the parser, so that it alone decides what that means.
+left to the parser, so that it alone decides what that means, but for whole numbers.
 """
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from functools import cache, partial
 from typing import Any
 
@@ -16,11 +17,28 @@ from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from rankband.errors import InvalidArgument
+from rankband.errors import InvalidArgument, quoted
 
 _MESSAGE_CHARACTERS = 300
+_MOST_DIGITS = 20
+_WHOLE = {
+    FieldDescriptor.CPPTYPE_INT32,
+    FieldDescriptor.CPPTYPE_INT64,
+    FieldDescriptor.CPPTYPE_UINT32,
+    FieldDescriptor.CPPTYPE_UINT64,
+    FieldDescriptor.CPPTYPE_ENUM,
+}
 # The last is protobuf's answer to a name that holds half a surrogate pair.
 _REFUSALS = ParseError, ValueError, TypeError, OverflowError, SystemError
+
+
+class FloatLiteral(float):
+    """A JSON number with a point or an exponent. A float has too few digits for an int64."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def message_of(kind: Descriptor, fields: dict[str, Any]) -> Message:
@@ -30,9 +48,9 @@ def message_of(kind: Descriptor, fields: dict[str, Any]) -> Message:
 
 
 def parsed_by_protobuf(kind: Descriptor, fields: Any) -> Message:
-    _check_enums(kind, fields)
+    exact = _with_exact_numbers(kind, fields)
     try:
-        return ParseDict(fields, GetMessageClass(kind)())
+        return ParseDict(exact, GetMessageClass(kind)())
     except _REFUSALS as error:
         why = str(error).split("\n")[0].encode(errors="replace").decode()
         raise InvalidArgument(why[:_MESSAGE_CHARACTERS]) from None
@@ -88,22 +106,41 @@ def _each(conversions: dict[type, Any], values: list[Any]) -> list[Any]:
     return [convert(one) if (convert := conversions[type(one)]) else one for one in values]
 
 
-def _check_enums(kind: Descriptor, fields: Any) -> None:
-    """protobuf would read `true` as an enum's first value, and 3.7 as its third."""
-    for name, field in _fields_with_enums(kind).items() if isinstance(fields, dict) else ():
-        given = fields.get(name)
-        for value in given if isinstance(given, list) else [given]:
+def _with_exact_numbers(kind: Descriptor, fields: Any) -> Any:
+    """protobuf reads "9007199254740993.0" through a float, and `true` or 3.7 as an enum's value."""
+    if not isinstance(fields, dict):
+        return fields
+    exact = dict(fields)
+    for name, field in _fields_with_whole_numbers(kind).items():
+        if (given := fields.get(name)) is not None:
+            convert: Callable[[Any], Any] = partial(_exact, name, field)
             if field.message_type:
-                _check_enums(field.message_type, value)
-            elif isinstance(value, bool) or (isinstance(value, float) and not value.is_integer()):
-                raise InvalidArgument(f"{name} takes a name or its number, not {json.dumps(value)}")
+                convert = partial(_with_exact_numbers, field.message_type)
+            exact[name] = list(map(convert, given)) if isinstance(given, list) else convert(given)
+    return exact
+
+
+def _exact(name: str, field: FieldDescriptor, value: Any) -> Any:
+    is_enum = field.enum_type is not None
+    if not (isinstance(value, float | bool) or (isinstance(value, str) and not is_enum)):
+        return value
+    text = value if isinstance(value, str) else getattr(value, "text", None) or json.dumps(value)
+    with suppress(InvalidOperation):
+        number = Decimal(text)
+        # The digits first, or an exponent could ask for a billion of them.
+        is_small = number.is_finite() and (not number or number.adjusted() < _MOST_DIGITS)
+        if is_small and " " not in text and number == number.to_integral_value():
+            return int(number)
+    wanted = "a name or its number" if is_enum else "a whole number within its range"
+    raise InvalidArgument(f"{name} takes {wanted}, not {quoted(text)}")
 
 
 @cache
-def _fields_with_enums(kind: Descriptor) -> dict[str, FieldDescriptor]:
+def _fields_with_whole_numbers(kind: Descriptor) -> dict[str, FieldDescriptor]:
     return {
         name: field
         for field in kind.fields
-        if field.enum_type or (field.message_type and _fields_with_enums(field.message_type))
+        if field.cpp_type in _WHOLE
+        or (field.message_type and _fields_with_whole_numbers(field.message_type))
         for name in (field.name, field.json_name)
     }

@@ -1,6 +1,5 @@
 """From a path, a query and a JSON body to a request message."""
 
-import asyncio
 import json
 from collections.abc import Mapping
 from functools import cache
@@ -14,7 +13,7 @@ from starlette.requests import Request
 from rankband import limits
 from rankband.errors import InvalidArgument, ResourceExhausted, quoted
 from rankband.model.rules import check_at_most
-from shard_router.http.fields import message_of
+from shard_router.http.fields import FloatLiteral, message_of
 
 PATH_FIELDS = {"leaderboard": "leaderboard", "player": "player_id"}
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
@@ -39,20 +38,19 @@ async def read_body(request: Request, most_bytes: int) -> bytearray:
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
     body = bytearray()
-    try:
-        async with asyncio.timeout(limits.HTTP_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > most_bytes:
-                    raise too_large
-    except TimeoutError:
-        raise InvalidArgument("the body did not arrive in time") from None
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most_bytes:
+            raise too_large
     return body
 
 
-def parse_body(body: bytes | bytearray) -> dict[str, Any]:
+def parse_body(body: bytes | bytearray, most_values: int) -> dict[str, Any]:
     try:
-        fields = json.loads(body, object_pairs_hook=_without_repeats)
+        text = body.decode(json.detect_encoding(body), "surrogatepass")
+        if len(text) > most_values and _has_more_values(text, most_values):
+            raise InvalidArgument(f"the body has more than {most_values:,} JSON values")
+        fields = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"the body is not JSON: {error}") from None
     if not isinstance(fields, dict):
@@ -85,6 +83,19 @@ def build_request(
     return message_of(request_type, body)
 
 
+def _has_more_values(text: str, most: int) -> bool:
+    """Without parsing, which can take thirty times the text's size and seconds."""
+
+    def values_in(part: str) -> int:
+        return part.count(",") + part.count("[") + part.count("{")
+
+    if values_in(text) <= most:
+        return False
+    # Those inside strings do not count. A value and its name have four quotation marks at most.
+    parts = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * most)
+    return values_in("".join(parts[::2])) > most
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Also stops an endless list before protobuf's slow parser meets it."""
     for name, value in pairs:
@@ -93,3 +104,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError("an object has a field twice")
     return fields
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=FloatLiteral)

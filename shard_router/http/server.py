@@ -2,10 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any, cast
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
@@ -14,10 +13,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
+from rankband.metrics import http_errors
+from shard_router.connections import BACKLOG, Connection, Connections
 from shard_router.http.app import routing_error
 from shard_router.http.protocol import Protocol
+from shard_router.tls import KeyPair
+
+__all__ = ["KeyPair", "serving_http"]
 
 _NO_STORE = {"Cache-Control": "no-store"}
 
@@ -30,11 +34,6 @@ class _Now(Collector):
 
     def collect(self) -> Iterable[Metric]:
         return self._gauges()
-
-
-class KeyPair(NamedTuple):
-    certificate: Path
-    key: Path
 
 
 class _Server(uvicorn.Server):
@@ -51,7 +50,10 @@ async def serving_http(
     gauges: Gauges,
     tls: KeyPair | None = None,
     routes: Sequence[BaseRoute] = (),
+    connections: Connections | None = None,
 ) -> AsyncIterator[None]:
+    """`connections` is for sharing their limits with another server."""
+
     async def healthz(_: Request) -> PlainTextResponse:
         return PlainTextResponse("ok\n", headers=_NO_STORE)
 
@@ -73,26 +75,34 @@ async def serving_http(
         scope["path"] = scope["raw_path"].decode("latin-1")
         # With this, the router raises its errors.
         scope["app"] = router
-        try:
-            await router.app(scope, receive, send)
-        except HTTPException as problem:
-            await routing_error(scope["method"], problem)(scope, receive, send)
 
+        def counting(message: Message) -> Awaitable[None]:
+            if message.get("status", 0) >= 400:
+                http_errors.labels(message["status"]).inc()
+            return send(message)
+
+        try:
+            await router.app(scope, receive, counting)
+        except HTTPException as problem:
+            await routing_error(scope["method"], problem)(scope, receive, counting)
+
+    def connect(**settings: Any) -> Connection:
+        return Connection(pool, Protocol(**settings), context)
+
+    stack, context = ExitStack(), tls.context("http/1.1") if tls else None
+    pool = connections or stack.enter_context(Connections())
     config = uvicorn.Config(
         by_raw_path,
-        http=Protocol,
+        http=cast(Any, connect),
+        backlog=BACKLOG,
         proxy_headers=False,
         server_header=False,
-        # Longer than load balancers keep an idle connection, so that they close it and we do not.
-        timeout_keep_alive=620,
         lifespan="off",
         ws="none",
         log_config=None,
         log_level="warning",
         access_log=False,
         timeout_graceful_shutdown=5,
-        ssl_certfile=tls.certificate if tls else None,
-        ssl_keyfile=tls.key if tls else None,
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]), name="http")
@@ -100,4 +110,5 @@ async def serving_http(
         yield
     finally:
         server.should_exit = True
-        await serving
+        with stack:
+            await serving
