@@ -26,7 +26,7 @@ def run(module, *arguments):
 
 @pytest.mark.parametrize("where", [[], ["--serve"]], ids=["cluster", "serve"])
 def test_the_promises_hold_under_every_kind_of_fault(where):
-    done = run("faults", "--seed=1", "--minutes=6", *where)
+    done = run("faults", "--seed=1", "--minutes=6", "--heavy=10000", *where)
     assert (done.returncode, "every promise held" in done.stdout) == (0, True), done.stdout
 
 
@@ -40,7 +40,8 @@ def test_the_promises_hold_under_every_kind_of_fault(where):
     ],
 )
 def test_a_run_fails_without_a_safeguard(safeguard, fault):
-    done = run("faults", "--seed=1", "--faults=3", "--without", safeguard, "--only", fault)
+    options = "--seed=1", "--faults=3", "--heavy=0"
+    done = run("faults", *options, "--without", safeguard, "--only", fault)
     found = re.search(r"[1-9]\d* replies do not fit .* seed is 1; .* are in (\S+)", done.stdout)
     assert found, done.stdout
     kept = {file.name for file in Path(found[1]).iterdir()}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from rankband.ledger.commit import _known_events
+from rankband.ledger.commit import read_events
 from rankband.ledger.database import Rows, Transaction
 from rankband.ledger.servers import Servers
 from rankband.model.rules import Leaderboard
@@ -22,7 +22,7 @@ async def stored_events(
         found: Rows = {}
         for partition in partitions:
             where, keys = (leaderboard.id, partition), by_partition[partition]
-            found |= tx.find(("insert_events", *where), keys, partial(_known_events, *where))
+            found |= tx.find(("insert_events", *where), keys, partial(read_events, *where))
         return found
 
     events: Rows = {}

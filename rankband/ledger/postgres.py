@@ -168,7 +168,7 @@ class PostgresDatabase:
     def read(self, work: Work[T]) -> Awaitable[T]:
         return self._read(self._lanes.of_a_read(), work)
 
-    glance = scan = read
+    glance = read
 
     def scan(self, work: Work[T]) -> Awaitable[T]:
         """A read for a caller or a job that may take long."""
