@@ -9,6 +9,10 @@ from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.output import count, print_table, printable
 from rankband_cli.values import format_score, format_time
 
+metadata_option = click.option(
+    "--metadata", is_flag=True, help="Show the match that set each score."
+)
+
 
 def print_entries(
     board: pb.BoardInfo,

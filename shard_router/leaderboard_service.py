@@ -66,7 +66,7 @@ class LeaderboardService:
     async def GetRanks(self, request: pb.GetRanksRequest, key: ApiKey) -> pb.GetRanksResponse:
         board = self.board(request.board, key.role)
         players = check_ids("player_ids", request.player_ids)
-        return await (await self._router.reader(board)).ranks(players)
+        return await self._ranks(board, players, request.include_metadata)
 
     async def GetTop(self, request: pb.GetTopRequest, key: ApiKey) -> pb.GetTopResponse | bytes:
         board = self.board(request.board, key.role)
@@ -104,8 +104,8 @@ class LeaderboardService:
         if request.use_profile_friends:
             require(key.role, Role.WRITE)
             players += (await self._router.parts.ledger.profiles.friends_of([player]))[0]
-        reader = await self._router.reader(board)
-        return rank_friends(board[0], await reader.ranks(list(dict.fromkeys(players))))
+        found = await self._ranks(board, list(dict.fromkeys(players)), request.include_metadata)
+        return rank_friends(board[0], found)
 
     async def GetDistribution(
         self, request: pb.GetDistributionRequest, key: ApiKey
@@ -151,6 +151,15 @@ class LeaderboardService:
 
     def board(self, ref: pb.BoardRef, role: Role) -> Asked:
         return self._router.resolve(self._readable(ref.leaderboard, role), ref)
+
+    async def _ranks(
+        self, board: Asked, players: list[bytes], include_metadata: bool
+    ) -> pb.GetRanksResponse:
+        reader = await self._router.reader(board)
+        reply = await reader.ranks(players)
+        if include_metadata:
+            await self._router.metadata.add_to(reply.entries, reader, reply.board)
+        return reply
 
     async def _after_token(
         self, request: pb.GetTopRequest, leaderboard: Leaderboard, limit: int

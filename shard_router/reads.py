@@ -1,5 +1,6 @@
 """The read path of one board. Concurrent calls go to its source together."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -184,14 +185,19 @@ class Reader:
         if tops:
             state = await self._ask(lambda source: source.present_state())
             tops = {limit: top for limit, top in tops.items() if self._holds(top, state)}
-        if outdated := list(set(limits) - tops.keys()):
+        if outdated := sorted(set(limits) - tops.keys()):
             _MISSES.inc(len(outdated))
-            wanted = [Wanted(0, 0, limit) for limit in outdated]
-            spans, state = await self._ask(lambda source: source.spans(wanted))
-            version, names = self._names.version, await self._names_in(spans)
-            for limit, span in zip(outdated, spans, strict=True):
+            wanted = [Wanted(0, 0, outdated[-1])]
+            [longest], state = await self._ask(lambda source: source.spans(wanted))
+            version, names = self._names.version, await self._names_in([longest])
+            for limit in outdated:
+                places = longest.places[:limit]
+                span = Span.of(places, 0, len(places), longest.total)
                 encoded = self.replies.page(span, names).SerializeToString()
                 tops[limit] = _CachedTop(encoded, state, version, at)
+                if limit != outdated[-1]:
+                    # A thousand lengths at once would hold up every other board.
+                    await asyncio.sleep(0)
         for limit, top in tops.items():
             top.current_at = at
             self._tops.pop(limit, None)

@@ -1,13 +1,9 @@
-import json
 import os
 
 import pytest
-from click.testing import CliRunner
-
-from rankband_cli.main import main
 
 from clusters import cluster
-from harness import StillClock, running, serving
+from harness import Command, StillClock, running, serving
 from servers import Servers
 
 
@@ -37,7 +33,8 @@ def start(kind, servers, folder, **settings):
 
 @pytest.fixture(scope="module", params=["embedded", "cluster"])
 async def either_site(request, servers, tmp_path_factory):
-    async with start(request.param, servers, tmp_path_factory.mktemp("data")) as site:
+    more = {"far": True} if request.param == "cluster" else {}
+    async with start(request.param, servers, tmp_path_factory.mktemp("data"), **more) as site:
         yield site
 
 
@@ -65,22 +62,6 @@ async def timed_site(kind, servers, tmp_path):
     clock = StillClock("2026-08-03T12:00Z")
     async with start(kind, servers, tmp_path / "data", clock=clock) as site:
         yield site
-
-
-class Command:
-    def __init__(self, address):
-        self.address = address
-
-    def __call__(self, *arguments, status=0):
-        env = {"RANKBAND_ADDRESS": self.address}
-        result = CliRunner().invoke(
-            main, list(map(str, arguments)), env=env, catch_exceptions=False
-        )
-        assert result.exit_code == status, result.output
-        return result
-
-    def json(self, *arguments, status=0):
-        return json.loads(self(*arguments, "--json", status=status).stdout)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ import greenback
 import grpc
 import pytest
 import redis.asyncio as redis
+from click.testing import CliRunner
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -26,6 +28,7 @@ from rankband.model.layouts import layout_name
 from rankband.model.settle import Scope
 from rankband.v1 import admin_pb2, leaderboard_pb2
 from rankband_cli.embedded.service import Settings, run_service
+from rankband_cli.main import main
 
 from reference import as_rows
 
@@ -271,6 +274,28 @@ class EmbeddedNode:
         self.kill = process.kill
         self.pause = lambda: process.send_signal(signal.SIGSTOP)
         self.resume = lambda: process.send_signal(signal.SIGCONT)
+
+
+class Command:
+    def __init__(self, address):
+        self.address = address
+
+    def __call__(self, *arguments, status=0):
+        env = {"RANKBAND_ADDRESS": self.address}
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), env=env, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    def json(self, *arguments, status=0):
+        return json.loads(self(*arguments, "--json", status=status).stdout)
+
+
+def command(site, *arguments, status=0):
+    """The command line, against a service in this process."""
+    run = Command(f"127.0.0.1:{site.grpc_port}")
+    return asyncio.to_thread(run, *arguments, "--key", site.api.key, status=status)
 
 
 @contextmanager

@@ -208,6 +208,9 @@ async def test_metadata_is_of_the_event_that_set_the_standing(timed_site, settle
         ("plain", ""),
     ]
     assert (own.entry, own.window) == (top.entries[0], top.entries)
+    some = await board.api.GetRanks(board=board.ref, player_ids=[*"ab"], include_metadata=True)
+    friends = (await board.friends("b", ["a"], include_metadata=True)).friends
+    assert list(some.entries) == [one.entry for one in friends] == list(top.entries)
     assert not (await board.top()).entries[0].match_id
     assert not (await board.rank("nobody", include_metadata=True)).HasField("entry")
     assert (await board.submit_all(events)).duplicates == 4

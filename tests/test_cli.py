@@ -184,6 +184,8 @@ def test_a_games_screens_and_moderation(rankband):
     assert re.search(
         r"1 +ada +Ada\\x1b\[2J +80.1 +champion .* l1 +replay-1\n1 player on laps, eu", top
     )
+    for command in ("rank", "friends"):
+        assert "replay-1" in rankband(command, "laps", "ada", "bo", "--metadata").stdout
     assert "Not on this board: idle" in rankband("friends", "laps", "ada").stdout
     assert re.search(
         r"laps +all +2 +2 +80.4 +fast", rankband("standings", "bo", "laps", "nope", status=1).stdout

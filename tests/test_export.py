@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 import httpx
 import pytest
-from conftest import Command, start
+from conftest import start
 
 from rankband import AsyncClient, Client
 from rankband.errors import Aborted, Overloaded, Unavailable
@@ -19,7 +19,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router import exporting
 from shard_router.exporting import EXPORTS_PER_ROLE, Exporting
 
-from harness import StillClock, event, eventually, refused
+from harness import StillClock, command, event, eventually, refused
 
 
 @pytest.fixture(scope="module", params=["embedded", "cluster"])
@@ -43,11 +43,6 @@ async def exported(board):
 async def paged(board):
     pages = [await board.top(limit=1_000, offset=offset) for offset in range(0, 6_000, 1_000)]
     return pages[0].board, [entry for page in pages for entry in page.entries]
-
-
-def command(site, *arguments, status=0):
-    run = Command(f"127.0.0.1:{site.grpc_port}")
-    return asyncio.to_thread(run, *arguments, "--key", site.api.key, status=status)
 
 
 @asynccontextmanager

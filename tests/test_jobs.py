@@ -1,6 +1,7 @@
 """Listing jobs, and cancelling them."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from coordinator.freezing import Freezer
 from rankband.errors import Unavailable
 from rankband.ledger.moderation import Moderation
 
-from harness import event, eventually, refused, rows_in
+from harness import command, event, eventually, refused, rows_in
 
 DAY = "2026-08-03"
 
@@ -99,7 +100,9 @@ async def test_a_failing_erasure_says_why_and_can_be_cancelled_and_made_again(si
         erasing = site.api.ErasePlayer(player_id="going")
         [job] = await listed(site, lambda jobs: jobs and jobs[0].problem)
         assert (job.kind, job.player_id, job.problem) == ("erase", "going", "it does not work")
-        await site.api.CancelJob(id=job.id)
+        table = (await command(site, "jobs", "list")).stdout
+        assert re.search(rf"{job.id} +erase +going +failing +it does not work", table)
+        await command(site, "jobs", "cancel", job.id)
         with refused("ABORTED"):
             await erasing
         await site.let_the_leader_work()

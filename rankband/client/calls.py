@@ -134,14 +134,18 @@ def rank(
 
 
 def ranks(
-    leaderboard: str, players: Iterable[str], *, period: str = "", region: str = ""
+    leaderboard: str,
+    players: Iterable[str],
+    *,
+    period: str = "",
+    region: str = "",
+    metadata: bool = False,
 ) -> Steps[pb.GetRanksResponse]:
     """Any number of players' standings."""
     whole = pb.GetRanksResponse()
     for some in list(_batches(dict.fromkeys(_listed(players)), limits.BATCH_PLAYERS)) or [[]]:
-        whole.MergeFrom(
-            (yield _on(pb.GetRanksRequest(player_ids=some), leaderboard, period, region))
-        )
+        request = pb.GetRanksRequest(player_ids=some, include_metadata=metadata)
+        whole.MergeFrom((yield _on(request, leaderboard, period, region)))
         # The rest must be of the same board, even past midnight.
         period = whole.board.ref.period
     return whole
@@ -154,10 +158,14 @@ def friends(
     *,
     period: str = "",
     region: str = "",
+    metadata: bool = False,
 ) -> Steps[pb.GetFriendsBoardResponse]:
     """A player among `friends`; or without them, among those of their profile."""
     request = pb.GetFriendsBoardRequest(
-        player_id=player, friend_ids=_listed(friends or ()), use_profile_friends=friends is None
+        player_id=player,
+        friend_ids=_listed(friends or ()),
+        use_profile_friends=friends is None,
+        include_metadata=metadata,
     )
     return call(_on(request, leaderboard, period, region))
 

@@ -470,6 +470,8 @@ class GetRanksRequest(_message.Message):
 
     BOARD_FIELD_NUMBER: _builtins.int
     PLAYER_IDS_FIELD_NUMBER: _builtins.int
+    INCLUDE_METADATA_FIELD_NUMBER: _builtins.int
+    include_metadata: _builtins.bool
     @_builtins.property
     def board(self) -> Global___BoardRef: ...
     @_builtins.property
@@ -479,10 +481,11 @@ class GetRanksRequest(_message.Message):
         *,
         board: Global___BoardRef | None = ...,
         player_ids: _abc.Iterable[_builtins.str] | None = ...,
+        include_metadata: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "player_ids", b"player_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "include_metadata", b"include_metadata", "player_ids", b"player_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -593,9 +596,11 @@ class GetFriendsBoardRequest(_message.Message):
     PLAYER_ID_FIELD_NUMBER: _builtins.int
     FRIEND_IDS_FIELD_NUMBER: _builtins.int
     USE_PROFILE_FRIENDS_FIELD_NUMBER: _builtins.int
+    INCLUDE_METADATA_FIELD_NUMBER: _builtins.int
     player_id: _builtins.str
     use_profile_friends: _builtins.bool
     """Adds the friends in the player's profile. Needs a write key: a read key ships in frontends."""
+    include_metadata: _builtins.bool
     @_builtins.property
     def board(self) -> Global___BoardRef: ...
     @_builtins.property
@@ -609,10 +614,11 @@ class GetFriendsBoardRequest(_message.Message):
         player_id: _builtins.str = ...,
         friend_ids: _abc.Iterable[_builtins.str] | None = ...,
         use_profile_friends: _builtins.bool = ...,
+        include_metadata: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "friend_ids", b"friend_ids", "player_id", b"player_id", "use_profile_friends", b"use_profile_friends"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "friend_ids", b"friend_ids", "include_metadata", b"include_metadata", "player_id", b"player_id", "use_profile_friends", b"use_profile_friends"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

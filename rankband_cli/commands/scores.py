@@ -10,14 +10,11 @@ from rankband.client.connection import Connection
 from rankband.clock import set_time
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, board_options, client_command, only_period_option
-from rankband_cli.entries import print_entries
+from rankband_cli.entries import metadata_option, print_entries
 from rankband_cli.output import print_json, printable
 from rankband_cli.values import format_score, in_zone, parse_score, parse_time
 
 _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
-_metadata_option = click.option(
-    "--metadata", is_flag=True, help="Show the match that set each score."
-)
 
 
 # Unknown options pass as arguments, so that POINTS can be negative.
@@ -89,7 +86,7 @@ def submit(
 @click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
 @click.option("--offset", type=UINT32, default=0, metavar="N", help="Entries to skip.")
 @click.option("--page-token", default="", help="Go on from an earlier --json reply.")
-@_metadata_option
+@metadata_option
 @client_command
 @board_options
 def top(
@@ -122,7 +119,7 @@ def top(
 @click.argument("leaderboard")
 @click.argument("players", nargs=-1, required=True, metavar="PLAYER...")
 @click.option("-n", "--neighbors", type=UINT32, default=0, metavar="N", help="Players each side.")
-@_metadata_option
+@metadata_option
 @client_command
 @board_options
 def rank(
@@ -134,8 +131,8 @@ def rank(
     as_json: bool,
 ) -> None:
     """Show where one or more players stand."""
-    if (neighbors or metadata) and len(players) > 1:
-        raise click.UsageError("--neighbors and --metadata go with one player")
+    if neighbors and len(players) > 1:
+        raise click.UsageError("--neighbors goes with one player")
     form = connection.format_of(board.leaderboard)
     reply: pb.GetRankResponse | pb.GetRanksResponse
     if len(players) == 1:
@@ -146,7 +143,7 @@ def rank(
         entries = list(one.window or [one.entry]) if one.HasField("entry") else []
     else:
         reply = many = connection.boards.GetRanks(
-            pb.GetRanksRequest(board=board, player_ids=players)
+            pb.GetRanksRequest(board=board, player_ids=players, include_metadata=metadata)
         )
         entries = list(many.entries)
     if as_json:

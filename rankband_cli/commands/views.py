@@ -8,7 +8,7 @@ import click
 from rankband.client.connection import Connection
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, board_options, client_command
-from rankband_cli.entries import print_board, print_entries
+from rankband_cli.entries import metadata_option, print_board, print_entries
 from rankband_cli.output import print_json, print_table, printable, to_json
 from rankband_cli.values import format_score
 
@@ -19,6 +19,7 @@ _BAR_CELLS = 40
 @click.argument("leaderboard")
 @click.argument("player")
 @click.argument("friend_ids", nargs=-1, metavar="[FRIEND]...")
+@metadata_option
 @client_command
 @board_options
 def friends(
@@ -26,12 +27,17 @@ def friends(
     board: pb.BoardRef,
     player: str,
     friend_ids: tuple[str, ...],
+    metadata: bool,
     as_json: bool,
 ) -> None:
     """Rank PLAYER among the given friends, or among those of their profile."""
     form = connection.format_of(board.leaderboard)
     request = pb.GetFriendsBoardRequest(
-        board=board, player_id=player, friend_ids=friend_ids, use_profile_friends=not friend_ids
+        board=board,
+        player_id=player,
+        friend_ids=friend_ids,
+        use_profile_friends=not friend_ids,
+        include_metadata=metadata,
     )
     reply = connection.boards.GetFriendsBoard(request)
     if as_json:

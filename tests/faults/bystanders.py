@@ -53,6 +53,9 @@ class Bystanders:
             (self.refuse_an_admin_call, None),
             (self.read_history, None),
             (self.read_metadata, None),
+            (self.read_tops, None),
+            (self.submit_batches, None),
+            (self.export, None),
             (self.void, None),
             (self.ban, None),
             (self.replace_friends, None),
@@ -126,6 +129,31 @@ class Bystanders:
         while not tops.done():
             await self.loud.submit("heavy", 1)
         assert all(entry.match_id for top in await tops for entry in top.entries[:3])
+
+    async def read_tops(self):
+        """keyless tops of every length at once"""
+        board, lengths = self.loud.through(self.api.with_key(None)), range(1, 1_001, 4)
+        tops = await asyncio.gather(*(board.top(limit=length) for length in lengths))
+        assert [len(top.entries) for top in tops] == list(lengths)
+
+    async def submit_batches(self):
+        """batches of 5,000 events that each count on ten boards"""
+        kinds = [f"PERIOD_{one}" for one in ("ALL_TIME", "DAILY", "WEEKLY", "MONTHLY", "SEASON")]
+        board = await self.api.create(id="broad", periods=kinds, regions=["eu"], public=True)
+        players = range(self.events // 4)
+        for first in players[::5_000]:
+            some = [event(f"p{n}", n, region="eu") for n in players[first : first + 5_000]]
+            assert (await board.submit_all(some)).accepted == len(some)
+
+    async def export(self):
+        """four exports of those boards at once"""
+
+        async def count(api):
+            replies = api.ExportBoard(board={"leaderboard": "broad"})
+            return sum([len(reply.entries) async for reply in replies])
+
+        apis = [self.api, self.api.with_key(None)] * 2
+        assert await asyncio.gather(*map(count, apis)) == [self.events // 4] * 4
 
     async def void(self):
         """a void of one of their events"""

@@ -14,6 +14,7 @@ from faults import rigged
 from faults.checker import AFTERMATH_SECONDS
 from faults.clients import Failed
 from faults.history import NEVER
+from faults.refusals import REFUSALS, refusing_writes
 
 # Before each round, for the stricter checks.
 _CALM_SECONDS = 2
@@ -66,6 +67,7 @@ class Injector:
             kinds[f"connections to {name} cut"] = partial(self.cut, victims[name])
             kinds[f"connections to {name} stalled"] = partial(self.stall, victims[name])
         if site.is_cluster:
+            kinds["node refuses writes"] = self.refuse_writes
             kinds["ZooKeeper sessions expired"] = self.expire_sessions
             kinds["a router sees only a copy that nobody else reaches"] = self.split
         return kinds
@@ -170,6 +172,13 @@ class Injector:
                 await client.config_set("maxmemory", rng.choice((1, used + 200_000)))
                 await _a_while(rng)
                 await client.config_set("maxmemory", 0)
+
+    async def refuse_writes(self, rng, recorded):
+        node, reason = rng.choice(self.site.nodes), rng.choice(list(REFUSALS))
+        async with self._having([node]), node.client() as client:
+            with recorded(f"{node.name}, {reason}"):
+                async with refusing_writes(client, reason):
+                    await _a_while(rng)
 
     async def restore_snapshot(self, rng, recorded):
         node = rng.choice(self.site.nodes)
