@@ -1,9 +1,9 @@
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 COPY . /source
 RUN python -m venv /opt/rankband \
     && /opt/rankband/bin/pip install --no-cache-dir -c /source/constraints.txt /source
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 COPY --from=build /opt/rankband /opt/rankband
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --system --uid 10001 rankband && install -d -o rankband -m 700 /archive

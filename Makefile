@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Not 3.15, for which orjson and hdrhistogram have no builds yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
@@ -60,7 +61,7 @@ generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Rankband needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@command -v $(PYTHON) >/dev/null || { echo "Install $(PYTHON), or name it: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python

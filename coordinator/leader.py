@@ -216,7 +216,7 @@ class Leader:
         self._at_work[leaderboard.id].add(running)
         try:
             await running
-        except (asyncio.CancelledError, NotFound):
+        except asyncio.CancelledError, NotFound:
             if self._tasks.stopping:
                 raise
         finally:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from coordinator.freezing import Freezer
 from coordinator.generations import Generations
@@ -22,7 +21,6 @@ from rankband.model.places import Wanted
 from rankband.model.rules import Leaderboard
 from rankband.model.stand_ins import stand_in_between
 
-T = TypeVar("T")
 Duty = Callable[[Generations], Awaitable[None]]
 # Runs a duty on a board when nothing else is being done to it.
 InTurn = Callable[[int, Duty], Awaitable[None]]
@@ -214,7 +212,7 @@ class PlayerCase:
         return FrozenBoard(self._parts.archive, Cache(0), leaderboard, board.archived)
 
 
-async def _a_few_at_a_time(
+async def _a_few_at_a_time[T](
     step: str, items: Sequence[T], work: Callable[[T], Awaitable[None]]
 ) -> None:
     """Each is several round trips. A leaderboard that has been deleted meanwhile needs nothing."""

@@ -3,19 +3,15 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
 
 from rankband import limits
 from rankband.errors import Overloaded
 from rankband.tasks import Tasks
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 LetNextStart = Callable[[], None]
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """Runs `work(items, let_next_start)` on one batch at a time, in order of arrival.
 
     `work` gives a result or an exception for each item. It may let the next batch start before it

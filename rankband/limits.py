@@ -57,6 +57,8 @@ REFUSALS_PER_SECOND = 5_000
 # The longest that one beyond those waits.
 REFUSAL_SECONDS = 1.0
 CALLS_PER_CONNECTION = 1_024
+# Health checks, reflection and unknown methods, on a connection without a key.
+OTHER_CALLS_PER_CONNECTION = 64
 # How long a call waits for a job while no coordinator leads.
 LEADERLESS_SECONDS = 15
 # Work that may wait in one queue, in events or entries.

@@ -21,7 +21,7 @@ class Tasks:
         task.add_done_callback(self._finished)
         return task
 
-    def repeat(self, name: str, step: Callable[[], Awaitable[None]], seconds: float) -> "Alarm":
+    def repeat(self, name: str, step: Callable[[], Awaitable[None]], seconds: float) -> Alarm:
         """Runs `step` every so often, and sooner when the alarm rings. A failed step is retried."""
         alarm = Alarm()
 

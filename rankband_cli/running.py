@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import TypeVar
 
 import uvloop
 
@@ -18,10 +17,8 @@ from rankband_cli.logs import set_up_logging
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
-
-def run_until_signalled(
+def run_until_signalled[T](
     server: AbstractAsyncContextManager[T],
     once_started: Callable[[T], Awaitable[None]],
     log_level: int = logging.INFO,
@@ -64,7 +61,7 @@ def _allow_more_files() -> None:
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
-        except (OSError, ValueError):
+        except OSError, ValueError:
             wanted //= 2
 
 

@@ -78,7 +78,7 @@ def parse_time(text: str, time_format: str | None = None) -> datetime:
             year, _, month, day, clock = date.groups()
             clock = re.sub(r"^(?=\d:)", "0", (clock or "00").replace(" UTC", "Z"))
             return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
-    except (ValueError, OverflowError, InvalidArgument, re.error):
+    except ValueError, OverflowError, InvalidArgument, re.error:
         pass
     if time_format:
         raise InvalidArgument(f"{quoted(text)} does not match --time-format {time_format}")

@@ -101,7 +101,7 @@ class Api:
                 request = method.decode(request)
             try:
                 reply: Reply = await self._start(method, request, authorization)
-            except (UnknownLeaderboard, Unauthenticated):
+            except UnknownLeaderboard, Unauthenticated:
                 if not await router.following.has_news_since(tick, bool(authorization)):
                     raise
                 reply = await self._start(method, request, authorization)
@@ -144,10 +144,10 @@ class Api:
 
     async def stream(
         self, method: Method, request: Any, authorization: str | None
-    ) -> AsyncGenerator[bytes | None, None]:
+    ) -> AsyncGenerator[bytes | None]:
         """Encoded replies, or None for no news. The right to read is checked again before each."""
         await self.call(method, request, authorization)
-        replies: AsyncGenerator[bytes | None, None]
+        replies: AsyncGenerator[bytes | None]
         if isinstance(request, pb.ExportBoardRequest):
             role = self.router.keys.key_for(authorization).role
             replies = self._exporting.export(self._boards.board(request.board, role), role)
@@ -158,9 +158,7 @@ class Api:
                 await self._start(method, request, authorization)
                 yield reply
 
-    def _watch(
-        self, request: pb.WatchTopRequest, has_key: bool
-    ) -> AsyncGenerator[bytes | None, None]:
+    def _watch(self, request: pb.WatchTopRequest, has_key: bool) -> AsyncGenerator[bytes | None]:
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.
         name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()

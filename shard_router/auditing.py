@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.json_format import Error, MessageToDict
 
@@ -18,8 +18,6 @@ from rankband.v1 import admin_pb2 as pb
 from shard_router.auth import leaderboards_in
 from shard_router.page_tokens import open_token, seal_token
 
-T = TypeVar("T")
-
 _REQUEST_BYTES = 64 << 10
 _DEFAULT_ENTRIES = 100
 _ID_BYTES = 7
@@ -29,7 +27,7 @@ def changes_something(action: str, request: Any) -> bool:
     return not (action.startswith(("Get", "List", "Verify")) or getattr(request, "dry_run", False))
 
 
-async def audited(
+async def audited[T](
     parts: Parts, key: ApiKey, action: str, request: Any, act: Callable[[Any], Awaitable[T]]
 ) -> T:
     id, outcome = await parts.ledger.audit.begin(_entry(key, action, request, parts.clock())), ""

@@ -56,12 +56,12 @@ class _Share:
         # The one that has been quiet for longest comes first.
         self.members: OrderedDict[Connection, None] = OrderedDict()
 
-    def add(self, connection: "Connection") -> None:
+    def add(self, connection: Connection) -> None:
         self.members[connection] = None
         self.bytes += connection.held
         self.files += connection.handler.files
 
-    def remove(self, connection: "Connection") -> None:
+    def remove(self, connection: Connection) -> None:
         del self.members[connection]
         self.bytes -= connection.held
         self.files -= connection.handler.files
@@ -113,7 +113,7 @@ class Connections:
                 largest.evict("memory", "the router holds too much for its callers; retry")
         self._is_shedding = False
 
-    def _all(self) -> list["Connection"]:
+    def _all(self) -> list[Connection]:
         return [*self.keyed.members, *self.keyless.members]
 
     def _check(self) -> None:

@@ -33,7 +33,7 @@ class Exporting:
         self._public_rest_ends = 0.0
         self._encoding_turn = asyncio.Lock()
 
-    async def export(self, asked: Asked, role: Role) -> AsyncGenerator[bytes, None]:
+    async def export(self, asked: Asked, role: Role) -> AsyncGenerator[bytes]:
         """Encoded replies."""
         await self._wait_for_turn(role)
         try:

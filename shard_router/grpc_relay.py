@@ -89,6 +89,7 @@ class Relay:
         self._calls: dict[int, int] = {}
         self._arriving: dict[int, RequestMeter] = {}
         self._refused: set[int] = set()
+        self._passed_to_grpcio: set[int] = set()
         self._last_stream = 0
         # Of calls that were reset, which the server holds until it has read that.
         self._reset_bytes = 0
@@ -251,6 +252,8 @@ class Relay:
         self._last_stream = stream
         if self._decoder and block != self._repeatable:
             self._decode(self._decoder, block)
+        if self._call_bytes >= _GRPCIO_CALL_BYTES and not self._is_oversized:
+            self._count_for_grpcio(stream)
         self._calls[stream] = held = self._call_bytes + len(block)
         self._held += held
         block += _VIA % (self._id, stream)
@@ -263,6 +266,12 @@ class Relay:
                 out.append(_frame(kind, flags, stream, block[at : at + _FRAME_BYTES]))
         if length - _VIA_BYTES > limits.GRPC_METADATA_BYTES or self._is_oversized:
             self._refuse(stream, "headers", ResourceExhausted(_too_much_metadata()))
+
+    def _count_for_grpcio(self, stream: int) -> None:
+        """grpcio keeps a call for a while after its connection has gone, so few may reach it."""
+        self._passed_to_grpcio = {stream, *filter(self._calls.__contains__, self._passed_to_grpcio)}
+        if len(self._passed_to_grpcio) > limits.OTHER_CALLS_PER_CONNECTION:
+            raise _Violation("calls", "too many calls outside the API are open")
 
     def _decode(self, decoder: hpack.Decoder, block: bytes) -> None:
         try:

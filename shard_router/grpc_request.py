@@ -55,7 +55,7 @@ class RequestMeter:
         self._most_inflated = self.size + self._left * limits.KEYLESS_INFLATION
         return self._left + _INFLATER_BYTES
 
-    def _inflate(self, inflater: "zlib._Decompress", data: bytes) -> int:
+    def _inflate(self, inflater: zlib._Decompress, data: bytes) -> int:
         before = self.size
         try:
             while inflated := len(inflater.decompress(data, _INFLATE_BYTES)):

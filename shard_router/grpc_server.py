@@ -28,8 +28,8 @@ from shard_router.grpc_relay import MOST_HEADER_BYTES, Relay, Relays
 from shard_router.native_front import Endpoint, NativeFront
 from shard_router.tls import KeyPair
 
-# More than the limits on memory let in, so that this queue never cancels a call.
-_PENDING_CALLS = 1 << 17
+# More than the limits on memory let in. Only calls whose callers have gone can fill this queue.
+_PENDING_CALLS = 4_096
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.READ_BYTES),
     ("grpc.max_metadata_size", MOST_HEADER_BYTES),
@@ -107,7 +107,7 @@ class GrpcServer:
 
     async def _stream(
         self, method: Method, request: Any, authorization: str | None
-    ) -> AsyncGenerator[bytes | None, None]:
+    ) -> AsyncGenerator[bytes | None]:
         if self._gate.is_known(authorization):
             # The API will say what is wrong with it.
             with suppress(DecodeError):

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from coordinator.parts import Parts
 from rankband import metrics
@@ -32,8 +32,6 @@ from rankband.model.layouts import layout_name
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from shard_router.opening import Opener
-
-T = TypeVar("T")
 
 # How long reads wait, from the start of an outage, for a node to come back or a share to be loaded.
 READ_PATIENCE_SECONDS = 2.0
@@ -140,7 +138,7 @@ class LiveBoard:
             self._is_sweeping = True
             self._tasks.start("sweep", sweep_while_due())
 
-    async def read(self, ask: Callable[[Query], Awaitable[T]], patient: bool = True) -> T:
+    async def read[T](self, ask: Callable[[Query], Awaitable[T]], patient: bool = True) -> T:
         """Runs `ask` until it succeeds: on another copy, or after a catch-up, switch or repair."""
         table, floor, at_fault, caught_up = None, self.floor, set[str](), set[str]()
         has_waited = False

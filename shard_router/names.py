@@ -59,7 +59,7 @@ class Names:
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     return found | await self.afresh(list(missing))
-            except (RankbandError, TimeoutError):
+            except RankbandError, TimeoutError:
                 self._failed_at = time.monotonic()
         self.version += 1
         return found

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rankband import metrics
 from rankband.batcher import Batcher, LetNextStart
@@ -18,8 +18,6 @@ from shard_router.names import Names, Profiles
 from shard_router.recent import Reading, Recent
 from shard_router.replies import Replies, Reply, marked_stale
 from shard_router.sources import Around, ReadSpans, Source
-
-T = TypeVar("T")
 
 # Small enough that under load the nodes work on one batch while Python answers another.
 _CALLS_PER_BATCH = 128
@@ -52,7 +50,7 @@ class Reader:
         board_id: int,
         source: Source,
         replies: Replies,
-        find_successor: Callable[[], Awaitable["Reader"]],
+        find_successor: Callable[[], Awaitable[Reader]],
         shared: Shared,
     ) -> None:
         self.board_id = board_id
@@ -95,7 +93,7 @@ class Reader:
                 raise
         return marked_stale(pb.GetTopResponse.FromString(cached.encoded), cached.current_at)
 
-    def at_one_version(self, work: Callable[[ReadSpans], Awaitable[T]]) -> Awaitable[T]:
+    def at_one_version[T](self, work: Callable[[ReadSpans], Awaitable[T]]) -> Awaitable[T]:
         return self._ask(lambda source: source.at_one_version(work))
 
     def _holds(self, top: _CachedTop, state: object) -> bool:
@@ -105,7 +103,7 @@ class Reader:
         width = self.replies.leaderboard.key_format.prefix_bytes
         return self._names.of(key[width:] for span in spans for key, _, _ in span.places)
 
-    async def _ask(self, question: Callable[[Source], Awaitable[T]]) -> T:
+    async def _ask[T](self, question: Callable[[Source], Awaitable[T]]) -> T:
         if not self.source.is_outdated:
             # If it freezes under this read, its archive has the answer.
             with suppress(BoardGone):
@@ -229,5 +227,5 @@ class Reader:
         return marked_stale(reply, min(old.at for old in known))
 
 
-def _marked(replies: list[Reply], stale_since: int | None) -> list[Reply]:
+def _marked[R: Reply](replies: list[R], stale_since: int | None) -> list[R]:
     return [marked_stale(reply, stale_since) for reply in replies] if stale_since else replies

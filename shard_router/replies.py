@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from rankband import metrics
 from rankband.clock import SECOND_US, set_time
@@ -14,10 +14,10 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.names import Profiles
 from shard_router.page_tokens import seal_token, token_head
 
-Reply = TypeVar("Reply", pb.GetRankResponse, pb.GetRanksResponse, pb.GetTopResponse)
+type Reply = pb.GetRankResponse | pb.GetRanksResponse | pb.GetTopResponse
 
 
-def marked_stale(reply: Reply, as_of: int) -> Reply:
+def marked_stale[R: Reply](reply: R, as_of: int) -> R:
     mark_stale(reply.board, as_of)
     return reply
 

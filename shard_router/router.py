@@ -175,7 +175,9 @@ class Router:
         distinct = list(set(wanted))
         async with self.catalog.refreshing:
             found = await self.parts.ledger.boards.look_up(distinct, self.parts.clock())
-            readers = dict(zip(distinct, map(self._new_reader, distinct, found), strict=True))
+            readers = dict(
+                zip(distinct, map(self._new_reader, distinct, found, strict=True), strict=True)
+            )
         return [readers[one] for one in wanted]
 
     def _new_reader(self, asked: Asked, board: Board | bool) -> Reader | NotFound:

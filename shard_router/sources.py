@@ -4,7 +4,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
-from typing import TypeVar
 
 from rankband.archive.read import FrozenBoard
 from rankband.batcher import LetNextStart
@@ -14,8 +13,6 @@ from rankband.index.spans import read_spans
 from rankband.model.places import Place, Span, Wanted, Window
 from shard_router.following import Following
 from shard_router.live_board import LiveBoard
-
-T = TypeVar("T")
 
 # A player, and how many neighbors on each side.
 Around = tuple[bytes, int]
@@ -50,7 +47,7 @@ class Source(ABC):
         """Set where the next answer is known to be current only up to that time."""
         return self._following.wait_to_hear(self._servers)
 
-    async def at_one_version(self, work: Callable[[ReadSpans], Awaitable[T]]) -> T:
+    async def at_one_version[T](self, work: Callable[[ReadSpans], Awaitable[T]]) -> T:
         """Runs `work`, perhaps more than once. All spans that one run reads are of one version."""
 
         async def read(wanted: Sequence[Wanted]) -> list[Span]:
@@ -89,7 +86,7 @@ class IndexSource(Source):
 
         return await self._live.read(ask) if self._is_cluster else self.known_state()
 
-    async def at_one_version(self, work: Callable[[ReadSpans], Awaitable[T]]) -> T:
+    async def at_one_version[T](self, work: Callable[[ReadSpans], Awaitable[T]]) -> T:
         def ask(query: Query) -> Awaitable[T]:
             query.pin()
             return work(partial(read_spans, query))
@@ -141,7 +138,7 @@ class ArchiveSource(Source):
     def spans(self, wanted: Sequence[Wanted]) -> Awaitable[Spans]:
         return self._read(lambda board: ([board.span(one) for one in wanted], self))
 
-    def _read(self, ask: Callable[[FrozenBoard], T]) -> Awaitable[T]:
+    def _read[T](self, ask: Callable[[FrozenBoard], T]) -> Awaitable[T]:
         return asyncio.to_thread(lambda: ask(self._open()))
 
 

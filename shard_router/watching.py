@@ -38,7 +38,7 @@ class Watching:
 
     async def watch(
         self, name: Hashable, read: ReadTop, has_key: bool
-    ) -> AsyncGenerator[bytes | None, None]:
+    ) -> AsyncGenerator[bytes | None]:
         """None now and then while nothing changes, so that the caller can show it is alive."""
         topic, seen = self._join(name, read, has_key), None
         try:

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from rankband_cli.local import servers as local_servers
+
 from clusters import cluster
 from harness import Command, StillClock, running, serving
 from servers import Servers
@@ -15,6 +17,14 @@ def own_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("RANKBAND_")]:
             patch.delenv(name)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_ports():
+    """A port that one worker has chosen, and not opened yet, looks free to the others."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    own = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    local_servers._ports_given.update(port for port in range(2**16) if port % workers != own)
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import struct
 
 import hpack
 
-DATA, HEADERS, RESET, SETTINGS, GOAWAY, CONTINUATION = 0, 1, 3, 4, 7, 9
+DATA, HEADERS, RESET, SETTINGS, GOAWAY, WINDOW, CONTINUATION = 0, 1, 3, 4, 7, 8, 9
 END_STREAM, END_HEADERS, PADDED, PRIORITY = 1, 4, 8, 32
 SERVICE = "/rankband.v1.LeaderboardService"
 
@@ -38,16 +38,34 @@ def call(stream, block, data, ends=True):
     )
 
 
+async def next_frame(reader):
+    word, flags, stream = struct.unpack(">IBI", await reader.readexactly(9))
+    return word & 0xFF, flags, stream, await reader.readexactly(word >> 8)
+
+
+async def send_in_window(reader, writer, frames):
+    """Sends no faster than the connection's flow control allows. Gives what came meanwhile."""
+    at, window, received = 0, 65_535, b""
+    while at < len(frames):
+        length, kind = divmod(int.from_bytes(frames[at : at + 4]), 256)
+        window -= length * (kind == DATA)
+        while window < 0:
+            its_kind, _, stream, payload = reply = await next_frame(reader)
+            window += int.from_bytes(payload) if (its_kind, stream) == (WINDOW, 0) else 0
+            received += frame(*reply)
+        writer.write(frames[at : (at := at + 9 + length)])
+    return received
+
+
 async def outcomes(reader, count):
     """By stream, the last headers of so many calls. A GOAWAY ends it, and is under 0."""
     decoder, found = hpack.Decoder(), {}
     async with asyncio.timeout(20):
         while len(found) < count and 0 not in found:
-            word, flags, stream = struct.unpack(">IBI", await reader.readexactly(9))
-            payload = await reader.readexactly(word >> 8)
-            if word & 0xFF == GOAWAY:
+            kind, flags, stream, payload = await next_frame(reader)
+            if kind == GOAWAY:
                 found[0] = payload[8:].decode()
-            elif word & 0xFF == HEADERS:
+            elif kind == HEADERS:
                 headers = dict(decoder.decode(payload))
                 if flags & END_STREAM:
                     found[stream] = headers

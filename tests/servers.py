@@ -24,7 +24,7 @@ _numbers = itertools.count(1)
 def docker_answers():
     try:
         return docker.from_env(timeout=3).ping()
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         return False
 
 

@@ -90,7 +90,9 @@ class Unhelpful:
     retire = staticmethod(nothing)
 
 
-async def test_each_partition_is_committed_by_its_preferred_router(site):
+async def test_each_partition_is_committed_by_its_preferred_router(site, monkeypatch):
+    # Or on a busy machine the sender gives up, and commits a partition itself.
+    monkeypatch.setattr("shard_router.peers._DEADLINE_SECONDS", 30)
     second = await site.add_router()
     await eventually(lambda: len(site.parts.topology.members) == 3)
     ours, theirs = note_commits(site.router), note_commits(second.router)

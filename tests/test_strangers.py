@@ -15,7 +15,7 @@ import httpx
 import psutil
 import pytest
 import trustme
-from frames import SERVICE, call, greeting, header_block, message, outcomes, request
+from frames import SERVICE, call, greeting, header_block, message, outcomes, request, send_in_window
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from prometheus_client.parser import text_string_to_metric_families
@@ -59,6 +59,12 @@ class Target:
                 writer.write(part)
                 await asyncio.wait_for(writer.drain(), 1)
         return reader
+
+    async def send_calls(self, frames, window=65_535):
+        reader = await self.send(self.grpc_port, greeting(window))
+        # The server may hang up.
+        with suppress(OSError, EOFError):
+            return await send_in_window(reader, self.writers[-1], frames)
 
     def http(self):
         url = f"http{'s' * bool(self.tls)}://127.0.0.1:{self.http_port}"
@@ -234,16 +240,23 @@ async def test_unfinished_messages_have_a_share(target):
     calls = [call(stream, block, part, ends=False) for stream in range(1, 81, 2)]
     async with target.counting("refusals", protocol="grpc", reason="memory"):
         for _ in range(8):
-            await target.send(target.grpc_port, greeting(), *calls)
+            await target.send_calls(b"".join(calls))
     await target.serves_a_game_server()
 
 
-@pytest.mark.parametrize("path", [f"{SERVICE}/GetTop", "/grpc.health.v1.Health/Watch"])
-async def test_calls_that_never_begin_have_a_share(target, path):
+@pytest.mark.parametrize(
+    ("path", "count", "connections", "reason"),
+    [
+        (f"{SERVICE}/GetTop", 1_000, 25, "memory"),
+        ("/grpc.health.v1.Health/Watch", 1_000, 25, "calls"),
+        ("/grpc.health.v1.Health/Watch", 64, 300, "memory"),
+    ],
+)
+async def test_calls_that_never_begin_have_a_share(target, path, count, connections, reason):
     block = header_block(path)
-    calls = b"".join(call(stream, block, b"") for stream in range(1, 2_000, 2))
-    async with target.counting("refusals", protocol="grpc", reason="memory"):
-        for _ in range(25):
+    calls = b"".join(call(2 * n + 1, block, b"") for n in range(count))
+    async with target.counting("refusals", protocol="grpc", reason=reason):
+        for _ in range(connections):
             await target.send(target.grpc_port, greeting(), calls)
     await target.serves_a_game_server()
 
@@ -287,7 +300,7 @@ async def test_an_oversize_message_is_refused_by_its_length(running):
 
 
 async def test_a_compressed_message_is_measured_as_it_inflates(target):
-    bomb = message(gzip.compress(bytes(20 * MIB), 1), compressed=True)
+    bomb = message(gzip.compress(bytes(20 * MIB)), compressed=True)
     for key, limit in (("wrong", "32-fold"), (ADMIN_KEY, "16,777,216 bytes")):
         more = ("grpc-encoding", "gzip"), ("authorization", f"Bearer {key}")
         block = header_block(f"{SERVICE}/GetTop", *more)
@@ -327,7 +340,7 @@ async def test_grpc_replies_that_are_never_read_have_a_share(target, name):
     calls = b"".join(call(2 * n + 1, block, data) for n in range(count))
     async with target.counting("refusals", protocol="grpc", reason="memory"):
         for _ in range(3):
-            await target.send(target.grpc_port, greeting(window=0), calls)
+            await target.send_calls(calls, window=0)
     await target.serves_a_game_server()
 
 

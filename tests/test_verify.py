@@ -3,6 +3,8 @@ from unittest.mock import AsyncMock, patch
 import msgpack
 import pytest
 
+from harness import refused
+
 
 @pytest.fixture
 async def board(site):
@@ -65,6 +67,11 @@ async def test_verify_names_the_damage_and_a_rebuild_mends_it(site, board, how, 
 @pytest.mark.parametrize("neighbors", [0, 2])
 async def test_a_player_missing_from_their_band_is_not_unranked(site, board, neighbors):
     await tamper(site, board, "member removed")
+    # The other copy answers. With one copy there is no right answer to give.
+    if not site.is_cluster:
+        with refused("UNAVAILABLE", "rebuild the board"):
+            await board.rank("p299", neighbors=neighbors)
+        await board.rebuild()
     reply = await board.rank("p299", neighbors=neighbors)
     assert (reply.entry.score, reply.entry.rank) == (299, 1)
     assert [e.player_id for e in reply.window] == [f"p{299 - n}" for n in range(5) if neighbors]

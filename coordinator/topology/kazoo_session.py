@@ -119,7 +119,7 @@ class Session:
             return started.get_nowait()
         except _REFUSALS:
             return None
-        except (exceptions.NoAuthError, exceptions.AuthFailedError):
+        except exceptions.NoAuthError, exceptions.AuthFailedError:
             raise Unavailable("ZooKeeper refuses zookeeper.user and zookeeper.password") from None
         except (exceptions.KazooException, TimeoutError) as error:
             raise Unavailable(f"ZooKeeper failed: {type(error).__name__}") from None

@@ -7,7 +7,7 @@ from rankband.ledger.records import Record
 
 
 class LocalTopology(Topology):
-    def __init__(self, me: Member, beside: "LocalTopology | None" = None) -> None:
+    def __init__(self, me: Member, beside: LocalTopology | None = None) -> None:
         super().__init__(me)
         self._joined: list[LocalTopology] = beside._joined if beside else []
         self._joined.append(self)

@@ -29,7 +29,7 @@ class Demand(NamedTuple):
     write_share: float
     players: int
 
-    def share_of(self, boards: int) -> "Demand":
+    def share_of(self, boards: int) -> Demand:
         return Demand(self.calls_per_second / boards, self.write_share, self.players // boards)
 
 

@@ -44,7 +44,7 @@ def check_fit(plan: Plan, copies: int, free: Space) -> None:
             fitting = (
                 option
                 for option, smaller in _smaller_plans(plan)
-                if all(map(operator.le, _needs(smaller, copies, _MARGIN), free))
+                if all(map(operator.le, _needs(smaller, copies, _MARGIN), free, strict=True))
             )
             raise FailedPrecondition(
                 f"this run needs about {needed / 1e9:,.1f} GB of {resource} here, and"

@@ -39,7 +39,7 @@ class Tally:
         self._histogram = HdrHistogram(1, _LONGEST_MICROS, _DIGITS)
         self._statuses: Counter[str] = Counter()
 
-    def add(self, timings: Timings) -> "Tally":
+    def add(self, timings: Timings) -> Tally:
         self._statuses += count_statuses(timings)
         values, counts = np.unique(_buckets(timings[self._column]), return_counts=True)
         for value, count in zip(values.tolist(), counts.tolist(), strict=True):

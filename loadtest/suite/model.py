@@ -71,7 +71,7 @@ class Board:
         np.subtract.at(self._players_by_score, self._scores[players], 1)
         np.add.at(self._scores, events["player"], events["points"])
         if (short := self._scores[players].max(initial=0) + 1 - len(self._players_by_score)) > 0:
-            self._players_by_score = np.pad(self._players_by_score, (0, short))
+            self._players_by_score = np.pad(self._players_by_score, (0, int(short)))
         np.add.at(self._players_by_score, self._scores[players], 1)
 
     def rank_of(self, score: int) -> int:

@@ -18,7 +18,7 @@ class Scenario:
     reads_per_second: float
     scale: float = 1.0
 
-    def scaled(self, scale: float) -> "Scenario":
+    def scaled(self, scale: float) -> Scenario:
         least = FEWEST_PLAYERS / self.players
         if not scale >= least:
             raise InvalidArgument(

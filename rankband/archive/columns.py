@@ -52,7 +52,7 @@ class Manifest(NamedTuple):
         return base64.b64encode(msgpack.packb(self))
 
     @classmethod
-    def decode(cls, encoded: bytes) -> "Manifest":
+    def decode(cls, encoded: bytes) -> Manifest:
         return cls(*msgpack.unpackb(base64.b64decode(encoded)))
 
 

@@ -4,7 +4,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 from cachetools import LRUCache
@@ -31,9 +31,6 @@ class _Footer(NamedTuple):
         return _FOOTER_BYTES_PER_GROUP * (len(self.manifest.firsts) + 1)
 
 
-Cached = TypeVar("Cached", _Footer, Rows)
-
-
 class Cache:
     """Footers and row groups of all frozen boards. A file never changes, so nothing goes stale."""
 
@@ -43,7 +40,9 @@ class Cache:
         )
         self._lock = threading.Lock()
 
-    def get(self, key: tuple[str, int], load: Callable[[], Cached]) -> Cached:
+    def get[Cached: (_Footer, Rows)](
+        self, key: tuple[str, int], load: Callable[[], Cached]
+    ) -> Cached:
         with self._lock:
             entry: Cached | None = self._entries.get(key)
         if entry is None:

@@ -50,7 +50,7 @@ async def write_archive(
     return Archived(stem, digests[RANKS], digests[DIRECTORY], snapshot.players)
 
 
-async def _feed(writer: Generator[None, Chunk | None, None], chunks: AsyncIterator[Chunk]) -> None:
+async def _feed(writer: Generator[None, Chunk | None], chunks: AsyncIterator[Chunk]) -> None:
     """Runs the writer on one thread, so that closing it waits for a write in progress."""
     thread, loop = ThreadPoolExecutor(1, "archive"), asyncio.get_running_loop()
     try:
@@ -71,7 +71,7 @@ def _writer(
     kind: str,
     labels: dict[str, str],
     manifest: Manifest,
-) -> Generator[None, Chunk | None, None]:
+) -> Generator[None, Chunk | None]:
     """Takes a chunk for each row group, then None. Fills in the manifest."""
     schema = columns.SCHEMAS[kind].with_metadata(labels)
     numbering = _Numbering(leaderboard)
@@ -110,5 +110,5 @@ class _Numbering:
             starts_group = np.append((scores[0], subscores[0]) != self._last, differs)
             ranks = np.maximum.accumulate(np.where(starts_group, positions, self._last_rank))
         self._numbered += len(scores)
-        self._last, self._last_rank = (scores[-1], subscores[-1]), ranks[-1]
+        self._last, self._last_rank = (scores[-1], subscores[-1]), int(ranks[-1])
         return {"rank": ranks, "position": positions}

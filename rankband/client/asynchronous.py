@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import grpc
 
@@ -13,14 +13,11 @@ from rankband.client.routers import Attempts, Routers
 from rankband.settings import DEFAULT_ADDRESS
 from rankband.v1.leaderboard_pb2 import BoardRef, Entry, WatchTopResponse
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _method(
+def _method[**P, T](
     steps_of: Callable[P, calls.Steps[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    async def method(client: "AsyncClient", /, *arguments: P.args, **options: P.kwargs) -> T:
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
+    async def method(client: AsyncClient, /, *arguments: P.args, **options: P.kwargs) -> T:
         steps, reply = steps_of(*arguments, **options), None
         try:
             while True:
@@ -33,11 +30,11 @@ def _method(
     return method
 
 
-def _iterator(
+def _iterator[**P, T](
     pages_of: Callable[P, calls.Pages[T]],
-) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
+) -> Callable[Concatenate[AsyncClient, P], AsyncIterator[T]]:
     async def iterator(
-        client: "AsyncClient", /, *arguments: P.args, **options: P.kwargs
+        client: AsyncClient, /, *arguments: P.args, **options: P.kwargs
     ) -> AsyncIterator[T]:
         pages = pages_of(*arguments, **options)
         for request in pages:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import grpc
 
@@ -13,12 +13,9 @@ from rankband.client.routers import Attempts, Routers
 from rankband.settings import DEFAULT_ADDRESS
 from rankband.v1.leaderboard_pb2 import BoardRef, Entry, WatchTopResponse
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _method(steps_of: Callable[P, calls.Steps[T]]) -> Callable[Concatenate["Client", P], T]:
-    def method(client: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
+def _method[**P, T](steps_of: Callable[P, calls.Steps[T]]) -> Callable[Concatenate[Client, P], T]:
+    def method(client: Client, /, *arguments: P.args, **options: P.kwargs) -> T:
         steps, reply = steps_of(*arguments, **options), None
         try:
             while True:
@@ -31,10 +28,10 @@ def _method(steps_of: Callable[P, calls.Steps[T]]) -> Callable[Concatenate["Clie
     return method
 
 
-def _iterator(
+def _iterator[**P, T](
     pages_of: Callable[P, calls.Pages[T]],
-) -> Callable[Concatenate["Client", P], Iterator[T]]:
-    def iterator(client: "Client", /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
+) -> Callable[Concatenate[Client, P], Iterator[T]]:
+    def iterator(client: Client, /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
         pages = pages_of(*arguments, **options)
         for request in pages:
             yield from calls.items_of(pages, client._send(request))

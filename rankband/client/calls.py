@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from google.protobuf.message import Message
 
@@ -17,19 +17,18 @@ from rankband.errors import InvalidArgument
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
-T = TypeVar("T")
 Order = Literal["high_first", "low_first"]
 
 _EVENTS_PER_CALL = 1_000
 _PROFILES_PER_CALL = 1_000
 
 
-class Items(NamedTuple, Generic[T]):
+class Items[T](NamedTuple):
     some: Iterable[T]
 
 
-Steps = Generator[Message, Any, T]
-Pages = Generator[Message | Items[T], Any, None]
+type Steps[T] = Generator[Message, Any, T]
+type Pages[T] = Generator[Message | Items[T], Any]
 
 
 def event(
@@ -318,7 +317,7 @@ def audit(*, player: str = "") -> Pages[admin.ListAuditResponse.Entry]:
     return _pages(admin.ListAuditRequest(player_id=player), "entries")
 
 
-def items_of(pages: Pages[T], reply: Message) -> Iterable[T]:
+def items_of[T](pages: Pages[T], reply: Message) -> Iterable[T]:
     """Hands a page to the method that asked for it."""
     items = pages.send(reply)
     assert isinstance(items, Items)
@@ -340,7 +339,7 @@ def _on(request: Any, leaderboard: str, period: str, region: str) -> Any:
     return request
 
 
-def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def _batches[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while some := list(islice(remaining, size)):
         yield some

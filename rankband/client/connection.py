@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import grpc
 
@@ -10,8 +10,6 @@ from rankband.client.wire import JOBS, headers_for, is_overload, open_channel, t
 from rankband.v1.admin_pb2_grpc import AdminServiceStub
 from rankband.v1.leaderboard_pb2 import GetFormatRequest, GetFormatResponse
 from rankband.v1.leaderboard_pb2_grpc import LeaderboardServiceStub
-
-Reply = TypeVar("Reply")
 
 _DEADLINE_SECONDS = 60.0
 _PAUSES_SECONDS = 0.1, 0.2, 0.5, 1, 2, 4
@@ -37,7 +35,7 @@ class Connection:
     def format_of(self, leaderboard: str) -> GetFormatResponse:
         return self.boards.GetFormat(GetFormatRequest(leaderboard=leaderboard))
 
-    def all_pages(self, call: Callable[[Any], Reply], request: Any, field: str) -> Reply:
+    def all_pages[Reply](self, call: Callable[[Any], Reply], request: Any, field: str) -> Reply:
         """The first reply of a listing, with the `field` of every later page added to it."""
         whole: Any = call(request)
         while whole.next_page_token:

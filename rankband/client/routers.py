@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import grpc
 
@@ -21,8 +21,6 @@ from rankband.client.wire import (
 )
 from rankband.errors import InvalidArgument, Unavailable
 
-Channel = TypeVar("Channel")
-
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
 # Of the deadline, so that a silent router leaves time for another.
@@ -31,7 +29,7 @@ _SHARE_FOR_ONE_ROUTER = 0.4
 _NOT_REPEATABLE = {"CreateKey", "RevokeKey", "DeleteLeaderboard", "RemoveNode"}
 
 
-class Routers(Generic[Channel]):
+class Routers[Channel]:
     """Stays with one router for as long as it answers."""
 
     def __init__(

@@ -82,7 +82,7 @@ class Connection(asyncio.Protocol):
         try:
             while (reply := self._reader.gets()) is not False:
                 self._deliver(reply, *self.unanswered.popleft())
-        except (hiredis.ProtocolError, IndexError):
+        except hiredis.ProtocolError, IndexError:
             # Not a node, or one that refuses us before we have asked anything.
             self.transport.abort()
 

@@ -284,7 +284,7 @@ class Nodes:
             if not self.is_up(name):
                 raise NodeDown(name)
 
-    def run(self, script: str, arguments: Mapping[str, Any], impatient: bool = False) -> "Replies":
+    def run(self, script: str, arguments: Mapping[str, Any], impatient: bool = False) -> Replies:
         """Queues a script on each of some nodes at once, before anything is awaited.
 
         The impatient wait about half a second for a silent node, and then not at all.

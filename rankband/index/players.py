@@ -7,15 +7,12 @@ pinned, so that both steps are of one version.
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 from rankband.index.places import places_of
 from rankband.index.query import Query
 from rankband.index.shares import NotLoaded
 from rankband.index.spans import read_spans
 from rankband.model.places import Place, Span, Window, around
-
-Asked = TypeVar("Asked")
 
 
 async def find_places(
@@ -63,7 +60,7 @@ async def find_windows(
     return found
 
 
-async def _look_up(
+async def _look_up[Asked](
     query: Query,
     attempt: Callable[[Sequence[Asked]], Awaitable[Mapping[Asked, bytes]]],
     asked: Sequence[Asked],

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from rankband.ledger.database import Lookup, Rows, Run, T, Target, Transaction, Work, flatten
+from rankband.ledger.database import Lookup, Rows, Run, Target, Transaction, Work, flatten
 from rankband.ledger.finders import Finders
 from rankband.ledger.lot import Lot
 from rankband.model.settle import COUNTS
@@ -100,7 +100,7 @@ class Backlog:
         if done.has_ended_the_merge:
             self._merging, self._lots_merged = {}, self._lots_merged + 1
 
-    async def write(self, work: Work[T]) -> T:
+    async def write[T](self, work: Work[T]) -> T:
         """A transaction in which `find` and `add` may be used."""
         async with self._turn:
             return await self._transact(work)

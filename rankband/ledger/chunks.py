@@ -30,7 +30,7 @@ class Chunk:
 
     def sort_keys(self) -> list[bytes]:
         players = self.players()
-        return list(map(bytes.__add__, self._cut_prefixes(len(players)), players))
+        return list(map(bytes.__add__, self._cut_prefixes(len(players)), players, strict=True))
 
     def standings(self) -> dict[bytes, Standing]:
         prefixes = self._cut_prefixes(len(self.moved))

@@ -6,13 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from importlib.resources import files
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from rankband.errors import FailedPrecondition
 
-T = TypeVar("T")
 Row = tuple[Any, ...]
-Work = Callable[["Transaction"], T]
+type Work[T] = Callable[[Transaction], T]
 # The statement that stores some rows, the leaderboard or board they are of, and their partition.
 Target = tuple[str, int, int]
 Rows = dict[bytes, Row]
@@ -22,7 +21,7 @@ _SQL = files(__package__) / "sql"
 
 
 class Run(Protocol):
-    def __call__(self, work: Work[T], /) -> Awaitable[T]: ...
+    def __call__[T](self, work: Work[T], /) -> Awaitable[T]: ...
 
 
 class Transaction(ABC):
@@ -82,30 +81,30 @@ class Transaction(ABC):
         """
 
     @abstractmethod
-    def beside(self, run: Run, work: Work[T]) -> T:
+    def beside[T](self, run: Run, work: Work[T]) -> T:
         """`run(work)` from within this transaction, or as part of it where there is one writer."""
 
 
 class Database(Protocol):
-    def read(self, work: Work[T], /) -> Awaitable[T]:
+    def read[T](self, work: Work[T], /) -> Awaitable[T]:
         """Each statement sees at least what the one before it saw."""
 
-    def scan(self, work: Work[T], /) -> Awaitable[T]:
+    def scan[T](self, work: Work[T], /) -> Awaitable[T]:
         """A read for a caller or a job, which may take long. No `read` waits for it."""
 
-    def glance(self, work: Work[T], /) -> Awaitable[T]:
+    def glance[T](self, work: Work[T], /) -> Awaitable[T]:
         """A read of a few rows by key, in one statement."""
 
-    def write(self, work: Work[T], /) -> Awaitable[T]:
+    def write[T](self, work: Work[T], /) -> Awaitable[T]:
         """A transaction, which is on disk when this returns."""
 
-    def hold(self, work: Work[T], weight: int = 0, /) -> Awaitable[T]:
+    def hold[T](self, work: Work[T], weight: int = 0, /) -> Awaitable[T]:
         """A write that locks partitions. Only this kind may use `store` and `find`.
 
         One with a weight, its number of events, may share a transaction with others.
         """
 
-    def rework(self, work: Work[T], /) -> Awaitable[T]:
+    def rework[T](self, work: Work[T], /) -> Awaitable[T]:
         """A write that locks partitions, and finds and changes their rows in the tables."""
 
     async def scrub(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import heapq
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rankband.ledger.database import Row, Rows, Target, Transaction
 from rankband.ledger.player_rows import identity_range
@@ -14,8 +14,6 @@ from rankband.model.keys import cut
 from rankband.model.refold import Played, Refold
 from rankband.model.rules import Leaderboard
 from rankband.model.settle import COUNTS, ID_SEPARATOR, PLAYED_AT, StoredEvent
-
-T = TypeVar("T")
 
 # A game time and a match. History runs from the greatest down.
 Moment = tuple[int, bytes]
@@ -68,7 +66,9 @@ class HistoryStore:
             found = {prefix + player: match for player, (prefix, match, _) in held.items()}
             for players, prefixes, matches in tx.bulk("matches_of", asked, 2, board_id):
                 if players:
-                    present = map(bytes.__add__, cut(prefixes, width), _parted(players))
+                    present = map(
+                        bytes.__add__, cut(prefixes, width), _parted(players), strict=True
+                    )
                     found.update(zip(present, _parted(matches), strict=True))
             return {
                 key: found[key] for keys in by_partition.values() for key in keys if key in found
@@ -144,7 +144,7 @@ class HistoryStore:
 
         return self._on_each_server(leaderboard, list(matches), read)
 
-    async def _on_each_server(
+    async def _on_each_server[T](
         self,
         leaderboard: Leaderboard,
         keys: list[bytes],

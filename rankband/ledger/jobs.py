@@ -47,7 +47,7 @@ class PlayerJob(NamedTuple):
         return msgpack.packb(self)
 
     @classmethod
-    def decode(cls, request: bytes) -> "PlayerJob":
+    def decode(cls, request: bytes) -> PlayerJob:
         return cls(*msgpack.unpackb(request))
 
 

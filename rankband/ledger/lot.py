@@ -43,7 +43,9 @@ class Lot:
         starts = [0] * len(self._runs)
         for last in reversed(samples[::-_STRIDE]):
             ends = [bisect_right(run, last) for run in self._runs]
-            parts = map(tuple.__getitem__, self._runs, map(slice, starts, ends))
+            parts = map(
+                tuple.__getitem__, self._runs, map(slice, starts, ends, strict=True), strict=True
+            )
             yield from sorted(chain.from_iterable(parts))
             starts = ends
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rankband.errors import Unavailable
 from rankband.ledger import marks
-from rankband.ledger.database import Database, T, Transaction
+from rankband.ledger.database import Database, Transaction
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.player_rows import EVENTS_PER_STEP, PlayerRows, boards_among, identity_range
 from rankband.ledger.servers import Servers
@@ -253,7 +253,7 @@ class Moderation:
         for database in self._servers.all:
             await database.scrub()
 
-    def _with_lock(
+    def _with_lock[T](
         self, leaderboard: Leaderboard, player: bytes, work: Callable[[PlayerRows], T]
     ) -> Awaitable[T]:
         def locked(tx: Transaction) -> T:

@@ -7,7 +7,7 @@ from functools import partial
 from rankband.errors import NotFound, quoted
 from rankband.ledger import marks, rows
 from rankband.ledger.commit import read_events, read_heads, save_changes
-from rankband.ledger.database import T, Transaction, Work
+from rankband.ledger.database import Transaction, Work
 from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
 from rankband.model.changes import START
@@ -95,7 +95,7 @@ class PlayerRows:
             save_changes(tx, board, partition, heads.get(board.id, START), removed, added)
         return True
 
-    def write_home(self, work: Work[T]) -> T:
+    def write_home[T](self, work: Work[T]) -> T:
         """It commits no later than this transaction."""
         is_home = self._leaderboard.servers[self._partition] == 0
         return work(self.tx) if is_home else self.tx.beside(self._servers.home.write, work)
@@ -106,7 +106,7 @@ class PlayerRows:
         start = 2 * len(self._first)
         return [Played(bytes.fromhex(identity[start:]), *more) for identity, *more in found]
 
-    def _read_home(self, work: Work[T]) -> T:
+    def _read_home[T](self, work: Work[T]) -> T:
         server = self._leaderboard.servers[self._partition]
         return self._servers.read_home_from(self.tx, server, work)
 

@@ -13,18 +13,18 @@ from contextlib import (
     suppress,
 )
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 from greenback import await_, with_portal_run_sync
 
 from rankband.errors import InvalidArgument, RankbandError, Unavailable
-from rankband.ledger.database import Row, Rows, Run, T, Work
+from rankband.ledger.database import Row, Rows, Run, Work
 from rankband.ledger.lanes import Lanes, urgently
 from rankband.ledger.postgres_transaction import ANSWER_SECONDS, STATEMENTS, PostgresTransaction
 
-Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+type Connection = asyncpg.Connection[asyncpg.Record]
 
 # A process that is paused with a partition locked loses its connection after this long.
 STALL_SECONDS = 3
@@ -165,22 +165,22 @@ class PostgresDatabase:
         self._lanes = Lanes()
         self._pool = _Pool(self._connect_and_check)
 
-    def read(self, work: Work[T]) -> Awaitable[T]:
+    def read[T](self, work: Work[T]) -> Awaitable[T]:
         return self._read(self._lanes.of_a_read(), work)
 
     glance = read
 
-    def scan(self, work: Work[T]) -> Awaitable[T]:
+    def scan[T](self, work: Work[T]) -> Awaitable[T]:
         """A read for a caller or a job that may take long."""
         return self._read(self._lanes.scans, work)
 
-    def write(self, work: Work[T]) -> Awaitable[T]:
+    def write[T](self, work: Work[T]) -> Awaitable[T]:
         return self._transact(partial(self._write, self._lanes.of_a_write(), work))
 
-    def hold(self, work: Work[T], weight: int = 0) -> Awaitable[T]:
+    def hold[T](self, work: Work[T], weight: int = 0) -> Awaitable[T]:
         return self._transact(partial(self._hold, work))
 
-    def rework(self, work: Work[T]) -> Awaitable[T]:
+    def rework[T](self, work: Work[T]) -> Awaitable[T]:
         return self.hold(work)
 
     async def unsettled_events(
@@ -201,7 +201,7 @@ class PostgresDatabase:
             connection = await self._connect(_LONG_SETTINGS, _LONG_STATEMENT_SECONDS)
         tx = PostgresTransaction(connection)
 
-        async def run(work: Work[T]) -> T:
+        async def run[T](work: Work[T]) -> T:
             with self._translating_errors():
                 return await with_portal_run_sync(work, tx)
 
@@ -236,12 +236,12 @@ class PostgresDatabase:
         finally:
             connection.terminate()
 
-    async def _read(self, lane: asyncio.Semaphore, work: Work[T]) -> T:
+    async def _read[T](self, lane: asyncio.Semaphore, work: Work[T]) -> T:
         with self._translating_errors():
             async with self._pool.connection([lane]) as connection:
                 return await with_portal_run_sync(work, PostgresTransaction(connection))
 
-    async def _transact(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _transact[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         # Whatever it does beside itself, it does while others wait for its locks.
         with self._translating_errors(), urgently():
             try:
@@ -250,12 +250,12 @@ class PostgresDatabase:
                 await self.read(lambda tx: tx.rows("end_stalled_sessions", STALL_SECONDS))
                 return await attempt()
 
-    async def _write(self, lane: asyncio.Semaphore, work: Work[T]) -> T:
+    async def _write[T](self, lane: asyncio.Semaphore, work: Work[T]) -> T:
         async with self._pool.connection([lane]) as connection:
             await self._begin(connection)
             return await _run_and_commit(work, PostgresTransaction(connection))
 
-    async def _hold(self, work: Work[T]) -> T:
+    async def _hold[T](self, work: Work[T]) -> T:
         async with AsyncExitStack() as stack:
 
             async def begin(statement: str, values: Row) -> Connection:
@@ -328,7 +328,7 @@ class PostgresDatabase:
             ) from error
 
 
-async def _run_and_commit(work: Work[T], tx: PostgresTransaction) -> T:
+async def _run_and_commit[T](work: Work[T], tx: PostgresTransaction) -> T:
     result = await with_portal_run_sync(work, tx)
     await tx.send_writes()
     if tx.connection:

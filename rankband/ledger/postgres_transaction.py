@@ -17,7 +17,6 @@ from rankband.ledger.database import (
     Row,
     Rows,
     Run,
-    T,
     Target,
     Transaction,
     Work,
@@ -44,7 +43,7 @@ STATEMENTS = {name: _numbered(text) for name, text in statements_of("postgres").
 
 
 class PostgresTransaction(Transaction):
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._unsent: list[tuple[str, Row]] = []
 
@@ -81,7 +80,7 @@ class PostgresTransaction(Transaction):
             join = ID_SEPARATOR.join
             yield join(players), b"".join(prefixes), join(matches), "".join(moved)
 
-    def beside(self, run: Run, work: Work[T]) -> T:
+    def beside[T](self, run: Run, work: Work[T]) -> T:
         return await_(run(work))
 
     async def send_writes(self) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from rankband.errors import Unavailable
-from rankband.ledger.database import Database, T, Transaction, Work
+from rankband.ledger.database import Database, Transaction, Work
 from rankband.model.rules import Leaderboard
 
 ROWS_PER_DELETE = 2_000
@@ -31,11 +31,11 @@ class Servers:
     def of(self, leaderboard: Leaderboard, partition: int) -> Database:
         return self[leaderboard.servers[partition]]
 
-    def edit(self, work: Work[T]) -> Awaitable[T]:
+    def edit[T](self, work: Work[T]) -> Awaitable[T]:
         """Changes the catalog. Such changes take turns, so their ticks are in commit order."""
         return self.home.write(partial(_with_the_catalog, work))
 
-    def fence(
+    def fence[T](
         self, leaderboard: Leaderboard, work: Callable[[Transaction, Held], T]
     ) -> Awaitable[T]:
         """Changes the catalog while no commit of a leaderboard runs; the next ones see the change.
@@ -57,11 +57,11 @@ class Servers:
 
         return self[numbers[0]].hold(partial(enter, {}))
 
-    def read_home_from(self, tx: Transaction, server: int, work: Work[T]) -> T:
+    def read_home_from[T](self, tx: Transaction, server: int, work: Work[T]) -> T:
         """From within a transaction on `server`."""
         return tx.beside(self.home.read, work) if server else work(tx)
 
-    async def read_each(self, leaderboard: Leaderboard, work: Work[T]) -> list[T]:
+    async def read_each[T](self, leaderboard: Leaderboard, work: Work[T]) -> list[T]:
         return [await self[number].read(work) for number in leaderboard.partitions_by_server]
 
     async def write_each(self, leaderboard: Leaderboard, work: Work[object]) -> None:
@@ -96,6 +96,6 @@ class Servers:
                 after = await self.of(leaderboard, partition).write(partial(step, partition, after))
 
 
-def _with_the_catalog(work: Work[T], tx: Transaction) -> T:
+def _with_the_catalog[T](work: Work[T], tx: Transaction) -> T:
     tx.rows("lock_catalog")
     return work(tx)

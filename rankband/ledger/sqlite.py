@@ -19,7 +19,6 @@ from rankband.ledger.database import (
     Row,
     Rows,
     Run,
-    T,
     Target,
     Transaction,
     Work,
@@ -111,7 +110,7 @@ class SqliteTransaction(Transaction):
                 return
             yield columns
 
-    def beside(self, run: Run, work: Work[T]) -> T:
+    def beside[T](self, run: Run, work: Work[T]) -> T:
         return work(self)
 
 
@@ -131,13 +130,13 @@ class _Session:
         self._backlog = backlog
         self._thread = ThreadPoolExecutor(1, "ledger")
 
-    def run(self, work: Work[T], begin: str | None) -> Awaitable[T]:
+    def run[T](self, work: Work[T], begin: str | None) -> Awaitable[T]:
         return asyncio.wrap_future(self.start(work, begin))
 
-    def start(self, work: Work[T], begin: str | None) -> Future[T]:
+    def start[T](self, work: Work[T], begin: str | None) -> Future[T]:
         return self._thread.submit(self.run_here, work, begin)
 
-    def run_here(self, work: Work[T], begin: str | None) -> T:
+    def run_here[T](self, work: Work[T], begin: str | None) -> T:
         tx = SqliteTransaction(self.connection, self._backlog)
         with _translating_errors():
             if begin is None:
@@ -158,7 +157,7 @@ class _Session:
 
 
 class _Writer(_Session):
-    def run_here(self, work: Work[T], begin: str | None) -> T:
+    def run_here[T](self, work: Work[T], begin: str | None) -> T:
         with self._backlog.following():
             return super().run_here(work, begin)
 
@@ -246,27 +245,27 @@ class SqliteDatabase:
             self._writer, _Session(path, flags, self._backlog), self._tasks
         )
 
-    def read(self, work: Work[T]) -> Awaitable[T]:
+    def read[T](self, work: Work[T]) -> Awaitable[T]:
         return self._reader.run(work, "BEGIN")
 
-    async def scan(self, work: Work[T]) -> T:
+    async def scan[T](self, work: Work[T]) -> T:
         session = await self._idle_scanners.get()
         try:
             return await session.run(work, None)
         finally:
             self._idle_scanners.put_nowait(session)
 
-    async def glance(self, work: Work[T]) -> T:
+    async def glance[T](self, work: Work[T]) -> T:
         """On the event loop: going to a thread and back takes several times as long."""
         return self._glancer.run_here(work, None)
 
-    def write(self, work: Work[T]) -> Awaitable[T]:
+    def write[T](self, work: Work[T]) -> Awaitable[T]:
         return self._writer.run(work, "BEGIN IMMEDIATE")
 
-    def hold(self, work: Work[T], weight: int = 0) -> Awaitable[T]:
+    def hold[T](self, work: Work[T], weight: int = 0) -> Awaitable[T]:
         return self._commits.submit(work, weight) if weight else self._backlog.write(work)
 
-    async def rework(self, work: Work[T]) -> T:
+    async def rework[T](self, work: Work[T]) -> T:
         async with self.settled():
             return await self.write(work)
 

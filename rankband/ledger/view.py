@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from rankband.clock import LEEWAY_US
 from rankband.ledger import closing, marks, rows
-from rankband.ledger.database import T, Transaction, Work
+from rankband.ledger.database import Transaction, Work
 from rankband.ledger.servers import Servers
 from rankband.limits import INT64_MIN
 from rankband.model.boards import Board, Slot, State
@@ -114,7 +114,7 @@ class CatalogView:
             self._servers.edit, lambda tx: rows.open_boards(tx, self.leaderboard, wanted)
         )
 
-    def _read(self, work: Work[T]) -> T:
+    def _read[T](self, work: Work[T]) -> T:
         return self._servers.read_home_from(self._tx, self._server, work)
 
     def _remember(self, boards: Collection[Board]) -> Collection[Board]:

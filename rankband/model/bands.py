@@ -75,7 +75,7 @@ class BandTable:
     def count_crossings(self, removed: Sequence[bytes], added: Sequence[bytes]) -> int:
         """`added` starts with the successors of `removed`, in the same order."""
         band_of = partial(bisect_right, self.edges)
-        return sum(map(ne, map(band_of, removed), map(band_of, added)))
+        return sum(map(ne, map(band_of, removed), map(band_of, added), strict=False))
 
     def nodes_of(self, band: int) -> tuple[str, ...]:
         return self.shards[band % len(self.shards)]
@@ -108,7 +108,7 @@ class Counts:
         # One more than there are bands: the last is the total.
         self.before_band = [*(self._before_segment[s] for s in table.band_segments), self.total]
 
-    def corrected(self, difference: Difference) -> "Counts":
+    def corrected(self, difference: Difference) -> Counts:
         shifts = pairwise([0, *map(difference.shift, self._table.marks), difference.growth])
         sizes = zip(self.segments, shifts, strict=True)
         return Counts(self._table, [size + end - start for size, (start, end) in sizes])

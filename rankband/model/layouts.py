@@ -26,25 +26,25 @@ class Layout:
     loading: BandTable | None = None
     retired: tuple[BandTable, ...] = ()
 
-    def start_loading(self, table: BandTable, to_replace: BandTable | None) -> "Layout":
+    def start_loading(self, table: BandTable, to_replace: BandTable | None) -> Layout:
         _require(self.current is to_replace)
         return replace(self.abandon(self.loading), loading=table)
 
-    def abandon(self, table: BandTable | None) -> "Layout":
+    def abandon(self, table: BandTable | None) -> Layout:
         """Also one that has been dropped already, since its loader may have gone on writing."""
         if table is None or table is self.current or table in self.retired:
             return self
         loading = None if table is self.loading else self.loading
         return Layout(self.current, loading, (*self.retired, table))
 
-    def switch_to(self, table: BandTable) -> "Layout":
+    def switch_to(self, table: BandTable) -> Layout:
         _require(self.loading is table)
         return Layout(table, None, replace(self, loading=None).retire_all().retired)
 
-    def retire_all(self) -> "Layout":
+    def retire_all(self) -> Layout:
         return Layout(retired=(*self.retired, *filter(None, (self.current, self.loading))))
 
-    def forget(self, dropped: BandTable) -> "Layout":
+    def forget(self, dropped: BandTable) -> Layout:
         return replace(self, retired=tuple(one for one in self.retired if one is not dropped))
 
     def encode(self) -> bytes | None:
@@ -53,7 +53,7 @@ class Layout:
         return json.dumps(vars(self), default=_as_json, separators=(",", ":")).encode()
 
     @classmethod
-    def decode(cls, value: bytes | None) -> "Layout":
+    def decode(cls, value: bytes | None) -> Layout:
         if not value:
             return cls()
         found = json.loads(value)

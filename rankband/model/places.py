@@ -35,7 +35,7 @@ class Span(NamedTuple):
     more_after: bool
 
     @classmethod
-    def of(cls, places: list[Place], start: int, stop: int, total: int) -> "Span":
+    def of(cls, places: list[Place], start: int, stop: int, total: int) -> Span:
         return cls(places, total, bool(places) and start > 0, bool(places) and stop < total)
 
 

@@ -8,7 +8,7 @@ import ssl
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -25,8 +25,6 @@ from pydantic import (
 from rankband.errors import InvalidArgument
 from rankband.model.roster import check_label, split_address
 from rankband.settings import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, HOST, check_key_text
-
-T = TypeVar("T")
 
 _PREFIX = "RANKBAND_"
 _POSTGRES_URL = re.compile(r"postgres(ql)?://([^@/?#]*@)?(?P<hosts>[^@/?#]*)(/[^@/?#]*)?(\?.*)?")
@@ -93,7 +91,7 @@ Password = Annotated[SecretStr, Field(min_length=1)]
 PortNumber = Annotated[int, Field(ge=0, le=65535)]
 File = Annotated[Path, AfterValidator(_existing_file)]
 Authorities = Annotated[File, AfterValidator(_authorities)]
-Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
+type Some[T] = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list)]
 
 
 class _Section(BaseModel):

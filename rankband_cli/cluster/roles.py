@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from coordinator.atlas import Atlas
 from coordinator.candidate import Candidate
@@ -39,7 +38,6 @@ from shard_router.router import Router
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 # A role starts without ZooKeeper, but is more use if it has joined first.
 _JOINING_SECONDS = 3.0
@@ -181,7 +179,7 @@ async def _keep_time(clock: LedgerClock) -> None:
         await clock.synchronize()
 
 
-async def _once_the_ledger_answers(step: Callable[[], Awaitable[T]]) -> T:
+async def _once_the_ledger_answers[T](step: Callable[[], Awaitable[T]]) -> T:
     last_problem = ""
     while True:
         try:

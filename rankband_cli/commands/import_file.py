@@ -213,7 +213,7 @@ def _may_compare(connection: Connection, leaderboard: str) -> bool:
     """A dry run needs no write key."""
     try:
         connection.boards.FindEvents(FindEventsRequest(leaderboard=leaderboard))
-    except (PermissionDenied, Unauthenticated, Unimplemented):
+    except PermissionDenied, Unauthenticated, Unimplemented:
         click.echo("Not compared with earlier files, which takes the right to write.", err=True)
         return False
     return True

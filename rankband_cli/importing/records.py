@@ -106,7 +106,7 @@ class Parquet(Table):
         number = 0
         try:
             for batch in self._file.iter_batches(_ROWS_PER_READ, use_threads=False):
-                columns = map(_column_as_text, batch.columns, self._is_needed)
+                columns = map(_column_as_text, batch.columns, self._is_needed, strict=True)
                 rounded = self._rounded_in(batch)
                 for index, cells in enumerate(zip(*columns, strict=True)):
                     number += 1

@@ -5,15 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from rankband import limits
 from rankband.client.connection import Connection
 from rankband.errors import PermissionDenied, Unavailable
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.events import Batch
-
-T = TypeVar("T")
 
 _BATCHES_IN_FLIGHT = 3
 _RETRY_PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4)
@@ -97,7 +95,7 @@ def _put_names(connection: Connection, batch: Batch, reply: pb.SubmitScoresRespo
         retrying(connection.boards.PutProfiles, pb.PutProfilesRequest(profiles=profiles))
 
 
-def retrying(call: Callable[[Any], T], request: Any) -> T:
+def retrying[T](call: Callable[[Any], T], request: Any) -> T:
     for pause in _RETRY_PAUSES_SECONDS:
         try:
             return call(request)

@@ -168,7 +168,7 @@ def routing_error(verb: str, problem: HTTPException) -> Response:
 
 async def _stream(
     reply_type: Descriptor,
-    updates: AsyncGenerator[bytes | None, None],
+    updates: AsyncGenerator[bytes | None],
     verb: str,
     headers: dict[str, str],
 ) -> Response:
@@ -181,7 +181,7 @@ async def _stream(
 
 
 async def _as_events(
-    reply_type: Descriptor, first: bytes | None, updates: AsyncGenerator[bytes | None, None]
+    reply_type: Descriptor, first: bytes | None, updates: AsyncGenerator[bytes | None]
 ) -> AsyncIterator[bytes]:
     def event(update: bytes | None) -> bytes:
         if update is None:

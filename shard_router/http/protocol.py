@@ -82,7 +82,7 @@ class Protocol(HttpToolsProtocol):
         self._unparsed.clear()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unparsed += data
         self._parse()
 
@@ -134,7 +134,7 @@ class Protocol(HttpToolsProtocol):
                 elif not self._parse_head():
                     self.flow.resume_reading()
                     break
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError, httptools.HttpParserUpgrade:
             self._refuse(400, "malformed", InvalidArgument("the request is not valid HTTP/1.1"))
         self._idle_since = self.loop.time()
         if (held := len(self._unparsed) + self._request_bytes) != self._reported:

@@ -82,7 +82,7 @@ class Injector:
                 rng = random.Random(seed)
                 try:
                     await kinds[name](rng, partial(self._recorded, name))
-                except (NothingHappened, redis.RedisError):
+                except NothingHappened, redis.RedisError:
                     if attempt == _ATTEMPTS:
                         self.history.complain(f"the fault {name!r} could not be brought about")
                     else:
@@ -105,7 +105,7 @@ class Injector:
         self.history.faults.append(fault := [name, victim, self.history.now(), NEVER])
         try:
             yield
-        except (NothingHappened, redis.RedisError):
+        except NothingHappened, redis.RedisError:
             fault[0] = None
             raise
         finally:
