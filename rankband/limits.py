@@ -66,7 +66,7 @@ QUEUED_ITEMS = 100_000
 
 # What connections hold together: requests that are arriving or open, and replies not yet read.
 KEYED_BYTES = 512 << 20
-KEYLESS_BYTES = 128 << 20
+KEYLESS_BYTES = 160 << 20
 # Connections are counted in open files. A process keeps some for its own use.
 OPEN_FILES = 65_536
 OWN_FILES = 1_024

@@ -44,7 +44,7 @@ _PREFIX = struct.Struct(">BI")  # whether compressed, length
 _VIA, _VIA_BYTES, _ID_BYTES = b"\x0f\x2d\x18%b%08x", 27, 16
 
 # What the servers keep for an open call, for each of its headers, and for a frame not yet read.
-_CALL_BYTES, _GRPCIO_CALL_BYTES, _HEADER_BYTES, _FRAME_COST_BYTES = 6 << 10, 64 << 10, 128, 512
+_CALL_BYTES, _GRPCIO_CALL_BYTES, _HEADER_BYTES, _FRAME_COST_BYTES = 12 << 10, 64 << 10, 128, 512
 # The server hangs up if many calls are reset before it has begun them.
 _RESET_DELAY_SECONDS = 0.1
 _POLL_SECONDS = 0.01

@@ -6,7 +6,7 @@ from rankband import limits
 from rankband.errors import InvalidArgument, ResourceExhausted
 
 PREFIX_BYTES = 5
-# With this, zlib tells gzip from deflate by the first bytes.
+# With this, zlib also takes deflate, which the server then refuses in gRPC's usual words.
 _EITHER_FORMAT = 32 + zlib.MAX_WBITS
 _INFLATE_BYTES = 256 << 10
 _INFLATER_BYTES = 48 << 10
@@ -67,7 +67,7 @@ class RequestMeter:
                     )
                 data = inflater.unconsumed_tail
         except zlib.error:
-            raise InvalidArgument("the message is not compressed with gzip or deflate") from None
+            raise InvalidArgument("the message is not compressed with gzip") from None
         if inflater.unused_data:
             raise InvalidArgument("the message goes on after its compressed data")
         return self.size - before

@@ -44,17 +44,18 @@ async def next_frame(reader):
 
 
 async def send_in_window(reader, writer, frames):
-    """Sends no faster than the connection's flow control allows. Gives what came meanwhile."""
-    at, window, received = 0, 65_535, b""
+    """Sends no faster than the connection's flow control allows."""
+    # The server's settings, which widen each stream's window once they are acknowledged.
+    await next_frame(reader)
+    writer.write(frame(SETTINGS, 1, 0))
+    at, window = 0, 65_535
     while at < len(frames):
         length, kind = divmod(int.from_bytes(frames[at : at + 4]), 256)
         window -= length * (kind == DATA)
         while window < 0:
-            its_kind, _, stream, payload = reply = await next_frame(reader)
+            its_kind, _, stream, payload = await next_frame(reader)
             window += int.from_bytes(payload) if (its_kind, stream) == (WINDOW, 0) else 0
-            received += frame(*reply)
         writer.write(frames[at : (at := at + 9 + length)])
-    return received
 
 
 async def outcomes(reader, count):

@@ -20,6 +20,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from prometheus_client.parser import text_string_to_metric_families
 
+from rankband import limits
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.local.servers import free_port
 
@@ -30,7 +31,7 @@ pytestmark = pytest.mark.timeout(90)
 
 MIB = 1 << 20
 # Twice the strangers' share, since an allocator does not hand back all that is freed.
-MOST_GROWTH = 256 * MIB
+MOST_GROWTH = 2 * limits.KEYLESS_BYTES
 OPEN_FILES = 2_048
 LIMITED = "sh", "-c", f'ulimit -n {OPEN_FILES} && exec "$@"', "sh", RANKBAND
 PLAYERS = [f"{n:0128}" for n in range(1_000)]
@@ -64,7 +65,7 @@ class Target:
         reader = await self.send(self.grpc_port, greeting(window))
         # The server may hang up.
         with suppress(OSError, EOFError):
-            return await send_in_window(reader, self.writers[-1], frames)
+            await send_in_window(reader, self.writers[-1], frames)
 
     def http(self):
         url = f"http{'s' * bool(self.tls)}://127.0.0.1:{self.http_port}"
@@ -230,7 +231,7 @@ async def test_so_they_are_by_a_coordinator(secure):
 async def test_unfinished_bodies_have_a_share(target):
     start = request("POST", "/v1/ranks", f"content-length: {MIB}", body=b" " * (MIB - 1))
     async with target.counting("http_errors", code="429"):
-        for _ in range(320):
+        for _ in range(400):
             await target.send(target.http_port, start)
     await target.serves_a_game_server()
 
@@ -239,7 +240,7 @@ async def test_unfinished_messages_have_a_share(target):
     block, part = header_block(f"{SERVICE}/GetTop"), message(bytes(MIB - 1), MIB)
     calls = [call(stream, block, part, ends=False) for stream in range(1, 81, 2)]
     async with target.counting("refusals", protocol="grpc", reason="memory"):
-        for _ in range(8):
+        for _ in range(10):
             await target.send_calls(b"".join(calls))
     await target.serves_a_game_server()
 
@@ -247,7 +248,7 @@ async def test_unfinished_messages_have_a_share(target):
 @pytest.mark.parametrize(
     ("path", "count", "connections", "reason"),
     [
-        (f"{SERVICE}/GetTop", 1_000, 25, "memory"),
+        (f"{SERVICE}/GetTop", 1_000, 35, "memory"),
         ("/grpc.health.v1.Health/Watch", 1_000, 25, "calls"),
         ("/grpc.health.v1.Health/Watch", 64, 300, "memory"),
     ],
@@ -306,11 +307,12 @@ async def test_a_compressed_message_is_measured_as_it_inflates(target):
         block = header_block(f"{SERVICE}/GetTop", *more)
         reader = await target.send(target.grpc_port, greeting(), call(1, block, bomb))
         assert limit in (await outcomes(reader, 1))[1]["grpc-message"]
-    for how in (grpc.Compression.Gzip, grpc.Compression.Deflate):
-        async with target.grpc(ADMIN_KEY, compression=how) as api:
-            assert len((await Board(api, "open").ranks(PLAYERS)).entries) == 1_000
-        async with target.grpc(compression=how) as api:
-            assert len((await Board(api, "open").ranks(PLAYERS[:3])).entries) == 3
+    for key, players in ((ADMIN_KEY, PLAYERS), (None, PLAYERS[:3])):
+        async with target.grpc(key, compression=grpc.Compression.Gzip) as api:
+            assert len((await Board(api, "open").ranks(players)).entries) == len(players)
+    async with target.grpc(ADMIN_KEY, compression=grpc.Compression.Deflate) as api:
+        with refused("UNIMPLEMENTED", "deflate"):
+            await Board(api, "open").ranks(PLAYERS)
 
 
 async def test_grpcurl_is_answered_and_told_why_not(target):
