@@ -14,8 +14,8 @@ cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/test_fault_runs.py
-	$(BIN)/pytest -n 2 --dist worksteal tests/test_fault_runs.py
+	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/faults/test_fault_runs.py
+	$(BIN)/pytest -n 2 --dist worksteal tests/faults/test_fault_runs.py
 
 install: .venv/installed
 

@@ -1,4 +1,4 @@
-"""Loads shares of a generation from a ledger snapshot, and catches them up.
+"""Loads replicas of a generation from a ledger snapshot, and catches them up.
 
 Opening a board, repair, rebuild and rebalance are all this one operation.
 """
@@ -6,7 +6,7 @@ Opening a board, repair, rebuild and rebalance are all this one operation.
 import asyncio
 from collections.abc import AsyncIterator, Collection
 
-from rankband.index import shares
+from rankband.index import replicas
 from rankband.index.apply import catch_up, send_batches
 from rankband.index.node import Nodes
 from rankband.ledger.chunks import Chunk
@@ -34,9 +34,9 @@ async def load(
     names: Collection[str],
     used: bool,
 ) -> None:
-    """`used` shares are emptied first. The caller keeps the board's batches from being pruned."""
+    """`used` replicas are emptied first. The caller keeps the board's batches from being pruned."""
     async with ledger.starting_point(leaderboard, board) as snapshot:
-        state = token = await shares.claim(nodes, table, names, snapshot.version, used)
+        state = token = await replicas.claim(nodes, table, names, snapshot.version, used)
         # A chunk is a batch that leaves the cursor where it is.
         cursor = snapshot.version[:CURSOR_BYTES]
         in_flight, number = nodes.run("apply", {}), 0
@@ -47,9 +47,9 @@ async def load(
             number += 1
             previous, state = state, b"%b:%d" % (token, number)
             batch = Batch(0, cursor, cursor, [], chunk.sort_keys())
-            await shares.in_state(in_flight, previous)
+            await replicas.in_state(in_flight, previous)
             in_flight = send_batches(nodes, table, [batch], names, previous, state)
-        await shares.in_state(in_flight, state)
+        await replicas.in_state(in_flight, state)
 
     where = nodes, ledger, leaderboard, board, table, names
     for _ in range(_CATCH_UP_ROUNDS):
@@ -61,16 +61,16 @@ async def load(
     if used:
         # Routers have been acknowledging writes without these copies. Once they wait for them
         # again, one more round leaves none that a read could miss.
-        await _change_state(nodes, table, names, state, state := shares.JOINING)
+        await _change_state(nodes, table, names, state, state := replicas.JOINING)
         for problem in (await catch_up(*where, state)).problems:
             raise problem
-    await _change_state(nodes, table, names, state, shares.READY)
+    await _change_state(nodes, table, names, state, replicas.READY)
 
 
 async def _change_state(
     nodes: Nodes, table: BandTable, names: Collection[str], old: bytes, new: bytes
 ) -> None:
-    await shares.in_state(send_batches(nodes, table, [], names, old, new), new)
+    await replicas.in_state(send_batches(nodes, table, [], names, old, new), new)
 
 
 async def _in_turn(streams: list[AsyncIterator[Chunk]]) -> AsyncIterator[Chunk]:

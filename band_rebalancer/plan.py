@@ -172,5 +172,5 @@ def is_worth_moving(
 
 
 def range_of_each(bounds: Sequence[bytes], prefixes: Prefixes) -> NDArray[np.intp]:
-    """For each prefix, how many of the bounds (edges or marks) are at or before it."""
+    """For each prefix, how many of the bounds (edges or boundaries) are at or before it."""
     return np.searchsorted(np.array(bounds, dtype=prefixes.dtype), prefixes, side="right")

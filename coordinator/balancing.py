@@ -12,7 +12,7 @@ from coordinator.generations import Generations
 from rankband.errors import RankbandError
 from rankband.index.copies import Copies
 from rankband.index.query import Extent, Query
-from rankband.ledger.rows import StagedPlan
+from rankband.ledger.catalog.rows import StagedPlan
 from rankband.ledger.standings import Snapshot
 from rankband.model.bands import BandTable
 from rankband.model.changes import START
@@ -49,11 +49,11 @@ async def rebalance(generations: Generations, request: pb.RebalanceRequest) -> p
 async def stage_next_period(generations: Generations, unless_made_since: int) -> None:
     """Plans the next period from this one. An operator's plan for it stands."""
     leaderboard, board = generations.leaderboard, generations.board
-    staged = await generations.parts.ledger.boards.staged_plan(leaderboard, board)
+    staged = await generations.backends.ledger.boards.staged_plan(leaderboard, board)
     if staged is None:
         if await generations.count_players() <= plan.SMALL_BOARD:
             return
-    elif unless_made_since <= staged.made_at <= generations.parts.clock() or (
+    elif unless_made_since <= staged.made_at <= generations.backends.clock() or (
         staged.by_operator and staged.period_start >= leaderboard.calendar.named(board.period).start
     ):
         return
@@ -64,8 +64,11 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
 
 async def rebalance_if_needed(generations: Generations) -> tuple[float, bool | None]:
     """The skew that is left, and whether it moved the board; None if that needed no plan."""
-    table, nodes = generations.current(), generations.parts.nodes
-    leaderboard, node_count = generations.leaderboard, len(generations.parts.placement.candidates())
+    table, nodes = generations.current(), generations.backends.nodes
+    leaderboard, node_count = (
+        generations.leaderboard,
+        len(generations.backends.placement.candidates()),
+    )
     floor, sources = START * leaderboard.partitions, Copies(nodes).choose(table)
     counts = await Query(nodes, leaderboard, table, floor, sources).counts()
     if not plan.needs_rebalance(table, counts.band_sizes(), node_count):
@@ -79,8 +82,8 @@ async def rebalance_if_needed(generations: Generations) -> tuple[float, bool | N
 
 
 async def keep_whole(generations: Generations) -> None:
-    """Opens a board, mends its shares, and moves it if the nodes are no longer the right ones."""
-    placement, table = generations.parts.placement, generations.layout().current
+    """Opens a board, mends its replicas, and moves it if the nodes are no longer the right ones."""
+    placement, table = generations.backends.placement, generations.layout().current
     if table is None:
         await generations.rebuild()
     elif placement.has_lost_nodes(table):
@@ -97,7 +100,7 @@ async def keep_whole(generations: Generations) -> None:
 
 
 async def _move(generations: Generations) -> None:
-    old, node_count = generations.current(), len(generations.parts.placement.candidates())
+    old, node_count = generations.current(), len(generations.backends.placement.candidates())
     if old.planned_nodes == node_count or await generations.count_players() <= plan.SMALL_BOARD:
         await generations.rebuild()
     else:
@@ -125,13 +128,15 @@ def describe_bands(
 
 
 def _snapshot(generations: Generations) -> AbstractAsyncContextManager[Snapshot]:
-    return generations.parts.ledger.standings.snapshot(generations.leaderboard, generations.board)
+    return generations.backends.ledger.standings.snapshot(
+        generations.leaderboard, generations.board
+    )
 
 
 async def _choose_edges(
     generations: Generations, snapshot: Snapshot, bands: int = 0, keep_band_count: bool = True
 ) -> list[bytes]:
-    old, nodes = generations.current(), len(generations.parts.placement.candidates())
+    old, nodes = generations.current(), len(generations.backends.placement.candidates())
     sample = await sample_board(snapshot.chunks(), old.prefix_bytes)
     at_least = old.band_count if keep_band_count else 1
     bands = bands or plan.choose_band_count(sample.players, nodes, at_least)
@@ -151,10 +156,10 @@ async def _propose(generations: Generations, bands: int, keep_band_count: bool =
 async def _stage(
     generations: Generations, edges: Sequence[bytes], players: int, by_operator: bool
 ) -> None:
-    parts, board = generations.parts, generations.board
+    backends, board = generations.backends, generations.board
     start = generations.leaderboard.calendar.named(board.period).start
-    staged = StagedPlan(start, parts.clock(), by_operator, b"".join(edges), players)
-    await parts.ledger.boards.stage(board, staged)
+    staged = StagedPlan(start, backends.clock(), by_operator, b"".join(edges), players)
+    await backends.ledger.boards.stage(board, staged)
 
 
 def _sizes(extents: Sequence[Extent]) -> list[int]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
 
-from coordinator.leader import Leader
-from coordinator.parts import Parts
+from coordinator.backends import Backends
+from coordinator.leader.cycle import Leader
 from rankband.clock import SECOND_US, doubt_of
 
 
@@ -20,8 +20,8 @@ def gauge(
     return family
 
 
-def shared_gauges(parts: Parts, leader: Leader | None) -> Iterator[GaugeMetricFamily]:
-    nodes = parts.nodes.by_name
+def shared_gauges(backends: Backends, leader: Leader | None) -> Iterator[GaugeMetricFamily]:
+    nodes = backends.nodes.by_name
     yield gauge(
         "node_up", "Whether a node answers.", {n: one.up for n, one in nodes.items()}, "node"
     )
@@ -33,12 +33,12 @@ def shared_gauges(parts: Parts, leader: Leader | None) -> Iterator[GaugeMetricFa
             name, meaning, {n: int(one.info.get(field, 0)) for n, one in nodes.items()}, "node"
         )
     yield gauge(
-        "has_leader", "Whether this process knows of a leader.", bool(parts.topology.leader)
+        "has_leader", "Whether this process knows of a leader.", bool(backends.topology.leader)
     )
     yield gauge(
         "clock_jump_seconds",
         "How far the clock that Rankband follows has jumped, while that is not believed.",
-        doubt_of(parts.clock) / SECOND_US,
+        doubt_of(backends.clock) / SECOND_US,
     )
     if leader:
         yield gauge(
@@ -46,5 +46,7 @@ def shared_gauges(parts: Parts, leader: Leader | None) -> Iterator[GaugeMetricFa
         )
         yield gauge("work_failing", "Those that are being retried.", len(leader.workers.failures))
         yield gauge(
-            "skew", "The worst board's fullest shard over an even share.", leader.worst_skew()
+            "skew",
+            "The worst board's fullest shard over an even share.",
+            leader.upkeep.worst_skew(),
         )

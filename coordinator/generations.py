@@ -9,9 +9,9 @@ from zlib import crc32
 
 from band_rebalancer.load import load
 from band_rebalancer.plan import SMALL_BOARD, make_table
-from coordinator.parts import Parts
+from coordinator.backends import Backends
 from rankband.errors import Unavailable
-from rankband.index import shares
+from rankband.index import replicas
 from rankband.index.apply import catch_up
 from rankband.index.connection import NodeDown
 from rankband.model.bands import BandTable
@@ -27,18 +27,18 @@ _LOOK_SECONDS = 0.05
 class Generations:
     """The generations of one board. Only one of its methods may run at a time."""
 
-    def __init__(self, parts: Parts, leaderboard: Leaderboard, board: Board) -> None:
-        self.parts = parts
+    def __init__(self, backends: Backends, leaderboard: Leaderboard, board: Board) -> None:
+        self.backends = backends
         self.leaderboard = leaderboard
         self.board = board
         self._name = layout_name(leaderboard, board)
-        self._where = parts.nodes, parts.ledger.standings, leaderboard, board
+        self._where = backends.nodes, backends.ledger.standings, leaderboard, board
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.leaderboard.name, *self.board.slot)))
 
     def layout(self) -> Layout:
-        return self.parts.atlas.layout(self._name)
+        return self.backends.registry.layout(self._name)
 
     def current(self) -> BandTable:
         if (table := self.layout().current) is None:
@@ -46,32 +46,32 @@ class Generations:
         return table
 
     async def count_players(self) -> int:
-        return await self.parts.ledger.standings.count(self.leaderboard, self.board)
+        return await self.backends.ledger.standings.count(self.leaderboard, self.board)
 
     def plan(self, edges: Sequence[bytes], players: int) -> BandTable:
-        leaderboard, placement = self.leaderboard, self.parts.placement
+        leaderboard, placement = self.leaderboard, self.backends.placement
         # The same for every period of a kind, so a staged plan shows where its bands will lie.
         first_node = leaderboard.id + leaderboard.calendar.kinds.index(self.board.kind)
         first_node += crc32(self.board.region.encode())
         width, where = leaderboard.key_format.prefix_bytes, placement.candidates()
-        generation = self.parts.owner + secrets.token_hex(8)
+        generation = self.backends.owner + secrets.token_hex(8)
         return make_table(generation, width, edges, players, where, placement.copies, first_node)
 
     async def repair(self) -> None:
-        """Catches up or reloads the share of each node that is up."""
-        nodes, table = self.parts.nodes, self.current()
+        """Catches up or reloads the replica of each node that is up."""
+        nodes, table = self.backends.nodes, self.current()
         if loading := self.layout().loading:
             # Whoever began it has gone.
             await self._change(lambda layout: layout.abandon(loading))
         problems = (await catch_up(*self._where, table)).problems
-        problems += await shares.left_joining(nodes, table)
-        if broken := [one for one in problems if isinstance(one, shares.NotLoaded)]:
+        problems += await replicas.left_joining(nodes, table)
+        if broken := [one for one in problems if isinstance(one, replicas.NotLoaded)]:
             # The embedded service's nodes are empty at every start.
-            level = logging.WARNING if self.parts.is_cluster else logging.DEBUG
+            level = logging.WARNING if self.backends.is_cluster else logging.DEBUG
             log.log(level, "%s: %s; loading from the ledger", self, ", ".join(map(str, broken)))
             names = [problem.node for problem in broken]
-            await shares.claim(nodes, table, names, b"")
-            async with self.parts.placement.room_for(table, await self.count_players(), names):
+            await replicas.claim(nodes, table, names, b"")
+            async with self.backends.placement.room_for(table, await self.count_players(), names):
                 await load(*self._where, table, names, used=True)
         for problem in problems:
             if problem not in broken and nodes.is_up(problem.node):
@@ -79,7 +79,7 @@ class Generations:
 
     async def rebuild(self) -> tuple[BandTable, int]:
         """Loads a new generation with the edges on record. Gives it and its number of players."""
-        edges, planned = await self.parts.ledger.boards.edges(self.leaderboard, self.board)
+        edges, planned = await self.backends.ledger.boards.edges(self.leaderboard, self.board)
         players = await self.count_players()
         table = self.plan(edges, max(players, planned))
         await self.switch_to(table, players, record_edges=False)
@@ -87,29 +87,29 @@ class Generations:
 
     async def switch_to(self, table: BandTable, players: int, record_edges: bool = True) -> None:
         """Loads `table` while the current generation serves, then switches by compare-and-set."""
-        parts, old = self.parts, self.layout().current
-        parts.nodes.require_up(table.nodes)
-        async with parts.placement.room_for(table, players, table.nodes):
+        backends, old = self.backends, self.layout().current
+        backends.nodes.require_up(table.nodes)
+        async with backends.placement.room_for(table, players, table.nodes):
             await self._change(lambda layout: layout.start_loading(table, old))
             try:
                 await self._load_new(table, is_awaited=old is None and players <= SMALL_BOARD)
                 if record_edges:
-                    await parts.ledger.boards.save_edges(self.board, table.edges, players)
+                    await backends.ledger.boards.save_edges(self.board, table.edges, players)
                 await self._change(lambda layout: layout.switch_to(table))
             except Exception:
                 with suppress(Unavailable):
-                    await parts.atlas.change_layout(
+                    await backends.registry.change_layout(
                         self._name, lambda layout: layout.abandon(table)
                     )
                 raise
         if old:
-            await shares.retire(parts.nodes, [old])
+            await replicas.retire(backends.nodes, [old])
             with suppress(Unavailable):
                 await catch_up(*self._where, table)
 
     async def _load_new(self, table: BandTable, is_awaited: bool) -> None:
         """Callers wait for a new board, so its load does not wait out a silent node."""
-        nodes = self.parts.nodes
+        nodes = self.backends.nodes
         loading = asyncio.ensure_future(load(*self._where, table, table.nodes, used=False))
         try:
             while is_awaited and table.copies > 1 and not loading.done():
@@ -122,7 +122,7 @@ class Generations:
             loading.cancel()
 
     async def retire(self) -> None:
-        await self.parts.atlas.change_layout(self._name, Layout.retire_all)
+        await self.backends.registry.change_layout(self._name, Layout.retire_all)
 
     async def _change(self, change: Callable[[Layout], Layout]) -> None:
-        await self.parts.atlas.change_layout(self._name, change, while_indexed=self.board.id)
+        await self.backends.registry.change_layout(self._name, change, while_indexed=self.board.id)

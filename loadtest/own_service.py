@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from loadtest.wire import Target
+from loadtest.generator.wire import Target
 from rankband import Client
 
 _ROUTINE_LINE = re.compile(r'\S+ \S+ INFO |{"time": "[^"]*", "level": "info"')

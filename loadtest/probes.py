@@ -13,7 +13,7 @@ import psutil
 import redis
 
 from loadtest.own_service import OwnService
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as admin
 
 
@@ -34,8 +34,8 @@ class Probes:
         self._service = service
         config = service.folder / "cluster.toml"
         self._cluster = tomllib.loads(config.read_text()) if config.exists() else None
-        with Connection(service.grpc_address, service.key) as connection:
-            self._nodes = connection.admin.ListNodes(admin.ListNodesRequest()).nodes
+        with Client(service.grpc_address, service.key) as client:
+            self._nodes = client.call(admin.ListNodesRequest()).nodes
 
     @property
     def ledger_url(self) -> str:

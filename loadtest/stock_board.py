@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from loadtest.filling import fill, rebalance
+from loadtest.generator.wire import Call
 from loadtest.players import as_ids, draw_points, spread_scores
 from loadtest.stock_calls import StockCalls, stock_cases
-from loadtest.wire import Call
 from rankband import Client, limits
 
 _NAME = "stock"

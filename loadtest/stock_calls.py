@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loadtest.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.generator.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.generator.wire import Call
 from loadtest.players import Numbers
-from loadtest.wire import Call
 from rankband.v1 import leaderboard_pb2 as pb
 
 BANDS, BATCH = 24, 500

@@ -1,4 +1,4 @@
-"""The options that every client command shares, and the connection that they lead to."""
+"""The options that every client command shares, and the client that they lead to."""
 
 import functools
 from collections.abc import Callable
@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-import grpc
 
-from rankband.client.connection import Connection
-from rankband.client.wire import credentials_for
+from rankband.client.blocking import Client
 from rankband.errors import InvalidArgument, Unavailable
 from rankband.settings import DEFAULT_ADDRESS, HOST
 from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.data_folder import RunningService, running_services
 
+_TIMEOUT_SECONDS = 60
+# Someone who has mistyped an address should hear of it soon.
+_OUTAGE_SECONDS = 1
 UINT32 = click.IntRange(0, 2**32 - 1)
 only_period_option = click.option(
     "--only-period",
@@ -66,10 +67,15 @@ def credential_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def client_command(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command a connection as its first argument, and `as_json`."""
+    """Gives a command a client as its first argument, and `as_json`."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-    @click.option("--address", envvar="RANKBAND_ADDRESS", show_envvar=True, help="HOST:PORT.")
+    @click.option(
+        "--address",
+        envvar="RANKBAND_ADDRESS",
+        show_envvar=True,
+        help="HOST:PORT, or several with commas between.",
+    )
     @click.option(
         "--data-dir",
         type=click.Path(path_type=Path),
@@ -85,21 +91,22 @@ def client_command(command: Callable[..., None]) -> Callable[..., None]:
         ca_file: Path | None,
         **rest: Any,
     ) -> None:
-        with connect(address, key, data_dir, credentials_for(tls, ca_file)) as connection:
-            command(connection, **rest)
+        with connect(address, key, data_dir, tls, ca_file) as client:
+            command(client, **rest)
 
     return connected
 
 
 def connect(
-    address: str | None, key: str | None, data_dir: Path | None, tls: grpc.ChannelCredentials | None
-) -> Connection:
+    address: str | None, key: str | None, data_dir: Path | None, tls: bool, ca_file: Path | None
+) -> Client:
     """A local service's admin key goes to that service alone, never to another address."""
     # A local service has no TLS. --data-dir still wins, or it would reach RANKBAND_ADDRESS.
-    local = local_service(address, data_dir) if data_dir or not tls else None
+    local = local_service(address, data_dir) if data_dir or not (tls or ca_file) else None
+    patient = functools.partial(Client, timeout=_TIMEOUT_SECONDS, outage_timeout=_OUTAGE_SECONDS)
     if local is None:
-        return Connection(address or DEFAULT_ADDRESS, key, tls)
-    return Connection(f"{HOST}:{local.port}", key or local.admin_key())
+        return patient(address or DEFAULT_ADDRESS, key, tls=tls, ca_file=ca_file)
+    return patient(f"{HOST}:{local.port}", key or local.admin_key())
 
 
 def local_service(address: str | None, data_dir: Path | None) -> RunningService | None:

@@ -77,7 +77,7 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def settle_admin_key(data_dir: Path, preset: str | None) -> str:
+def ensure_admin_key(data_dir: Path, preset: str | None) -> str:
     """The preset key, else the one in the file, else a new one. The file ends up holding it."""
     path = private_file(data_dir / ADMIN_KEY_FILE)
     stored = path.read_text().strip()

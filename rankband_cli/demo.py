@@ -12,7 +12,7 @@ import click
 
 from loadtest.game import Game
 from rankband import limits
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.errors import NotFound, Unavailable
 from rankband.settings import DEFAULT_GRPC_PORT, HOST
 from rankband.v1 import admin_pb2
@@ -29,27 +29,27 @@ _ROUNDS_PER_SECOND = 10
 
 async def play_demo(service: Service) -> None:
     game = Game(_LEADERBOARD, _PLAYERS)
-    with Connection(f"{HOST}:{service.grpc_port}", service.admin_key) as connection:
-        await asyncio.to_thread(_set_up, connection, game)
+    with Client(f"{HOST}:{service.grpc_port}", service.admin_key) as client:
+        await asyncio.to_thread(_set_up, client, game)
         click.echo(_advice(service, game))
         # The game ends if someone deletes its leaderboard.
         with suppress(NotFound):
             while True:
                 matches = game.more_matches(_MATCHES_PER_SECOND // _ROUNDS_PER_SECOND)
                 with suppress(Unavailable):
-                    await asyncio.to_thread(connection.boards.SubmitScores, matches)
+                    await asyncio.to_thread(client.call, matches)
                 await asyncio.sleep(1 / _ROUNDS_PER_SECOND)
 
 
-def _set_up(connection: Connection, game: Game) -> None:
+def _set_up(client: Client, game: Game) -> None:
     rules = admin_pb2.Leaderboard(id=_LEADERBOARD, public=True, periods=_PERIODS)
     for name, top_percent in (("diamond", 0.02), ("gold", 5), ("silver", 25), ("bronze", 100)):
         rules.tiers.add(name=name, top_percent=top_percent)
-    connection.admin.CreateLeaderboard(admin_pb2.CreateLeaderboardRequest(leaderboard=rules))
+    client.call(admin_pb2.CreateLeaderboardRequest(leaderboard=rules))
     for start in range(0, _PLAYERS, limits.BATCH_EVENTS):
-        connection.boards.SubmitScores(game.first_matches(start, start + limits.BATCH_EVENTS))
+        client.call(game.first_matches(start, start + limits.BATCH_EVENTS))
     board = BoardRef(leaderboard=_LEADERBOARD)
-    connection.admin.Rebalance(admin_pb2.RebalanceRequest(board=board, bands=_BANDS, now=True))
+    client.call(admin_pb2.RebalanceRequest(board=board, bands=_BANDS, now=True))
 
 
 def _advice(service: Service, game: Game) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from prometheus_client import Metric
 
 from coordinator.gauges import shared_gauges
-from coordinator.leader import Leader
+from coordinator.leader.cycle import Leader
 from rankband.archive.columns import RANKS
 from rankband.archive.store import Store
 from rankband.errors import FailedPrecondition
@@ -18,14 +18,14 @@ from rankband.ledger import Ledger
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of
 from rankband.tasks import Tasks
 from shard_router.api import Api
-from shard_router.connections import Connections
-from shard_router.gate import Gate
 from shard_router.gauges import router_gauges
-from shard_router.grpc_server import GrpcServer
+from shard_router.grpc.server import GrpcServer
 from shard_router.http.app import api_routes
 from shard_router.http.server import serving_http
 from shard_router.router import Router
-from shard_router.tls import KeyPair
+from shard_router.transport.connections import Connections
+from shard_router.transport.keyless import KeylessGate
+from shard_router.transport.tls import KeyPair
 
 _CALLS_FINISH_SECONDS = 5.0
 _POLL_SECONDS = 0.01
@@ -75,7 +75,7 @@ async def serving(
     grpc_port, http_port = ports
 
     def gauges() -> list[Metric]:
-        return [*shared_gauges(router.parts, leader), *router_gauges(router)]
+        return [*shared_gauges(router.backends, leader), *router_gauges(router)]
 
     async with AsyncExitStack() as stack:
         http_listener = stack.enter_context(listen(http_port))
@@ -84,7 +84,7 @@ async def serving(
         tasks, health = Tasks(), Tasks()
         stack.push_async_callback(tasks.stop)
         api = Api(router, is_ready, tasks)
-        gate = Gate(api)
+        gate = KeylessGate(api)
         connections = stack.enter_context(Connections(gate.is_known))
         server = GrpcServer(api, gate, connections, tls)
         await stack.enter_async_context(

@@ -20,15 +20,15 @@ from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband.v1.admin_pb2 import GetStatusResponse
-from shard_router.admin_service import AdminService
+from shard_router.admin.audit import audited, changes_something
+from shard_router.admin.service import AdminService
 from shard_router.admission import Room
-from shard_router.auditing import audited, changes_something
 from shard_router.auth import require, require_within_limit
-from shard_router.exporting import Exporting
-from shard_router.finding import find_events
 from shard_router.leaderboard_service import LeaderboardService
+from shard_router.read.export import Exporting
+from shard_router.read.watching import Watching
 from shard_router.router import Router
-from shard_router.watching import Watching
+from shard_router.write.find_events import find_events
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Api:
                 add(one, Role.WRITE, serve, router.rooms.writes)
         for one in ADMIN_SERVICE.methods:
             add(one, Role.ADMIN, partial(self._administer, one.name), router.rooms.admin)
-        if not router.parts.topology.me.writes:
+        if not router.backends.topology.me.writes:
             self.methods = {name: one for name, one in self.methods.items() if name in _READS}
 
     async def call(self, method: Method, request: Any, authorization: str | None) -> Reply:
@@ -182,7 +182,7 @@ class Api:
         async def run() -> None:
             try:
                 outcome = partial(
-                    done.set_result, await audited(self.router.parts, key, name, request, act)
+                    done.set_result, await audited(self.router.backends, key, name, request, act)
                 )
             except Exception as error:
                 outcome = partial(done.set_exception, error)

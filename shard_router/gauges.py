@@ -9,10 +9,10 @@ from shard_router.router import Router
 
 
 def router_gauges(router: Router) -> Iterator[GaugeMetricFamily]:
-    lag, absent = (dict.fromkeys(router.parts.nodes.by_name, 0) for _ in range(2))
+    lag, absent = (dict.fromkeys(router.backends.nodes.by_name, 0) for _ in range(2))
     for live in router.live_boards():
         for name in lag.keys() & (live.table.nodes if live.table else ()):
-            if (behind := live.lag.get(name, 0)) is None or not router.parts.nodes.is_up(name):
+            if (behind := live.lag.get(name, 0)) is None or not router.backends.nodes.is_up(name):
                 absent[name] += 1
             else:
                 lag[name] = max(lag[name], behind)
@@ -23,6 +23,6 @@ def router_gauges(router: Router) -> Iterator[GaugeMetricFamily]:
         "node",
     )
     yield gauge("node_shares_out", "Boards whose share on a node is not serving.", absent, "node")
-    servers = range(len(router.parts.ledger.servers.all))
+    servers = range(len(router.backends.ledger.servers.all))
     heard = {str(n + 1): router.following.unheard_since([n]) is None for n in servers}
     yield gauge("ledger_up", "Whether a ledger server has answered lately.", heard, "server")

@@ -7,16 +7,17 @@ from rankband import limits
 from rankband.errors import Aborted, InvalidArgument, RankbandError, code_of, quoted
 from rankband.model.access import ApiKey, Role
 from rankband.model.periods import ALL_TIME, KINDS
-from rankband.model.places import Wanted
+from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router import profiles
 from shard_router.auth import require
-from shard_router.page_tokens import read_token
-from shard_router.reads import Reader
+from shard_router.read.distribution import read_distribution
+from shard_router.read.friends import rank_friends
+from shard_router.read.page_tokens import read_token
+from shard_router.read.reader import Reader
 from shard_router.router import Asked, Router
-from shard_router.submitting import Submitting
-from shard_router.views import rank_friends, read_distribution
+from shard_router.write.submit import Submitting
 
 
 class LeaderboardService:
@@ -103,7 +104,7 @@ class LeaderboardService:
         players = [player, *check_ids("friend_ids", request.friend_ids)]
         if request.use_profile_friends:
             require(key.role, Role.WRITE)
-            players += (await self._router.parts.ledger.profiles.friends_of([player]))[0]
+            players += (await self._router.backends.ledger.profiles.friends_of([player]))[0]
         found = await self._ranks(board, list(dict.fromkeys(players)), request.include_metadata)
         return rank_friends(board[0], found)
 

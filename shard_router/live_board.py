@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from coordinator.parts import Parts
+from coordinator.backends import Backends
 from rankband import metrics
 from rankband.errors import Unavailable, quoted
-from rankband.index import shares
+from rankband.index import replicas
 from rankband.index.apply import catch_up, send_batches
-from rankband.index.connection import NodeError, ShareProblem
+from rankband.index.connection import NodeError, ReplicaProblem
 from rankband.index.copies import Copies
-from rankband.index.node import Replies
+from rankband.index.node import NodeReplies
 from rankband.index.query import Query
-from rankband.index.shares import READY, Behind, Retired, sort_out
+from rankband.index.replicas import READY, Behind, Retired, sort_out
 from rankband.index.versions import ChangeCache, Versions
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
@@ -31,9 +31,9 @@ from rankband.model.changes import (
 from rankband.model.layouts import layout_name
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
-from shard_router.opening import Opener
+from shard_router.board_opener import BoardOpener
 
-# How long reads wait, from the start of an outage, for a node to come back or a share to be loaded.
+# How long reads wait, from the start of an outage, for a node to return or a replica to be loaded.
 READ_PATIENCE_SECONDS = 2.0
 _RETRY_SECONDS = 0.005
 
@@ -44,30 +44,30 @@ class BoardGone(Unavailable):
 
 class Sent(NamedTuple):
     table: BandTable
-    replies: Replies
+    replies: NodeReplies
 
 
 class LiveBoard:
     def __init__(
         self,
-        parts: Parts,
+        backends: Backends,
         leaderboard: Leaderboard,
         board: Board,
         refresh: Callable[[], Awaitable[object]],
         changes: ChangeCache,
         tasks: Tasks,
     ) -> None:
-        self._parts = parts
-        self._nodes = parts.nodes
+        self._backends = backends
+        self._nodes = backends.nodes
         self._refresh = refresh
         self._tasks = tasks
         self._name = layout_name(leaderboard, board)
-        self._copies = Copies(parts.nodes)
-        self._opener = Opener(parts, board, tasks)
-        self._history = Versions(parts.ledger.standings, leaderboard, board, changes, tasks)
+        self._copies = Copies(backends.nodes)
+        self._opener = BoardOpener(backends, board, tasks)
+        self._history = Versions(backends.ledger.standings, leaderboard, board, changes, tasks)
         self._in_use: BandTable | None = None
         self.is_gone = False
-        # By node, as of the last sweep. None where the share was not serving.
+        # By node, as of the last sweep. None where the replica was not serving.
         self.lag: dict[str, int | None] = {}
         self.leaderboard = leaderboard
         self.board = board
@@ -79,7 +79,7 @@ class LiveBoard:
 
     @property
     def table(self) -> BandTable | None:
-        return self._parts.atlas.layout(self._name).current
+        return self._backends.registry.layout(self._name).current
 
     def raise_floor(self, partition: int, cursor: bytes) -> bool:
         before, self.floor = self.floor, advanced(self.floor, partition, cursor)
@@ -157,7 +157,7 @@ class LiveBoard:
                     if has_waited:
                         self._last_failure = -READ_PATIENCE_SECONDS
                     return answer
-                except ShareProblem as problem:
+                except ReplicaProblem as problem:
                     await self._note(table, problem)
                     if table.copies > 1 and problem.node not in at_fault:
                         at_fault.add(problem.node)
@@ -187,13 +187,13 @@ class LiveBoard:
 
         So no write is acknowledged on one generation and then missed by a read of the other.
         """
-        while (layout := self._parts.atlas.layout(self._name)).current is not self._in_use:
-            for version in await shares.retire(self._nodes, layout.retired):
+        while (layout := self._backends.registry.layout(self._name)).current is not self._in_use:
+            for version in await replicas.retire(self._nodes, layout.retired):
                 self.floor = furthest(self.floor, version)
             self._in_use = layout.current
         return self._in_use
 
-    async def _versions(self, table: BandTable, replies: Replies) -> dict[str, bytes]:
+    async def _versions(self, table: BandTable, replies: NodeReplies) -> dict[str, bytes]:
         ready, problems = await sort_out(replies, READY)
         for problem in problems:
             await self._note(table, problem)
@@ -205,7 +205,7 @@ class LiveBoard:
     async def _catch_up(self, table: BandTable, names: Collection[str] | None = None) -> bytes:
         """Gives the ledger's version."""
         async with self._catching_up:
-            floor, standings = self.floor, self._parts.ledger.standings
+            floor, standings = self.floor, self._backends.ledger.standings
             done = await catch_up(
                 self._nodes, standings, self.leaderboard, self.board, table, names
             )
@@ -216,7 +216,7 @@ class LiveBoard:
             await self._note(table, problem)
         return done.version
 
-    async def _note(self, table: BandTable, problem: ShareProblem) -> None:
+    async def _note(self, table: BandTable, problem: ReplicaProblem) -> None:
         self._copies.avoid(problem.node)
         if isinstance(problem, Retired) and self.table is table:
             await self._refresh()
@@ -227,7 +227,7 @@ class LiveBoard:
                 self.sweep_soon()
         # The leader sees for itself which nodes are down.
         elif not isinstance(problem, NodeError) or self._nodes.is_up(problem.node):
-            self._parts.topology.report_trouble(self.board.id)
+            self._backends.topology.report_trouble(self.board.id)
 
     def _is_worth_waiting(self) -> bool:
         """Reads queue behind each other, so they cannot each wait their own two seconds."""

@@ -5,11 +5,11 @@ import struct
 from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
-from rankband.ledger.profiles import ProfileChange
+from rankband.ledger.players.profiles import ProfileChange
+from rankband.model.events import FLAGGED
 from rankband.model.rules import check_at_most, check_id, check_ids
-from rankband.model.settle import COUNTS, FLAGGED, PLAYED_AT
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.page_tokens import open_token, seal_token
+from shard_router.read.page_tokens import open_token, seal_token
 from shard_router.router import Router
 
 _DEFAULT_EVENTS = 100
@@ -35,7 +35,7 @@ async def put_profiles(router: Router, request: pb.PutProfilesRequest) -> pb.Put
         except InvalidArgument as error:
             raise InvalidArgument(f"profiles[{index}]: {error}") from None
     if changes:
-        await router.parts.ledger.profiles.put(changes)
+        await router.backends.ledger.profiles.put(changes)
         await router.following.refresh()
     return pb.PutProfilesResponse()
 
@@ -55,7 +55,7 @@ def _change_from(profile: pb.Profile) -> ProfileChange:
 
 
 async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.GetProfilesResponse:
-    store, players = router.parts.ledger.profiles, check_ids("player_ids", request.player_ids)
+    store, players = router.backends.ledger.profiles, check_ids("player_ids", request.player_ids)
     if request.include_friends:
         most = limits.BATCH_FRIENDSHIPS // limits.BATCH_PLAYERS
         check_at_most("player_ids with include_friends", len(players), most)
@@ -73,7 +73,7 @@ async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.Get
 
 
 async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHistoryResponse:
-    leaderboard, history = router.catalog.named(request.leaderboard), router.parts.ledger.history
+    leaderboard, history = router.catalog.named(request.leaderboard), router.backends.ledger.history
     player = check_id("player_id", request.player_id.encode())
     limit = request.limit or _DEFAULT_EVENTS
     check_at_most("limit", limit, limits.PAGE_ENTRIES)
@@ -82,20 +82,20 @@ async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHi
         held = open_token(request.page_token, b"history", _TIME.size)
         before = _TIME.unpack_from(held)[0], held[_TIME.size :]
     page = await history.page(leaderboard, player, before, limit + 1)
-    banned = await router.parts.ledger.moderation.is_banned(leaderboard, player)
+    banned = await router.backends.ledger.moderation.is_banned(leaderboard, player)
     reply = pb.GetHistoryResponse(banned=banned)
-    for match, (points, subscore, at, _, _, region, metadata, state) in page[:limit]:
+    for match, stored in page[:limit]:
         event = reply.events.add(
             match_id=match.decode(),
-            points=points,
-            subscore=subscore,
-            region=region,
-            metadata=metadata.decode(),
-            flagged=bool(state & FLAGGED),
-            counted=bool(state & COUNTS),
+            points=stored.points,
+            subscore=stored.subscore,
+            region=stored.region,
+            metadata=stored.metadata.decode(),
+            flagged=bool(stored.state & FLAGGED),
+            counted=stored.counts,
         )
-        set_time(event.played_at, at)
+        set_time(event.played_at, stored.played_at)
     if len(page) > limit:
         match, last = page[limit - 1]
-        reply.next_page_token = seal_token(_TIME.pack(last[PLAYED_AT]) + match, b"history")
+        reply.next_page_token = seal_token(_TIME.pack(last.played_at) + match, b"history")
     return reply

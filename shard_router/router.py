@@ -6,16 +6,16 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from coordinator.parts import Parts
+from coordinator.backends import Backends
 from coordinator.topology import NO_BOARD
 from rankband import limits
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import NotFound, Unavailable, UnknownLeaderboard, quoted
 from rankband.index.versions import ChangeCache
-from rankband.ledger.feed import Catalog, Changes, Head
+from rankband.ledger.catalog.feed import Catalog, Changes, Head
+from rankband.ledger.catalog.rows import unknown_leaderboard
 from rankband.ledger.jobs import JobKind
-from rankband.ledger.rows import unknown_leaderboard
 from rankband.model.boards import Board, Slot
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
@@ -23,16 +23,16 @@ from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.admission import Rooms
 from shard_router.auth import KeyRing
-from shard_router.following import Following
+from shard_router.feed_follower import FeedFollower
 from shard_router.live_board import LiveBoard
-from shard_router.metadata import Metadata
-from shard_router.names import Names
-from shard_router.peers import Peers, pack_written, unpack_parcel
-from shard_router.reads import Reader, Shared
-from shard_router.recent import Recent
-from shard_router.replies import Replies
-from shard_router.sources import ArchiveSource, EmptySource, IndexSource, Source
-from shard_router.writes import Writer
+from shard_router.read.metadata import Metadata
+from shard_router.read.profile_cache import ProfileCache
+from shard_router.read.reader import Reader, Shared
+from shard_router.read.replies import ReplyBuilder
+from shard_router.read.sources import ArchiveSource, EmptySource, IndexSource, Source
+from shard_router.read.stale_cache import StaleCache
+from shard_router.write.commit_queue import Writer
+from shard_router.write.forwarding import Peers, pack_written, unpack_parcel
 
 _FROZEN_READERS = 1_000
 _LOOKUPS_PER_BATCH = 500
@@ -42,12 +42,12 @@ Asked = tuple[Leaderboard, Period, str]
 
 
 class Router:
-    def __init__(self, parts: Parts, peers: Peers, tasks: Tasks) -> None:
-        self.parts = parts
+    def __init__(self, backends: Backends, peers: Peers, tasks: Tasks) -> None:
+        self.backends = backends
         self.peers = peers
         self._tasks = tasks
-        self.catalog = Catalog(parts.ledger.servers, self._note_changes)
-        self.following = Following(parts, self.catalog, self._note_heads, tasks)
+        self.catalog = Catalog(backends.ledger.servers, self._note_changes)
+        self.following = FeedFollower(backends, self.catalog, self._note_heads, tasks)
         self.keys = KeyRing()
         self.rooms = Rooms()
         # Called when a player has been erased, to empty other caches.
@@ -62,14 +62,14 @@ class Router:
         self._archive_cache = Cache()
         self._change_cache = ChangeCache()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
-        self.names = Names(parts.ledger.profiles, tasks)
-        self.metadata = Metadata(parts, tasks)
-        self._shared = Shared(Recent(), self.names, parts.clock, tasks)
+        self.names = ProfileCache(backends.ledger.profiles, tasks)
+        self.metadata = Metadata(backends, tasks)
+        self._shared = Shared(StaleCache(), self.names, backends.clock, tasks)
 
     def resolve(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Asked:
         if (region := ref.region) and region not in leaderboard.regions:
             raise NotFound(f"{quoted(leaderboard.name)} has no region {quoted(region)}")
-        return leaderboard, leaderboard.calendar.resolve(ref.period, self.parts.clock()), region
+        return leaderboard, leaderboard.calendar.resolve(ref.period, self.backends.clock()), region
 
     async def reader(self, asked: Asked) -> Reader:
         leaderboard, slot = asked[0], (asked[1].name, asked[2])
@@ -90,7 +90,7 @@ class Router:
             # A commit can end after its leaderboard was changed or deleted.
             current = self.catalog.leaderboards.get(leaderboard.id)
             shared = self.following.refresh, self._change_cache, self._tasks
-            live = LiveBoard(self.parts, current or leaderboard, board, *shared)
+            live = LiveBoard(self.backends, current or leaderboard, board, *shared)
             if current:
                 self._live[board.id] = live
                 # It is newer than the catalog, or has frozen since the caller read it. A refresh
@@ -108,17 +108,19 @@ class Router:
 
         Not of all: a board that no router can read must not take every router out of service.
         """
-        nodes = self.parts.nodes
+        nodes = self.backends.nodes
         if nodes.all_up():
             return bool(nodes.by_name)
-        tables = [layout.current for layout in self.parts.atlas.layouts.values() if layout.current]
+        tables = [
+            layout.current for layout in self.backends.registry.layouts.values() if layout.current
+        ]
         readable = sum(all(any(map(nodes.is_up, shard)) for shard in one.shards) for one in tables)
         return 2 * readable > len(tables) or (not tables and any(map(nodes.is_up, nodes.by_name)))
 
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
-            writer = Writer(self.parts, leaderboard, live, self.peers, self._admit, self._tasks)
+            writer = Writer(self.backends, leaderboard, live, self.peers, self._admit, self._tasks)
             # A call can get here after its leaderboard was deleted.
             if leaderboard.id in self.catalog.leaderboards:
                 self._writers[leaderboard.id] = writer
@@ -137,10 +139,10 @@ class Router:
         self, board_ids: Iterable[int], kind: JobKind, request: bytes = b""
     ) -> list[bytes]:
         """Has the leader do a job on each board. On return this router knows what came of them."""
-        return await self.results_of(await self.parts.ledger.jobs.add(board_ids, kind, request))
+        return await self.results_of(await self.backends.ledger.jobs.add(board_ids, kind, request))
 
     async def results_of(self, job_ids: Sequence[int]) -> list[bytes]:
-        topology, last_led = self.parts.topology, time.monotonic()
+        topology, last_led = self.backends.topology, time.monotonic()
 
         def require_a_leader() -> None:
             nonlocal last_led
@@ -153,7 +155,7 @@ class Router:
                 )
 
         topology.report_trouble(NO_BOARD)
-        results = await self.parts.ledger.jobs.results(job_ids, require_a_leader)
+        results = await self.backends.ledger.jobs.results(job_ids, require_a_leader)
         await self.catalog.refresh()
         return results
 
@@ -174,7 +176,7 @@ class Router:
     async def _look_up(self, wanted: list[Asked], _: LetNextStart) -> list[Reader | NotFound]:
         distinct = list(set(wanted))
         async with self.catalog.refreshing:
-            found = await self.parts.ledger.boards.look_up(distinct, self.parts.clock())
+            found = await self.backends.ledger.boards.look_up(distinct, self.backends.clock())
             readers = dict(
                 zip(distinct, map(self._new_reader, distinct, found, strict=True), strict=True)
             )
@@ -186,7 +188,7 @@ class Router:
         period, region = leaderboard.calendar.named(asked[1].name), asked[2]
 
         def reader_of(source: Source, frozen: bool, id: int = 0, revision: int = 0) -> Reader:
-            replies = Replies(leaderboard, period, region, frozen, revision)
+            replies = ReplyBuilder(leaderboard, period, region, frozen, revision)
             successor = partial(self.find_reader, (leaderboard, period, region))
             return Reader(id, source, replies, successor, self._shared)
 
@@ -195,19 +197,19 @@ class Router:
         source: Source = EmptySource(self.following)
         if board.is_indexed:
             source = IndexSource(
-                self.live(leaderboard, board), self.following, self.parts.is_cluster
+                self.live(leaderboard, board), self.following, self.backends.is_cluster
             )
             readers = self._live_readers.setdefault(leaderboard.id, {})
             return readers.setdefault(board.slot, reader_of(source, False, board.id))
         if archived := board.archived:
-            where = self.parts.archive, self._archive_cache, leaderboard, archived
+            where = self.backends.archive, self._archive_cache, leaderboard, archived
             source = ArchiveSource(partial(FrozenBoard, *where), archived.players, self.following)
         reader = reader_of(source, True, board.id, board.revision)
         self._frozen_readers[leaderboard, board.slot] = reader
         return reader
 
     def _note_changes(self, changes: Changes) -> None:
-        self.parts.atlas.note_changes(changes)
+        self.backends.registry.note_changes(changes)
         if changes.whole:
             for board_id in list(self._live):
                 self._close(board_id)
@@ -217,7 +219,7 @@ class Router:
             self._live_readers, self._archive_cache = {}, Cache()
             while self._frozen_readers:
                 self._frozen_readers.popitem()[1].source.is_outdated = True
-            self._shared.recent.forget()
+            self._shared.stale_cache.forget()
             for forget in self.on_forgetting:
                 forget()
         if not all(changes.notices):

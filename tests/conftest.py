@@ -4,9 +4,9 @@ import pytest
 
 from rankband_cli.local import servers as local_servers
 
-from clusters import cluster
-from harness import Command, StillClock, running, serving
-from servers import Servers
+from support.clusters import cluster
+from support.harness import Command, StillClock, running, serving
+from support.servers import Servers
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rankband.ledger.records import Record
+from rankband.ledger.catalog.records import Record
 
 # As a board's id in `report_trouble`: only wake the leader.
 NO_BOARD = 0
@@ -50,15 +50,18 @@ class Topology(ABC):
 
     @property
     def leader(self) -> Member | None:
+        """The coordinator that joined first. None also while this member cannot tell."""
         if not self.connected:
             return None
         return next((member for member in self.members if member.coordinates), None)
 
     @property
     def leads(self) -> bool:
+        """A paused member can be wrong about this, so the ledger also checks a leader's term."""
         return (leader := self.leader) is not None and leader.id == self.me.id
 
     def take_troubled(self) -> set[int]:
+        """The ids of the boards reported since the last call. Only the leader gets any."""
         troubled, self._troubled = self._troubled, set()
         return troubled
 
@@ -83,7 +86,9 @@ class Topology(ABC):
         """Asks the leader to look at a board. The request may be lost, so ask while it lasts."""
 
     @abstractmethod
-    async def tell(self, failures: tuple[str, ...], running: tuple[Running, ...]) -> None: ...
+    async def tell(self, failures: tuple[str, ...], running: tuple[Running, ...]) -> None:
+        """Changes those two fields of `me`. The other members see that a moment later."""
 
     @abstractmethod
-    async def leave(self) -> None: ...
+    async def leave(self) -> None:
+        """Ends the membership at once, so that the next coordinator need not wait to lead."""

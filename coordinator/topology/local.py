@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from coordinator.topology import Member, Running, Topology
-from rankband.ledger.records import Record
+from rankband.ledger.catalog.records import Record
 
 
 class LocalTopology(Topology):

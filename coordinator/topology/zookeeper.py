@@ -15,7 +15,7 @@ from dataclasses import asdict, fields, replace
 from coordinator.topology import NO_BOARD, Member, Running, Topology
 from coordinator.topology.kazoo_session import Ensemble, Session
 from rankband.errors import Unavailable
-from rankband.ledger.records import Record
+from rankband.ledger.catalog.records import Record
 from rankband.tasks import Alarm, Tasks, complain
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from loadtest.freezing import wait_until_frozen
 from loadtest.own_service import own_service
 from loadtest.players import as_names, spread_scores
 from loadtest.stock_calls import BANDS
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
@@ -32,10 +32,8 @@ _LONGEST_STEP_SECONDS = 600
 
 
 class Benchmark:
-    def __init__(
-        self, connection: Connection, memory_bytes: Callable[[], int], players: int
-    ) -> None:
-        self._boards, self._admin = connection.boards, connection.admin
+    def __init__(self, client: Client, memory_bytes: Callable[[], int], players: int) -> None:
+        self._client = client
         self._memory_bytes = memory_bytes
         self._players = players
         self._scores, self._readers = spread_scores(players, 0), _random_players(players)
@@ -45,7 +43,7 @@ class Benchmark:
     def run(self) -> None:
         rules = admin.Leaderboard(id=_BOARD.leaderboard, periods=[admin.PERIOD_SEASON])
         rules.grace.FromSeconds(0)
-        self._admin.CreateLeaderboard(admin.CreateLeaderboardRequest(leaderboard=rules))
+        self._client.call(admin.CreateLeaderboardRequest(leaderboard=rules))
         self._fill()
         self._rebalance()
         live = self._lone_ranks("live")
@@ -55,20 +53,20 @@ class Benchmark:
     def _fill(self) -> None:
         batches = [range(self._players)[at : at + _BATCH] for at in range(0, self._players, _BATCH)]
         started = time.perf_counter()
-        fill(self._boards.SubmitScores, _BOARD.leaderboard, self._scores, batches)
+        fill(self._client.call, _BOARD.leaderboard, self._scores, batches)
         _report("filling", f"{self._players / (time.perf_counter() - started):,.0f} events/s")
 
     def _rebalance(self) -> None:
         request = admin.RebalanceRequest(board=_BOARD, bands=BANDS, now=True)
         # Once beforehand, so that no rebalance of the leader's own is still running.
-        self._admin.Rebalance(request)
+        self._client.call(request)
         time.sleep(_QUIET_SECONDS)
         _, quiet = self._under_traffic(lambda: time.sleep(_QUIET_SECONDS))
-        seconds, p99 = self._under_traffic(lambda: self._admin.Rebalance(request))
+        seconds, p99 = self._under_traffic(lambda: self._client.call(request))
         _report("rebalance, planning included", f"{self._players / seconds:,.0f} players/s")
         _report("read p99 meanwhile", f"{p99:.1f} ms, {p99 / quiet:.1f} x that without it")
         time.sleep(_QUIET_SECONDS)
-        status = self._admin.GetStatus(admin.GetStatusRequest())
+        status = self._client.call(admin.GetStatusRequest())
         held = [
             sum(band.players for band in status.boards[0].bands if node.name in band.nodes)
             for node in status.nodes
@@ -84,10 +82,8 @@ class Benchmark:
 
         memory = [self._memory_bytes() >> 20]
         started = time.perf_counter()
-        self._admin.Rollover(
-            admin.RolloverRequest(leaderboard=_BOARD.leaderboard, period="season-1")
-        )
-        wait_until_frozen(self._admin.ListBoards, _BOARD.leaderboard, pause=sample_memory)
+        self._client.call(admin.RolloverRequest(leaderboard=_BOARD.leaderboard, period="season-1"))
+        wait_until_frozen(self._client.call, _BOARD.leaderboard, pause=sample_memory)
         _report("rollover and freeze", f"{time.perf_counter() - started:.1f} s")
         _report("service memory meanwhile", f"{memory[0]} MiB before, {max(memory)} MiB at most")
 
@@ -137,10 +133,10 @@ class Benchmark:
     def _add_a_last_player(self) -> None:
         """Below everyone, so that no rank changes."""
         event = pb.ScoreEvent(player_id=f"new-{next(self._newcomers)}", match_id="first", points=-1)
-        self._boards.SubmitScore(pb.SubmitScoreRequest(leaderboard=_BOARD.leaderboard, event=event))
+        self._client.call(pb.SubmitScoreRequest(leaderboard=_BOARD.leaderboard, event=event))
 
     def _check_rank(self, number: int, name: str) -> None:
-        reply = self._boards.GetRank(pb.GetRankRequest(board=_BOARD, player_id=name))
+        reply = self._client.call(pb.GetRankRequest(board=_BOARD, player_id=name))
         if reply.entry.rank != self._sorted.searchsorted(-self._scores[number]) + 1:
             raise AssertionError(f"a wrong rank: {reply}")
 
@@ -163,9 +159,9 @@ def _report(what: str, figure: str) -> None:
 def main(players: int, cluster: bool) -> None:
     with (
         own_service(cluster) as service,
-        Connection(service.grpc_address, service.key) as connection,
+        Client(service.grpc_address, service.key, timeout=60) as client,
     ):
-        Benchmark(connection, service.memory_bytes, players).run()
+        Benchmark(client, service.memory_bytes, players).run()
     for nodes, (when, part) in itertools.product((3, 8), {"00:15": 1 / 96, "noon": 0.5}.items()):
         share = hottest_share(nodes, part)
         _report(f"model: hottest of {nodes} nodes at {when}", f"{share:.0%} of inserts")

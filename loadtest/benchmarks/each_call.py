@@ -22,7 +22,6 @@ from loadtest.filling import FIRST_MATCH, fill, rebalance
 from loadtest.own_service import OwnService, own_service
 from loadtest.players import as_names, spread_scores
 from rankband import Client, event
-from rankband.client.connection import Connection
 from rankband.client.wire import CALLS
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
@@ -43,11 +42,8 @@ class Case(NamedTuple):
 
 
 class CallBenchmark:
-    def __init__(
-        self, service: OwnService, client: Client, connection: Connection, size: int
-    ) -> None:
+    def __init__(self, service: OwnService, client: Client, size: int) -> None:
         self._client = client
-        self._connection = connection
         self._http = http.client.HTTPConnection(service.http_address)
         self._headers = {"authorization": f"Bearer {service.key}"}
         self._random = random.Random(size)
@@ -151,7 +147,7 @@ class CallBenchmark:
 
     def _by_grpc(self, request: Any) -> Callable[[], object]:
         name = CALLS[type(request)].name
-        call = getattr(self._connection.boards, name, None) or getattr(self._connection.admin, name)
+        call = self._client.call
         return (lambda: next(call(request))) if name == "WatchTop" else partial(call, request)
 
     def _by_client(self, request: Any) -> Callable[[], object]:
@@ -191,9 +187,8 @@ def main(sizes: tuple[int, ...], cluster: bool) -> None:
             own_service(cluster) as service,
             # One router, as the other interfaces have.
             Client(service.grpc_address, service.key, timeout=60) as client,
-            Connection(service.grpc_address, service.key) as connection,
         ):
-            CallBenchmark(service, client, connection, size).run()
+            CallBenchmark(service, client, size).run()
 
 
 if __name__ == "__main__":

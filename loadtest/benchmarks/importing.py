@@ -19,7 +19,7 @@ import psutil
 from loadtest.filling import FILLERS
 from loadtest.own_service import OwnService, own_service
 from loadtest.players import as_names, spread_scores
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import leaderboard_pb2 as pb
 
 _BATCH = 1_000
@@ -59,10 +59,10 @@ def _batched_seconds(service: OwnService, rows: int) -> float:
             request.events.add(player_id=player, match_id="first", points=points)
     started = time.perf_counter()
     with (
-        Connection(service.grpc_address, service.key) as to,
+        Client(service.grpc_address, service.key, timeout=60) as to,
         ThreadPoolExecutor(FILLERS) as senders,
     ):
-        assert not any(reply.failures for reply in senders.map(to.boards.SubmitScores, requests))
+        assert not any(reply.failures for reply in senders.map(to.call, requests))
     return time.perf_counter() - started
 
 

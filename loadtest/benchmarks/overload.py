@@ -14,7 +14,7 @@ import click
 import numpy as np
 import psutil
 
-from loadtest import wire
+from loadtest.generator import wire
 from loadtest.markdown import table
 from loadtest.own_service import OwnService, own_service
 from loadtest.probes import cpu_seconds

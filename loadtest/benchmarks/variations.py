@@ -16,14 +16,14 @@ import uvloop
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from loadtest import http1
 from loadtest.filling import fill, rebalance
 from loadtest.freezing import wait_until_frozen
+from loadtest.generator import http1
+from loadtest.generator.wire import Generator, call_of
 from loadtest.markdown import table
 from loadtest.own_service import OwnService, own_service
 from loadtest.players import ID_BYTES, as_names, spread_scores
 from loadtest.stock_calls import BANDS, BATCH, BATCH_CALLERS, CALLERS
-from loadtest.wire import Generator, call_of
 from rankband import Client
 from rankband.v1 import leaderboard_pb2 as pb
 

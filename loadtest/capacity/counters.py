@@ -48,7 +48,7 @@ class Counters:
         probes.ask_ledger("ALTER SYSTEM SET wal_keep_size = '1GB'")
         probes.ask_ledger("SELECT pg_reload_conf()")
 
-    def settle_ledger(self) -> None:
+    def flush_ledger(self) -> None:
         """So that every setup starts at the same point between two checkpoints."""
         self._probes.ask_ledger("ANALYZE")
         self._probes.ask_ledger("CHECKPOINT")

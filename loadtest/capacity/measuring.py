@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from loadtest import wire
 from loadtest.capacity.counters import Counters
 from loadtest.capacity.measurements import (
     CALLERS_PER_ROUTER,
@@ -19,6 +18,7 @@ from loadtest.capacity.measurements import (
     Rebalance,
     Setup,
 )
+from loadtest.generator import wire
 from loadtest.own_service import OwnService, own_service
 from loadtest.stock_board import StockBoard
 from rankband import Client
@@ -59,7 +59,7 @@ class _Cluster:
         rebalance = self._rebalance(setup)
         board.grow_to(setup.players)
         self._wait_for_the_leader()
-        self._counters.settle_ledger()
+        self._counters.flush_ledger()
         sources = map(board.calls, ("submit", "rank", "rank, 4 neighbors a side", "top 10"))
         calls = dict(zip(MIX_CALLS, sources, strict=True))
         turn = [calls[name] for name, count in MIX_CALLS.items() for _ in range(count)]

@@ -11,9 +11,9 @@ from typing import Any
 
 import grpc
 
+from loadtest.generator.wire import Call, Target
 from loadtest.players import spread_scores
 from loadtest.suite.textbook import serve_textbook
-from loadtest.wire import Call, Target
 from rankband.settings import HOST
 
 EMPTY_CALL = Call("/Empty/Call", b"x" * 40)

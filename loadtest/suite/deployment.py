@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadtest.filling import fill, rebalance
-from loadtest.wire import Target
+from loadtest.generator.wire import Target
 from rankband import Client
 from rankband.errors import RankbandError, UnknownLeaderboard
 from rankband.v1 import admin_pb2 as admin

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadtest.filling import submit
+from loadtest.generator.wire import OK, Timings
 from loadtest.players import as_names, season_so_far
 from loadtest.suite.deployment import Deployment, Progress, fill_and_cut
 from loadtest.suite.generators import Played, generators
-from loadtest.suite.latency import Summary, Tally, generator_limit
+from loadtest.suite.latency import LatencyHistogram, Summary, generator_limit
 from loadtest.suite.model import Board, Check, Events, check_sightings, sample_players
 from loadtest.suite.scenarios import Plan, Scenario
 from loadtest.suite.traffic import KINDS, RETRY, Share, season_of
 from loadtest.suite.upkeep import Phase, Upkeep
-from loadtest.wire import OK, Timings
 from rankband import Client, limits
 from rankband.errors import RankbandError
 from rankband.v1 import leaderboard_pb2 as pb
@@ -58,9 +58,11 @@ class Evening:
 class _Recorder:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._step = seconds, math.ceil(seconds / _MOST_MOMENTS)
-        self._tallies: defaultdict[tuple[str, int, bool], Tally] = defaultdict(Tally)
-        self.kinds = {kind: Tally() for kind in KINDS}
-        self.lateness = Tally("late")
+        self._tallies: defaultdict[tuple[str, int, bool], LatencyHistogram] = defaultdict(
+            LatencyHistogram
+        )
+        self.kinds = {kind: LatencyHistogram() for kind in KINDS}
+        self.lateness = LatencyHistogram("late")
 
     def add(self, timings: Timings, phases: list[Phase]) -> None:
         self.lateness.add(timings)

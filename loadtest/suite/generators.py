@@ -14,10 +14,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from loadtest.generator.wire import Generator, Timings
 from loadtest.suite.deployment import Deployment
 from loadtest.suite.model import Events, Sighting
 from loadtest.suite.traffic import Share, Traffic
-from loadtest.wire import Generator, Timings
 from rankband.errors import RankbandError
 
 _CONNECTIONS = 2

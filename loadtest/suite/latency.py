@@ -7,7 +7,7 @@ import numpy as np
 from hdrh.histogram import HdrHistogram
 from numpy.typing import NDArray
 
-from loadtest.wire import BUSY_SHARE, Timings, count_statuses
+from loadtest.generator.wire import BUSY_SHARE, Timings, count_statuses
 
 PERCENTILES = 0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99, 100
 _LONGEST_MICROS = 600_000_000
@@ -33,13 +33,13 @@ class Summary:
         return sum(self.failures.values())
 
 
-class Tally:
+class LatencyHistogram:
     def __init__(self, column: str = "latency") -> None:
         self._column = column
         self._histogram = HdrHistogram(1, _LONGEST_MICROS, _DIGITS)
         self._statuses: Counter[str] = Counter()
 
-    def add(self, timings: Timings) -> Tally:
+    def add(self, timings: Timings) -> LatencyHistogram:
         self._statuses += count_statuses(timings)
         values, counts = np.unique(_buckets(timings[self._column]), return_counts=True)
         for value, count in zip(values.tolist(), counts.tolist(), strict=True):

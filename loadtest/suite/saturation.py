@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from loadtest.generator.wire import OK, Call, Generator, Outcome, Target
 from loadtest.players import spread_scores
 from loadtest.stock_calls import BANDS, Case, StockCalls, stock_cases
 from loadtest.suite import baselines
 from loadtest.suite.deployment import Deployment, Progress, fill_and_cut
-from loadtest.suite.latency import Summary, Tally, generator_limit
+from loadtest.suite.latency import LatencyHistogram, Summary, generator_limit
 from loadtest.suite.model import Board, Check, sample_players
 from loadtest.suite.scenarios import Plan
-from loadtest.wire import OK, Call, Generator, Outcome, Target
 from rankband.client.wire import CALLS
 from rankband.v1 import leaderboard_pb2 as pb
 
@@ -68,14 +68,14 @@ class _Bench:
             zip(arrivals, self._calls(case), strict=True), seconds=self._seconds
         )
         theirs = self._saturate(case, Generator(textbook, 1, _CLOSED_TIMEOUT_SECONDS))
-        lateness = Tally("late").add(half.timings).summary()
+        lateness = LatencyHistogram("late").add(half.timings).summary()
         return Rate(
             case.name,
             case.is_write,
             ours.per_second * case.items,
             theirs.per_second * case.items if theirs.statuses.keys() == {"OK"} else 0,
-            Tally().add(ours.timings).summary(),
-            Tally().add(half.timings).summary(),
+            LatencyHistogram().add(ours.timings).summary(),
+            LatencyHistogram().add(half.timings).summary(),
             generator_limit(ours.cpu_seconds / ours.seconds, lateness, half.statuses["NOT_SENT"]),
         )
 

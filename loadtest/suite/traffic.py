@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loadtest.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.generator.bodies import ANY_EVENT, ANY_PLAYER, Template
+from loadtest.generator.wire import OK, Call
 from loadtest.players import draw_points, pick_by_keenness
 from loadtest.suite.model import EVENT, Events, Sighting
 from loadtest.suite.scenarios import Scenario
-from loadtest.wire import OK, Call
 from rankband.v1 import leaderboard_pb2 as pb
 
 KINDS = (

@@ -15,7 +15,7 @@ from rankband.archive.store import Store, damaged, decoding
 from rankband.errors import FailedPrecondition
 from rankband.model.boards import Archived
 from rankband.model.fold import Standing
-from rankband.model.places import Place, Span, Wanted, Window, around
+from rankband.model.ranking import BoardSlice, RankedKey, Wanted, Window, around
 from rankband.model.rules import Leaderboard
 
 _CACHE_BYTES = 256 << 20
@@ -112,7 +112,7 @@ class FrozenBoard:
         self._ranks = self._open(RANKS)
         self._total = archived.players
 
-    def places(self, players: Iterable[bytes]) -> dict[bytes, Place]:
+    def ranks(self, players: Iterable[bytes]) -> dict[bytes, RankedKey]:
         """Both files are visited in order, so each row group is decoded once at most."""
         width, found = self._leaderboard.key_format.prefix_bytes, {}
         for key in sorted(self._keys_of(players)):
@@ -121,17 +121,17 @@ class FrozenBoard:
         return found
 
     def windows(self, asked: Sequence[tuple[bytes, int]]) -> dict[tuple[bytes, int], Window]:
-        places = self.places(player for player, _ in asked)
+        ranked_keys = self.ranks(player for player, _ in asked)
         return {
-            (player, side): Window(own, self.span(around(own[0], side)))
+            (player, side): Window(own, self.board_slice(around(own[0], side)))
             for player, side in asked
-            if (own := places.get(player))
+            if (own := ranked_keys.get(player))
         }
 
-    def span(self, wanted: Wanted) -> Span:
+    def board_slice(self, wanted: Wanted) -> BoardSlice:
         at = self._index_of(wanted.anchor) if isinstance(wanted.anchor, bytes) else wanted.anchor
         start, stop = wanted.bounds(at, self._total)
-        return Span.of(self._between(start, stop), start, stop, self._total)
+        return BoardSlice.of(self._between(start, stop), start, stop, self._total)
 
     def standings(self) -> Iterator[dict[bytes, Standing]]:
         width = self._leaderboard.key_format.prefix_bytes
@@ -159,15 +159,15 @@ class FrozenBoard:
         rows = self._ranks.group(number)
         return number * manifest.group_rows + bisect_left(range(rows.count), key, key=rows.key)
 
-    def _between(self, start: int, stop: int) -> list[Place]:
-        places: list[Place] = []
+    def _between(self, start: int, stop: int) -> list[RankedKey]:
+        ranked_keys: list[RankedKey] = []
         while start < stop:
             number, first = divmod(start, self._ranks.manifest.group_rows)
             rows = self._ranks.group(number)
             for row in range(first, min(first + stop - start, rows.count)):
                 start += 1
-                places.append((rows.key(row), rows.ranks[row], start))
-        return places
+                ranked_keys.append((rows.key(row), rows.ranks[row], start))
+        return ranked_keys
 
 
 def fingerprint(keys: Iterable[bytes]) -> int:

@@ -54,12 +54,17 @@ class AsyncClient:
         key: str | None = None,
         *,
         timeout: float = 10.0,
+        outage_timeout: float | None = None,
         tls: bool = False,
         ca_file: str | Path | None = None,
     ) -> None:
-        self._routers = Routers[grpc.aio.Channel](grpc.aio, addresses, key, timeout, tls, ca_file)
+        self._routers = Routers[grpc.aio.Channel](
+            grpc.aio, addresses, key, timeout, outage_timeout, tls, ca_file
+        )
 
     call = _method(calls.call)
+    call_all_pages = _method(calls.call_all_pages)
+    format_of = _method(calls.format_of)
     submit = _method(calls.submit)
     submit_many = _method(calls.submit_many)
     top = _method(calls.top)

@@ -41,7 +41,10 @@ def _iterator[**P, T](
 
 
 class Client:
-    """`timeout` is the seconds that one request may take, with its retries."""
+    """`timeout` is the seconds that one request may take, with its retries.
+
+    A shorter `outage_timeout` ends the retries sooner while no router can answer.
+    """
 
     def __init__(
         self,
@@ -49,12 +52,17 @@ class Client:
         key: str | None = None,
         *,
         timeout: float = 10.0,
+        outage_timeout: float | None = None,
         tls: bool = False,
         ca_file: str | Path | None = None,
     ) -> None:
-        self._routers = Routers[grpc.Channel](grpc, addresses, key, timeout, tls, ca_file)
+        self._routers = Routers[grpc.Channel](
+            grpc, addresses, key, timeout, outage_timeout, tls, ca_file
+        )
 
     call = _method(calls.call)
+    call_all_pages = _method(calls.call_all_pages)
+    format_of = _method(calls.format_of)
     submit = _method(calls.submit)
     submit_many = _method(calls.submit_many)
     top = _method(calls.top)
@@ -108,6 +116,14 @@ class Client:
                 time.sleep(attempts.pause_after(failure))
             finally:
                 stream.cancel()
+
+    @property
+    def address(self) -> str:
+        """Of the router that it uses now."""
+        return self._routers.addresses[self._routers.current]
+
+    def set_outage_timeout(self, seconds: float) -> None:
+        self._routers.outage_timeout = seconds
 
     def close(self) -> None:
         for channel in self._routers.channels.values():

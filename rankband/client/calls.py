@@ -64,6 +64,20 @@ def call(request: Message) -> Steps[Any]:
     return (yield request)
 
 
+def call_all_pages(request: Any) -> Steps[Any]:
+    """The same for a listing. The reply has the items of all its pages."""
+    whole = yield request
+    while whole.next_page_token:
+        request.page_token, whole.next_page_token = whole.next_page_token, ""
+        whole.MergeFrom((yield request))
+    return whole
+
+
+def format_of(leaderboard: str) -> Steps[pb.GetFormatResponse]:
+    """What it takes to show a leaderboard: its decimals, time zone, periods, regions and tiers."""
+    return call(pb.GetFormatRequest(leaderboard=leaderboard))
+
+
 def submit(leaderboard: str, event: pb.ScoreEvent) -> Steps[pb.SubmitScoreResponse]:
     """Records one event."""
     return call(pb.SubmitScoreRequest(leaderboard=leaderboard, event=event))

@@ -38,6 +38,7 @@ class Routers[Channel]:
         addresses: str | Sequence[str],
         key: str | None,
         timeout: float,
+        outage_timeout: float | None,
         tls: bool,
         ca_file: str | Path | None,
     ) -> None:
@@ -48,6 +49,7 @@ class Routers[Channel]:
         self.addresses = random.SystemRandom().sample(list(listed), len(listed))
         self.headers = headers_for(key)
         self.timeout = timeout
+        self.outage_timeout = timeout if outage_timeout is None else outage_timeout
         self.current = 0
         credentials = credentials_for(tls, ca_file)
         self.channels: dict[int, Channel] = {}
@@ -110,6 +112,9 @@ class Attempts:
         may_repeat = (
             isinstance(error, NotSent) or CALLS[type(self._request)].name not in _NOT_REPEATABLE
         )
-        if self._is_last or not may_repeat or time.monotonic() + pause >= self._deadline:
+        deadline = self._deadline
+        if not (others_left or is_overload(error)):
+            deadline -= max(routers.timeout - routers.outage_timeout, 0)
+        if self._is_last or not may_repeat or time.monotonic() + pause >= deadline:
             raise error from None
         return pause

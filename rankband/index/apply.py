@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from rankband.index.connection import ShareProblem
-from rankband.index.node import Nodes, Replies
-from rankband.index.shares import READY, NotLoaded, root_of, sort_out
+from rankband.index.connection import ReplicaProblem
+from rankband.index.node import NodeReplies, Nodes
+from rankband.index.replicas import READY, NotLoaded, root_of, sort_out
 from rankband.ledger.standings import StandingStore
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
@@ -16,10 +16,10 @@ from rankband.model.rules import Leaderboard
 
 
 class CaughtUp(NamedTuple):
-    # The ledger's. Every share has reached it, but for those with a problem.
+    # The ledger's. Every replica has reached it, but for those with a problem.
     version: bytes
     keys_sent: int
-    problems: list[ShareProblem]
+    problems: list[ReplicaProblem]
 
 
 def send_batches(
@@ -29,7 +29,7 @@ def send_batches(
     names: Collection[str] | None = None,
     state: bytes = READY,
     next_state: bytes | None = None,
-) -> Replies:
+) -> NodeReplies:
     """Queues batches on the table's nodes, or on some. Each replies with its state and version."""
     names = table.nodes if names is None else names
     steps = [_steps(table, batch, names) for batch in batches]
@@ -48,8 +48,8 @@ async def catch_up(
     names: Collection[str] | None = None,
     state: bytes = READY,
 ) -> CaughtUp:
-    """Brings shares to where the ledger is at this call."""
-    sent, problems = 0, list[ShareProblem]()
+    """Brings replicas to where the ledger is at this call."""
+    sent, problems = 0, list[ReplicaProblem]()
 
     async def apply(batches: Sequence[Batch], names: Collection[str] | None) -> dict[str, bytes]:
         good, bad = await sort_out(send_batches(nodes, table, batches, names, state), state)
@@ -72,7 +72,7 @@ async def catch_up(
                 # Its position may look recent enough to a reader, so it must refuse from now on.
                 await send_batches(nodes, table, [], alike, state, b"lost").each()
                 why = "cannot be caught up from the ledger"
-                problems += (NotLoaded(name, f"the share of {name} {why}") for name in alike)
+                problems += (NotLoaded(name, f"the replica of {name} {why}") for name in alike)
                 moved = {}
             for name in alike:
                 del lagging[name]
@@ -115,9 +115,9 @@ def _joined(by_shard: list[list[Any]], shards: Sequence[int]) -> list[Any]:
 
 def _by_segment(table: BandTable, keys: list[bytes]) -> dict[int, list[bytes]]:
     segments: dict[int, list[bytes]] = defaultdict(list)
-    marks = table.marks
+    boundaries = table.boundaries
     for key in keys:
-        segments[bisect_right(marks, key)].append(key)
+        segments[bisect_right(boundaries, key)].append(key)
     return segments
 
 

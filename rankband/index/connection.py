@@ -13,7 +13,7 @@ from rankband.errors import Unavailable
 
 SCRIPTS = {
     name: (files(__package__) / "lua" / f"{name}.lua").read_bytes()
-    for name in ("apply", "check", "read", "share")
+    for name in ("apply", "check", "read", "replica")
 }
 DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in SCRIPTS.items()}
 _SCRIPT_OF_DIGEST = {DIGESTS[name]: source for name, source in SCRIPTS.items()}
@@ -21,15 +21,15 @@ _SCRIPT_OF_DIGEST = {DIGESTS[name]: source for name, source in SCRIPTS.items()}
 _Command = tuple[Any, ...]
 
 
-class ShareProblem(Unavailable):
-    """One node cannot serve its share of a board. Another copy may."""
+class ReplicaProblem(Unavailable):
+    """One node cannot serve its replica of a board. Another copy may."""
 
     def __init__(self, node: str, message: str) -> None:
         super().__init__(message)
         self.node = node
 
 
-class NodeError(ShareProblem):
+class NodeError(ReplicaProblem):
     """A node is down, or could not run a command."""
 
 

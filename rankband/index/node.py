@@ -284,7 +284,9 @@ class Nodes:
             if not self.is_up(name):
                 raise NodeDown(name)
 
-    def run(self, script: str, arguments: Mapping[str, Any], impatient: bool = False) -> Replies:
+    def run(
+        self, script: str, arguments: Mapping[str, Any], impatient: bool = False
+    ) -> NodeReplies:
         """Queues a script on each of some nodes at once, before anything is awaited.
 
         The impatient wait about half a second for a silent node, and then not at all.
@@ -297,10 +299,10 @@ class Nodes:
             futures[name] = (
                 node.send("EVALSHA", digest, 0, packed, impatient=impatient) if node else None
             )
-        return Replies(futures)
+        return NodeReplies(futures)
 
 
-class Replies:
+class NodeReplies:
     def __init__(self, futures: Mapping[str, Awaitable[Any] | None]) -> None:
         self._futures = futures
 

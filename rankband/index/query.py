@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from rankband.index.node import Nodes
-from rankband.index.shares import READY, Behind, in_state, root_of
+from rankband.index.replicas import READY, Behind, in_state, root_of
 from rankband.index.versions import Versions
 from rankband.model.bands import BandTable, Counts
 from rankband.model.changes import reaches

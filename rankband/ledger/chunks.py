@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
+from rankband.model.events import ID_SEPARATOR
 from rankband.model.fold import Standing
 from rankband.model.keys import cut
-from rankband.model.settle import ID_SEPARATOR
 
 # Prefix, player, match, moved. These sort as keys do.
 _Row = tuple[bytes, bytes, bytes, str]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rankband.clock import JUMP_US, SECOND_US, GuardedClock, is_near, steady_clock, system_clock
 from rankband.errors import Unavailable
-from rankband.ledger import outages
+from rankband.ledger.catalog import outages
 from rankband.ledger.database import Database, Transaction
 
 SYNCHRONIZE_SECONDS = 1.0

@@ -57,7 +57,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def store(self, target: Target, rows: Rows) -> None:
-        """Writes events or standings. Only `find` is sure to find them until `settled`."""
+        """Writes events or standings. Only `find` is sure to find them until `flushed`."""
 
     @abstractmethod
     def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
@@ -86,26 +86,32 @@ class Transaction(ABC):
 
 
 class Database(Protocol):
+    """One ledger server. Every method raises Unavailable if it fails or does not answer.
+
+    A write that raises Unavailable may have committed. After any other error it has not.
+    """
+
     def read[T](self, work: Work[T], /) -> Awaitable[T]:
-        """Each statement sees at least what the one before it saw."""
+        """A short read. Each statement sees at least what the one before it saw."""
 
     def scan[T](self, work: Work[T], /) -> Awaitable[T]:
         """A read for a caller or a job, which may take long. No `read` waits for it."""
 
-    def glance[T](self, work: Work[T], /) -> Awaitable[T]:
-        """A read of a few rows by key, in one statement."""
+    def read_by_key[T](self, work: Work[T], /) -> Awaitable[T]:
+        """One statement that finds a few rows by key. It may run on the event loop itself."""
 
     def write[T](self, work: Work[T], /) -> Awaitable[T]:
-        """A transaction, which is on disk when this returns."""
+        """A transaction, which is on disk when this returns. It must not lock partitions."""
 
-    def hold[T](self, work: Work[T], weight: int = 0, /) -> Awaitable[T]:
-        """A write that locks partitions. Only this kind may use `store` and `find`.
+    def write_partitions[T](self, work: Work[T], weight: int = 0, /) -> Awaitable[T]:
+        """A write that locks partitions, and reaches their rows only by `store` and `find`.
 
-        One with a weight, its number of events, may share a transaction with others.
+        One with a weight, its number of events, may share a transaction with others. It must then
+        return its refusals and not raise them, or the others are rolled back too.
         """
 
-    def rework[T](self, work: Work[T], /) -> Awaitable[T]:
-        """A write that locks partitions, and finds and changes their rows in the tables."""
+    def rewrite_partitions[T](self, work: Work[T], /) -> Awaitable[T]:
+        """A write that locks partitions, and whose own statements see all that has been stored."""
 
     async def scrub(self) -> None:
         """Overwrites what has been deleted, as far as this database lets it be."""
@@ -113,10 +119,14 @@ class Database(Protocol):
     def snapshot(self) -> AbstractAsyncContextManager[Run]:
         """Reads that all see the database as the first of them did, while writes go on."""
 
-    def settled(self) -> AbstractAsyncContextManager[None]:
-        """Inside this, all that has been stored is in its tables."""
+    def flushed(self) -> AbstractAsyncContextManager[None]:
+        """Inside this, any statement sees all that has been stored. Commits may wait, so be quick.
 
-    async def close(self) -> None: ...
+        A database may keep stored rows in a log for a while, and write them to their tables later.
+        """
+
+    async def close(self) -> None:
+        """Ends every connection. All that was committed stays."""
 
 
 def statements_of(dialect: str) -> dict[str, str]:

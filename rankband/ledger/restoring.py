@@ -4,14 +4,14 @@ import json
 from collections.abc import AsyncIterator
 from functools import partial
 
-from rankband.ledger import marks
 from rankband.ledger.database import Row, Transaction, flatten
+from rankband.ledger.players import blocklist
 from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
 from rankband.model.changes import START
+from rankband.model.events import ID_SEPARATOR
 from rankband.model.fold import Standing, fold_for
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import ID_SEPARATOR
 
 _EVENTS_PER_READ = 20_000
 _IDENTITY_SEPARATOR = b"\xfe"
@@ -40,7 +40,7 @@ class Restoring:
         self, leaderboard: Leaderboard, board: Board
     ) -> AsyncIterator[dict[bytes, Standing]]:
         """Reads all the leaderboard's events. A player's lie together, so memory stays bounded."""
-        await self._servers.settle(leaderboard)
+        await self._servers.flush(leaderboard)
         fold = fold_for(leaderboard, may_overflow=True)
         for partition in range(leaderboard.partitions):
             read = self._servers.of(leaderboard, partition).scan
@@ -54,7 +54,7 @@ class Restoring:
                     standings[player] = fold(standings.get(player), *event, match)
                 # The last player's events may go on in the next read.
                 unfinished = dict([standings.popitem()]) if standings and after else {}
-                banned = partial(marks.banned_among, leaderboard.incarnation, standings)
+                banned = partial(blocklist.banned_among, leaderboard.incarnation, standings)
                 for player in await self._servers.home.scan(banned):
                     del standings[player]
                 if standings:

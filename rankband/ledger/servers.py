@@ -15,7 +15,7 @@ from rankband.model.rules import Leaderboard
 ROWS_PER_DELETE = 2_000
 
 # A transaction on each of a leaderboard's servers, by the server's number.
-Held = dict[int, Transaction]
+OpenTransactions = dict[int, Transaction]
 
 
 class Servers:
@@ -36,7 +36,7 @@ class Servers:
         return self.home.write(partial(_with_the_catalog, work))
 
     def fence[T](
-        self, leaderboard: Leaderboard, work: Callable[[Transaction, Held], T]
+        self, leaderboard: Leaderboard, work: Callable[[Transaction, OpenTransactions], T]
     ) -> Awaitable[T]:
         """Changes the catalog while no commit of a leaderboard runs; the next ones see the change.
 
@@ -44,18 +44,18 @@ class Servers:
         """
         numbers = sorted({0, *leaderboard.servers}, reverse=True)
 
-        def enter(held: Held, tx: Transaction) -> T:
+        def enter(held: OpenTransactions, tx: Transaction) -> T:
             tx.change("fence_partitions", leaderboard.id)
             others, held = held, held | {numbers[len(held)]: tx}
             if len(held) < len(numbers):
-                return tx.beside(self[numbers[len(held)]].hold, partial(enter, held))
+                return tx.beside(self[numbers[len(held)]].write_partitions, partial(enter, held))
             result = _with_the_catalog(lambda home: work(home, held), tx)
             for other in others.values():
                 # Its locks may have timed out while this waited for the rest.
                 other.value("tick")
             return result
 
-        return self[numbers[0]].hold(partial(enter, {}))
+        return self[numbers[0]].write_partitions(partial(enter, {}))
 
     def read_home_from[T](self, tx: Transaction, server: int, work: Work[T]) -> T:
         """From within a transaction on `server`."""
@@ -75,9 +75,9 @@ class Servers:
 
         await asyncio.gather(*map(attempt, self.all))
 
-    async def settle(self, leaderboard: Leaderboard) -> None:
+    async def flush(self, leaderboard: Leaderboard) -> None:
         for number in leaderboard.partitions_by_server:
-            async with self[number].settled():
+            async with self[number].flushed():
                 pass
 
     async def purge(self, leaderboard: Leaderboard, table: str, owner_id: int) -> None:
@@ -89,7 +89,7 @@ class Servers:
                 tx.change(f"purge_{table}", *where, last)
             return last or None
 
-        await self.settle(leaderboard)
+        await self.flush(leaderboard)
         for partition in range(leaderboard.partitions):
             after: bytes | None = b""
             while after is not None:

@@ -17,9 +17,9 @@ from rankband.ledger.database import Row, Run, Transaction
 from rankband.ledger.servers import ROWS_PER_DELETE, Servers
 from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, position_of
+from rankband.model.events import ID_SEPARATOR
 from rankband.model.fold import Standing
 from rankband.model.rules import Leaderboard
-from rankband.model.settle import ID_SEPARATOR
 
 _CHUNK_PLAYERS = 4_000
 # Reads wait while a node applies these.
@@ -93,7 +93,7 @@ class StandingStore:
         reads: dict[int, Run] = {}
 
         async def heads_on(server: int) -> list[Row]:
-            async with self._servers[server].settled():
+            async with self._servers[server].flushed():
                 return await reads[server](lambda tx: tx.rows("heads", board.id))
 
         async def begin(to_lock: list[int]) -> list[list[Row]]:
@@ -102,7 +102,7 @@ class StandingStore:
                 return await_(begin(to_lock[:-1]))
 
             if to_lock:
-                return await self._servers[to_lock[-1]].hold(lock)
+                return await self._servers[to_lock[-1]].write_partitions(lock)
             return await asyncio.gather(*map(heads_on, reads))
 
         async with AsyncExitStack() as stack:
@@ -189,13 +189,13 @@ class StandingStore:
             bounds = from_tick, ROWS_PER_DELETE, _BATCH_BYTES_PER_DELETE
             return tx.rows("batches_to_prune", pinned, through_tick, *bounds)[0]
 
-        def delete(places: str, tx: Transaction) -> None:
-            tx.change("prune_batches", places, through_tick)
+        def delete(row_ids: str, tx: Transaction) -> None:
+            tx.change("prune_batches", row_ids, through_tick)
 
-        tick, places = await database.read(partial(choose, 0))
+        tick, row_ids = await database.read(partial(choose, 0))
         while tick is not None:
-            await database.write(partial(delete, places))
-            tick, places = await database.read(partial(choose, tick))
+            await database.write(partial(delete, row_ids))
+            tick, row_ids = await database.read(partial(choose, tick))
 
 
 def read_standings(

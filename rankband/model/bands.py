@@ -45,7 +45,7 @@ class BandTable:
         return {name: [number for number, shard in shards if name in shard] for name in self.nodes}
 
     @cached_property
-    def marks(self) -> tuple[bytes, ...]:
+    def boundaries(self) -> tuple[bytes, ...]:
         """Where counts are kept: at each edge, and at the start of the tie group that it cuts.
 
         With the second kind, a band's node can number a tie group that starts in another band.
@@ -58,8 +58,8 @@ class BandTable:
 
     @cached_property
     def segment_bands(self) -> tuple[int, ...]:
-        """The band of each *segment*, the range of keys between two marks."""
-        return (0, *(self.band_of(mark) for mark in self.marks))
+        """The band of each *segment*, the range of keys between two boundaries."""
+        return (0, *(self.band_of(boundary) for boundary in self.boundaries))
 
     @cached_property
     def band_segments(self) -> tuple[int, ...]:
@@ -70,7 +70,7 @@ class BandTable:
         return bisect_right(self.edges, key)
 
     def segment_of(self, key: bytes) -> int:
-        return bisect_right(self.marks, key)
+        return bisect_right(self.boundaries, key)
 
     def count_crossings(self, removed: Sequence[bytes], added: Sequence[bytes]) -> int:
         """`added` starts with the successors of `removed`, in the same order."""
@@ -109,7 +109,7 @@ class Counts:
         self.before_band = [*(self._before_segment[s] for s in table.band_segments), self.total]
 
     def corrected(self, difference: Difference) -> Counts:
-        shifts = pairwise([0, *map(difference.shift, self._table.marks), difference.growth])
+        shifts = pairwise([0, *map(difference.shift, self._table.boundaries), difference.growth])
         sizes = zip(self.segments, shifts, strict=True)
         return Counts(self._table, [size + end - start for size, (start, end) in sizes])
 

@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from coordinator.atlas import Atlas
-from coordinator.candidate import Candidate
+from coordinator.backends import Backends
 from coordinator.gauges import shared_gauges
-from coordinator.parts import Parts
+from coordinator.leader.election import Candidate
 from coordinator.placement import Placement
+from coordinator.registry import LayoutRegistry
 from coordinator.topology import Member
 from coordinator.topology.kazoo_session import Ensemble
 from coordinator.topology.zookeeper import ZooKeeperTopology
@@ -24,8 +24,8 @@ from rankband.clock import Clock
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
 from rankband.index.node import Access, Nodes
 from rankband.ledger.clock import SYNCHRONIZE_SECONDS, LedgerClock
-from rankband.ledger.lanes import urgently
-from rankband.ledger.postgres_setup import PostgresLedger, open_postgres
+from rankband.ledger.postgres.setup import PostgresLedger, open_postgres
+from rankband.ledger.priority import urgently
 from rankband.model.access import Role, digest_of, new_secret
 from rankband.model.roster import NodeEntry, NodeState, Roster
 from rankband.settings import join_address
@@ -33,8 +33,8 @@ from rankband.tasks import Tasks
 from rankband_cli.cluster.config import Config
 from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
 from shard_router.http.server import KeyPair, serving_http
-from shard_router.peers import Peers
 from shard_router.router import Router
+from shard_router.write.forwarding import Peers
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class RunningRouter:
 @dataclass(frozen=True)
 class RunningCoordinator:
     candidate: Candidate
-    parts: Parts
+    backends: Backends
     http_port: int
 
 
@@ -66,18 +66,21 @@ async def run_router(
     token = new_secret()
     digest = "" if read_only else digest_of(token).hex()
     me = replace(_member(config, "router"), routes=True, writes=not read_only, token_digest=digest)
-    async with _parts(config, me, clock) as (parts, topology, tasks), AsyncExitStack() as stack:
+    async with (
+        _open_backends(config, me, clock) as (backends, topology, tasks),
+        AsyncExitStack() as stack,
+    ):
         if config.admin_key and not read_only:
-            first_key = config.admin_key.get_secret_value(), parts.clock()
-            await _once_the_ledger_answers(partial(save_first_key, parts.ledger, *first_key))
+            first_key = config.admin_key.get_secret_value(), backends.clock()
+            await _once_the_ledger_answers(partial(save_first_key, backends.ledger, *first_key))
         tls = credentials_for(tls=True, ca_file=config.tls.ca) if config.tls else None
-        router = Router(parts, Peers(topology, token, tls, tasks), tasks)
+        router = Router(backends, Peers(topology, token, tls, tasks), tasks)
         stack.push_async_callback(router.peers.close)
-        topology.on_record = parts.atlas.note_announcement
+        topology.on_record = backends.registry.note_announcement
         await _once_the_ledger_answers(router.following.start)
         if not (read_only or any(key.role is Role.ADMIN for key in router.catalog.keys.values())):
             raise InvalidArgument("the cluster has no admin key yet; set RANKBAND_ADMIN_KEY")
-        await wait_until(parts.nodes.all_tried)
+        await wait_until(backends.nodes.all_tried)
         draining = False
 
         def is_ready() -> bool:
@@ -106,14 +109,14 @@ async def run_coordinator(
     me = replace(_member(config, "coordinator"), coordinates=True)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(_http_port(config)))
-        parts, topology, _ = await stack.enter_async_context(_parts(config, me, clock))
+        backends, topology, _ = await stack.enter_async_context(_open_backends(config, me, clock))
         try:
-            await asyncio.to_thread(parts.archive.check_writable)
+            await asyncio.to_thread(backends.archive.check_writable)
         except Unavailable as problem:
             log.error("archive cannot be written, so no board can freeze: %s", problem)
-        await wait_until(parts.nodes.all_tried)
-        assert isinstance(parts.ledger, PostgresLedger)
-        candidate = Candidate(parts, parts.ledger)
+        await wait_until(backends.nodes.all_tried)
+        assert isinstance(backends.ledger, PostgresLedger)
+        candidate = Candidate(backends, backends.ledger)
         stack.push_async_callback(candidate.stop)
         candidate.start()
         topology.join()
@@ -121,12 +124,12 @@ async def run_coordinator(
             serving_http(
                 listener,
                 lambda: topology.connected,
-                lambda: shared_gauges(parts, candidate.leader),
+                lambda: shared_gauges(backends, candidate.leader),
                 _key_pair(config),
             )
         )
         await wait_until(lambda: topology.connected, _JOINING_SECONDS)
-        yield RunningCoordinator(candidate, parts, listener.getsockname()[1])
+        yield RunningCoordinator(candidate, backends, listener.getsockname()[1])
 
 
 async def open_ledger(config: Config, migrate: bool = True) -> PostgresLedger:
@@ -140,9 +143,9 @@ def archive_of(config: Config, ledger: PostgresLedger) -> Store:
 
 
 @asynccontextmanager
-async def _parts(
+async def _open_backends(
     config: Config, me: Member, clock: Clock | None
-) -> AsyncIterator[tuple[Parts, ZooKeeperTopology, Tasks]]:
+) -> AsyncIterator[tuple[Backends, ZooKeeperTopology, Tasks]]:
     may_write = me.writes or me.coordinates
     # A wrong address is refused before the wait for the ledger.
     Store(config.archive)
@@ -165,13 +168,15 @@ async def _parts(
         topology = ZooKeeperTopology(me, _ensemble(config), ledger.id)
         stack.push_async_callback(topology.leave)
         nodes = Nodes(_access(config), tasks)
-        atlas = Atlas(ledger.records, topology, nodes)
+        registry = LayoutRegistry(ledger.records, topology, nodes)
         if may_write:
             add_nodes = partial(_with_configured_nodes, config=config)
-            await _once_the_ledger_answers(partial(atlas.change_roster, add_nodes))
+            await _once_the_ledger_answers(partial(registry.change_roster, add_nodes))
         placement = Placement(nodes, config.index.copies, config.index.replace_after_seconds)
-        parts = Parts(ledger, nodes, topology, atlas, placement, archive, clock, is_cluster=True)
-        yield parts, topology, tasks
+        backends = Backends(
+            ledger, nodes, topology, registry, placement, archive, clock, is_cluster=True
+        )
+        yield backends, topology, tasks
 
 
 async def _keep_time(clock: LedgerClock) -> None:

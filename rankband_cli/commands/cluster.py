@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 import uvloop
 
-from rankband.ledger import postgres_setup
+from rankband.ledger.postgres import setup
 from rankband.settings import DEFAULT_GRPC_PORT, HOST, join_address
 from rankband_cli.cluster.config import load_config
-from rankband_cli.cluster.moving import move_into_cluster
+from rankband_cli.cluster.migrate import move_into_cluster
 from rankband_cli.cluster.roles import (
     RunningCoordinator,
     RunningRouter,
@@ -44,7 +44,7 @@ def router(path: Path | None, read_only: bool) -> None:
     config = load_config(path)
 
     async def announce(running: RunningRouter) -> None:
-        name, host = running.router.parts.topology.me.name, config.listen.host
+        name, host = running.router.backends.topology.me.name, config.listen.host
         click.echo(
             f"{name} is ready: gRPC on {join_address(host, running.grpc_port)},"
             f" HTTP on {join_address(host, running.http_port)}"
@@ -61,7 +61,7 @@ def coordinator(path: Path | None) -> None:
 
     async def announce(running: RunningCoordinator) -> None:
         address = join_address(config.listen.host, running.http_port)
-        click.echo(f"{running.parts.topology.me.name} is ready: HTTP on {address}")
+        click.echo(f"{running.backends.topology.me.name} is ready: HTTP on {address}")
 
     run_until_signalled(run_coordinator(config), announce)
 
@@ -138,5 +138,5 @@ def adopt(path: Path | None, rehearsal: bool, yes: bool) -> None:
         else "The ledger in ledger.servers will take over the live nodes, ZooKeeper and archive.",
         yes,
     )
-    uvloop.run(postgres_setup.adopt(*ledger.revealed(), rehearsal))
+    uvloop.run(setup.adopt(*ledger.revealed(), rehearsal))
     click.echo("Adopted. Start a coordinator, and then the routers.")

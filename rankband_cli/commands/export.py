@@ -6,13 +6,14 @@ import json
 import sys
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import batched
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
-from rankband.client.connection import Connection
-from rankband.client.export import Export
+from rankband import limits
+from rankband.client.blocking import Client
 from rankband.clock import to_datetime
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import board_options, client_command
@@ -41,17 +42,19 @@ _Pages = Iterator[list[dict[str, Any]]]
 @client_command
 @board_options
 def export(
-    connection: Connection, board: pb.BoardRef, file: Path, format: str | None, as_json: bool
+    client: Client, board: pb.BoardRef, file: Path, format: str | None, as_json: bool
 ) -> None:
     """Write a whole board to FILE, or to standard output, best first, as it stood at one moment."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
         raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
-    decimals, whole = connection.format_of(board.leaderboard).decimals, Export(board)
+    decimals, players = client.format_of(board.leaderboard).decimals, 0
 
     def pages() -> _Pages:
-        for reply in connection.boards.ExportBoard(whole.request):
-            yield [_row(entry, decimals) for entry in whole.entries_of(reply)]
-        whole.check_whole()
+        nonlocal players
+        entries = client.export(board.leaderboard, period=board.period, region=board.region)
+        for some in batched(entries, limits.PAGE_ENTRIES, strict=False):
+            players += len(some)
+            yield [_row(entry, decimals) for entry in some]
 
     def write(output: BinaryIO) -> None:
         if (kind := format_of(file, format)) == "parquet":
@@ -65,9 +68,9 @@ def export(
     with replacing(file) as partial, partial.open("wb") as output:
         write(output)
     if as_json:
-        print_json({"players": whole.players})
+        print_json({"players": players})
     else:
-        click.echo(f"Wrote {count(whole.players, 'player')} to {file}.")
+        click.echo(f"Wrote {count(players, 'player')} to {file}.")
 
 
 def _row(entry: pb.Entry, decimals: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import click
 from rich.console import Console
 
 from rankband import limits
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.errors import (
     InvalidArgument,
     PermissionDenied,
@@ -40,6 +40,7 @@ from rankband_cli.values import format_score, format_time, parse_score
 
 _FAILURES_SHOWN = 20
 _EVENTS_SHOWN = 5
+_OUTAGE_SECONDS = 10
 
 
 def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
@@ -88,7 +89,7 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 )
 @client_command
 def import_file(
-    connection: Connection,
+    client: Client,
     leaderboard: str,
     file: Path,
     player: str,
@@ -125,7 +126,9 @@ def import_file(
     if match is not None and (source or overlap):
         raise click.UsageError("--source and --overlap are for files without --match")
     check_at_most("bytes in --source", len(source.encode()), limits.ID_BYTES)
-    form = connection.format_of(leaderboard)
+    form = client.format_of(leaderboard)
+    # The service is there, so a long import now waits for it to restart or fail over.
+    client.set_outage_timeout(_OUTAGE_SECONDS)
     worth = 0 if each is None else parse_score(each, form.decimals)
     mapping = Mapping(
         player,
@@ -142,11 +145,11 @@ def import_file(
         source,
     )
     if name and not dry_run:
-        check_right_to_name(connection)
+        check_right_to_name(client)
     backfill = (
         time_column is not None
         and not (no_history or dry_run)
-        and may_backfill(connection, leaderboard)
+        and may_backfill(client, leaderboard)
     )
     template = SubmitScoresRequest(
         leaderboard=leaderboard, backfill=backfill, return_results=bool(name)
@@ -166,9 +169,9 @@ def import_file(
     try:
         with ExitStack() as stack:
             staging = None
-            if match is None and (not dry_run or _may_compare(connection, leaderboard)):
+            if match is None and (not dry_run or _may_compare(client, leaderboard)):
                 scratch = stack.enter_context(tempfile.TemporaryFile())
-                staging = Staging(connection, leaderboard, source, scratch)
+                staging = Staging(client, leaderboard, source, scratch)
             format, bad_row = format_of(file, format), summary.note_bad_row
             reading = stack.enter_context(ExitStack())
             table = reading.enter_context(
@@ -178,18 +181,18 @@ def import_file(
             if staging:
                 staging.read(requests)
                 reading.close()
-                staging.settle(overlap)
+                staging.resolve_overlap(overlap)
                 requests = staging.batches()
             if dry_run:
                 _rehearse(requests, summary, form, as_json)
                 return
             if staging:
-                _record_edited(connection, staging)
-            upload(connection, requests, summary, in_order=time_column is None)
+                _record_edited(client, staging)
+            upload(client, requests, summary, in_order=time_column is None)
         if backfill:
             with console.status("Writing frozen boards"):
                 request = PublishRevisionsRequest(leaderboard=leaderboard)
-                summary.revised_boards = connection.admin.PublishRevisions(request).boards
+                summary.revised_boards = client.call(request).boards
         if unreadable:
             raise unreadable[0]
     except Ambiguous as error:
@@ -209,20 +212,20 @@ def import_file(
     _fail_for_bad_rows(summary)
 
 
-def _may_compare(connection: Connection, leaderboard: str) -> bool:
+def _may_compare(client: Client, leaderboard: str) -> bool:
     """A dry run needs no write key."""
     try:
-        connection.boards.FindEvents(FindEventsRequest(leaderboard=leaderboard))
+        client.call(FindEventsRequest(leaderboard=leaderboard))
     except PermissionDenied, Unauthenticated, Unimplemented:
         click.echo("Not compared with earlier files, which takes the right to write.", err=True)
         return False
     return True
 
 
-def _record_edited(connection: Connection, staging: Staging) -> None:
+def _record_edited(client: Client, staging: Staging) -> None:
     """Before any other row, so that an import that is cut off cannot count them later."""
     summary = Summary()
-    upload(connection, staging.edited_batches(), summary, in_order=True)
+    upload(client, staging.edited_batches(), summary, in_order=True)
     _fail_for_bad_rows(summary)
 
 

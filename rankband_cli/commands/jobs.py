@@ -2,7 +2,7 @@
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
@@ -16,9 +16,9 @@ def jobs() -> None:
 
 @jobs.command("list")
 @client_command
-def list_jobs(connection: Connection, as_json: bool) -> None:
+def list_jobs(client: Client, as_json: bool) -> None:
     """List the jobs that have not ended, oldest first."""
-    reply = connection.all_pages(connection.admin.ListJobs, pb.ListJobsRequest(), "jobs")
+    reply = client.call_all_pages(pb.ListJobsRequest())
     if as_json:
         print_json(reply)
         return
@@ -33,10 +33,10 @@ def list_jobs(connection: Connection, as_json: bool) -> None:
 @click.argument("id", type=click.IntRange(1, 2**63 - 1))
 @yes_option
 @client_command
-def cancel(connection: Connection, id: int, yes: bool, as_json: bool) -> None:
+def cancel(client: Client, id: int, yes: bool, as_json: bool) -> None:
     """Stop a job. What it has done stays; to finish it, make its call again."""
     confirm(f"This leaves job {id} unfinished.", yes)
-    reply = connection.admin.CancelJob(pb.CancelJobRequest(id=id))
+    reply = client.call(pb.CancelJobRequest(id=id))
     print_json(reply) if as_json else click.echo(f"Cancelled job {id}.")
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
@@ -25,10 +25,10 @@ def keys() -> None:
 )
 @client_command
 def create(
-    connection: Connection, name: str, role: str, leaderboards: tuple[str, ...], as_json: bool
+    client: Client, name: str, role: str, leaderboards: tuple[str, ...], as_json: bool
 ) -> None:
     """Make a key and print its secret, which cannot be shown again. NAME says what it is for."""
-    reply = connection.admin.CreateKey(
+    reply = client.call(
         pb.CreateKeyRequest(
             name=name, role=pb.Role.Value(f"ROLE_{role.upper()}"), leaderboards=leaderboards
         )
@@ -42,9 +42,9 @@ def create(
 
 @keys.command("list")
 @client_command
-def list_keys(connection: Connection, as_json: bool) -> None:
+def list_keys(client: Client, as_json: bool) -> None:
     """List the keys in force."""
-    reply = connection.admin.ListKeys(pb.ListKeysRequest())
+    reply = client.call(pb.ListKeysRequest())
     if as_json:
         print_json(reply)
         return
@@ -68,8 +68,8 @@ def list_keys(connection: Connection, as_json: bool) -> None:
 @click.argument("key_id", metavar="ID")
 @yes_option
 @client_command
-def revoke(connection: Connection, key_id: str, yes: bool, as_json: bool) -> None:
+def revoke(client: Client, key_id: str, yes: bool, as_json: bool) -> None:
     """Stop a key from working."""
     confirm(f"Whatever uses key {key_id} will stop working.", yes)
-    reply = connection.admin.RevokeKey(pb.RevokeKeyRequest(id=key_id))
+    reply = client.call(pb.RevokeKeyRequest(id=key_id))
     print_json(reply) if as_json else click.echo(f"Revoked key {key_id}.")

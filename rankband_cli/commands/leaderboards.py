@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.clock import set_time
 from rankband.errors import FailedPrecondition
 from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
@@ -73,7 +73,7 @@ _tier_option = click.option(
 @_tier_option
 @client_command
 def create(
-    connection: Connection,
+    client: Client,
     leaderboard: str,
     operator: str,
     order: str,
@@ -112,20 +112,20 @@ def create(
     if season_start is not None:
         check_time_zone(time_zone)
         set_time(rules.season_start, in_zone(parse_time(season_start), ZoneInfo(time_zone)))
-    reply = connection.admin.CreateLeaderboard(pb.CreateLeaderboardRequest(leaderboard=rules))
+    reply = client.call(pb.CreateLeaderboardRequest(leaderboard=rules))
     print_json(reply, reply.leaderboard.decimals) if as_json else _print_rules([reply.leaderboard])
 
 
 @click.command("list")
 @click.argument("leaderboard", required=False)
 @client_command
-def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: bool) -> None:
+def list_leaderboards(client: Client, leaderboard: str | None, as_json: bool) -> None:
     """List the rules of every leaderboard, or of one."""
     if leaderboard is None:
         request = pb.ListLeaderboardsRequest()
-        listed = connection.all_pages(connection.admin.ListLeaderboards, request, "leaderboards")
+        listed = client.call_all_pages(request)
     else:
-        reply = connection.admin.GetLeaderboard(pb.GetLeaderboardRequest(leaderboard=leaderboard))
+        reply = client.call(pb.GetLeaderboardRequest(leaderboard=leaderboard))
         listed = pb.ListLeaderboardsResponse(leaderboards=[reply.leaderboard])
     if as_json:
         each = [to_json(rules, rules.decimals) for rules in listed.leaderboards]
@@ -144,7 +144,7 @@ def list_leaderboards(connection: Connection, leaderboard: str | None, as_json: 
 @click.option("--no-tiers", is_flag=True, help="Remove the tiers.")
 @client_command
 def update(
-    connection: Connection,
+    client: Client,
     leaderboard: str,
     ties: str | None,
     public: bool | None,
@@ -168,11 +168,11 @@ def update(
     if grace is not None:
         request.leaderboard.grace.FromSeconds(parse_duration(grace))
     if regions or tiers:
-        form = connection.format_of(leaderboard)
+        form = client.format_of(leaderboard)
         request.leaderboard.regions.extend(dict.fromkeys([*form.regions, *regions]))
         request.leaderboard.tiers.extend(_tier(text, form.decimals) for text in tiers)
     request.update_mask.paths.extend(paths)
-    reply = connection.admin.UpdateLeaderboard(request)
+    reply = client.call(request)
     print_json(reply, reply.leaderboard.decimals) if as_json else _print_rules([reply.leaderboard])
 
 
@@ -181,11 +181,11 @@ def update(
 @click.option("--force", is_flag=True, help="Delete it even though it holds scores.")
 @yes_option
 @client_command
-def delete(connection: Connection, leaderboard: str, force: bool, yes: bool, as_json: bool) -> None:
+def delete(client: Client, leaderboard: str, force: bool, yes: bool, as_json: bool) -> None:
     """Delete a leaderboard and its scores, for good."""
     if will_ask(yes):
         listing = pb.ListBoardsRequest(leaderboard=leaderboard)
-        boards = connection.all_pages(connection.admin.ListBoards, listing, "boards").boards
+        boards = client.call_all_pages(listing).boards
         held = (
             f"{count(len(boards), 'board')} and {count(sum(b.players for b in boards), 'standing')}"
         )
@@ -193,7 +193,7 @@ def delete(connection: Connection, leaderboard: str, force: bool, yes: bool, as_
         force = True
     request = pb.DeleteLeaderboardRequest(leaderboard=leaderboard, force=force or yes)
     try:
-        reply = connection.admin.DeleteLeaderboard(request)
+        reply = client.call(request)
     except FailedPrecondition as error:
         raise FailedPrecondition(f"{error} (--force)") from None
     print_json(reply) if as_json else click.echo(f"Deleted {leaderboard}.")

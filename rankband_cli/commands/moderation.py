@@ -4,7 +4,7 @@ from datetime import UTC
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import UINT32, client_command
@@ -21,14 +21,14 @@ _scope_option = click.option("--leaderboard", default="", help="Default: every l
 @click.option("--restore", is_flag=True, help="Count a voided or flagged event after all.")
 @client_command
 def void(
-    connection: Connection, leaderboard: str, player: str, match: str, restore: bool, as_json: bool
+    client: Client, leaderboard: str, player: str, match: str, restore: bool, as_json: bool
 ) -> None:
     """Take one of PLAYER's events out of the count. `rankband history` lists them."""
     request = pb.VoidScoreRequest(
         leaderboard=leaderboard, player_id=player, match_id=match, restore=restore
     )
     done = f"{'Restored' if restore else 'Voided'} {match}"
-    _report(connection.admin.VoidScore(request), done, as_json)
+    _report(client.call(request), done, as_json)
 
 
 @click.command()
@@ -36,28 +36,28 @@ def void(
 @_scope_option
 @click.option("--reason", default="")
 @client_command
-def ban(connection: Connection, player: str, leaderboard: str, reason: str, as_json: bool) -> None:
+def ban(client: Client, player: str, leaderboard: str, reason: str, as_json: bool) -> None:
     """Take PLAYER off the boards, frozen ones too. Their later events are kept, and not shown."""
     request = pb.BanPlayerRequest(player_id=player, leaderboard=leaderboard, reason=reason)
     done = f"Banned {player} on {leaderboard or 'every leaderboard'}"
-    _report(connection.admin.BanPlayer(request), done, as_json)
+    _report(client.call(request), done, as_json)
 
 
 @click.command()
 @click.argument("player")
 @_scope_option
 @client_command
-def unban(connection: Connection, player: str, leaderboard: str, as_json: bool) -> None:
+def unban(client: Client, player: str, leaderboard: str, as_json: bool) -> None:
     """End PLAYER's ban. Their events count again, those made meanwhile too."""
     request = pb.UnbanPlayerRequest(player_id=player, leaderboard=leaderboard)
-    _report(connection.admin.UnbanPlayer(request), f"Unbanned {player}", as_json)
+    _report(client.call(request), f"Unbanned {player}", as_json)
 
 
 @click.command()
 @client_command
-def bans(connection: Connection, as_json: bool) -> None:
+def bans(client: Client, as_json: bool) -> None:
     """List the bans in force."""
-    reply = connection.all_pages(connection.admin.ListBans, pb.ListBansRequest(), "bans")
+    reply = client.call_all_pages(pb.ListBansRequest())
     if as_json:
         print_json(reply)
         return
@@ -79,10 +79,10 @@ def bans(connection: Connection, as_json: bool) -> None:
 @click.argument("player")
 @yes_option
 @client_command
-def erase(connection: Connection, player: str, yes: bool, as_json: bool) -> None:
+def erase(client: Client, player: str, yes: bool, as_json: bool) -> None:
     """Remove PLAYER's events and profile for good. On a frozen board their row stays, nameless."""
     confirm(f"This erases {player} from every leaderboard, for good.", yes, always=True)
-    reply = connection.admin.ErasePlayer(pb.ErasePlayerRequest(player_id=player))
+    reply = client.call(pb.ErasePlayerRequest(player_id=player))
     print_json(reply) if as_json else click.echo(f"Erased {printable(player)}.")
 
 
@@ -91,10 +91,10 @@ def erase(connection: Connection, player: str, yes: bool, as_json: bool) -> None
 @click.option("-n", "--limit", type=UINT32, default=50, show_default=True, metavar="N")
 @click.option("--page-token", default="", help="Go on from an earlier reply.")
 @client_command
-def audit(connection: Connection, player: str, limit: int, page_token: str, as_json: bool) -> None:
+def audit(client: Client, player: str, limit: int, page_token: str, as_json: bool) -> None:
     """List the admin calls that changed something, latest first."""
     request = pb.ListAuditRequest(player_id=player, limit=limit, page_token=page_token)
-    reply = connection.admin.ListAudit(request)
+    reply = client.call(request)
     if as_json:
         print_json(reply)
         return

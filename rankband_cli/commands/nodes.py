@@ -4,7 +4,7 @@ import time
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.errors import NotFound, quoted
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
@@ -21,9 +21,9 @@ def nodes() -> None:
 
 @nodes.command("list")
 @client_command
-def list_nodes(connection: Connection, as_json: bool) -> None:
+def list_nodes(client: Client, as_json: bool) -> None:
     """List the nodes."""
-    reply = connection.admin.ListNodes(pb.ListNodesRequest())
+    reply = client.call(pb.ListNodesRequest())
     print_json(reply) if as_json else print_nodes(reply.nodes)
 
 
@@ -32,9 +32,9 @@ def list_nodes(connection: Connection, as_json: bool) -> None:
 @click.argument("node_address", metavar="HOST:PORT")
 @click.option("--zone", default="", help="Copies are kept in different zones.")
 @client_command
-def add(connection: Connection, name: str, node_address: str, zone: str, as_json: bool) -> None:
+def add(client: Client, name: str, node_address: str, zone: str, as_json: bool) -> None:
     """Add a node, or take a drained one back into use. It needs the cluster's password."""
-    reply = connection.admin.AddNode(pb.AddNodeRequest(name=name, address=node_address, zone=zone))
+    reply = client.call(pb.AddNodeRequest(name=name, address=node_address, zone=zone))
     print_json(reply) if as_json else click.echo(f"Added {name}. Large boards will spread over it.")
 
 
@@ -42,10 +42,10 @@ def add(connection: Connection, name: str, node_address: str, zone: str, as_json
 @click.argument("name")
 @yes_option
 @client_command
-def drain(connection: Connection, name: str, yes: bool, as_json: bool) -> None:
+def drain(client: Client, name: str, yes: bool, as_json: bool) -> None:
     """Move every board off a node, and wait for that. It goes on if you interrupt this."""
-    confirm(f"This moves {count(_find(connection, name).boards, 'board')} off {name}.", yes)
-    _drain(connection, name)
+    confirm(f"This moves {count(_find(client, name).boards, 'board')} off {name}.", yes)
+    _drain(client, name)
     print_json({}) if as_json else click.echo(f"{name} is drained.")
 
 
@@ -53,21 +53,21 @@ def drain(connection: Connection, name: str, yes: bool, as_json: bool) -> None:
 @click.argument("name")
 @yes_option
 @client_command
-def remove(connection: Connection, name: str, yes: bool, as_json: bool) -> None:
+def remove(client: Client, name: str, yes: bool, as_json: bool) -> None:
     """Drain a node if it is up, and forget it."""
-    node = _find(connection, name)
+    node = _find(client, name)
     confirm(f"This moves {count(node.boards, 'board')} off {name}, and forgets it.", yes)
     if node.up:
-        _drain(connection, name)
-    reply = connection.admin.RemoveNode(pb.RemoveNodeRequest(name=name))
+        _drain(client, name)
+    reply = client.call(pb.RemoveNodeRequest(name=name))
     print_json(reply) if as_json else click.echo(f"Removed {name}. Its server can be stopped.")
 
 
-def _drain(connection: Connection, name: str) -> None:
-    connection.admin.DrainNode(pb.DrainNodeRequest(name=name))
+def _drain(client: Client, name: str) -> None:
+    client.call(pb.DrainNodeRequest(name=name))
     said: set[str] = set()
-    while boards := _find(connection, name).boards:
-        status = connection.admin.GetStatus(pb.GetStatusRequest(limit=1))
+    while boards := _find(client, name).boards:
+        status = client.call(pb.GetStatusRequest(limit=1))
         news = [f"{count(boards, 'board')} left on {name}", *status.failing_work]
         if not status.cluster.leader:
             news.append("Waiting for a coordinator to lead")
@@ -78,8 +78,9 @@ def _drain(connection: Connection, name: str) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _find(connection: Connection, name: str) -> pb.GetStatusResponse.Node:
-    for node in connection.admin.ListNodes(pb.ListNodesRequest()).nodes:
+def _find(client: Client, name: str) -> pb.GetStatusResponse.Node:
+    reply: pb.ListNodesResponse = client.call(pb.ListNodesRequest())
+    for node in reply.nodes:
         if node.name == name:
             return node
     raise NotFound(f"there is no node named {quoted(name)}")

@@ -2,7 +2,7 @@
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.confirming import confirm, will_ask, yes_option
@@ -21,7 +21,7 @@ from rankband_cli.output import count, players_by_node, print_bands, print_json,
 @client_command
 @board_options
 def rebalance(
-    connection: Connection,
+    client: Client,
     board: BoardRef,
     bands: int,
     now: bool,
@@ -33,12 +33,12 @@ def rebalance(
 
     Without --now, the plan is staged for the next period.
     """
-    decimals = connection.format_of(board.leaderboard).decimals
+    decimals = client.format_of(board.leaderboard).decimals
     if as_json and not dry_run:
         confirm(f"This rebalances {board.leaderboard}.", yes)
     asks = will_ask(yes) and not (dry_run or as_json)
     request = pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run or asks)
-    reply = connection.admin.Rebalance(request)
+    reply = client.call(request)
     if as_json:
         print_json(reply, decimals)
         return
@@ -47,7 +47,7 @@ def rebalance(
         _print_outcome(request, reply)
         confirm("Reads and writes go on meanwhile.", yes)
         request.dry_run = False
-        reply = connection.admin.Rebalance(request)
+        reply = client.call(request)
     _print_outcome(request, reply)
 
 
@@ -82,9 +82,9 @@ def _print_outcome(request: pb.RebalanceRequest, reply: pb.RebalanceResponse) ->
 @click.argument("leaderboard")
 @client_command
 @board_options
-def rebuild(connection: Connection, board: BoardRef, as_json: bool) -> None:
+def rebuild(client: Client, board: BoardRef, as_json: bool) -> None:
     """Load a board afresh from the ledger. Reads and writes go on meanwhile."""
-    reply = connection.admin.Rebuild(pb.RebuildRequest(board=board))
+    reply = client.call(pb.RebuildRequest(board=board))
     print_json(reply) if as_json else click.echo(
         f"Rebuilt {_named(board, reply.period)}: {_size(reply)}."
     )
@@ -94,9 +94,9 @@ def rebuild(connection: Connection, board: BoardRef, as_json: bool) -> None:
 @click.argument("leaderboard")
 @client_command
 @board_options
-def verify(connection: Connection, board: BoardRef, as_json: bool) -> None:
+def verify(client: Client, board: BoardRef, as_json: bool) -> None:
     """Compare every band, count and directory entry with the ledger. Exits 1 if any differs."""
-    reply = connection.admin.Verify(pb.VerifyRequest(board=board))
+    reply = client.call(pb.VerifyRequest(board=board))
     if as_json:
         print_json(reply)
     elif reply.problem_count:

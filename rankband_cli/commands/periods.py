@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef, GetTopRequest
 from rankband_cli.confirming import confirm, yes_option
@@ -18,14 +18,14 @@ from rankband_cli.values import format_time
 @click.option("--kind", default="", help="Only this kind of period, such as daily.")
 @click.option("--files", is_flag=True, help="Show each frozen board's Parquet file.")
 @client_command
-def boards(connection: Connection, leaderboard: str, kind: str, files: bool, as_json: bool) -> None:
+def boards(client: Client, leaderboard: str, kind: str, files: bool, as_json: bool) -> None:
     """List the boards that have been played on, latest first."""
     request = pb.ListBoardsRequest(leaderboard=leaderboard, kind=kind)
-    reply = connection.all_pages(connection.admin.ListBoards, request, "boards")
+    reply = client.call_all_pages(request)
     if as_json:
         print_json(reply)
         return
-    zone = ZoneInfo(connection.format_of(leaderboard).time_zone)
+    zone = ZoneInfo(client.format_of(leaderboard).time_zone)
     print_table(
         ["Period", "Region", "State", ">Players", f"Ends ({zone})", ">Revision", *["File"] * files],
         (
@@ -54,15 +54,15 @@ def boards(connection: Connection, leaderboard: str, kind: str, files: bool, as_
 @yes_option
 @client_command
 def rollover(
-    connection: Connection, leaderboard: str, period: str | None, yes: bool, as_json: bool
+    client: Client, leaderboard: str, period: str | None, yes: bool, as_json: bool
 ) -> None:
     """End a season now and start the next. The ended one freezes after the grace."""
-    decimals = connection.format_of(leaderboard).decimals
+    decimals = client.format_of(leaderboard).decimals
     if period is None:
         request = GetTopRequest(board=BoardRef(leaderboard=leaderboard, period="season"), limit=1)
-        period = connection.boards.GetTop(request).board.ref.period
+        period = client.call(request).board.ref.period
     confirm(f"This ends {period} of {leaderboard} now, which cannot be undone.", yes)
-    reply = connection.admin.Rollover(pb.RolloverRequest(leaderboard=leaderboard, period=period))
+    reply = client.call(pb.RolloverRequest(leaderboard=leaderboard, period=period))
     if as_json:
         print_json(reply, decimals)
         return

@@ -6,7 +6,7 @@ import click
 
 from rankband import limits
 from rankband.client import calls
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.clock import set_time
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, board_options, client_command, only_period_option
@@ -31,7 +31,7 @@ _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 @only_period_option
 @client_command
 def submit(
-    connection: Connection,
+    client: Client,
     leaderboard: str,
     player: str,
     points: str,
@@ -45,7 +45,7 @@ def submit(
     as_json: bool,
 ) -> None:
     """Record POINTS for PLAYER."""
-    form = connection.format_of(leaderboard)
+    form = client.format_of(leaderboard)
     event = calls.event(
         player,
         parse_score(points, form.decimals),
@@ -58,9 +58,7 @@ def submit(
     )
     if time is not None:
         set_time(event.played_at, in_zone(parse_time(time), ZoneInfo(form.time_zone)))
-    reply = connection.boards.SubmitScore(
-        pb.SubmitScoreRequest(leaderboard=leaderboard, event=event)
-    )
+    reply = client.call(pb.SubmitScoreRequest(leaderboard=leaderboard, event=event))
     if as_json:
         print_json(reply, form.decimals)
         return
@@ -90,7 +88,7 @@ def submit(
 @client_command
 @board_options
 def top(
-    connection: Connection,
+    client: Client,
     board: pb.BoardRef,
     limit: int,
     offset: int,
@@ -99,8 +97,8 @@ def top(
     as_json: bool,
 ) -> None:
     """Show a page of a board, best first."""
-    form = connection.format_of(board.leaderboard)
-    reply = connection.boards.GetTop(
+    form = client.format_of(board.leaderboard)
+    reply = client.call(
         pb.GetTopRequest(
             board=board,
             limit=limit,
@@ -123,7 +121,7 @@ def top(
 @client_command
 @board_options
 def rank(
-    connection: Connection,
+    client: Client,
     board: pb.BoardRef,
     players: tuple[str, ...],
     neighbors: int,
@@ -133,16 +131,16 @@ def rank(
     """Show where one or more players stand."""
     if neighbors and len(players) > 1:
         raise click.UsageError("--neighbors goes with one player")
-    form = connection.format_of(board.leaderboard)
+    form = client.format_of(board.leaderboard)
     reply: pb.GetRankResponse | pb.GetRanksResponse
     if len(players) == 1:
         request = pb.GetRankRequest(
             board=board, player_id=players[0], neighbors=neighbors, include_metadata=metadata
         )
-        reply = one = connection.boards.GetRank(request)
+        reply = one = client.call(request)
         entries = list(one.window or [one.entry]) if one.HasField("entry") else []
     else:
-        reply = many = connection.boards.GetRanks(
+        reply = many = client.call(
             pb.GetRanksRequest(board=board, player_ids=players, include_metadata=metadata)
         )
         entries = list(many.entries)

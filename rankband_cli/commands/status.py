@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import client_command
 from rankband_cli.output import (
@@ -23,23 +23,23 @@ _Status = pb.GetStatusResponse
 @click.command()
 @click.argument("leaderboard", default="")
 @client_command
-def status(connection: Connection, leaderboard: str, as_json: bool) -> None:
+def status(client: Client, leaderboard: str, as_json: bool) -> None:
     """Show the processes, the nodes and the boards. Name a leaderboard to see its bands.
 
     Lag is the number of change batches that a node has yet to apply.
     """
     request = pb.GetStatusRequest(leaderboard=leaderboard)
-    reply = connection.all_pages(connection.admin.GetStatus, request, "boards")
+    reply = client.call_all_pages(request)
 
     def decimals(board: _Status.Board) -> int:
-        return connection.format_of(board.ref.leaderboard).decimals
+        return client.format_of(board.ref.leaderboard).decimals
 
     if as_json:
         boards = [to_json(board, decimals(board)) for board in reply.boards]
         print_json({**to_json(reply), "boards": boards})
         return
     state = "ready" if reply.ready else "not ready"
-    click.echo(f"Rankband {reply.version} at {connection.address}: {state}\n")
+    click.echo(f"Rankband {reply.version} at {client.address}: {state}\n")
     for warning in reply.warnings:
         click.echo(f"Warning: {printable(warning)}\n")
     for failure in reply.failing_work:

@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from coordinator.atlas import Atlas
-from coordinator.leader import Leader
-from coordinator.parts import Parts
+from coordinator.backends import Backends
+from coordinator.leader.cycle import Leader
 from coordinator.placement import Placement
+from coordinator.registry import LayoutRegistry
 from coordinator.topology import Member
 from coordinator.topology.local import LocalTopology
 from rankband.archive.store import Store
@@ -18,15 +18,15 @@ from rankband.errors import FailedPrecondition
 from rankband.index.node import Access, Nodes
 from rankband.ledger import Ledger
 from rankband.ledger.clock import SYNCHRONIZE_SECONDS, LocalClock
-from rankband.ledger.sqlite import SqliteDatabase
+from rankband.ledger.sqlite.database import SqliteDatabase
 from rankband.settings import HOST
 from rankband.tasks import Tasks
 from rankband_cli import data_folder
 from rankband_cli.embedded.children import Children
 from rankband_cli.local.programs import find_node_program
 from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
-from shard_router.peers import Peers
 from shard_router.router import Router
+from shard_router.write.forwarding import Peers
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         )
         stack.push_async_callback(ledger.close)
         archive = await _open_archive(folder, settings.archive, ledger)
-        admin_key = data_folder.settle_admin_key(folder, settings.admin_key)
+        admin_key = data_folder.ensure_admin_key(folder, settings.admin_key)
         children = Children(program, settings.nodes, folder / "logs")
         stack.callback(children.stop)
         tasks = Tasks()
@@ -101,12 +101,14 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         nodes = Nodes(Access(), tasks)
         nodes.follow(children.roster)
         topology = LocalTopology(Member("rankband", routes=True, writes=True, coordinates=True))
-        atlas = Atlas(ledger.records, topology, nodes)
+        registry = LayoutRegistry(ledger.records, topology, nodes)
         # A second copy on the same machine would guard against nothing, and nodes are restarted.
         placement = Placement(nodes, copies=1, replace_after_seconds=None)
-        parts = Parts(ledger, nodes, topology, atlas, placement, archive, clock, is_cluster=False)
-        leader = Leader(parts, tasks)
-        router = Router(parts, Peers(topology, "", None, tasks), tasks)
+        backends = Backends(
+            ledger, nodes, topology, registry, placement, archive, clock, is_cluster=False
+        )
+        leader = Leader(backends, tasks)
+        router = Router(backends, Peers(topology, "", None, tasks), tasks)
 
         await _wait_for_nodes(nodes, children)
         tasks.repeat("restarting nodes", children.restart_dead, 0.1)

@@ -9,13 +9,12 @@ from rich.console import Console
 from rich.progress import track
 
 from rankband import limits
-from rankband.client.connection import Connection
+from rankband.client.blocking import Client
 from rankband.errors import FailedPrecondition, quoted
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.events import Batch
 from rankband_cli.importing.fingerprints import result_hashes, row_hashes, tags_in
 from rankband_cli.importing.overlap import Comparison, Overlap, overlap_of
-from rankband_cli.importing.upload import retrying
 from rankband_cli.output import count
 
 _IF_NEW = "If all its rows are new results, give this file a name of its own with --source NAME."
@@ -36,10 +35,8 @@ class _Staged(NamedTuple):
 
 
 class Staging:
-    def __init__(
-        self, connection: Connection, leaderboard: str, source: str, scratch: IO[bytes]
-    ) -> None:
-        self._boards = connection.boards
+    def __init__(self, client: Client, leaderboard: str, source: str, scratch: IO[bytes]) -> None:
+        self._client = client
         self._leaderboard = leaderboard
         self._scratch = scratch
         self._batches = 0
@@ -66,13 +63,11 @@ class Staging:
                         player_ids=batch.players,
                         match_ids=batch.matches,
                     )
-                    waiting.append(
-                        (batch, asker.submit(retrying, self._boards.FindEvents, request))
-                    )
+                    waiting.append((batch, asker.submit(self._client.call, request)))
             finally:
                 collect()
 
-    def settle(self, choice: str | None) -> None:
+    def resolve_overlap(self, choice: str | None) -> None:
         """Raises if the file partly overlaps an earlier one, and `choice` does not settle it."""
         if choice == "skip":
             return
@@ -81,7 +76,7 @@ class Staging:
             request = pb.GetHistoryRequest(
                 leaderboard=self._leaderboard, player_id=player, limit=limits.PAGE_ENTRIES
             )
-            events = retrying(self._boards.GetHistory, request).events
+            events = self._client.call(request).events
             self._file.nearby_tags |= tags_in({event.metadata for event in events})
         if (overlap := overlap_of(self._file, self._new_hashes)) is None:
             return

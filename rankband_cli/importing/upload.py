@@ -1,20 +1,17 @@
 """Sends batches of events, reading the next while the server takes the last."""
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
 
 from rankband import limits
-from rankband.client.connection import Connection
-from rankband.errors import PermissionDenied, Unavailable
+from rankband.client.blocking import Client
+from rankband.errors import PermissionDenied
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.events import Batch
 
 _BATCHES_IN_FLIGHT = 3
-_RETRY_PAUSES_SECONDS = (0.2, 0.5, 1, 2, 4)
 
 
 @dataclass
@@ -39,7 +36,7 @@ class Summary:
 
 
 def upload(
-    connection: Connection,
+    client: Client,
     batches: Iterable[Batch],
     summary: Summary,
     in_order: bool,
@@ -57,48 +54,35 @@ def upload(
             summary.too_late += len(reply.too_late_indexes)
             for failure in reply.failures:
                 summary.note_bad_row(batch.lines[failure.index], failure.message)
-            _put_names(connection, batch, reply)
+            _put_names(client, batch, reply)
 
     with ThreadPoolExecutor(at_once) as senders:
         try:
             for batch in batches:
                 collect(leaving=at_once - 1)
-                in_flight.append(
-                    (senders.submit(retrying, connection.boards.SubmitScores, batch.request), batch)
-                )
+                in_flight.append((senders.submit(client.call, batch.request), batch))
         finally:
             collect(leaving=0)
 
 
-def may_backfill(connection: Connection, leaderboard: str) -> bool:
+def may_backfill(client: Client, leaderboard: str) -> bool:
     try:
-        connection.boards.SubmitScores(
-            pb.SubmitScoresRequest(leaderboard=leaderboard, backfill=True)
-        )
+        client.call(pb.SubmitScoresRequest(leaderboard=leaderboard, backfill=True))
     except PermissionDenied:
         return False
     return True
 
 
-def check_right_to_name(connection: Connection) -> None:
+def check_right_to_name(client: Client) -> None:
     try:
-        connection.boards.PutProfiles(pb.PutProfilesRequest())
+        client.call(pb.PutProfilesRequest())
     except PermissionDenied as error:
         raise PermissionDenied(f"--name writes profiles, which this key may not: {error}") from None
 
 
-def _put_names(connection: Connection, batch: Batch, reply: pb.SubmitScoresResponse) -> None:
+def _put_names(client: Client, batch: Batch, reply: pb.SubmitScoresResponse) -> None:
     """A player's last row wins. An event with no results failed, or its player was erased."""
     rows = zip(batch.request.events, batch.names, reply.results, strict=False)
     if names := {event.player_id: name for event, name, done in rows if name and done.results}:
         profiles = [pb.Profile(player_id=one, display_name=name) for one, name in names.items()]
-        retrying(connection.boards.PutProfiles, pb.PutProfilesRequest(profiles=profiles))
-
-
-def retrying[T](call: Callable[[Any], T], request: Any) -> T:
-    for pause in _RETRY_PAUSES_SECONDS:
-        try:
-            return call(request)
-        except Unavailable:
-            time.sleep(pause)
-    return call(request)
+        client.call(pb.PutProfilesRequest(profiles=profiles))

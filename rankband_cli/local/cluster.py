@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankband.errors import FailedPrecondition, InvalidArgument
-from rankband.ledger.postgres_setup import adopt
+from rankband.ledger.postgres.setup import adopt
 from rankband.model.access import new_secret
 from rankband.settings import HOST
 from rankband.tasks import Tasks
@@ -63,7 +63,7 @@ async def run_local_cluster(
     with ExitStack() as stack:
         stack.enter_context(data_folder.exclusive_use(folder))
         grpc_ports, http_ports = _check_ports(grpc_port, http_port)
-        admin_key = data_folder.settle_admin_key(folder, preset_key)
+        admin_key = data_folder.ensure_admin_key(folder, preset_key)
         children = await _start_servers(folder, admin_key, node_count, stack)
 
         coordinators, routers = list[Role](), list[Role]()

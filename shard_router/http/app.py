@@ -21,12 +21,12 @@ from rankband.model.access import Role
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.admission import Room
 from shard_router.api import Api, Method
-from shard_router.gate import Gate
 from shard_router.http.openapi import documentation_routes
 from shard_router.http.pages import page_routes
 from shard_router.http.replies import as_json
 from shard_router.http.requests import TooLarge, build_request, parse_body, read_body
 from shard_router.http.routes import HttpRoute, routes_of
+from shard_router.transport.keyless import KeylessGate
 
 _JSON = "application/json"
 _CACHED_JSON_BYTES = 16 << 20
@@ -58,7 +58,7 @@ _PREFLIGHT = _OPEN | {
 }
 
 
-def api_routes(api: Api, gate: Gate) -> list[BaseRoute]:
+def api_routes(api: Api, gate: KeylessGate) -> list[BaseRoute]:
     api.router.on_forgetting.append(_encoded_as_json.cache_clear)
     routes: list[BaseRoute] = []
     for route in routes_of(api):
@@ -67,11 +67,11 @@ def api_routes(api: Api, gate: Gate) -> list[BaseRoute]:
         # A player's id comes last, so its slashes need not be escaped.
         path = route.path.replace("{player}", "{player:path}")
         routes.append(Route(path, endpoint, methods=verbs))
-    return routes + documentation_routes(api) + page_routes(api.router.parts.topology.me.writes)
+    return routes + documentation_routes(api) + page_routes(api.router.backends.topology.me.writes)
 
 
 class _Endpoint:
-    def __init__(self, api: Api, gate: Gate, route: HttpRoute) -> None:
+    def __init__(self, api: Api, gate: KeylessGate, route: HttpRoute) -> None:
         self._api, self._gate = api, gate
         self._route = route
         self._method = api.methods[route.call]

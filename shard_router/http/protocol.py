@@ -13,8 +13,8 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from rankband import limits, metrics
 from rankband.errors import InvalidArgument, Overloaded, RankbandError, ResourceExhausted
-from shard_router.connections import Connection
 from shard_router.http.app import error_response
+from shard_router.transport.connections import Connection
 
 # It ends a head, and a chunked body.
 _BLANK_LINE = b"\r\n\r\n"

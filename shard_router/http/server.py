@@ -16,10 +16,10 @@ from starlette.routing import BaseRoute, Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from rankband.metrics import http_errors
-from shard_router.connections import BACKLOG, Connection, Connections
 from shard_router.http.app import routing_error
 from shard_router.http.protocol import Protocol
-from shard_router.tls import KeyPair
+from shard_router.transport.connections import BACKLOG, Connection, Connections
+from shard_router.transport.tls import KeyPair
 
 __all__ = ["KeyPair", "serving_http"]
 

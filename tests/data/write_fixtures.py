@@ -23,9 +23,9 @@ import apsw
 from rankband.ledger.database import migrations_of
 from rankband_cli.local.programs import find_postgres_programs
 
-from clusters import cluster
-from harness import StillClock, event, running
-from servers import PASSWORD, Servers
+from support.clusters import cluster
+from support.harness import StillClock, event, running
+from support.servers import PASSWORD, Servers
 
 DATA = Path(__file__).parent
 MONDAY, TUESDAY = "2026-08-03T12:00Z", "2026-08-04T12:00Z"
@@ -94,7 +94,7 @@ async def play_everything(site):
     await api.BanPlayer(player_id="outcast")
     await api.ErasePlayer(player_id="gone")
     for name, only in (("track", ["laps"]), ("revoked", [])):
-        with patch("shard_router.admin_service.new_secret", return_value=f"{name}-s3cret"):
+        with patch("shard_router.admin.service.new_secret", return_value=f"{name}-s3cret"):
             made = await api.CreateKey(name=name, role="ROLE_WRITE", leaderboards=only)
     await api.RevokeKey(id=made.key.id)
     await site.let_the_leader_work()

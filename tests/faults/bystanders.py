@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import grpc
 
 from faults.deployments import KEY
-from harness import connected, event
+from support.harness import connected, event
 
 LONGEST_WAIT_SECONDS = 0.25
 # A busy machine stalls any process now and then. A stall that a call causes comes every time.
@@ -123,9 +123,9 @@ class Bystanders:
         assert all(len(page.events) == 100 for page in pages)
 
     async def read_metadata(self):
-        """100 keyless tops of 1,000 with metadata, while the heavy player plays"""
-        board = self.loud.through(self.api.with_key(None))
-        tops = asyncio.gather(*(board.top(limit=1_000, include_metadata=True) for _ in range(100)))
+        """100 tops of 1,000 with metadata, 20 of them keyless, while the heavy player plays"""
+        boards = [self.loud.through(self.api.with_key(None))] * 20 + [self.loud] * 80
+        tops = asyncio.gather(*(one.top(limit=1_000, include_metadata=True) for one in boards))
         while not tops.done():
             await self.loud.submit("heavy", 1)
         assert all(entry.match_id for top in await tops for entry in top.entries[:3])

@@ -20,8 +20,8 @@ from pkgutil import resolve_name
 BEFORE, AFTER = "before", "after"
 BETWEEN_REMOVE_AND_ADD = "between remove and add"
 ROUTER_TRAPS = {
-    "holding the head lock": (AFTER, "rankband.ledger.commit:_commit"),
-    "between commit and apply": (BEFORE, "shard_router.writes:Writer._index"),
+    "holding the head lock": (AFTER, "rankband.ledger.commit.committer:_commit"),
+    "between commit and apply": (BEFORE, "shard_router.write.commit_queue:Writer._index"),
     "between apply and acknowledgement": (AFTER, "shard_router.live_board:LiveBoard.confirm"),
 }
 LOADING_TRAPS = {
@@ -30,16 +30,16 @@ LOADING_TRAPS = {
     "load: catching up": (BEFORE, "band_rebalancer.load:catch_up"),
     "load: loaded": (AFTER, "coordinator.generations:load"),
     "switch: in its transaction": (AFTER, "rankband.model.layouts:Layout.switch_to"),
-    "switch: committed": (BEFORE, "rankband.index.shares:retire"),
-    "drop: halfway": (AFTER, "rankband.index.shares:_unlink"),
-    "drop: done": (AFTER, "rankband.index.shares:drop"),
+    "switch: committed": (BEFORE, "rankband.index.replicas:retire"),
+    "drop: halfway": (AFTER, "rankband.index.replicas:_unlink"),
+    "drop: done": (AFTER, "rankband.index.replicas:drop"),
 }
 FREEZING_TRAPS = {
-    "freeze: sealed": (BEFORE, "coordinator.freezing:Freezer._publish"),
+    "freeze: sealed": (BEFORE, "coordinator.leader.freezing:Freezer._publish"),
     "freeze: writing": (AFTER, "rankband.archive.write:_Numbering.of"),
-    "freeze: written": (AFTER, "coordinator.freezing:Freezer._write"),
-    "freeze: published": (BEFORE, "coordinator.freezing:Freezer._purge"),
-    "freeze: purged": (AFTER, "rankband.ledger.boards:BoardStore.purge_standings"),
+    "freeze: written": (AFTER, "coordinator.leader.freezing:Freezer._write"),
+    "freeze: published": (BEFORE, "coordinator.leader.freezing:Freezer._purge"),
+    "freeze: purged": (AFTER, "rankband.ledger.catalog.boards:BoardStore.purge_standings"),
 }
 MUTATIONS = "position check", "duplicate check", "count update", "stale mark"
 
@@ -122,8 +122,8 @@ def set_trap_between_remove_and_add(trap):
 def remove(safeguard):
     """So that the checker can be seen to fail."""
     from rankband.index.connection import DIGESTS, SCRIPTS
-    from rankband.ledger import commit
-    from shard_router import following
+    from rankband.ledger.commit import committer
+    from shard_router import feed_follower
 
     def edit_the_script(old, new):
         assert SCRIPTS["apply"].count(old) == 1
@@ -136,11 +136,11 @@ def remove(safeguard):
         # Loads still count, or no board would have a player.
         edit_the_script(b"pairs(deltas)", b"pairs(state == 'ready' and {} or deltas)")
     elif safeguard == "stale mark":
-        assert following._SILENCE_SECONDS
-        following._SILENCE_SECONDS = 60
+        assert feed_follower._SILENCE_SECONDS
+        feed_follower._SILENCE_SECONDS = 60
     else:
-        assert callable(commit._known_events)
-        commit._known_events = lambda *_: {}
+        assert callable(committer._known_events)
+        committer._known_events = lambda *_: {}
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!lua
--- Applies steps to a share that is in `state`, each only at the cursor that it follows.
+-- Applies steps to a replica that is in `state`, each only at the cursor that it follows.
 -- Gives the state and version that result; the caller tells a repeat from a gap by the version.
 
 local root, state, next_state, prefix_bytes, steps = unpack(cmsgpack.unpack(ARGV[1]))
@@ -10,7 +10,7 @@ local meta = root .. 'meta'
 local KEYS_PER_COMMAND = 2000
 
 local found, version, packed_counts = unpack(call('HMGET', meta, 'state', 'version', 'counts'))
--- A share that is joining takes routers' batches too, and is not yet read.
+-- A replica that is joining takes routers' batches too, and is not yet read.
 if found == 'joining' and state == 'ready' and next_state == 'ready' then
   state, next_state = found, found
 elseif found ~= state then

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Answers one question about a share, along with the version and counts that the answer is of.
+-- Answers one question about a replica, along with the version and counts that the answer is of.
 
 local root, question, group_bytes, given = unpack(cmsgpack.unpack(ARGV[1]))
 local call, sub = redis.call, string.sub
@@ -44,7 +44,7 @@ end
 
 -- Given band, keys, ...: each key's index in its band, then count_better.
 -- A key that is not there gives -1 minus the index that it would have.
-function questions.places()
+function questions.ranks()
   for i = 1, #given, 2 do
     local band = bands .. given[i]
     for _, key in ipairs(given[i + 1]) do

@@ -1,0 +1,1 @@
+"""What only the leader does. Start at cycle.py."""

@@ -1,0 +1,1 @@
+"""Sends ready-made calls, cheaply enough to share a machine with the server."""

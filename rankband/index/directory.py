@@ -1,0 +1,93 @@
+"""Finds players: their key in the directory first, then that key in its band.
+
+A write can move a player between the two steps. Those players are looked up again with the query
+pinned, so that both steps are of one version.
+"""
+
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+
+from rankband.index.query import Query
+from rankband.index.ranks import ranks_of
+from rankband.index.replicas import NotLoaded
+from rankband.index.slices import read_slices
+from rankband.model.ranking import BoardSlice, RankedKey, Window, around
+
+
+async def find_ranks(
+    query: Query, players: Sequence[bytes], after_directory: Callable[[], None], one_reply: bool
+) -> dict[bytes, RankedKey]:
+    """The rank of each player who is on the board. Those of `one_reply` agree with each other."""
+    width = query.table.prefix_bytes
+    found: dict[bytes, RankedKey] = {}
+
+    async def attempt(players: Sequence[bytes]) -> dict[bytes, bytes]:
+        keys = await query.keys_of(players)
+        after_directory()
+        held, absent = await ranks_of(query, keys.values())
+        found.update({ranked_key[0][width:]: ranked_key for ranked_key in held})
+        return {key[width:]: key for key, _, _ in absent}
+
+    await _look_up(query, attempt, players)
+    if one_reply and len(query.versions) > 1 and not _agree(found.values(), query.group_bytes):
+        found.clear()
+        query.pin()
+        await _look_up(query, attempt, players)
+    return found
+
+
+async def find_windows(
+    query: Query, asked: Sequence[tuple[bytes, int]], after_directory: Callable[[], None]
+) -> dict[tuple[bytes, int], Window]:
+    """The window of each (player, neighbors a side) whose player is on the board."""
+    found: dict[tuple[bytes, int], Window] = {}
+
+    async def attempt(asked: Sequence[tuple[bytes, int]]) -> dict[tuple[bytes, int], bytes]:
+        keys = await query.keys_of([player for player, _ in asked])
+        after_directory()
+        ranked, moved = [one for one in asked if one[0] in keys], {}
+        wanted = [around(keys[player], side) for player, side in ranked]
+        for one, board_slice in zip(ranked, await read_slices(query, wanted), strict=True):
+            key = keys[one[0]]
+            if own := _find_key(key, board_slice):
+                found[one] = Window(own, board_slice)
+            else:
+                moved[one] = key
+        return moved
+
+    await _look_up(query, attempt, asked)
+    return found
+
+
+async def _look_up[Asked](
+    query: Query,
+    attempt: Callable[[Sequence[Asked]], Awaitable[Mapping[Asked, bytes]]],
+    asked: Sequence[Asked],
+) -> None:
+    """An attempt gives the keys that were in the directory, and not in their bands."""
+    if moved := await attempt(asked):
+        query.pin()
+        for key in (await attempt(list(moved))).values():
+            node = query.node_of(query.table.band_of(key))
+            raise NotLoaded(node, "a band disagrees with the directory; rebuild the board")
+
+
+def _agree(ranked_keys: Iterable[RankedKey], group_bytes: int) -> bool:
+    """Whether one board could have them all. Players who are far apart nearly always pass."""
+    for (key, rank, position), (next_key, next_rank, next_position) in pairwise(
+        sorted(ranked_keys)
+    ):
+        are_tied = group_bytes and key[:group_bytes] == next_key[:group_bytes]
+        if next_position <= position or (next_rank != rank if are_tied else next_rank <= position):
+            return False
+    return True
+
+
+def _find_key(key: bytes, board_slice: BoardSlice) -> RankedKey | None:
+    at = bisect_left(board_slice.ranked_keys, (key,))
+    return (
+        board_slice.ranked_keys[at]
+        if at < len(board_slice.ranked_keys) and board_slice.ranked_keys[at][0] == key
+        else None
+    )

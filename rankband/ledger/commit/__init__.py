@@ -1,0 +1,1 @@
+"""The transaction that records events. Start at committer.py."""

@@ -1,0 +1,163 @@
+"""The transaction that records events, folds them into standings and appends change batches."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import msgpack
+from cachetools import LRUCache
+
+from rankband.clock import SECOND_US
+from rankband.errors import NotFound
+from rankband.ledger.catalog import rows
+from rankband.ledger.catalog.outages import keep_pulse
+from rankband.ledger.commit.catalog_cache import CachedCatalog, CommitCatalog
+from rankband.ledger.commit.known_events import known_events
+from rankband.ledger.commit.routing import Routing
+from rankband.ledger.database import Transaction
+from rankband.ledger.servers import Servers
+from rankband.ledger.standings import read_standings
+from rankband.model.boards import Board
+from rankband.model.changes import START, Batch, next_cursor
+from rankband.model.duplicates import identities_of
+from rankband.model.events import Event, resume_stamps, stamp
+from rankband.model.fold import fold_for
+from rankband.model.recording import BoardUpdate, Outcome, Route, record_events
+from rankband.model.rules import Leaderboard
+
+_REMEMBERED_PARTITIONS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class BoardChange:
+    update: BoardUpdate
+    # The (board, partition)'s cursor after the commit, and the batch that moved it, if one did.
+    head: bytes
+    batch: Batch | None
+
+
+class Commit(NamedTuple):
+    outcomes: list[Outcome]
+    # Of the boards that are on the nodes.
+    changes: list[BoardChange]
+
+
+class Committer:
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._cached: LRUCache[tuple[bytes, int], CachedCatalog] = LRUCache(_REMEMBERED_PARTITIONS)
+        self._pulse_kept_at: dict[int, int] = {}
+
+    async def commit(
+        self, known: Leaderboard, partition: int, events: Sequence[Event], now: int
+    ) -> Commit:
+        servers, server = self._servers, known.servers[partition]
+        cached = self._cached.get((known.incarnation, partition))
+        pulse_is_due = abs(now - self._pulse_kept_at.get(server, 0)) >= SECOND_US
+
+        def work(tx: Transaction) -> tuple[Commit, CachedCatalog] | None:
+            catalog = CommitCatalog(servers, tx, known, partition)
+            for last_stamp, epoch in tx.rows("lock_partition", known.id, partition):
+                try:
+                    recalled = catalog.recall(cached, epoch)
+                except NotFound:
+                    # Not raised, since other leaderboards' commits may share the transaction.
+                    break
+                if pulse_is_due:
+                    tx.beside(servers.edit, partial(keep_pulse, server=server, now=now))
+                return _commit(tx, catalog, partition, events, last_stamp, now), recalled
+            return None
+
+        if (done := await servers[server].write_partitions(work, len(events))) is None:
+            raise rows.unknown_leaderboard(known.name)
+        if pulse_is_due:
+            self._pulse_kept_at[server] = now
+        commit, self._cached[known.incarnation, partition] = done
+        return commit
+
+
+def _commit(
+    tx: Transaction,
+    catalog: CommitCatalog,
+    partition: int,
+    events: Sequence[Event],
+    last_stamp: int,
+    now: int,
+) -> Commit:
+    # The router's copy may not have the latest rollover or grace yet.
+    leaderboard = catalog.leaderboard
+    # No stamp goes back into a season that a rollover has ended.
+    season_start = leaderboard.rollovers[-1][1] if leaderboard.rollovers else 0
+    times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
+    identities = identities_of(events)
+    known = known_events(tx, leaderboard.id, partition, identities)
+    banned, erased = catalog.moderation(events, identities)
+
+    # As of the first arrival, so that waiting for this commit makes no event late.
+    routing = Routing(catalog, now=events[0].arrived_at)
+    routes = routing.route_all(events, identities, times, known, erased)
+    _read_standings(tx, partition, events, routes)
+    routed = zip(events, identities, times, routes, strict=True)
+    outcomes, new = record_events(
+        fold_for(leaderboard), routed, known, routing.of_twin, banned, erased
+    )
+
+    tx.store(("insert_events", leaderboard.id, partition), new)
+    if new and new_stamp != last_stamp:
+        tx.append("save_stamp", leaderboard.id, partition, new_stamp)
+    heads = read_heads(tx, routing.updates, partition)
+    changes = [
+        _save(tx, update, partition, heads.get(id, START)) for id, update in routing.updates.items()
+    ]
+    return Commit(outcomes, [change for change in changes if change.update.board.is_indexed])
+
+
+def _read_standings(
+    tx: Transaction, partition: int, events: Sequence[Event], routes: Sequence[Route]
+) -> None:
+    by_route: dict[Route, list[bytes]] = defaultdict(list)
+    for event, route in zip(events, routes, strict=True):
+        by_route[route].append(event.player)
+    by_update: dict[BoardUpdate, list[bytes]] = defaultdict(list)
+    for route, players in by_route.items():
+        for update in route.updates:
+            if update.board.has_standings:
+                by_update[update] += players
+    for update, players in by_update.items():
+        where = update.board.id, partition
+        update.before = tx.find(
+            ("save_standings", *where), players, partial(read_standings, *where)
+        )
+
+
+def _save(tx: Transaction, update: BoardUpdate, partition: int, head: bytes) -> BoardChange:
+    board = update.board
+    if not update.changed:
+        return BoardChange(update, head, None)
+    tx.store(("save_standings", board.id, partition), update.changed)
+    batch = save_changes(tx, board, partition, head, *update.key_changes())
+    return BoardChange(update, batch.cursor, batch)
+
+
+def read_heads(tx: Transaction, board_ids: Iterable[int], partition: int) -> dict[int, bytes]:
+    return dict(tx.rows("heads_on_partition", json.dumps(list(board_ids)), partition))
+
+
+def save_changes(
+    tx: Transaction,
+    board: Board,
+    partition: int,
+    head: bytes,
+    removed: list[bytes],
+    added: list[bytes],
+) -> Batch:
+    """Moves the head on, and appends the change batch if the board is on the nodes."""
+    cursor = next_cursor(head)
+    tx.append("save_head", board.id, partition, cursor, len(added) - len(removed))
+    if board.is_indexed:
+        changes = msgpack.packb((removed, added))
+        tx.append("insert_batch", board.id, partition, head, cursor, changes)
+    return Batch(partition, head, cursor, removed, added)

@@ -1,0 +1,189 @@
+"""Finds the boards that the events of one commit count on, creating those that are new."""
+
+from collections.abc import Collection, Container, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from rankband.errors import FailedPrecondition, RankbandError, Unavailable
+from rankband.ledger.commit.catalog_cache import CommitCatalog
+from rankband.model.boards import Board, Slot, State
+from rankband.model.events import Event, Scope, StoredEvent
+from rankband.model.periods import NEVER, Period
+from rankband.model.recording import BoardUpdate, Route
+from rankband.v1.admin_pb2 import OPERATOR_LATEST
+
+_NOWHERE = Route({}, ())
+_NEVER_ROUTED = 0, 0, 0
+
+
+class NeedsThaw(Unavailable):
+    """A backfill must be submitted again, once these boards' standings are back in the ledger."""
+
+    def __init__(self, board_ids: Sequence[int]) -> None:
+        super().__init__("a frozen board could not be opened for the backfill; retry")
+        self.board_ids = board_ids
+
+
+class _Aim(NamedTuple):
+    """What decides an event's route."""
+
+    periods: tuple[Period, ...]
+    region: str
+    # Where it has counted so far, if it is on record.
+    board_ids: str
+    backfill: bool
+
+    def slots(self) -> list[tuple[Period, str]]:
+        regions = ("", self.region) if self.region else ("",)
+        return [(period, region) for region, period in product(regions, self.periods)]
+
+    def counted_on(self) -> list[int]:
+        return [int(id) for id in self.board_ids.split(",") if id]
+
+
+class Routing:
+    """However many boards a commit has, it asks the catalog a few questions."""
+
+    def __init__(self, catalog: CommitCatalog, now: int) -> None:
+        self._catalog = catalog
+        self._now = now
+        self._routes: dict[_Aim, Route] = {}
+        self._boards: dict[Slot, Board] = {}
+        self._closed: set[Period] = set()
+        # Closed by a clock that was ahead. The leader is about to open them again.
+        self._reopening: set[Period] = set()
+        self.updates: dict[int, BoardUpdate] = {}
+
+    def route_all(
+        self,
+        events: Sequence[Event],
+        identities: Sequence[bytes],
+        times: Sequence[int],
+        known: dict[bytes, StoredEvent],
+        erased: Container[bytes],
+    ) -> list[Route]:
+        # Aims are numbered, since they are slow to hash. -1 is nowhere.
+        aims: dict[_Aim, int] = {}
+        numbers = []
+        # Nearly always, an event goes where the last one of its scope went.
+        last: dict[Scope, tuple[int, int, int]] = {}
+        for event, identity, at in zip(events, identities, times, strict=True):
+            scope = event.scope
+            if identity in known:
+                number = aims.setdefault(self._aim_of(known[identity], scope.backfill), len(aims))
+            elif identity in erased:
+                number = -1
+            else:
+                start, end, number = last.get(scope, _NEVER_ROUTED)
+                if not start <= at < end:
+                    periods, start, end = self._periods(at, scope.only_periods)
+                    aim = _Aim(periods, scope.region, "", scope.backfill)
+                    last[scope] = start, end, (number := aims.setdefault(aim, len(aims)))
+            numbers.append(number)
+        self._find_boards(aims)
+        routes = [*map(self._route, aims), _NOWHERE]
+        return [routes[number] for number in numbers]
+
+    def of_twin(self, stored: StoredEvent, backfill: bool) -> Route:
+        """The route of a second copy of an event that this very commit records."""
+        route = self._route(self._aim_of(stored, backfill=False))
+        # Standings on the boards that the first copy missed have not been read.
+        return Route({}, (), NeedsThaw([])) if backfill and route.counted.too_late else route
+
+    def _aim_of(self, stored: StoredEvent, backfill: bool) -> _Aim:
+        periods = self._periods(stored.played_at, stored.only_periods)[0]
+        return _Aim(periods, stored.region, stored.board_ids, backfill)
+
+    def _periods(self, at: int, only: str) -> tuple[tuple[Period, ...], int, int]:
+        """An event's periods, and a stretch of time that has the same ones."""
+        calendar = self._catalog.leaderboard.calendar
+        periods, start, end = [], -NEVER, NEVER
+        for kind in only.split(",") if only else calendar.kinds:
+            if period := calendar.at(kind, at):
+                periods.append(period)
+                start, end = max(start, period.start), min(end, period.end)
+            else:
+                end = at + 1
+        return tuple(periods), start, end
+
+    def _find_boards(self, aims: Collection[_Aim]) -> None:
+        catalog, now = self._catalog, self._now
+        ids = {id for aim in aims for id in aim.counted_on()}
+        self.updates.update(
+            (id, BoardUpdate(board)) for id, board in catalog.boards_with_ids(ids).items()
+        )
+        # Whether a backfill is among those that want each.
+        wanted: dict[tuple[Period, str], bool] = {}
+        for aim in aims:
+            if aim.backfill or not aim.board_ids:
+                counted = self._counted(aim)
+                for period, region in aim.slots():
+                    if (period.kind, region) not in counted:
+                        wanted[period, region] = aim.backfill or wanted.get((period, region), False)
+        slots = {(period.name, where) for period, region in wanted for where in (region, "")}
+        self._boards = boards = catalog.boards_in(slots)
+        self._closed = catalog.past_their_grace({period for period, _ in wanted}, now)
+        for period, region in wanted:
+            for where in (region, ""):
+                if (board := boards.get((period.name, where))) and board.state is not State.LIVE:
+                    if catalog.leaderboard.calendar.is_running(period, now):
+                        self._reopening.add(period)
+                    elif not where:
+                        self._closed.add(period)
+        new = {
+            (period, region): State.REVISING if period in self._closed else State.LIVE
+            for (period, region), backfill in wanted.items()
+            if (period.name, region) not in boards and (backfill or period not in self._closed)
+        }
+        if new:
+            boards.update((board.slot, board) for board in catalog.create_boards(new))
+
+    def _counted(self, aim: _Aim) -> dict[tuple[str, str], BoardUpdate]:
+        """By kind, not by period: a rollover may have moved the boundary since."""
+        updates = (self.updates[id] for id in aim.counted_on())
+        return {(update.board.kind, update.board.region): update for update in updates}
+
+    def _route(self, aim: _Aim) -> Route:
+        if route := self._routes.get(aim):
+            return route
+        counted, leaderboard = self._counted(aim), self._catalog.leaderboard
+        may_count_anew = aim.backfill or not counted
+        if may_count_anew and (early := self._reopening.intersection(aim.periods)):
+            why = f"{early.pop().name} was closed by a wrong clock and is being reopened; retry"
+            return self._routes.setdefault(aim, Route({}, (), Unavailable(why)))
+        slots: dict[Slot, BoardUpdate | None] = {}
+        to_fold = []
+        for period, region in aim.slots():
+            if update := counted.get((period.kind, region)):
+                slots[update.board.slot] = update
+                continue
+            update = self._writable(period, region, aim.backfill) if may_count_anew else None
+            slots[period.name, region] = update
+            if update:
+                to_fold.append(update)
+        refusal: RankbandError | None = None
+        if frozen := [update.board.id for update in to_fold if not update.board.has_standings]:
+            refusal = NeedsThaw(frozen)
+        elif not to_fold and not counted:
+            refusal = _no_board(aim.periods)
+        latest_wins = leaderboard.rules.operator == OPERATOR_LATEST and not aim.backfill
+        return self._routes.setdefault(aim, Route(slots, to_fold, refusal, latest_wins))
+
+    def _writable(self, period: Period, region: str, backfill: bool) -> BoardUpdate | None:
+        if period in self._closed and not backfill:
+            return None
+        board = self._boards[period.name, region]
+        if not (backfill or board.state is State.LIVE):
+            return None
+        return self.updates.get(board.id) or self.updates.setdefault(board.id, BoardUpdate(board))
+
+
+def _no_board(periods: Sequence[Period]) -> FailedPrecondition:
+    if not periods:
+        return FailedPrecondition(
+            "the event's time is before the leaderboard's first period, such as its season_start"
+        )
+    names = ", ".join(period.name for period in periods)
+    return FailedPrecondition(
+        f"played_at is too late for every board: the grace of {names} is over"
+    )

@@ -1,0 +1,1 @@
+"""Work on one player's data: profile, history, voids, bans and erasure."""

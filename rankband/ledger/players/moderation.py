@@ -1,0 +1,351 @@
+"""Voids, bans and erasure in the ledger.
+
+A change first alters what is true: an event's state, or the blocklist. `refold` then makes a
+player's standings follow, and can be repeated. Commits wait while a player's partition is locked,
+so a player with many events is read from a snapshot, and erased in steps.
+"""
+
+import secrets
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rankband.errors import Unavailable
+from rankband.ledger.database import Database, Transaction
+from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
+from rankband.ledger.players import blocklist
+from rankband.ledger.players.player_rows import (
+    EVENTS_PER_STEP,
+    PlayerRows,
+    boards_among,
+    identity_range,
+)
+from rankband.ledger.servers import Servers
+from rankband.model.boards import Board, State
+from rankband.model.events import COUNTS, ID_SEPARATOR, StoredEvent
+from rankband.model.fold import Standing
+from rankband.model.refold import Played, Refold, board_ids_in
+from rankband.model.rules import Leaderboard
+from rankband.v1 import admin_pb2 as pb
+
+_STAND_IN_MATCH = b"erased"
+_LEADERBOARDS_PER_STEP = 500
+_BATCH_BYTES_PER_STEP = 1 << 20
+_MOST_PASSES = 10
+
+
+class _Reading(NamedTuple):
+    """What a player's standings should be, and what they were at the same moment."""
+
+    refold: Refold
+    held: dict[int, Standing]
+
+
+class Refolded(NamedTuple):
+    board: Board
+    # What the player's standing there is, or on a frozen board, should be.
+    standing: Standing | None
+
+
+class Ban(NamedTuple):
+    player: bytes
+    scope: bytes
+    made_at: int
+    reason: bytes
+
+
+class Moderation:
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+
+    async def set_counting(
+        self, leaderboard: Leaderboard, player: bytes, match: bytes, counts: bool
+    ) -> int:
+        """Voids or restores an event. Gives the job that carries this to frozen boards."""
+
+        def change(rows: PlayerRows, is_checked: bool) -> int | None:
+            event = rows.event(match)
+            state = event.state | COUNTS if counts else event.state & ~COUNTS
+            board_ids = sorted(board_ids_in(event.board_ids))
+            reading = _read_if_few(leaderboard, board_ids, {match: counts}, rows)
+            if not (reading or is_checked):
+                return None
+            rows.save_event(match, event._replace(state=state))
+            if reading:
+                _amend(player, reading, rows)
+            # The job commits no later than the change, so no crash leaves a change without one.
+            # It waits for this partition's lock, and finds nothing to do if the change is lost.
+            job = PlayerJob(player, leaderboard.id, board_ids=board_ids).encode()
+            return rows.tx.beside(self._servers.edit, partial(insert_job, JobKind.REFOLD, job))
+
+        is_checked = leaderboard.rules.operator != pb.OPERATOR_SUM
+        attempt = partial(self._with_lock, leaderboard, player)
+        while (job_id := await attempt(partial(change, is_checked=is_checked))) is None:
+            if not await self.is_banned(leaderboard, player):
+                await self.check_sums(leaderboard, player, {match: counts})
+            is_checked = True
+        # Only now, or a router could cache the event's metadata again before the change shows.
+        await self._servers.edit(lambda tx: tx.change("insert_notice", tx.tick, b""))
+        return job_id
+
+    def set_ban(
+        self, leaderboard: Leaderboard | None, player: bytes, reason: bytes | None, now: int
+    ) -> Awaitable[int]:
+        """Bans a player, or with no `reason` ends that. Gives the job that follows it up."""
+        scope = leaderboard.incarnation if leaderboard else blocklist.EVERYWHERE
+        ends_all = leaderboard is None and reason is None
+
+        def edit(tx: Transaction) -> int:
+            for key in blocklist.read_keys(tx):
+                tx.change("delete_ban", *blocklist.digests(key, [player]), scope, int(ends_all))
+            if reason is not None:
+                [digest] = blocklist.digests(blocklist.writing_key(tx), [player])
+                tx.change("save_mark", digest, blocklist.BAN, scope, now, player, reason)
+            job = PlayerJob(player, leaderboard.id if leaderboard else 0)
+            return insert_job(JobKind.REFOLD, job.encode(), tx)
+
+        return self._servers.edit(edit)
+
+    def is_banned(self, leaderboard: Leaderboard | None, player: bytes) -> Awaitable[bool]:
+        """Without a leaderboard: whether they are banned everywhere."""
+        scope = leaderboard.incarnation if leaderboard else blocklist.EVERYWHERE
+        return self._servers.home.scan(partial(blocklist.is_banned, scope, player))
+
+    async def check_sums(
+        self, leaderboard: Leaderboard, player: bytes, counting: Mapping[bytes, bool] = {}
+    ) -> None:
+        """What a banned player submits is not folded, so nothing has kept it within int64.
+
+        `counting` says of some matches whether to count them, whatever is on record.
+        """
+        if leaderboard.rules.operator == pb.OPERATOR_SUM:
+            (await self._read(leaderboard, player, counting)).refold.check_sums(player)
+
+    def bans(self, after: tuple[bytes, bytes], limit: int) -> Awaitable[list[Ban]]:
+        return self._servers.home.read(
+            lambda tx: [Ban(*row) for row in tx.rows("bans_after", *after, limit)]
+        )
+
+    async def leaderboards_of(
+        self, player: bytes, among: Iterable[Leaderboard]
+    ) -> list[Leaderboard]:
+        """Those where the player has events, or may get one from a commit that is under way."""
+
+        def find(some: list[Leaderboard], tx: Transaction) -> set[int]:
+            partitions = [value for one in some for value in (one.id, one.partition_of(player))]
+            # In this order, so that no commit can end unseen between the two.
+            busy = tx.bulk("busy_partitions", partitions, 2)
+            return {
+                id for (id,) in busy + tx.bulk("played_on", partitions, 2, *identity_range(player))
+            }
+
+        by_server: dict[int, list[Leaderboard]] = {}
+        for leaderboard in among:
+            by_server.setdefault(leaderboard.server_of(player), []).append(leaderboard)
+        found: list[Leaderboard] = []
+        for server, leaderboards in by_server.items():
+            for first in range(0, len(leaderboards), _LEADERBOARDS_PER_STEP):
+                some = leaderboards[first : first + _LEADERBOARDS_PER_STEP]
+                ids = await self._servers[server].rewrite_partitions(partial(find, some))
+                found += (one for one in some if one.id in ids)
+        return found
+
+    async def refold(
+        self, leaderboard: Leaderboard, player: bytes, only: Sequence[int]
+    ) -> list[Refolded]:
+        """On some of the player's boards, or all. It changes those that are in the ledger."""
+
+        def at_once(rows: PlayerRows) -> list[Refolded] | None:
+            if only and rows.is_banned():
+                refolded = [Refolded(board, None) for board in rows.boards(only)]
+                rows.set_standings(rows.standings(only), _in_the_ledger(refolded))
+                return refolded
+            reading = _read_if_few(leaderboard, only, {}, rows)
+            return _amend(player, reading, rows)[0] if reading else None
+
+        if (refolded := await self._with_lock(leaderboard, player, at_once)) is not None:
+            return refolded
+        boards_before = None
+        for _ in range(_MOST_PASSES):
+            amend = partial(
+                _amend, player, await self._read_snapshot(leaderboard, player, only, {})
+            )
+            refolded, has_changed = await self._with_lock(leaderboard, player, amend)
+            # A board that was thawed or frozen during the snapshot was read halfway through that.
+            if (boards := [one.board for one in refolded]) == boards_before and not has_changed:
+                return refolded
+            boards_before = boards
+        raise Unavailable("the player's boards keep changing")
+
+    async def boards_of(self, leaderboard: Leaderboard, player: bytes) -> list[Board]:
+        return await self.boards_among((await self._read(leaderboard, player, {})).refold.standings)
+
+    def boards_among(self, ids: Iterable[int]) -> Awaitable[list[Board]]:
+        return self._servers.home.scan(partial(boards_among, ids))
+
+    def begin_erasing(self, player: bytes, now: int) -> Awaitable[int]:
+        def edit(tx: Transaction) -> int:
+            [digest] = blocklist.digests(blocklist.writing_key(tx), [player])
+            tx.change(
+                "save_mark", digest, blocklist.ERASED_PLAYER, blocklist.EVERYWHERE, now, None, None
+            )
+            job = PlayerJob(player, 0, token=secrets.token_hex(8))
+            return insert_job(JobKind.ERASE, job.encode(), tx)
+
+        return self._servers.edit(edit)
+
+    async def replace(
+        self, leaderboard: Leaderboard, board: Board, player: bytes, stand_in: bytes, key: bytes
+    ) -> None:
+        """Gives a thawed board's row to a stand-in, whose one event keeps it through a rebuild.
+
+        With an empty `stand_in` the row just goes.
+        """
+        standing = key[: leaderboard.key_format.prefix_bytes], _STAND_IN_MATCH, True
+
+        def set_standing(standing: Standing | None, rows: PlayerRows) -> None:
+            rows.set_standings(rows.standings([board.id]), {board: standing})
+
+        def add(rows: PlayerRows) -> None:
+            event = StoredEvent(*leaderboard.key_format.decode(key), str(board.id))
+            rows.save_event(_STAND_IN_MATCH, event)
+            set_standing(standing, rows)
+
+        if stand_in:
+            await self._with_lock(leaderboard, stand_in, add)
+        await self._with_lock(leaderboard, player, partial(set_standing, None))
+
+    async def erase_events(
+        self, leaderboard: Leaderboard, player: bytes, handled: Collection[Board], now: int
+    ) -> bool:
+        """Gives False, halfway, if the player has got onto another board or one has been sealed."""
+        was_live = {board.id: board.state is State.LIVE for board in handled}
+
+        def step(rows: PlayerRows) -> int | None:
+            if not (events := rows.first_events()):
+                return 0
+            listed = {event.boards for event in events}
+            boards = rows.boards({id for one in listed for id in board_ids_in(one)})
+            if any(was_live.get(board.id) != (board.state is State.LIVE) for board in boards):
+                return None
+            identities = [player + ID_SEPARATOR + event.match for event in events]
+            rows.write_home(partial(blocklist.save_erased_events, leaderboard, identities, now))
+            rows.delete_events_through(max(event.match for event in events))
+            live = dict.fromkeys(board for board in boards if board.state is State.LIVE)
+            rows.set_standings(rows.standings(board.id for board in live), live)
+            return len(events)
+
+        while (erased := await self._with_lock(leaderboard, player, step)) == EVENTS_PER_STEP:
+            pass
+        return erased is not None
+
+    async def forget_batches(
+        self, leaderboard: Leaderboard, board: Board, player: bytes, through: bytes
+    ) -> None:
+        where = board.id, leaderboard.partition_of(player), through
+        database = self._servers[leaderboard.server_of(player)]
+        await _delete_in_steps(database, "delete_batches_through", *where, _BATCH_BYTES_PER_STEP)
+
+    async def finish_erasing(self, player: bytes) -> None:
+        def write(tx: Transaction) -> None:
+            for statement in ("delete_profile", "delete_friends_of", "scrub_bans"):
+                tx.change(statement, player)
+            tx.change("scrub_audit", player, b"")
+            tx.change("prune_notices", tx.tick)
+            tx.change("insert_notice", tx.tick, None)
+
+        # Any number of players may have them as a friend.
+        await _delete_in_steps(self._servers.home, "delete_friend", player)
+        await self._servers.home.write(write)
+
+    async def scrub(self) -> None:
+        for database in self._servers.all:
+            await database.scrub()
+
+    def _with_lock[T](
+        self, leaderboard: Leaderboard, player: bytes, work: Callable[[PlayerRows], T]
+    ) -> Awaitable[T]:
+        def locked(tx: Transaction) -> T:
+            rows = PlayerRows(self._servers, leaderboard, player, tx)
+            rows.lock()
+            return work(rows)
+
+        return self._servers[leaderboard.server_of(player)].rewrite_partitions(locked)
+
+    async def _read(
+        self, leaderboard: Leaderboard, player: bytes, counting: Mapping[bytes, bool]
+    ) -> _Reading:
+        read = partial(_read_if_few, leaderboard, (), counting)
+        return await self._with_lock(leaderboard, player, read) or await self._read_snapshot(
+            leaderboard, player, (), counting
+        )
+
+    async def _read_snapshot(
+        self,
+        leaderboard: Leaderboard,
+        player: bytes,
+        only: Collection[int],
+        counting: Mapping[bytes, bool],
+    ) -> _Reading:
+        def read(tx: Transaction) -> _Reading:
+            rows = PlayerRows(self._servers, leaderboard, player, tx)
+            return _reading_of(rows.all_events(only), leaderboard, only, counting, rows)
+
+        database = self._servers[leaderboard.server_of(player)]
+        async with database.snapshot() as run:
+            async with database.flushed():
+                await run(lambda tx: tx.value("tick"))
+            return await run(read)
+
+
+def _read_if_few(
+    leaderboard: Leaderboard,
+    only: Collection[int],
+    counting: Mapping[bytes, bool],
+    rows: PlayerRows,
+) -> _Reading | None:
+    if len(events := rows.first_events()) == EVENTS_PER_STEP:
+        return None
+    return _reading_of([events], leaderboard, only, counting, rows)
+
+
+def _reading_of(
+    pages: Iterable[list[Played]],
+    leaderboard: Leaderboard,
+    only: Collection[int],
+    counting: Mapping[bytes, bool],
+    rows: PlayerRows,
+) -> _Reading:
+    refold = Refold(leaderboard, only)
+    for page in pages:
+        refold.add(
+            event._replace(counts=counting[event.match]) if event.match in counting else event
+            for event in page
+        )
+    return _Reading(refold, rows.standings(refold.standings))
+
+
+def _amend(player: bytes, reading: _Reading, rows: PlayerRows) -> tuple[list[Refolded], bool]:
+    """Gives the player the standings of a reading. With whether any had to change."""
+    refold, then = reading
+    if not (boards := rows.boards(refold.standings)):
+        return [], False
+    now = rows.standings(refold.standings)
+    if rows.is_banned():
+        refolded = [Refolded(board, None) for board in boards]
+    else:
+        refold.check_sums(player)
+        refolded = [
+            Refolded(one, refold.carried_forward(one.id, then.get(one.id), now.get(one.id)))
+            for one in boards
+        ]
+    return refolded, rows.set_standings(now, _in_the_ledger(refolded))
+
+
+def _in_the_ledger(refolded: Iterable[Refolded]) -> dict[Board, Standing | None]:
+    return {board: standing for board, standing in refolded if board.has_standings}
+
+
+async def _delete_in_steps(database: Database, statement: str, *values: object) -> None:
+    while await database.write(lambda tx: tx.change(statement, *values, EVENTS_PER_STEP)):
+        pass

@@ -1,0 +1,77 @@
+"""Players' names, avatars, regions and friends. They belong to no leaderboard."""
+
+import json
+from collections.abc import Awaitable, Collection, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rankband.ledger.database import Transaction
+from rankband.ledger.servers import Servers
+from rankband.model.events import ID_SEPARATOR
+
+_FEW = 32
+_ROWS_PER_WRITE = 5_000
+
+# Display name, avatar URL, region.
+Profile = tuple[bytes, bytes, bytes]
+
+
+class ProfileChange(NamedTuple):
+    """None leaves a field as it is."""
+
+    display_name: bytes | None
+    avatar_url: bytes | None
+    region: bytes | None
+    friends: Collection[bytes] | None
+
+
+class ProfileStore:
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+
+    async def put(self, changes: Mapping[bytes, ProfileChange]) -> None:
+        """Each profile changes whole. Many take several transactions, since commits may wait."""
+        # In order, so that two batches cannot each wait for the other.
+        players, home = sorted(changes), self._servers.home
+        listing = [one for one in players if changes[one].friends is not None]
+        counts = await home.scan(lambda tx: tx.keyed("count_friends", listing)) if listing else []
+        old_friends = dict(zip(listing, json.loads(counts[0][0]), strict=True)) if counts else {}
+        some, rows = dict[bytes, ProfileChange](), 0
+        for player in players:
+            some[player] = change = changes[player]
+            rows += 1 + len(change.friends or ()) + old_friends.get(player, 0)
+            if rows >= _ROWS_PER_WRITE or player == players[-1]:
+                await home.write(partial(_write, some))
+                some, rows = {}, 0
+
+    def get(self, players: list[bytes]) -> Awaitable[dict[bytes, Profile]]:
+        def read(tx: Transaction) -> dict[bytes, Profile]:
+            found: dict[bytes, Profile] = {}
+            for (packed,) in tx.keyed("profiles_of", players):
+                if packed:
+                    parts = packed.split(ID_SEPARATOR)
+                    profiles = zip(parts[1::4], parts[2::4], parts[3::4], strict=True)
+                    found.update(zip(parts[::4], profiles, strict=True))
+            return found
+
+        home = self._servers.home
+        return home.read_by_key(read) if len(players) <= _FEW else home.read(read)
+
+    async def friends_of(self, players: Sequence[bytes]) -> list[list[bytes]]:
+        rows = await self._servers.home.scan(lambda tx: tx.keyed("friends_of_each", players))
+        found = {player: sorted(joined.split(ID_SEPARATOR)) for player, joined in rows if joined}
+        return [found.get(player, []) for player in players]
+
+    def prune_notices(self, through_tick: int) -> Awaitable[int]:
+        return self._servers.edit(lambda tx: tx.change("prune_notices", through_tick))
+
+
+def _write(changes: Mapping[bytes, ProfileChange], tx: Transaction) -> None:
+    tx.keyed("touch_profiles", list(changes))
+    tx.bulk("update_profiles", [v for one, new in changes.items() for v in (one, *new[:3])], 4)
+    lists = {one: new.friends for one, new in changes.items() if new.friends is not None}
+    tx.keyed("delete_friendships", list(lists))
+    pairs = [id for one, friends in lists.items() for friend in friends for id in (one, friend)]
+    tx.bulk("insert_friendships", pairs, 2)
+    # Last, since a tick keeps the catalog locked.
+    tx.change("insert_notice", tx.tick, ID_SEPARATOR.join(changes))

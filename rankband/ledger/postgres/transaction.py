@@ -1,0 +1,104 @@
+"""The ledger's statements on a PostgreSQL connection.
+
+The ledger's logic is written once, as plain functions. Here they run on the event loop, and
+greenback suspends them at each statement.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import asyncpg
+from greenback import await_
+
+from rankband.ledger.database import (
+    Lookup,
+    Row,
+    Rows,
+    Run,
+    Target,
+    Transaction,
+    Work,
+    statements_of,
+)
+from rankband.model.events import ID_SEPARATOR
+
+type Connection = asyncpg.Connection[asyncpg.Record]
+
+# Enough for an event on every kind of period; more would make too many prepared statements.
+_WRITES_PER_STATEMENT = 17
+# For what waits on no lock and no disk, so that a silent server is noticed soon.
+ANSWER_SECONDS = 3
+_INSTANT = {"feed_state", "clock", "tick"}
+
+
+def _numbered(statement: str) -> str:
+    numbers = count(1)
+    return re.sub(r"\?(\d*)", lambda found: f"${found[1] or next(numbers)}", statement)
+
+
+STATEMENTS = {name: _numbered(text) for name, text in statements_of("postgres").items()}
+
+
+class PostgresTransaction(Transaction):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._unsent: list[tuple[str, Row]] = []
+
+    def rows(self, name: str, *values: Any) -> list[Row]:
+        timeout = ANSWER_SECONDS if name in _INSTANT else None
+        found = await_(self.connection.fetch(STATEMENTS[name], *values, timeout=timeout))
+        return list(map(tuple, found))
+
+    def change(self, name: str, *values: Any) -> int:
+        status = await_(self.connection.execute(STATEMENTS[name], *values))
+        return int(status.rpartition(" ")[2])
+
+    def keyed(self, name: str, keys: Sequence[bytes], *values: Any) -> list[Row]:
+        return self.rows(name, keys, *values) if keys else []
+
+    def bulk(self, name: str, flat: list[Any], width: int, *values: Any) -> list[Row]:
+        columns = (flat[column::width] for column in range(width))
+        return self.rows(name, *columns, *values) if flat else []
+
+    def append(self, name: str, *values: Any) -> None:
+        self._unsent.append((name, values))
+
+    def store(self, target: Target, rows: Rows) -> None:
+        if rows:
+            self.append(target[0], list(rows), *zip(*rows.values(), strict=True), *target[1:])
+
+    def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
+        return in_table(keys, self)
+
+    def best_first(self, board_id: int, size: int) -> Iterator[Row]:
+        cursor = await_(self.connection.cursor(STATEMENTS["sort_standings"], board_id))
+        while rows := await_(cursor.fetch(size)):
+            players, prefixes, matches, moved = zip(*rows, strict=True)
+            join = ID_SEPARATOR.join
+            yield join(players), b"".join(prefixes), join(matches), "".join(moved)
+
+    def beside[T](self, run: Run, work: Work[T]) -> T:
+        return await_(run(work))
+
+    async def send_writes(self) -> None:
+        """As one statement, since a round trip costs more than any of them."""
+        for first in range(0, len(self._unsent), _WRITES_PER_STATEMENT):
+            some = self._unsent[first : first + _WRITES_PER_STATEMENT]
+            statement = _combined(tuple((name, len(values)) for name, values in some))
+            await self.connection.execute(statement, *(v for _, values in some for v in values))
+
+
+@lru_cache(maxsize=256)
+def _combined(writes: tuple[tuple[str, int], ...]) -> str:
+    parts, taken = [], 0
+    for number, (name, values) in enumerate(writes):
+        parts.append(f"write_{number} AS ({_renumbered(STATEMENTS[name], taken)})")
+        taken += values
+    return f"WITH {', '.join(parts)} SELECT"
+
+
+def _renumbered(statement: str, taken: int) -> str:
+    return re.sub(r"\$(\d+)", lambda found: f"${int(found[1]) + taken}", statement)

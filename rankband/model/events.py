@@ -1,0 +1,72 @@
+"""An event as it is submitted and as it is stored, and the time that it gets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rankband.clock import SECOND_US
+from rankband.limits import FUTURE_SECONDS
+
+# UTF-8 never holds this byte.
+ID_SEPARATOR = b"\xff"
+# The bits of a stored event's state: whether it counts now, whether it came flagged, and whether
+# its time was moved past one that a wrong clock had given.
+COUNTS, FLAGGED, RETIMED = 1, 2, 4
+FUTURE_US = FUTURE_SECONDS * SECOND_US
+
+
+class Scope(NamedTuple):
+    """Which boards an event may count on."""
+
+    # Kinds of period, with commas between; empty for all.
+    only_periods: str = ""
+    backfill: bool = False
+    region: str = ""
+    # Otherwise it is the profile's, which a retry may find changed.
+    region_is_given: bool = False
+    flagged: bool = False
+
+
+class Event(NamedTuple):
+    player: bytes
+    match: bytes
+    points: int
+    subscore: int
+    # The game time, if the caller gave one.
+    played_at: int | None
+    arrived_at: int
+    scope: Scope = Scope()
+    metadata: bytes = b""
+
+
+class StoredEvent(NamedTuple):
+    """A row of the table `events`, after its key."""
+
+    points: int
+    subscore: int
+    played_at: int
+    # The boards that it was recorded on, with commas between.
+    board_ids: str
+    only_periods: str = ""
+    region: str = ""
+    metadata: bytes = b""
+    state: int = COUNTS
+
+    @property
+    def counts(self) -> bool:
+        return bool(self.state & COUNTS)
+
+
+def resume_stamps(last_stamp: int, now: int) -> int:
+    """Stamps run on past a clock that steps back a little, but not past one that was far out."""
+    return last_stamp if last_stamp <= now + FUTURE_US else now - 1
+
+
+def stamp(events: Sequence[Event], last_stamp: int) -> tuple[list[int], int]:
+    """Each event's game time, and the new last stamp. Stamps rise even if the clock steps back."""
+    times = []
+    for event in events:
+        if (at := event.played_at) is None:
+            arrived_at = event.arrived_at
+            at = last_stamp = arrived_at if arrived_at > last_stamp else last_stamp + 1
+        times.append(at)
+    return times, last_stamp

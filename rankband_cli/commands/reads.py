@@ -1,0 +1,147 @@
+"""friends, standings, distribution and watch."""
+
+import json
+from zoneinfo import ZoneInfo
+
+import click
+
+from rankband.client.blocking import Client
+from rankband.v1 import leaderboard_pb2 as pb
+from rankband_cli.connecting import UINT32, board_options, client_command
+from rankband_cli.entries import metadata_option, print_board, print_entries
+from rankband_cli.output import print_json, print_table, printable, to_json
+from rankband_cli.values import format_score
+
+_BAR_CELLS = 40
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.argument("player")
+@click.argument("friend_ids", nargs=-1, metavar="[FRIEND]...")
+@metadata_option
+@client_command
+@board_options
+def friends(
+    client: Client,
+    board: pb.BoardRef,
+    player: str,
+    friend_ids: tuple[str, ...],
+    metadata: bool,
+    as_json: bool,
+) -> None:
+    """Rank PLAYER among the given friends, or among those of their profile."""
+    form = client.format_of(board.leaderboard)
+    request = pb.GetFriendsBoardRequest(
+        board=board,
+        player_id=player,
+        friend_ids=friend_ids,
+        use_profile_friends=not friend_ids,
+        include_metadata=metadata,
+    )
+    reply = client.call(request)
+    if as_json:
+        print_json(reply, form.decimals)
+        return
+    among = {">Among friends": [f"{friend.rank_among_friends:,}" for friend in reply.friends]}
+    print_entries(reply.board, [friend.entry for friend in reply.friends], form, player, among)
+    if reply.unranked_player_ids:
+        click.echo(f"Not on this board: {printable(', '.join(reply.unranked_player_ids))}")
+
+
+@click.command()
+@click.argument("player")
+@click.argument("leaderboards", nargs=-1, required=True, metavar="LEADERBOARD...")
+@click.option("--period", default="", help="A kind such as weekly, or one period.")
+@click.option("--region", default="")
+@click.option("--earlier", type=UINT32, default=0, metavar="N", help="Also the N periods before.")
+@client_command
+def standings(
+    client: Client,
+    player: str,
+    leaderboards: tuple[str, ...],
+    period: str,
+    region: str,
+    earlier: int,
+    as_json: bool,
+) -> None:
+    """Show where PLAYER stands on several boards. Exits 1 if any cannot be read."""
+    boards = [pb.BoardRef(leaderboard=one, period=period, region=region) for one in leaderboards]
+    request = pb.GetPlayerRanksRequest(player_id=player, boards=boards, earlier_periods=earlier)
+    results = client.call(request).results
+    readable = {one.board.ref.leaderboard for one in results if not one.code}
+    decimals = {name: client.format_of(name).decimals for name in readable}
+    if as_json:
+        listed = [to_json(one, decimals.get(one.board.ref.leaderboard, 0)) for one in results]
+        print_json({"results": listed})
+    else:
+        print_table(
+            ["Leaderboard", "Period", ">Rank", ">Of", ">Score", "Tier", "Problem"],
+            (_standing_row(one, decimals.get(one.board.ref.leaderboard, 0)) for one in results),
+            optional=["Tier", "Problem"],
+        )
+    if any(one.code for one in results):
+        raise click.exceptions.Exit(1)
+
+
+def _standing_row(result: pb.GetPlayerRanksResponse.Result, decimals: int) -> list[str]:
+    board, entry, is_ranked = result.board, result.entry, result.HasField("entry")
+    rank = f"{entry.rank:,}" if is_ranked else "-"
+    score = format_score(entry.score, decimals) if is_ranked else ""
+    total = "" if result.code else f"{board.total_players:,}"
+    problem = result.message or "stale" * board.stale
+    return [board.ref.leaderboard, board.ref.period, rank, total, score, entry.tier, problem]
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.option("--buckets", type=UINT32, default=20, show_default=True, metavar="N")
+@click.option("--top-percent", "percents", type=float, multiple=True, help="May be repeated.")
+@client_command
+@board_options
+def distribution(
+    client: Client,
+    board: pb.BoardRef,
+    buckets: int,
+    percents: tuple[float, ...],
+    as_json: bool,
+) -> None:
+    """Show how the scores are spread, and what it takes to be near the top."""
+    form = client.format_of(board.leaderboard)
+    request = pb.GetDistributionRequest(board=board, buckets=buckets, top_percents=percents)
+    reply = client.call(request)
+    if as_json:
+        print_json(reply, form.decimals)
+        return
+    if fullest := max((bucket.players for bucket in reply.buckets), default=0):
+        print_table(
+            [">From", ">To", ">Players", ""],
+            (
+                [
+                    format_score(bucket.lowest_score, form.decimals),
+                    format_score(bucket.highest_score, form.decimals),
+                    f"{bucket.players:,}",
+                    "█" * -(-_BAR_CELLS * bucket.players // fullest),
+                ]
+                for bucket in reply.buckets
+            ),
+        )
+    for cutoff in reply.cutoffs:
+        click.echo(f"Top {cutoff.top_percent:g}%: {format_score(cutoff.score, form.decimals)}")
+    print_board(reply.board, ZoneInfo(form.time_zone))
+
+
+@click.command()
+@click.argument("leaderboard")
+@click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
+@client_command
+@board_options
+def watch(client: Client, board: pb.BoardRef, limit: int, as_json: bool) -> None:
+    """Show the top whenever it changes, until interrupted. With --json, a line each time."""
+    form = client.format_of(board.leaderboard)
+    for update in client.watch(board.leaderboard, limit, period=board.period, region=board.region):
+        if as_json:
+            click.echo(json.dumps(to_json(update, form.decimals)))
+        else:
+            click.clear()
+            print_entries(update.board, update.entries, form)

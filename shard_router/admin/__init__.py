@@ -1,0 +1,1 @@
+"""AdminService, by the kind of thing that each call works on."""

@@ -1,0 +1,77 @@
+"""Writes admin calls to the audit log, and reads it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.json_format import Error, MessageToDict
+
+from coordinator.backends import Backends
+from rankband import limits
+from rankband.clock import set_time
+from rankband.errors import InvalidArgument, RankbandError, Unavailable
+from rankband.ledger.audit import AuditEntry
+from rankband.model.access import ApiKey
+from rankband.model.rules import check_at_most
+from rankband.v1 import admin_pb2 as pb
+from shard_router.auth import leaderboards_in
+from shard_router.read.page_tokens import open_token, seal_token
+
+_REQUEST_BYTES = 64 << 10
+_DEFAULT_ENTRIES = 100
+_ID_BYTES = 7
+
+
+def changes_something(action: str, request: Any) -> bool:
+    return not (action.startswith(("Get", "List", "Verify")) or getattr(request, "dry_run", False))
+
+
+async def audited[T](
+    backends: Backends, key: ApiKey, action: str, request: Any, act: Callable[[Any], Awaitable[T]]
+) -> T:
+    id, outcome = (
+        await backends.ledger.audit.begin(_entry(key, action, request, backends.clock())),
+        "",
+    )
+    try:
+        reply = await act(request)
+        outcome = "OK"
+        return reply
+    except Exception as error:
+        outcome = (error if isinstance(error, RankbandError) else RankbandError).status
+        raise
+    finally:
+        with suppress(Unavailable):
+            if outcome:
+                await backends.ledger.audit.finish(id, outcome)
+
+
+async def list_audit(backends: Backends, request: pb.ListAuditRequest) -> pb.ListAuditResponse:
+    limit, before = request.limit or _DEFAULT_ENTRIES, limits.INT64_MAX
+    check_at_most("limit", limit, limits.LIST_ENTRIES)
+    if request.page_token:
+        before = int.from_bytes(open_token(request.page_token, b"audit")[:_ID_BYTES])
+    page = await backends.ledger.audit.page(request.player_id.encode(), before, limit + 1)
+    reply, ids = pb.ListAuditResponse(), list(page)
+    for entry in map(page.__getitem__, ids[:limit]):
+        fields = entry._asdict()
+        made_at, fields["player_id"] = fields.pop("made_at"), fields.pop("player")
+        set_time(reply.entries.add(**fields).time, made_at)
+    if len(ids) > limit:
+        reply.next_page_token = seal_token(ids[limit - 1].to_bytes(_ID_BYTES), b"audit")
+    return reply
+
+
+def _entry(key: ApiKey, action: str, request: Any, now: int) -> AuditEntry:
+    check_at_most("bytes in an admin request", request.ByteSize(), _REQUEST_BYTES)
+    try:
+        details = MessageToDict(request, preserving_proto_field_name=True)
+    except (Error, ValueError) as error:
+        raise InvalidArgument(f"the request is malformed: {error}") from None
+    player, [named] = details.pop("player_id", ""), leaderboards_in(request)
+    if details.get("leaderboard") == named:
+        del details["leaderboard"]
+    check_at_most("bytes in player_id", len(player.encode()), limits.ID_BYTES)
+    kept = b"" if action == "ErasePlayer" else player.encode()
+    return AuditEntry(now, key.id, key.name, action, named.encode(), kept, json.dumps(details))

@@ -1,0 +1,151 @@
+"""AdminService, apart from any transport. Only admin keys reach it."""
+
+import heapq
+import secrets
+from collections.abc import Awaitable, Callable
+
+from coordinator.topology import NO_BOARD
+from rankband import limits
+from rankband.errors import FailedPrecondition, InvalidArgument, quoted
+from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of, new_secret
+from rankband.model.rules import (
+    CHANGEABLE_RULES,
+    Leaderboard,
+    check_at_most,
+    check_name,
+    complete_rules,
+)
+from rankband.v1 import admin_pb2 as pb
+from shard_router.admin.audit import list_audit
+from shard_router.admin.boards import BoardAdmin
+from shard_router.admin.jobs import JobAdmin
+from shard_router.admin.moderation import PlayerAdmin
+from shard_router.admin.nodes import NodeAdmin
+from shard_router.admin.status import describe_service
+from shard_router.router import Router
+
+
+class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
+    def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
+        BoardAdmin.__init__(self, router)
+        JobAdmin.__init__(self, router)
+        NodeAdmin.__init__(self, router)
+        PlayerAdmin.__init__(self, router)
+        self._is_ready = is_ready
+
+    async def CreateLeaderboard(
+        self, request: pb.CreateLeaderboardRequest
+    ) -> pb.CreateLeaderboardResponse:
+        rules = complete_rules(request.leaderboard)
+        await self._ledger.catalog.create(rules, self._clock())
+        await self._catalog.refresh()
+        leaderboard = self._catalog.named(rules.id)
+        for board in self._catalog.boards_of(leaderboard.id):
+            if board.is_indexed:
+                await self._router.live(leaderboard, board).wait_until_open()
+        return pb.CreateLeaderboardResponse(leaderboard=rules)
+
+    async def GetLeaderboard(self, request: pb.GetLeaderboardRequest) -> pb.GetLeaderboardResponse:
+        return pb.GetLeaderboardResponse(leaderboard=self._catalog.named(request.leaderboard).rules)
+
+    async def ListLeaderboards(
+        self, request: pb.ListLeaderboardsRequest
+    ) -> pb.ListLeaderboardsResponse:
+        await self._router.following.refresh()
+        page, token = self._page(request.page_token, request.limit, limits.LIST_ENTRIES)
+        return pb.ListLeaderboardsResponse(
+            leaderboards=[leaderboard.rules for leaderboard in page], next_page_token=token
+        )
+
+    async def UpdateLeaderboard(
+        self, request: pb.UpdateLeaderboardRequest
+    ) -> pb.UpdateLeaderboardResponse:
+        changeable = ", ".join(CHANGEABLE_RULES)
+        if not request.update_mask.paths:
+            raise InvalidArgument(f"update_mask is required; {changeable} can change")
+        for path in request.update_mask.paths:
+            if path not in CHANGEABLE_RULES:
+                raise InvalidArgument(
+                    f"update_mask: {quoted(path)} cannot change; {changeable} can"
+                )
+
+        def change(rules: pb.Leaderboard) -> pb.Leaderboard:
+            regions = set(rules.regions)
+            request.update_mask.MergeMessage(
+                request.leaderboard, rules, replace_message_field=True, replace_repeated_field=True
+            )
+            for region in sorted(regions.difference(rules.regions)):
+                raise InvalidArgument(
+                    f"regions can only gain more, and {quoted(region)} is missing"
+                )
+            return complete_rules(rules)
+
+        leaderboard = self._catalog.named(request.leaderboard.id)
+        rules = await self._ledger.catalog.update(leaderboard, change, self._clock())
+        await self._router.following.let_others_hear()
+        return pb.UpdateLeaderboardResponse(leaderboard=rules)
+
+    async def DeleteLeaderboard(
+        self, request: pb.DeleteLeaderboardRequest
+    ) -> pb.DeleteLeaderboardResponse:
+        await self._ledger.catalog.delete(self._catalog.named(request.leaderboard), request.force)
+        self._router.backends.topology.report_trouble(NO_BOARD)
+        await self._router.following.let_others_hear()
+        return pb.DeleteLeaderboardResponse()
+
+    async def GetStatus(self, request: pb.GetStatusRequest) -> pb.GetStatusResponse:
+        await self._router.following.refresh()
+        if request.leaderboard:
+            page, token = [self._catalog.named(request.leaderboard)], ""
+        else:
+            page, token = self._page(request.page_token, request.limit, limits.STATUS_LEADERBOARDS)
+        status = await describe_service(self._router, page)
+        status.ready, status.next_page_token = self._is_ready(), token
+        return status
+
+    async def CreateKey(self, request: pb.CreateKeyRequest) -> pb.CreateKeyResponse:
+        if request.role not in (pb.ROLE_READ, pb.ROLE_WRITE, pb.ROLE_ADMIN):
+            raise InvalidArgument("role is required: ROLE_READ, ROLE_WRITE or ROLE_ADMIN")
+        if request.name:
+            check_name("name", request.name)
+        for name in request.leaderboards:
+            check_name("leaderboards", name)
+        secret, now, only = new_secret(), self._clock(), frozenset(request.leaderboards)
+        key = ApiKey(
+            secrets.token_hex(6), request.name, Role(request.role), digest_of(secret), now, only
+        )
+        await self._ledger.catalog.save_key(key)
+        await self._catalog.refresh()
+        return pb.CreateKeyResponse(key=_describe_key(key), secret=secret)
+
+    async def ListKeys(self, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
+        await self._router.following.refresh()
+        keys = sorted(self._catalog.keys.values(), key=lambda key: key.created_at)
+        return pb.ListKeysResponse(keys=map(_describe_key, keys))
+
+    async def RevokeKey(self, request: pb.RevokeKeyRequest) -> pb.RevokeKeyResponse:
+        if request.id == FIRST_KEY_ID:
+            raise FailedPrecondition(
+                "the service's own admin key cannot be revoked; to replace it, delete admin.key"
+                " or set RANKBAND_ADMIN_KEY, and restart"
+            )
+        await self._ledger.catalog.revoke_key(request.id)
+        await self._router.following.let_others_hear()
+        return pb.RevokeKeyResponse()
+
+    def ListAudit(self, request: pb.ListAuditRequest) -> Awaitable[pb.ListAuditResponse]:
+        return list_audit(self._router.backends, request)
+
+    def _page(self, after: str, limit: int, most: int) -> tuple[list[Leaderboard], str]:
+        check_at_most("limit", limit, most)
+        limit = limit or most
+        names = heapq.nsmallest(limit + 1, (name for name in self._catalog.by_name if name > after))
+        token = names[limit - 1] if len(names) > limit else ""
+        return [self._catalog.by_name[name] for name in names[:limit]], token
+
+
+def _describe_key(key: ApiKey) -> pb.Key:
+    described = pb.Key(id=key.id, name=key.name, role=pb.Role.ValueType(key.role))
+    described.leaderboards.extend(sorted(key.leaderboards))
+    described.created_at.FromMicroseconds(key.created_at)
+    return described

@@ -1,0 +1,124 @@
+"""GetStatus: the processes, the servers, the nodes and the boards on them."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+
+from coordinator.backends import Backends
+from coordinator.balancing import describe_bands
+from rankband.clock import DOUBT_SECONDS, SECOND_US, doubt_of
+from rankband.errors import Unavailable
+from rankband.index.apply import send_batches
+from rankband.index.connection import NodeError
+from rankband.index.query import Query
+from rankband.index.replicas import READY, keys_written
+from rankband.model.boards import Board
+from rankband.model.changes import batches_behind
+from rankband.model.roster import NodeState
+from rankband.model.rules import Leaderboard
+from rankband.v1 import admin_pb2 as pb
+from rankband.v1.leaderboard_pb2 import BoardRef
+from shard_router.router import Router
+
+_Status = pb.GetStatusResponse
+
+
+async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) -> _Status:
+    backends, topology = router.backends, router.backends.topology
+    boards = await asyncio.gather(
+        *(
+            describe_board(router, leaderboard, board, patient=False)
+            for leaderboard in leaderboards
+            for board in router.catalog.boards_of(leaderboard.id)
+            if board.is_indexed
+        )
+    )
+    status = _Status(
+        version=version("rankband"), boards=boards, nodes=await describe_nodes(backends)
+    )
+    if doubt := doubt_of(backends.clock):
+        status.warnings.append(_describe_doubt(doubt, backends.is_cluster))
+    if leader := topology.leader:
+        status.failing_work.extend(leader.failures)
+        for name, step, done, total in leader.running:
+            status.running_work.add(name=name, step=step, done=done, total=total)
+    if backends.is_cluster:
+        cluster = status.cluster
+        cluster.zookeeper_up, cluster.leader = topology.connected, leader.name if leader else ""
+        cluster.coordinators.extend(one.name for one in topology.members if one.coordinates)
+        for one in sorted(topology.members, key=lambda one: one.name):
+            if one.routes:
+                cluster.routers.add(
+                    name=one.name, address=one.address, zone=one.zone, read_only=not one.writes
+                )
+        for server in range(len(backends.ledger.servers.all)):
+            cluster.ledger_servers_up.append(router.following.unheard_since([server]) is None)
+    return status
+
+
+def _describe_doubt(doubt: int, is_cluster: bool) -> str:
+    whose = "ledger server 1's" if is_cluster else "this machine's"
+    unless = ", unless a router's or coordinator's clock contradicts it" if is_cluster else ""
+    return (
+        f"{whose} clock has jumped {round(abs(doubt) / SECOND_US):,} seconds"
+        f" {'ahead' if doubt > 0 else 'back'}, and Rankband keeps the time from before;"
+        f" it follows a jump that lasts {DOUBT_SECONDS} seconds{unless}"
+    )
+
+
+async def describe_nodes(backends: Backends) -> list[_Status.Node]:
+    nodes, boards = list(backends.nodes.by_name.values()), boards_by_node(backends)
+    await asyncio.gather(*(node.read_info() for node in nodes))
+    return [
+        _Status.Node(
+            name=node.name,
+            up=node.up,
+            memory_bytes=int(node.info.get("used_memory", 0)) if node.up else 0,
+            address=node.entry.address if backends.is_cluster else "",
+            zone=node.entry.zone,
+            draining=node.entry.state is NodeState.DRAINING,
+            boards=boards[node.name],
+            problem=node.problem,
+            memory_limit_bytes=node.memory_limit,
+        )
+        for node in nodes
+    ]
+
+
+def boards_by_node(backends: Backends) -> Counter[str]:
+    """A node counts a board until its last generation there has been dropped."""
+    boards = Counter[str]()
+    for layout in backends.registry.layouts.values():
+        used = {name for table in (layout.current, layout.loading) if table for name in table.nodes}
+        for table in layout.retired:
+            # Otherwise it stays on the list only for the node that is down.
+            if all(map(backends.nodes.is_up, table.nodes)):
+                used.update(table.nodes)
+        boards.update(used)
+    return boards
+
+
+async def describe_board(
+    router: Router, leaderboard: Leaderboard, board: Board, patient: bool
+) -> _Status.Board:
+    status = _Status.Board(
+        ref=BoardRef(leaderboard=leaderboard.name, period=board.period, region=board.region)
+    )
+    live = router.live(leaderboard, board)
+    if table := live.table:
+        floor = live.floor
+        for name, reply in (await send_batches(router.backends.nodes, table, []).each()).items():
+            share = status.shares.add(node=name)
+            if not isinstance(reply, NodeError) and reply[0] == READY:
+                share.serving, share.lag_batches = True, batches_behind(reply[1], floor)
+                share.keys_written = await keys_written(router.backends.nodes, table, name)
+
+    async def ask(query: Query) -> None:
+        status.bands.extend(describe_bands(leaderboard, query.table, await query.extents()))
+        status.players, status.available = query.total, True
+
+    with suppress(Unavailable):
+        await live.read(ask, patient)
+    return status

@@ -1,0 +1,47 @@
+"""Gets a board its first generation: from the leader, or where none acts, from this router."""
+
+import asyncio
+import time
+
+from band_rebalancer.plan import SMALL_BOARD
+from coordinator.backends import Backends
+from coordinator.generations import Generations
+from rankband.model.boards import Board
+from rankband.model.rules import Leaderboard
+from rankband.tasks import Tasks
+
+_WAIT_FOR_THE_LEADER_SECONDS = 0.5
+# After this, a load of a small board is taken to have lost its loader.
+_WAIT_FOR_A_LOAD_SECONDS = 1.5
+
+
+class BoardOpener:
+    def __init__(self, backends: Backends, board: Board, tasks: Tasks) -> None:
+        self._backends = backends
+        self._board = board
+        self._tasks = tasks
+        self._asked_at: float | None = None
+        self._attempt: asyncio.Task[None] | None = None
+
+    def ask(self, leaderboard: Leaderboard) -> None:
+        backends, now = self._backends, time.monotonic()
+        backends.topology.report_trouble(self._board.id)
+        if not (backends.is_cluster and backends.topology.me.writes):
+            return
+        if self._asked_at is None:
+            self._asked_at = now
+        generations = Generations(backends, leaderboard, self._board)
+        patience = _WAIT_FOR_THE_LEADER_SECONDS if backends.topology.leader else 0
+        if generations.layout().loading or self._attempt:
+            patience = _WAIT_FOR_A_LOAD_SECONDS
+        if now - self._asked_at >= patience and (not self._attempt or self._attempt.done()):
+            self._asked_at = now
+            self._attempt = self._tasks.start(f"opening {generations}", self._open(generations))
+
+    async def _open(self, generations: Generations) -> None:
+        is_small = await generations.count_players() <= SMALL_BOARD
+        layout = generations.layout()
+        if not layout.current and (
+            is_small or not (self._backends.topology.leader or layout.loading)
+        ):
+            await generations.rebuild()

@@ -1,0 +1,1 @@
+"""Ranks, pages and the other reads, from the index or from an archive."""

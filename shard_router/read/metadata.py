@@ -1,0 +1,87 @@
+"""Adds to entries the match and metadata of the event that set them."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+from cachetools import TTLCache
+
+from coordinator.backends import Backends
+from rankband.archive.matches import read_matches
+from rankband.archive.read import Cache
+from rankband.batcher import Batcher, LetNextStart
+from rankband.ledger.players.history import Source
+from rankband.model.rules import Leaderboard
+from rankband.tasks import Tasks
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.read.reader import Reader
+from shard_router.read.replies import key_of
+
+_CACHED_EVENTS = 10_000
+_CACHE_SECONDS = 5
+_ENTRIES_PER_BATCH = 1_000
+_FOOTER_CACHE_BYTES = 32 << 20
+
+
+class Metadata:
+    def __init__(self, backends: Backends, tasks: Tasks) -> None:
+        self._backends = backends
+        self._history = backends.ledger.history
+        self._tasks = tasks
+        # One batch at a time for each board, however many callers it has. An idle queue goes.
+        self._queues = WeakValueDictionary[tuple[int, bool], Batcher[Sequence[pb.Entry], None]]()
+        self.forget()
+
+    def forget(self) -> None:
+        self._cache: TTLCache[tuple[int, bytes], Source] = TTLCache(_CACHED_EVENTS, _CACHE_SECONDS)
+        self._footers = Cache(_FOOTER_CACHE_BYTES)
+
+    def add_to(
+        self, entries: Sequence[pb.Entry], reader: Reader, board: pb.BoardInfo
+    ) -> Awaitable[None]:
+        if (queue := self._queues.get(name := (reader.board_id, board.frozen))) is None:
+            fill = partial(self._fill, reader.replies.leaderboard, *name)
+            queue = self._queues[name] = Batcher(fill, self._tasks, _ENTRIES_PER_BATCH)
+        return queue.submit(entries, len(entries) or 1)
+
+    async def _fill(
+        self,
+        leaderboard: Leaderboard,
+        board_id: int,
+        is_frozen: bool,
+        calls: list[Sequence[pb.Entry]],
+        _: LetNextStart,
+    ) -> list[None]:
+        keyed = [(key_of(leaderboard, one), one) for some in calls for one in some if one.player_id]
+        # Should it be forgotten meanwhile, what is found now must not get into the new one.
+        cache = self._cache
+        sources = {key: cache.get((board_id, key)) for key in {key for key, _ in keyed}}
+        if missing := [key for key, source in sources.items() if source is None]:
+            found = await self._look_up(leaderboard, board_id, is_frozen, missing)
+            for key, one in found.items():
+                sources[key] = cache[board_id, key] = one
+        for key, entry in keyed:
+            if source := sources[key]:
+                entry.match_id, entry.metadata = map(bytes.decode, source)
+        return [None] * len(calls)
+
+    async def _look_up(
+        self, leaderboard: Leaderboard, board_id: int, is_frozen: bool, keys: list[bytes]
+    ) -> dict[bytes, Source]:
+        history = self._history
+        find = self._archived_matches if is_frozen else history.matches_of_standings
+        found = await history.sources(leaderboard, await find(leaderboard, board_id, keys))
+        if left := [key for key in keys if key not in found]:
+            matches = await history.matches_by_time(leaderboard, board_id, left)
+            found |= await history.sources(leaderboard, matches)
+        return found
+
+    async def _archived_matches(
+        self, leaderboard: Leaderboard, board_id: int, keys: list[bytes]
+    ) -> dict[bytes, bytes]:
+        board = await self._backends.ledger.boards.get(board_id)
+        if not (board and board.archived):
+            return {}
+        where = self._backends.archive, self._footers, leaderboard, board.archived
+        return await asyncio.to_thread(read_matches, *where, keys)

@@ -1,0 +1,188 @@
+"""The write path: gather the calls of a partition, commit them, apply them, rank them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from coordinator.backends import Backends
+from rankband import metrics
+from rankband.batcher import Batcher, LetNextStart
+from rankband.errors import RankbandError, Unavailable
+from rankband.index.query import Query
+from rankband.index.ranks import among_others, ranks_of
+from rankband.ledger.commit.committer import BoardChange, Commit
+from rankband.model.boards import Board
+from rankband.model.events import Event
+from rankband.model.recording import Outcome
+from rankband.model.rules import Leaderboard
+from rankband.tasks import Tasks
+from shard_router.live_board import LiveBoard
+from shard_router.write.forwarding import Parcel, Peers, Ranks, Written
+
+_EVENTS_PER_COMMIT = 5_000
+# The score is safe by then, so a stalled node may delay its acknowledgement only this long.
+_APPLY_PATIENCE_SECONDS = 2.0
+
+
+class _Submission(NamedTuple):
+    events: Sequence[Event]
+    wants_ranks: bool
+    may_forward: bool
+
+
+class Writer:
+    """The writes to one leaderboard."""
+
+    def __init__(
+        self,
+        backends: Backends,
+        leaderboard: Leaderboard,
+        live_board: Callable[[Board], LiveBoard],
+        peers: Peers,
+        admit: Callable[[int], None],
+        tasks: Tasks,
+    ) -> None:
+        """`admit` may refuse writes for a ledger server."""
+        self._admit = admit
+        self._commit, self._clock = backends.ledger.commit, backends.clock
+        self._leaderboard = leaderboard
+        self._live_board = live_board
+        self._peers = peers
+        self._tasks = tasks
+        # Two at a time, so that the peer commits one while it applies the other.
+        self._forwarding = [asyncio.Semaphore(2) for _ in range(leaderboard.partitions)]
+        self._queues: list[Batcher[_Submission, Written]] = [
+            Batcher(partial(self._write, partition), tasks, _EVENTS_PER_COMMIT)
+            for partition in range(leaderboard.partitions)
+        ]
+
+    async def submit(self, events: Sequence[Event], wants_ranks: bool) -> Written:
+        """Each event's outcome, once it is on disk and in the index."""
+        if not events:
+            return [], {}
+        # A backfill needs to hear which boards to thaw.
+        how = wants_ranks, not events[0].scope.backfill
+        if len(self._queues) == 1:
+            self._admit(self._leaderboard.servers[0])
+            return await self._enqueue(0, _Submission(events, *how))
+        indexes: dict[int, list[int]] = {}
+        for index, event in enumerate(events):
+            indexes.setdefault(self._leaderboard.partition_of(event.player), []).append(index)
+        for partition in indexes:
+            self._admit(self._leaderboard.servers[partition])
+        written = await asyncio.gather(
+            *(
+                self._enqueue(partition, _Submission([events[index] for index in some], *how))
+                for partition, some in indexes.items()
+            )
+        )
+        outcomes: dict[int, Outcome] = {}
+        ranks: Ranks = {}
+        for some, (part_outcomes, part_ranks) in zip(indexes.values(), written, strict=True):
+            outcomes.update(zip(some, part_outcomes, strict=True))
+            for board_id, by_key in part_ranks.items():
+                ranks.setdefault(board_id, {}).update(by_key)
+        return [outcomes[index] for index in range(len(events))], ranks
+
+    def take_forwarded(self, parcel: Parcel) -> Awaitable[Written]:
+        submission = _Submission(parcel.events, parcel.wants_ranks, may_forward=False)
+        return self._enqueue(parcel.partition, submission)
+
+    def _enqueue(self, partition: int, submission: _Submission) -> Awaitable[Written]:
+        return self._queues[partition].submit(submission, len(submission.events))
+
+    async def _write(
+        self, partition: int, submissions: list[_Submission], let_next_start: LetNextStart
+    ) -> list[Written]:
+        leaderboard, written = self._leaderboard, None
+        events = [event for submission in submissions for event in submission.events]
+        if all(one.may_forward for one in submissions) and self._peers.preferred(
+            leaderboard, partition
+        ):
+            wants_ranks = any(submission.wants_ranks for submission in submissions)
+            parcel = Parcel(leaderboard.id, leaderboard.incarnation, partition, events, wants_ranks)
+            async with self._forwarding[partition]:
+                let_next_start()
+                # Asked again, since the batch before this one may have found the peer gone.
+                if peer := self._peers.preferred(leaderboard, partition):
+                    written = await self._peers.forward(peer, parcel)
+                    metrics.forwarded_batches.labels("failed" if written is None else "taken").inc()
+        if written is None:
+            with metrics.commit_seconds.time():
+                commit = await self._commit(leaderboard, partition, events, self._clock())
+            metrics.commit_events.observe(len(events))
+            let_next_start()
+            written = commit.outcomes, await self._index(partition, commit, submissions)
+        return [(own, written[1]) for own in _shared_out(written[0], submissions)]
+
+    async def _index(self, partition: int, commit: Commit, submissions: list[_Submission]) -> Ranks:
+        outcomes, changes = commit
+        ranks: Ranks = {change.update.board.id: {} for change in changes}
+        to_rank: dict[int, set[bytes]] = {board_id: set() for board_id in ranks}
+        for submission, own in zip(submissions, _shared_out(outcomes, submissions), strict=True):
+            if submission.wants_ranks:
+                for event, outcome in zip(submission.events, own, strict=True):
+                    if not isinstance(outcome, RankbandError):
+                        for board_id, prefix in zip(outcome[1].board_ids, outcome[2], strict=True):
+                            if prefix and board_id in to_rank:
+                                to_rank[board_id].add(prefix + event.player)
+
+        applying = [
+            self._tasks.start("apply", self._apply(partition, change, to_rank, ranks))
+            for change in changes
+        ]
+        if applying:
+            await asyncio.wait(applying, timeout=_APPLY_PATIENCE_SECONDS)
+        for change in changes:
+            self._live_board(change.update.board).raise_floor(partition, change.head)
+        return ranks
+
+    async def _apply(
+        self, partition: int, change: BoardChange, to_rank: dict[int, set[bytes]], ranks: Ranks
+    ) -> None:
+        update, batch = change.update, change.batch
+        live, keys = self._live_board(update.board), to_rank[update.board.id]
+
+        async def rank(read_at_this_batch: bool) -> None:
+            async def ask(query: Query) -> None:
+                held, left = await ranks_of(query, keys)
+                if left and not read_at_this_batch:
+                    # The directory must be of the same version as these ranks.
+                    query.pin()
+                    back, left = await ranks_of(query, [key for key, _, _ in left])
+                    held += back
+                # Later events have moved these players on, and a player is not their own rival.
+                present = None
+                if read_at_this_batch:
+                    players = (key[query.table.prefix_bytes :] for key, _, _ in left)
+                    present = {p: prefix + p for p in players if (prefix := update.prefix_of(p))}
+                held += await among_others(query, left, present)
+                ranks[update.board.id].update((key, rank) for key, rank, _ in held)
+
+            ranks[update.board.id].clear()
+            with suppress(Unavailable):
+                if keys:
+                    await live.read(ask, patient=False)
+
+        if batch:
+            # The question travels right behind the batch, in the same round trip.
+            sent = await live.send(batch)
+            await rank(read_at_this_batch=True)
+            if await live.confirm(batch, sent):
+                return
+        else:
+            # Perhaps a duplicate of an event whose router has yet to apply it, or never will.
+            live.raise_floor(partition, change.head)
+            await live.wait_until_open()
+            await live.sweep()
+        if keys:
+            await rank(read_at_this_batch=False)
+
+
+def _shared_out(outcomes: list[Outcome], submissions: list[_Submission]) -> Iterator[list[Outcome]]:
+    last = 0
+    for events, _, _ in submissions:
+        first, last = last, last + len(events)
+        yield outcomes[first:last]

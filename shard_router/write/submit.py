@@ -1,0 +1,144 @@
+"""SubmitScore and SubmitScores: from checked events to replies."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rankband import limits
+from rankband.errors import RankbandError, code_of
+from rankband.ledger.commit.routing import NeedsThaw
+from rankband.ledger.jobs import JobKind
+from rankband.model.boards import Slot
+from rankband.model.events import Event
+from rankband.model.recording import Outcome, Recorded
+from rankband.model.rules import Leaderboard, check_at_most
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.router import Router
+from shard_router.write.forwarding import Ranks
+from shard_router.write.validate import Validator, with_profile_regions
+
+_THAW_ATTEMPTS = 3
+
+# Results that need a frozen board's archive, with their players, by board.
+_InArchives = dict[Slot, list[tuple[bytes, pb.BoardResult]]]
+
+
+class Submitting:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._validator = Validator(router.backends.clock)
+
+    async def one(self, request: pb.SubmitScoreRequest) -> pb.SubmitScoreResponse:
+        leaderboard = self._router.catalog.named(request.leaderboard)
+        events, failures = self._validator.receive(leaderboard, (request.event,))
+        if failures:
+            raise failures[0]
+        if leaderboard.regions:
+            events = await self._placed(leaderboard, events)
+        [outcome], ranks = await self._router.writer(leaderboard).submit(events, True)
+        if isinstance(outcome, RankbandError):
+            raise outcome
+        reply, in_archives = pb.SubmitScoreResponse(), _InArchives()
+        _fill_result(reply, leaderboard, events[0].player, outcome, ranks, in_archives)
+        if in_archives:
+            await self._fill_from_archives(leaderboard, in_archives)
+        return reply
+
+    async def many(self, request: pb.SubmitScoresRequest) -> pb.SubmitScoresResponse:
+        count, wants_results = len(request.events), request.return_results
+        check_at_most("events", count, limits.BATCH_EVENTS)
+        leaderboard = self._router.catalog.named(request.leaderboard)
+        events, failures = self._validator.receive(leaderboard, request.events, request.backfill)
+        indexes = [index for index in range(count) if index not in failures]
+        if leaderboard.regions:
+            events = await self._placed(leaderboard, events)
+        outcomes, ranks = await self._router.writer(leaderboard).submit(events, wants_results)
+        if request.backfill:
+            await self._thaw_and_resubmit(leaderboard, events, outcomes, ranks, wants_results)
+
+        reply, in_archives = pb.SubmitScoresResponse(), _InArchives()
+        results = [reply.results.add() for _ in range(count if wants_results else 0)]
+        duplicates = 0
+        for index, event, outcome in zip(indexes, events, outcomes, strict=True):
+            if isinstance(outcome, RankbandError):
+                failures[index] = outcome
+                continue
+            if outcome[0]:
+                duplicates += 1
+            elif outcome[1].too_late:
+                reply.too_late_indexes.append(index)
+            if wants_results:
+                _fill_result(results[index], leaderboard, event.player, outcome, ranks, in_archives)
+        await self._fill_from_archives(leaderboard, in_archives)
+        reply.duplicates = duplicates
+        reply.accepted = count - duplicates - len(failures)
+        for index, failure in sorted(failures.items()):
+            reply.failures.add(index=index, code=code_of(failure), message=str(failure))
+        return reply
+
+    async def _placed(self, leaderboard: Leaderboard, events: list[Event]) -> list[Event]:
+        """Past the cache, since the profile may just have changed through another router."""
+        if players := [event.player for event in events if not event.scope.region]:
+            return with_profile_regions(
+                leaderboard, events, await self._router.names.afresh(players)
+            )
+        return events
+
+    async def _thaw_and_resubmit(
+        self,
+        leaderboard: Leaderboard,
+        events: Sequence[Event],
+        outcomes: list[Outcome],
+        ranks: Ranks,
+        wants_ranks: bool,
+    ) -> None:
+        """The fold does not depend on order, so these events can follow the rest of their batch."""
+        for _ in range(_THAW_ATTEMPTS):
+            waiting = {at: one for at, one in enumerate(outcomes) if isinstance(one, NeedsThaw)}
+            if not waiting:
+                return
+            frozen = {board_id for one in waiting.values() for board_id in one.board_ids}
+            await self._router.run_jobs(frozen, JobKind.THAW)
+            writer = self._router.writer(leaderboard)
+            again, more_ranks = await writer.submit([events[at] for at in waiting], wants_ranks)
+            for at, outcome in zip(waiting, again, strict=True):
+                outcomes[at] = outcome
+            for board_id, by_key in more_ranks.items():
+                ranks[board_id] = by_key | ranks.get(board_id, {})
+
+    async def _fill_from_archives(self, leaderboard: Leaderboard, in_archives: _InArchives) -> None:
+        for (name, region), results in in_archives.items():
+            period = leaderboard.calendar.named(name)
+            # The events are safe, so an archive that cannot be read only leaves their ranks at 0.
+            with suppress(RankbandError):
+                reader = await self._router.find_reader((leaderboard, period, region))
+                found = await reader.ranks(list({player for player, _ in results}))
+                entries = {entry.player_id.encode(): entry for entry in found.entries}
+                for player, result in results:
+                    if entry := entries.get(player):
+                        result.score, result.rank = entry.score, entry.rank
+
+
+def _fill_result(
+    reply: pb.SubmitScoreResponse,
+    leaderboard: Leaderboard,
+    player: bytes,
+    recorded: Recorded,
+    ranks: Ranks,
+    in_archives: _InArchives,
+) -> None:
+    reply.duplicate, counted, prefixes = recorded
+    remaining = iter(prefixes)
+    for period, region, board_id in counted.slots:
+        result = reply.results.add()
+        ref = result.board
+        ref.leaderboard, ref.period = leaderboard.name, period
+        if region:
+            ref.region = region
+        if board_id is None:
+            result.too_late = True
+        elif prefix := next(remaining):
+            result.score = leaderboard.key_format.decode(prefix)[0]
+            if by_key := ranks.get(board_id):
+                result.rank = by_key.get(prefix + player, 0)
+        elif prefix is None:
+            in_archives.setdefault((period, region), []).append((player, result))

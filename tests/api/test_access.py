@@ -1,0 +1,324 @@
+import asyncio
+import json
+import re
+from typing import NamedTuple
+from unittest.mock import patch
+
+import grpc
+import httpx
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from pygrpc_native import NativeGrpcFront
+from starlette.routing import Mount, Router
+
+from shard_router.grpc.server import GrpcServer
+from shard_router.write import forwarding
+
+from support.harness import METHODS, TOOLS, Api, refused
+
+READS = {
+    "GetRank",
+    "GetRanks",
+    "GetTop",
+    "GetFriendsBoard",
+    "GetFormat",
+    "GetDistribution",
+    "WatchTop",
+    "ExportBoard",
+}
+WRITES = {"SubmitScore", "SubmitScores", "PutProfiles", "GetProfiles", "GetHistory", "FindEvents"}
+FORWARDING = "/rankband.peers.Partitions/Write"
+OPEN_METHODS = {
+    "/grpc.health.v1.Health/Check",
+    "/grpc.health.v1.Health/List",
+    "/grpc.health.v1.Health/Watch",
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+}
+
+# A route that is in none of these must need an admin key.
+BOARD = "/v1/boards/{leaderboard}"
+HEALTH_ROUTES = {"GET /healthz", "GET /readyz", "GET /metrics"}
+CONSOLE_ROUTES = {
+    "GET /console",
+    *(f"GET /static/{name}.js" for name in ("console", "chart", "player")),
+}
+OPEN_ROUTES = {
+    *HEALTH_ROUTES,
+    *CONSOLE_ROUTES,
+    *("GET /", "GET /openapi.json", "GET /docs", "GET /docs/assets/{path}"),
+    *("GET /boards/{leaderboard}", "GET /static/style.css"),
+    *("GET /static/common.js", "GET /static/board.js"),
+}
+READ_ROUTES = {
+    *(f"GET {BOARD}/{rest}" for rest in ("top", "ranks", "distribution", "watch", "format")),
+    f"GET {BOARD}/export",
+    *(f"GET {BOARD}/rank/{{player}}", f"GET {BOARD}/friends/{{player}}"),
+    *(f"POST {BOARD}/ranks", f"POST {BOARD}/friends/{{player}}", "POST /v1/ranks"),
+}
+WRITE_ROUTES = {
+    *(f"GET {BOARD}/history/{{player}}", f"POST {BOARD}/find-events"),
+    *("POST /v1/scores", "POST /v1/profiles", "GET /v1/profiles"),
+}
+
+
+class Door(NamedTuple):
+    api: Api
+    grpc_port: int
+    http_port: int
+    writes: bool
+
+
+@pytest.fixture(scope="module", autouse=True)
+def served_methods():
+    """By port, every method that was given to a gRPC library for it."""
+    given, by_port, start = set(), {}, GrpcServer.start
+
+    def listen_to(patcher, kind):
+        add_named, add_generic = kind.add_registered_method_handlers, kind.add_generic_rpc_handlers
+
+        def named(server, service, handlers):
+            given.update(f"/{service}/{name}" for name in handlers)
+            add_named(server, service, handlers)
+
+        def generic(server, handlers):
+            given.update(path for one in handlers for path in one._method_handlers)
+            add_generic(server, handlers)
+
+        patcher.setattr(kind, "add_registered_method_handlers", named)
+        patcher.setattr(kind, "add_generic_rpc_handlers", generic)
+
+    def native(target, methods, **settings):
+        given.update(path for path, _ in methods)
+        return NativeGrpcFront(target, methods, **settings)
+
+    async def start_and_note(server, listener):
+        port = listener.getsockname()[1]
+        await start(server, listener)
+        by_port[port] = set(given)
+        given.clear()
+
+    with pytest.MonkeyPatch.context() as patcher:
+        listen_to(patcher, grpc.aio._server.Server)
+        patcher.setattr("shard_router.grpc.native_front.NativeGrpcFront", native)
+        patcher.setattr(GrpcServer, "start", start_and_note)
+        yield by_port
+
+
+@pytest.fixture(scope="module")
+async def doors(either_site):
+    """The site's router, and in a cluster also a read-only one."""
+    members = [(either_site, True)]
+    if either_site.is_cluster:
+        members.append((await either_site.add_router(read_only=True, admin_key=None), False))
+    return [Door(one.api, one.grpc_port, one.http_port, writes) for one, writes in members]
+
+
+@pytest.fixture(scope="module")
+async def keys(either_site):
+    """For reading, writing and administering."""
+    return [(await either_site.api.CreateKey(role=role)).secret for role in (1, 2, 3)]
+
+
+async def outcome(api, method, board):
+    fields = METHODS[method].input_type.fields_by_name
+    request = {"board": board.ref} if "board" in fields else {}
+    if method in READS | WRITES and "leaderboard" in fields:
+        request["leaderboard"] = board.name
+    try:
+        call = getattr(api, method)(**request)
+        await (call.read() if METHODS[method].server_streaming else call)
+        call.cancel()
+    except grpc.aio.AioRpcError as error:
+        if error.code().name in ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"):
+            return error.code().name
+    return "let in"
+
+
+def path_of(method):
+    return f"/{METHODS[method].containing_service.full_name}/{method}"
+
+
+@pytest.mark.parametrize("public", [False, True])
+async def test_every_method_with_every_key(api, doors, keys, public):
+    board, (read, write, admin) = await api.create(public=public), keys
+    for key, allowed, otherwise in [
+        (None, READS if public else set(), "UNAUTHENTICATED"),
+        ("wrong", set(), "UNAUTHENTICATED"),
+        (read, READS, "PERMISSION_DENIED"),
+        (write, READS | WRITES, "PERMISSION_DENIED"),
+        (admin, set(METHODS), None),
+    ]:
+        # It refuses board by board.
+        allowed = allowed | ({"GetPlayerRanks"} if key != "wrong" else set())
+        expected = {method: "let in" if method in allowed else otherwise for method in METHODS}
+        for door in doors:
+            caller = door.api.with_key(key)
+            found = {method: await outcome(caller, method, board) for method in METHODS}
+            absent = set() if door.writes else METHODS.keys() - READS - {"GetPlayerRanks"}
+            assert found == expected | dict.fromkeys(absent, "UNIMPLEMENTED")
+
+
+async def test_no_other_method_is_served_and_no_key_opens_forwarding(
+    either_site, doors, keys, served_methods
+):
+    for door in doors:
+        forwards = either_site.is_cluster and door.writes
+        walked = METHODS if door.writes else {*READS, "GetPlayerRanks"}
+        others = served_methods[door.grpc_port] ^ set(map(path_of, walked))
+        assert others == OPEN_METHODS | ({FORWARDING} if forwards else set())
+        for key in ("", "wrong", *keys):
+            for header in (("authorization", f"Bearer {key}"), (forwarding.TOKEN_HEADER, key)):
+                with refused("UNAUTHENTICATED" if forwards else "UNIMPLEMENTED"):
+                    await door.api.channel.unary_unary(FORWARDING)(b"", metadata=[header])
+
+
+def http_client(port):
+    # On asyncio's own loop, a connection that is kept waits 40 ms for each reply's body.
+    return httpx.AsyncClient(
+        base_url=f"http://127.0.0.1:{port}", headers={"connection": "close"}, trust_env=False
+    )
+
+
+async def routes_behind(http):
+    """As `VERB PATH`, from the app that answers on that port."""
+    with patch.object(Router, "app", autospec=True, side_effect=Router.app) as call:
+        await http.get("/healthz")
+    app = call.call_args.args[0]
+    return {
+        f"{verb} {route.path_format}"
+        for route in app.routes
+        for verb in (("GET", "HEAD") if isinstance(route, Mount) else route.methods)
+    }
+
+
+async def http_outcome(http, route, board, key):
+    verb, path = route.split()
+    url = path.format(leaderboard=board.name, player="p0", path="swagger-ui.css")
+    body = {
+        "POST /v1/ranks": {"player_id": "p0", "boards": [board.ref]},
+        "POST /v1/scores": {"leaderboard": board.name, "events": []},
+    }.get(route)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    is_watch = path.endswith("/watch")
+    async with http.stream(verb, url, json=body, headers=headers) as response:
+        code, content = response.status_code, b"" if is_watch else await response.aread()
+    if not path.startswith("/v1/") or verb == "OPTIONS":
+        assert board.name.encode() not in content, route
+    if route == "POST /v1/ranks" and code == 200:
+        # It refuses board by board.
+        [result] = json.loads(content)["results"]
+        return "let in" if "entry" in result else {16: 401}[result["code"]]
+    # An admin call with no fields may get as far as being found wanting.
+    let_in = (200, 400, 404) if path.startswith("/v1/admin/") else (200, 204, 307)
+    return "let in" if code in let_in else code
+
+
+def as_get(route):
+    return re.sub("^HEAD", "GET", route)
+
+
+@pytest.mark.parametrize("public", [False, True])
+async def test_every_http_route_with_every_key(either_site, api, doors, keys, public):
+    board, (read, write, admin) = await (await api.create(public=public)).fill(1), keys
+    preflights = {f"OPTIONS {route.split()[1]}" for route in READ_ROUTES}
+    for door in doors:
+        async with http_client(door.http_port) as http:
+            routes = await routes_behind(http)
+            named = set(map(as_get, routes)) - preflights
+            if door.writes:
+                assert named > OPEN_ROUTES | READ_ROUTES | WRITE_ROUTES
+            else:
+                assert named == OPEN_ROUTES - CONSOLE_ROUTES | READ_ROUTES
+            for key, allowed, otherwise in [
+                (None, READ_ROUTES if public else set(), 401),
+                ("wrong", set(), 401),
+                (read, READ_ROUTES, 403),
+                (write, READ_ROUTES | WRITE_ROUTES, 403),
+                (admin, named, None),
+            ]:
+                allowed = allowed | OPEN_ROUTES | preflights
+                found = {route: await http_outcome(http, route, board, key) for route in routes}
+                assert found == {
+                    route: "let in" if as_get(route) in allowed else otherwise for route in routes
+                }
+    for coordinator in getattr(either_site, "coordinators", ()):
+        async with http_client(coordinator.http_port) as http:
+            assert set(map(as_get, await routes_behind(http))) == HEALTH_ROUTES
+
+
+async def test_without_a_key_nobody_learns_which_leaderboards_exist(api):
+    with refused("UNAUTHENTICATED"):
+        await api.with_key(None).GetTop(board={"leaderboard": "nope"})
+
+
+async def test_a_board_made_private_stops_serving_its_cached_top(api):
+    board = (await api.create(public=True)).through(api.with_key(None))
+    await board.top()
+    await api.UpdateLeaderboard(leaderboard={"id": board.name}, update_mask={"paths": ["public"]})
+    with refused("UNAUTHENTICATED"):
+        await board.top()
+
+
+async def test_a_revoked_key_stops_at_once(api):
+    made = await api.CreateKey(name="game server", role="ROLE_WRITE")
+    board = (await api.create()).through(api.with_key(made.secret))
+    await board.submit("p", 1)
+    assert made.key in (await api.ListKeys()).keys
+    await api.RevokeKey(id=made.key.id)
+    with refused("UNAUTHENTICATED", "revoked"):
+        await board.submit("p", 1)
+    assert made.key not in (await api.ListKeys()).keys
+    with refused("NOT_FOUND"):
+        await api.RevokeKey(id=made.key.id)
+    with refused("FAILED_PRECONDITION", "admin.key"):
+        await api.RevokeKey(id="admin")
+    with refused("INVALID_ARGUMENT", "role"):
+        await api.CreateKey()
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_the_ledger_holds_no_secret(site, tmp_path):
+    secret = (await site.api.CreateKey(name="findable", role="ROLE_READ")).secret
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "data").glob("ledger*"))
+    assert b"findable" in stored
+    assert secret.encode() not in stored
+    assert site.api.key.encode() not in stored
+
+
+async def test_a_key_can_be_limited_to_some_leaderboards(api):
+    own, other, public = await api.create(), await api.create(), await api.create(public=True)
+    made = await api.CreateKey(role="ROLE_ADMIN", leaderboards=[own.name, "to come"])
+    limited = api.with_key(made.secret)
+    assert made.key in (await api.ListKeys()).keys
+    assert (await own.through(limited).submit("a", 1)).results[0].rank == 1
+    await limited.create(id="to come")
+    await limited.BanPlayer(player_id="a", leaderboard=own.name)
+    allowed = {method for method in METHODS if await outcome(limited, method, other) == "let in"}
+    # Its list of boards is empty.
+    assert allowed == {"GetPlayerRanks"}
+    assert {m for m in METHODS if await outcome(limited, m, public) == "let in"} == READS | allowed
+    for call in (
+        limited.GetPlayerRanks(player_id="a", boards=[own.ref, other.ref]),
+        limited.GetFriendsBoard(board=public.ref, player_id="a", use_profile_friends=True),
+        limited.CreateLeaderboard(leaderboard={"id": "another"}),
+    ):
+        with refused("PERMISSION_DENIED", "limited"):
+            await call
+
+
+async def test_health_needs_no_key(api):
+    check = health_pb2_grpc.HealthStub(api.channel).Watch(health_pb2.HealthCheckRequest())
+    while (await check.read()).status != health_pb2.HealthCheckResponse.SERVING:
+        pass
+    assert check.cancel()
+
+
+async def test_grpcurl_works_by_reflection(either_site):
+    board = await (await either_site.api.create(public=True)).fill(3)
+    grpcurl = await asyncio.create_subprocess_exec(
+        *(TOOLS / "bin" / "grpcurl", "-plaintext", "-d", json.dumps({"board": board.ref})),
+        *(f"127.0.0.1:{either_site.grpc_port}", "rankband.v1.LeaderboardService/GetTop"),
+        stdout=asyncio.subprocess.PIPE,
+    )
+    output, _ = await grpcurl.communicate()
+    assert [entry["player_id"] for entry in json.loads(output)["entries"]] == ["p2", "p1", "p0"]

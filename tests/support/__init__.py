@@ -1,0 +1,1 @@
+"""What the tests share: real servers, services on them, and a plain model."""

@@ -1,0 +1,204 @@
+"""The board page and the console, in headless Chromium."""
+
+import asyncio
+import os
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.common import WebDriverException
+from selenium.webdriver import Keys
+from selenium.webdriver.support.ui import Select
+
+from shard_router import live_board
+
+from support.harness import event, eventually, paused
+
+HOSTILE = '<img src=x onerror="document.title=1">'
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium") or shutil.which("google-chrome") or ""
+    driver = shutil.which("chromedriver")
+    assert driver, "install Chromium and its driver, as in `apt-get install chromium-driver`"
+    quiet = "background-networking", "component-update", "sync", "gpu", "quic"
+    for flag in ("headless", "no-first-run", *(f"disable-{name}" for name in quiet)):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+class Page:
+    """The service runs on this loop, so the browser is driven from a thread."""
+
+    def __init__(self, browser, port):
+        self.browser, self.origin = browser, f"http://127.0.0.1:{port}"
+
+    async def open(self, path, width=1200):
+        self.width = width
+        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 500}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        await asyncio.to_thread(self.browser.get, self.origin + path)
+
+    def act(self, selector, action):
+        return asyncio.to_thread(
+            lambda: action(self.browser.find_element("css selector", selector))
+        )
+
+    def press(self, selector, *keys):
+        return self.act(selector, lambda found: found.send_keys(*keys, Keys.ENTER))
+
+    def run(self, script):
+        return asyncio.to_thread(self.browser.execute_script, f"return {script}")
+
+    async def shows(self, selector, *texts):
+        async def is_there():
+            try:
+                shown = await self.act(selector, lambda found: found.text)
+            except WebDriverException:
+                return False
+            return all(text in shown for text in texts)
+
+        await eventually(is_there)
+
+    async def agree(self, selector):
+        await self.act(selector, lambda found: found.click())
+        await asyncio.to_thread(lambda: self.browser.switch_to.alert.accept())
+
+    async def check_sound(self):
+        assert await self.run("document.images.length") == 0
+        assert await self.run("document.documentElement.scrollWidth") <= self.width
+        asked = await self.run(
+            "performance.getEntries().map((one) => one.name).filter((name) => name.includes('://'))"
+        )
+        assert all(
+            url.startswith(self.origin) and "rb_" not in url.partition("#")[0] for url in asked
+        )
+        assert [
+            line for line in self.browser.get_log("browser") if line["source"] != "network"
+        ] == []
+
+
+@pytest.fixture
+async def page(chromium, timed_site):
+    yield Page(chromium, timed_site.http_port)
+    await asyncio.to_thread(chromium.get, "about:blank")
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_a_player_on_a_phone_and_by_keyboard(page, timed_site, monkeypatch):
+    api, tiers = timed_site.api, [{"name": "gold", "top_percent": 50}]
+    board = await api.create(
+        id="é/a b", periods=["PERIOD_DAILY"], regions=["eu"], tiers=tiers, decimals=2, public=True
+    )
+    await board.fill(200)
+    await api.PutProfiles(
+        profiles=[
+            {"player_id": "p199", "display_name": HOSTILE + "W" * 200, "avatar_url": "javascript:1"}
+        ]
+    )
+    await page.open("/boards/%C3%A9%2Fa%20b", width=360)
+    await page.shows("main", "Live", "200 players", HOSTILE, "1.99")
+    await board.submit("a/b", 2**63 - 1, region="eu")
+    await page.shows("#entries tr", "a/b", "92,233,720,368,547,758.07")
+    await page.check_sound()
+
+    await page.press("#more")
+    await page.shows("main", "Paused", "p151")
+    await page.run("scrollTo(0, 10 ** 6)")
+    await page.shows("#entries", "p126")
+    await page.press("#player", "p120")
+    await page.shows("#found", "ranked 81", "top 40.3%", "gold")
+    await page.shows("[aria-current]", "p120")
+    await page.press("#earlier")
+    await page.shows("#entries tr", "p150")
+    await page.act("#region", lambda found: Select(found).select_by_value("eu"))
+    await page.shows("#found", "p120 is not on this board")
+    await page.press("#to-top")
+    await page.shows("main", "Live", "1 player")
+
+    monkeypatch.setattr(live_board, "READ_PATIENCE_SECONDS", 0.1)
+    with paused(*timed_site.nodes.values()):
+        await board.submit("late", 1, region="eu")
+        await page.shows("main", "Stale", "as of")
+    await timed_site.move_clock("2026-08-04T12:00Z")
+    await timed_site.let_the_leader_work()
+    await page.open("/boards/%C3%A9%2Fa%20b", width=360)
+    await page.shows("main", "0 players")
+    await page.act("#period", lambda found: Select(found).select_by_value("2026-08-03"))
+    await page.shows("main", "Frozen", "202 players")
+    await page.check_sound()
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_a_failed_search_does_not_leave_a_still_table_called_live(page, timed_site):
+    board = await (await timed_site.api.create(public=True)).fill(3)
+    await page.open(f"/boards/{board.name}")
+    await page.shows("#state", "Live")
+    await page.press("#player", "é" * 100)
+    await page.shows("body", "Paused", "player_id")
+    await page.press("#to-top")
+    await board.submit("new", 100)
+    await page.shows("main", "Live", "new")
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_ids_that_mean_something_in_a_url_are_found(page, timed_site):
+    ids, board = [".", "..", "a+b&c=%2e#"], await timed_site.api.create(public=True)
+    await board.submit_all([event(player, -place) for place, player in enumerate(ids)])
+    pages = {f"/boards/{board.name}": "#found", f"/console#key={timed_site.api.key}": "#standing"}
+    for path, answer in pages.items():
+        await page.open(path)
+        await page.shows("main", "3 players")
+        for rank, player in enumerate(ids, 1):
+            await page.act("#player", lambda found: found.clear())
+            await page.press("#player", player)
+            await page.shows(answer, f"{player} is ranked {rank}")
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_a_private_board_and_the_console_ask_for_a_key(page, timed_site):
+    board = await (await timed_site.api.create()).fill(1)
+    secret = (await timed_site.api.CreateKey(role="ROLE_READ")).secret
+    await page.open(f"/boards/{board.name}")
+    await page.shows("#sign-in", "private")
+    await page.press("#key", secret)
+    await page.shows("#entries", "p0")
+    await page.open("/")
+    await page.shows("#sign-in", "Admin key", "this key has the read role")
+    await page.check_sound()
+
+
+async def test_an_operator_sees_the_bands_rebalances_and_moderates(page, timed_site):
+    api = timed_site.api
+    board = await (await api.create()).fill(600)
+    await board.submit_all([event(HOSTILE, 700, HOSTILE, metadata=HOSTILE)])
+    await page.open(f"/console#key={api.key}", width=360 if timed_site.is_cluster else 1200)
+    await page.shows("main", "601 players in 1 band", "node-3")
+    await page.shows("#service", "leader")
+    assert await page.run("location.hash") == ""
+
+    await page.press("#bands", "6")
+    await page.shows("#plan", "It would go from 1 band to 6")
+    assert timed_site.table(board).band_count == 1
+    await page.press("#start")
+    await page.shows("main", "It went from", "601 players in 6 bands")
+    assert await page.run("document.querySelectorAll('#chart .edge').length") == 5
+    bars = "[...document.querySelectorAll('#chart rect')]"
+    assert len(set(await page.run(f"{bars}.map((bar) => bar.getAttribute('fill'))"))) == 3
+    await board.submit("last", -1)
+    await page.shows("#nodes", "50%" if timed_site.is_cluster else "100%")
+
+    await page.press("#player", HOSTILE)
+    await page.shows("#standing", "is ranked 1 with 700")
+    await page.agree("#events button")
+    await page.shows("#events", "voided", HOSTILE)
+    await page.agree("#ban")
+    await page.shows("#standing", "is banned")
+    assert [ban.player_id for ban in (await api.ListBans()).bans] == [HOSTILE]
+    await page.check_sound()
