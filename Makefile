@@ -4,7 +4,7 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo cluster test install lint generate benchmark benchmark-calls benchmark-import \
+.PHONY: demo cluster test test-long install lint generate benchmark benchmark-calls benchmark-import \
 	benchmark-variations benchmark-many faults recovery overload soak capacity
 
 demo: .venv/installed
@@ -14,8 +14,11 @@ cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
-	$(BIN)/pytest -n 3 --dist loadfile --ignore tests/faults/test_fault_runs.py
-	$(BIN)/pytest -n 2 --dist worksteal tests/faults/test_fault_runs.py
+	$(BIN)/pytest -m 'not long' -n 3 --dist loadfile --ignore tests/faults/test_fault_runs.py
+	$(BIN)/pytest -m 'not long' -n 2 --dist worksteal tests/faults/test_fault_runs.py
+
+test-long: $(TOOLS)/installed
+	$(BIN)/pytest -m long -n 2 --dist worksteal
 
 install: .venv/installed
 
