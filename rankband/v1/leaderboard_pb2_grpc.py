@@ -206,7 +206,8 @@ class LeaderboardServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PutProfiles(self, request, context):
-        """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does.
+        """Changes up to 5,000 profiles, or none if one is invalid. After UNAVAILABLE some may have
+        changed, so retry. Needs a write key, as GetProfiles does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

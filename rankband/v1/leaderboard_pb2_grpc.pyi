@@ -58,7 +58,9 @@ class LeaderboardServiceStub:
     GetHistory: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]
     """A player's events, latest first. Needs a write key."""
     PutProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]
-    """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does."""
+    """Changes up to 5,000 profiles, or none if one is invalid. After UNAVAILABLE some may have
+    changed, so retry. Needs a write key, as GetProfiles does.
+    """
     GetProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetProfilesRequest, _leaderboard_pb2.GetProfilesResponse]
 
 @_typing.type_check_only
@@ -91,7 +93,9 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     GetHistory: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]  # type: ignore[assignment]
     """A player's events, latest first. Needs a write key."""
     PutProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]  # type: ignore[assignment]
-    """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does."""
+    """Changes up to 5,000 profiles, or none if one is invalid. After UNAVAILABLE some may have
+    changed, so retry. Needs a write key, as GetProfiles does.
+    """
     GetProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetProfilesRequest, _leaderboard_pb2.GetProfilesResponse]  # type: ignore[assignment]
 
 class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -205,7 +209,9 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leaderboard_pb2.PutProfilesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leaderboard_pb2.PutProfilesResponse, _abc.Awaitable[_leaderboard_pb2.PutProfilesResponse]]:
-        """Changes up to 5,000 profiles, all or none. Needs a write key, as GetProfiles does."""
+        """Changes up to 5,000 profiles, or none if one is invalid. After UNAVAILABLE some may have
+        changed, so retry. Needs a write key, as GetProfiles does.
+        """
 
     @_abc_1.abstractmethod
     def GetProfiles(

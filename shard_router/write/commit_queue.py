@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 
 from coordinator.backends import Backends
@@ -22,6 +23,8 @@ from shard_router.live_board import LiveBoard
 from shard_router.write.forwarding import Parcel, Peers, Ranks, Written
 
 _EVENTS_PER_COMMIT = 5_000
+# An event changes a standing on each of its boards. On SQLite, all other commits wait meanwhile.
+_STANDINGS_PER_COMMIT = 10_000
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
 
@@ -53,15 +56,28 @@ class Writer:
         self._tasks = tasks
         # Two at a time, so that the peer commits one while it applies the other.
         self._forwarding = [asyncio.Semaphore(2) for _ in range(leaderboard.partitions)]
+        boards = len(leaderboard.calendar.kinds) * (2 if leaderboard.regions else 1)
+        self._events_per_commit = min(_EVENTS_PER_COMMIT, _STANDINGS_PER_COMMIT // boards)
         self._queues: list[Batcher[_Submission, Written]] = [
-            Batcher(partial(self._write, partition), tasks, _EVENTS_PER_COMMIT)
+            Batcher(partial(self._write, partition), tasks, self._events_per_commit)
             for partition in range(leaderboard.partitions)
         ]
 
-    async def submit(self, events: Sequence[Event], wants_ranks: bool) -> Written:
+    def submit(self, events: Sequence[Event], wants_ranks: bool) -> Awaitable[Written]:
         """Each event's outcome, once it is on disk and in the index."""
-        if not events:
-            return [], {}
+        if 0 < len(events) <= self._events_per_commit:
+            return self._submit_at_once(events, wants_ranks)
+        return self._submit_in_steps(events, wants_ranks)
+
+    async def _submit_in_steps(self, events: Sequence[Event], wants_ranks: bool) -> Written:
+        outcomes, ranks = list[Outcome](), Ranks()
+        for some in batched(events, self._events_per_commit, strict=False):
+            more_outcomes, more_ranks = await self._submit_at_once(some, wants_ranks)
+            outcomes += more_outcomes
+            _add_ranks(ranks, more_ranks)
+        return outcomes, ranks
+
+    async def _submit_at_once(self, events: Sequence[Event], wants_ranks: bool) -> Written:
         # A backfill needs to hear which boards to thaw.
         how = wants_ranks, not events[0].scope.backfill
         if len(self._queues) == 1:
@@ -82,8 +98,7 @@ class Writer:
         ranks: Ranks = {}
         for some, (part_outcomes, part_ranks) in zip(indexes.values(), written, strict=True):
             outcomes.update(zip(some, part_outcomes, strict=True))
-            for board_id, by_key in part_ranks.items():
-                ranks.setdefault(board_id, {}).update(by_key)
+            _add_ranks(ranks, part_ranks)
         return [outcomes[index] for index in range(len(events))], ranks
 
     def take_forwarded(self, parcel: Parcel) -> Awaitable[Written]:
@@ -179,6 +194,11 @@ class Writer:
             await live.sweep()
         if keys:
             await rank(read_at_this_batch=False)
+
+
+def _add_ranks(ranks: Ranks, more: Ranks) -> None:
+    for board_id, by_key in more.items():
+        ranks.setdefault(board_id, {}).update(by_key)
 
 
 def _shared_out(outcomes: list[Outcome], submissions: list[_Submission]) -> Iterator[list[Outcome]]:

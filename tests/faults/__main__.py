@@ -79,7 +79,7 @@ def main(serve, seed, faults, events, rate, only, without, heavy, minutes):
 
 
 async def _check_bystanders(site, events, history):
-    click.echo(f"Beside a player with {events:,} events, another leaderboard's longest write took")
+    click.echo(f"Beside a player with {events:,} events, another leaderboard's longest call took")
     async for nuisance, seconds, longest, problems in Bystanders(site, events).run():
         click.echo(f"{longest * 1000:6,.0f} ms during {nuisance} ({seconds:.1f} s)")
         history.problems += (f"during {nuisance}, {problem}" for problem in problems)

@@ -1,4 +1,4 @@
-"""Whatever one call or job does, another leaderboard is written at once and read fresh."""
+"""Whatever one call or job does, another leaderboard is written and read at once, and fresh."""
 
 import asyncio
 import time
@@ -69,7 +69,7 @@ class Bystanders:
                 await preparation()
             seconds, longest, problems = await self.watch(nuisance)
             if longest >= LONGEST_WAIT_SECONDS:
-                problems.add(f"a write waited for {longest * 1000:,.0f} ms")
+                problems.add(f"a call waited for {longest * 1000:,.0f} ms")
             if not problems:
                 break
         return seconds, longest, sorted(problems)
@@ -86,8 +86,10 @@ class Bystanders:
                     began = time.monotonic()
                     await board.submit(player, 1)
                     waits.append(time.monotonic() - began)
-                    if (await board.rank(player)).board.stale:
+                    began = time.monotonic()
+                    if (await board.rank(player, include_metadata=True)).board.stale:
                         problems.add("a read was stale")
+                    waits.append(time.monotonic() - began)
                 except grpc.aio.AioRpcError as error:
                     problems.add(f"a call failed: {error.details()}")
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -5,6 +5,7 @@ import heapq
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from rankband.ledger.database import Row, Rows, Target, Transaction
 from rankband.ledger.players.player_rows import identity_range
@@ -31,10 +32,12 @@ class HistoryStore:
 
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
+        # A page goes through all of a player's events, so one player gets only one of the scans.
+        self._turns = WeakValueDictionary[bytes, asyncio.Lock]()
 
-    def page(
+    async def page(
         self, leaderboard: Leaderboard, player: bytes, before: Moment | None, limit: int
-    ) -> Awaitable[list[tuple[bytes, StoredEvent]]]:
+    ) -> list[tuple[bytes, StoredEvent]]:
         """Matches and their events, latest first."""
         partition, (first, end) = leaderboard.partition_of(player), identity_range(player)
         at, match = before or (INT64_MAX, b"")
@@ -48,7 +51,8 @@ class HistoryStore:
             latest = heapq.nlargest(limit, (moment for moment in moments if moment < bound))
             return [(identity[len(first) :], events[identity]) for _, identity in latest]
 
-        return self._servers.of(leaderboard, partition).scan(read)
+        async with self._turns.setdefault(player, asyncio.Lock()):
+            return await self._servers.of(leaderboard, partition).scan(read)
 
     def matches_of_standings(
         self, leaderboard: Leaderboard, board_id: int, keys: list[bytes]

@@ -20,7 +20,7 @@ from asyncpg.connect_utils import SessionAttribute
 from greenback import await_, with_portal_run_sync
 
 from rankband.errors import InvalidArgument, RankbandError, Unavailable
-from rankband.ledger.database import Row, Rows, Run, Work
+from rankband.ledger.database import Row, Run, Work
 from rankband.ledger.postgres.lanes import Lanes
 from rankband.ledger.postgres.transaction import (
     ANSWER_SECONDS,
@@ -186,11 +186,6 @@ class PostgresDatabase:
 
     def rewrite_partitions[T](self, work: Work[T]) -> Awaitable[T]:
         return self.write_partitions(work)
-
-    async def unsettled_events(
-        self, leaderboard_id: int, owners: Sequence[tuple[int, bytes]]
-    ) -> list[Rows]:
-        return [{} for _ in owners]
 
     async def scrub(self) -> None:
         """That is up to the server's own vacuuming."""

@@ -138,9 +138,6 @@ FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::bytea[])
     AS given (wanted, new_name, new_url, new_region)
 WHERE player = wanted;
 
--- name: friends_of
-SELECT string_agg(friend, '\xff') FROM friendships WHERE player = ?;
-
 -- name: delete_friendships
 DELETE FROM friendships WHERE player = ANY (?1::bytea[]);
 
