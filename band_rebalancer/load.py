@@ -1,6 +1,7 @@
 """Loads replicas of a generation from a ledger snapshot, and catches them up.
 
-Opening a board, repair, rebuild and rebalance are all this one operation.
+Opening a board, repair, rebuild and rebalance are all this one operation. A new generation takes no
+live batches before the switch, so nodes do not apply every write twice during a load.
 """
 
 import asyncio

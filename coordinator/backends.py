@@ -25,5 +25,5 @@ class Backends:
 
     @property
     def owner(self) -> str:
-        """What the ids of this ledger's generations start with."""
+        """The start of this ledger's generation ids, so that two clusters can share a node."""
         return f"{self.ledger.id[:8]}-"

@@ -1,4 +1,8 @@
-"""Which nodes new generations go on, and which boards must move because the nodes have changed."""
+"""Which nodes new generations go on, and which boards must move because the nodes have changed.
+
+A board moves as a whole. The ledger is not sorted by band, so loading one node's share would read
+as much, and a band table that never changes is simple to follow.
+"""
 
 import asyncio
 import time

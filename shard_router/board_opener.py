@@ -1,4 +1,7 @@
-"""Gets a board its first generation: from the leader, or where none acts, from this router."""
+"""Gets a board its first generation: from the leader, or where none acts, from this router.
+
+The first writes wait a few milliseconds for the leader, so that routers do not race to load it.
+"""
 
 import asyncio
 import time

@@ -1,6 +1,6 @@
 """Runs of neighboring entries, which may lie in several bands: pages and windows.
 
-A board_slice is of one version of the board. If its bands answer at several, the query is pinned.
+A slice is of one version of the board. If its bands answer at several, the query is pinned.
 """
 
 from bisect import bisect_left

@@ -1,6 +1,9 @@
 """Hands a partition's events to its preferred router, which saves lock waits and gaps.
 
 Nothing's safety rests on this: whatever goes wrong, the sender commits the events itself.
+
+A router proves itself with a random token, whose hash is in its ZooKeeper entry. So there is no
+shared secret to configure, and a router that leaves loses the right.
 """
 
 import hashlib

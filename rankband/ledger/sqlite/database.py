@@ -1,4 +1,7 @@
-"""SQLite under the ledger: connections, threads and migrations."""
+"""SQLite under the ledger: connections, threads and migrations.
+
+It comes from APSW, so it is the same recent version on every machine.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
