@@ -22,9 +22,8 @@ from rankband.tasks import Tasks
 from shard_router.live_board import LiveBoard
 from shard_router.write.forwarding import Parcel, Peers, Ranks, Written
 
-_EVENTS_PER_COMMIT = 5_000
 # An event changes a standing on each of its boards. On SQLite, all other commits wait meanwhile.
-_STANDINGS_PER_COMMIT = 10_000
+_STANDINGS_PER_COMMIT = 5_000
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
 
@@ -57,7 +56,7 @@ class Writer:
         # Two at a time, so that the peer commits one while it applies the other.
         self._forwarding = [asyncio.Semaphore(2) for _ in range(leaderboard.partitions)]
         boards = len(leaderboard.calendar.kinds) * (2 if leaderboard.regions else 1)
-        self._events_per_commit = min(_EVENTS_PER_COMMIT, _STANDINGS_PER_COMMIT // boards)
+        self._events_per_commit = _STANDINGS_PER_COMMIT // boards
         self._queues: list[Batcher[_Submission, Written]] = [
             Batcher(partial(self._write, partition), tasks, self._events_per_commit)
             for partition in range(leaderboard.partitions)

@@ -5,7 +5,7 @@ from rankband.ledger.commit import committer
 from support.harness import event
 
 
-async def test_no_commit_changes_more_than_10000_standings(api, monkeypatch):
+async def test_no_commit_changes_more_than_5000_standings(api, monkeypatch):
     kinds = [f"PERIOD_{one}" for one in ("ALL_TIME", "DAILY", "WEEKLY", "MONTHLY", "SEASON")]
     board, sizes, commit = await api.create(periods=kinds, regions=["eu"]), [], committer._commit
 
@@ -16,7 +16,7 @@ async def test_no_commit_changes_more_than_10000_standings(api, monkeypatch):
     monkeypatch.setattr(committer, "_commit", noting)
     events = [event(f"p{n % 1_000}", n, region="eu") for n in range(1_100)]
     reply = await board.submit_all([*events, events[0], event("", 1)], return_results=True)
-    assert sizes == [1_000, 101]
+    assert sizes == [500, 500, 101]
     assert (reply.accepted, reply.duplicates, reply.failures[0].index) == (1_100, 1, 1_101)
     places = [(one.results[0].score, one.results[0].rank) for one in reply.results[:1_100]]
-    assert (places[0], places[999], places[1_099]) == ((0, 1_000), (999, 1), (1_198, 1))
+    assert (places[0], places[999], places[1_099]) == ((0, 500), (999, 1), (1_198, 1))

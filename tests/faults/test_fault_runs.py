@@ -26,10 +26,18 @@ def run(module, *arguments):
 
 @pytest.mark.parametrize("where", [[], ["--serve"]], ids=["cluster", "serve"])
 def test_the_promises_hold_under_every_kind_of_fault(where):
-    done = run("faults", "--seed=1", "--minutes=6", "--heavy=10000", *where)
+    done = run("faults", "--seed=1", "--minutes=6", "--heavy=0", *where)
     assert (done.returncode, "every promise held" in done.stdout) == (0, True), done.stdout
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("where", [[], ["--serve"]], ids=["cluster", "serve"])
+def test_no_call_holds_up_another_leaderboard(where):
+    done = run("faults", "--seed=1", "--only=node flushed", "--heavy=50000", *where)
+    assert (done.returncode, "during their erasure" in done.stdout) == (0, True), done.stdout
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("safeguard", "fault"),
     [
@@ -49,6 +57,7 @@ def test_a_run_fails_without_a_safeguard(safeguard, fault):
     shutil.rmtree(found[1])
 
 
+@pytest.mark.long
 def test_the_client_sees_no_failure_when_one_part_dies():
     done = run("faults.recovery", "--players=5000", "--each=1")
     assert (done.returncode, done.stdout.count("killed: 0 of")) == (0, 2), done.stdout
