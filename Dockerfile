@@ -5,10 +5,13 @@ RUN python -m venv /opt/rankband \
 
 FROM python:3.14-slim
 COPY --from=build /opt/rankband /opt/rankband
+# For `rankband serve`, whose nodes are its own child processes.
+RUN apt-get update && apt-get install -y --no-install-recommends redis-server \
+    && rm -rf /var/lib/apt/lists/*
 # A new volume takes its owner from the folder that it is mounted on.
-RUN useradd --system --uid 10001 rankband && install -d -o rankband -m 700 /archive
+RUN useradd --system --uid 10001 rankband && install -d -o rankband -m 700 /archive /data
 USER rankband
-ENV PATH=/opt/rankband/bin:$PATH
+ENV PATH=/opt/rankband/bin:$PATH XDG_DATA_HOME=/data XDG_STATE_HOME=/tmp/state
 EXPOSE 7420 7421
 ENTRYPOINT ["rankband"]
 CMD ["router"]

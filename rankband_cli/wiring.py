@@ -70,8 +70,12 @@ async def serving(
     ports: tuple[Port, Port],
     tls: KeyPair | None = None,
     leader: Leader | None = None,
+    also_plain: socket.socket | None = None,
 ) -> AsyncIterator[tuple[int, int]]:
-    """Takes calls on gRPC and HTTP, and gives their ports. Calls in progress may finish."""
+    """Takes calls on gRPC and HTTP, and gives their ports. Calls in progress may finish.
+
+    `also_plain` is one more listener for gRPC, without TLS.
+    """
     grpc_port, http_port = ports
 
     def gauges() -> list[Metric]:
@@ -86,12 +90,15 @@ async def serving(
         api = Api(router, is_ready, tasks)
         gate = KeylessGate(api)
         connections = stack.enter_context(Connections(gate.is_known))
-        server = GrpcServer(api, gate, connections, tls)
+        server = GrpcServer(api, gate, connections)
         await stack.enter_async_context(
             serving_http(http_listener, is_ready, gauges, tls, api_routes(api, gate), connections)
         )
-        await server.start(grpc_listener)
+        await server.start()
         stack.push_async_callback(server.stop, _CALLS_FINISH_SECONDS)
+        await server.listen(grpc_listener, tls)
+        if also_plain:
+            await server.listen(also_plain, None)
         stack.push_async_callback(health.stop)
         stack.callback(api.watching.close)
         health.repeat("reporting health", server.report_health, 0.05)

@@ -1,6 +1,5 @@
 """A cluster's settings: one TOML file, over which environment variables win."""
 
-import ipaddress
 import json
 import os
 import re
@@ -24,7 +23,14 @@ from pydantic import (
 
 from rankband.errors import InvalidArgument
 from rankband.model.roster import check_label, split_address
-from rankband.settings import DEFAULT_GRPC_PORT, DEFAULT_HTTP_PORT, HOST, check_key_text
+from rankband.settings import (
+    DEFAULT_GRPC_PORT,
+    DEFAULT_HTTP_PORT,
+    HOST,
+    check_key_text,
+    is_loopback,
+)
+from shard_router.transport.tls import KeyPair
 
 _PREFIX = "RANKBAND_"
 _POSTGRES_URL = re.compile(r"postgres(ql)?://([^@/?#]*@)?(?P<hosts>[^@/?#]*)(/[^@/?#]*)?(\?.*)?")
@@ -117,13 +123,6 @@ class Listen(_Section):
     plain_text: bool = False
     drain_seconds: float = Field(default=1, ge=0, le=600)
 
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
-
 
 class Tls(_Section):
     certificate: File
@@ -134,10 +133,9 @@ class Tls(_Section):
     @model_validator(mode="after")
     def _belong_together(self) -> Self:
         try:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(self.certificate, self.key, password="")
-        except ssl.SSLError:
-            raise ValueError("needs a PEM certificate and its key, without a passphrase") from None
+            KeyPair(self.certificate, self.key).check()
+        except InvalidArgument as error:
+            raise ValueError(str(error)) from None
         return self
 
 
@@ -192,7 +190,7 @@ class Config(_Section):
     index: IndexSection
 
     def require_safe_listening(self) -> None:
-        if not (self.tls or self.listen.is_loopback or self.listen.plain_text):
+        if not (self.tls or is_loopback(self.listen.host) or self.listen.plain_text):
             raise InvalidArgument(
                 f"listen.host is {self.listen.host}, where keys would travel unencrypted:"
                 " set tls.certificate and tls.key, or listen.plain_text = true"

@@ -28,12 +28,13 @@ from rankband.ledger.postgres.setup import PostgresLedger, open_postgres
 from rankband.ledger.priority import urgently
 from rankband.model.access import Role, digest_of, new_secret
 from rankband.model.roster import NodeEntry, NodeState, Roster
-from rankband.settings import join_address
+from rankband.settings import join_address, reachable_name
 from rankband.tasks import Tasks
 from rankband_cli.cluster.config import Config
 from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
-from shard_router.http.server import KeyPair, serving_http
+from shard_router.http.server import serving_http
 from shard_router.router import Router
+from shard_router.transport.tls import KeyPair
 from shard_router.write.forwarding import Peers
 
 log = logging.getLogger(__name__)
@@ -227,9 +228,7 @@ def _http_port(config: Config) -> Port:
 
 
 def _advertised_address(config: Config, grpc_port: int) -> str:
-    host = config.listen.host
-    reachable = socket.gethostname() if host in ("0.0.0.0", "::") else host
-    return config.listen.advertise or join_address(reachable, grpc_port)
+    return config.listen.advertise or join_address(reachable_name(config.listen.host), grpc_port)
 
 
 def _key_pair(config: Config) -> KeyPair | None:

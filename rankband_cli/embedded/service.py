@@ -26,6 +26,7 @@ from rankband_cli.embedded.children import Children
 from rankband_cli.local.programs import find_node_program
 from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
 from shard_router.router import Router
+from shard_router.transport.tls import KeyPair
 from shard_router.write.forwarding import Peers
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,8 @@ class Settings:
     node_program: Path | None = None
     # Trusted as it is. Unless given, this machine's, guarded against jumps.
     clock: Clock | None = None
+    host: str = HOST
+    tls: KeyPair | None = None
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,8 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
     """Yields once calls are taken. Boards may still be loading."""
     folder = settings.data_dir.absolute()
     ports = (
-        Port(HOST, settings.grpc_port, "--grpc-port"),
-        Port(HOST, settings.http_port, "--http-port"),
+        Port(settings.host, settings.grpc_port, "--grpc-port"),
+        Port(settings.host, settings.http_port, "--http-port"),
     )
     async with AsyncExitStack() as stack:
         stack.enter_context(data_folder.exclusive_use(folder))
@@ -114,12 +117,17 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         tasks.repeat("restarting nodes", children.restart_dead, 0.1)
         await router.following.start()
         leader.start()
+        # This machine's commands use loopback, which the certificate or the host may not cover.
+        local = None
+        if settings.tls or settings.host != HOST:
+            local = stack.enter_context(listen(Port(HOST, 0, "")))
         grpc_port, http_port = await stack.enter_async_context(
-            serving(router, leader.is_ready, ports, leader=leader)
+            serving(router, leader.is_ready, ports, settings.tls, leader, local)
         )
+        local_port = local.getsockname()[1] if local else grpc_port
         try:
             stack.enter_context(
-                data_folder.announced(data_folder.RunningService(grpc_port, folder))
+                data_folder.announced(data_folder.RunningService(local_port, folder))
             )
         except OSError as error:
             log.warning("Commands will need RANKBAND_ADDRESS and RANKBAND_KEY: %s", error)

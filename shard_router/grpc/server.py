@@ -40,11 +40,9 @@ _LAST_REPLIES_SECONDS = 1.0
 
 
 class GrpcServer:
-    def __init__(
-        self, api: Api, gate: KeylessGate, connections: Connections, tls: KeyPair | None
-    ) -> None:
+    def __init__(self, api: Api, gate: KeylessGate, connections: Connections) -> None:
         self._api, self._gate, self._connections = api, gate, connections
-        self._tls = tls.context("h2") if tls else None
+        self._listening: list[asyncio.Server] = []
         self._endpoints: dict[str, Endpoint] = {}
         self._names: list[str] = []
         for name, method in api.methods.items():
@@ -60,7 +58,7 @@ class GrpcServer:
         self._reported_ready: bool | None = None
         self._clean_up = ExitStack()
 
-    async def start(self, listener: socket.socket) -> None:
+    async def start(self) -> None:
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rankband-"))
             self._relays = Relays(f"{folder}/front", self._endpoints)
@@ -75,12 +73,16 @@ class GrpcServer:
             await self.report_health()
             await self._behind.start()
             self._front.start()
-            self._listening = await asyncio.get_running_loop().create_server(
-                lambda: Connection(self._connections, Relay(self._relays), self._tls),
-                sock=listener,
-                backlog=BACKLOG,
-            )
             self._clean_up = stack.pop_all()
+
+    async def listen(self, listener: socket.socket, tls: KeyPair | None) -> None:
+        context = tls.context("h2") if tls else None
+        server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(self._connections, Relay(self._relays), context),
+            sock=listener,
+            backlog=BACKLOG,
+        )
+        self._listening.append(server)
 
     async def report_health(self) -> None:
         if (ready := self._api.is_ready()) != self._reported_ready:
@@ -90,7 +92,8 @@ class GrpcServer:
                 await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
 
     async def stop(self, grace_seconds: float) -> None:
-        self._listening.close()
+        for server in self._listening:
+            server.close()
         await self._health.enter_graceful_shutdown()
         with self._clean_up:
             stopping = asyncio.ensure_future(self._behind.stop(grace_seconds))

@@ -21,8 +21,6 @@ from shard_router.http.protocol import Protocol
 from shard_router.transport.connections import BACKLOG, Connection, Connections
 from shard_router.transport.tls import KeyPair
 
-__all__ = ["KeyPair", "serving_http"]
-
 _NO_STORE = {"Cache-Control": "no-store"}
 
 Gauges = Callable[[], Iterable[Metric]]

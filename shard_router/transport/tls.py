@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from rankband.errors import InvalidArgument
+
 # OpenSSL's buffers never shrink, so they get one record at a time.
 _RECORD_BYTES = 16 << 10
 
@@ -17,9 +19,17 @@ class KeyPair(NamedTuple):
     certificate: Path
     key: Path
 
+    def check(self) -> None:
+        try:
+            self.context("h2")
+        except ssl.SSLError:
+            raise InvalidArgument(
+                "needs a PEM certificate and its key, without a passphrase"
+            ) from None
+
     def context(self, protocol: str) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.certificate, self.key)
+        context.load_cert_chain(self.certificate, self.key, password="")
         context.set_alpn_protocols([protocol])
         context.options |= ssl.OP_NO_RENEGOTIATION
         return context
