@@ -27,6 +27,9 @@ groups:
       - alert: RankbandHasNoLeader
         expr: max(rankband_has_leader) == 0
         for: 1m
+      # With no delay, since a jump that lasts two minutes may be followed.
+      - alert: RankbandClockHasJumped
+        expr: max(abs(rankband_clock_jump_seconds)) > 0
       - alert: RankbandWorkFails
         expr: max(rankband_work_failing) > 0
         for: 10m
