@@ -1,4 +1,5 @@
 import os
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -6,7 +7,15 @@ from rankband_cli.local import servers as local_servers
 
 from support.clusters import cluster
 from support.harness import Command, StillClock, running, serving
+from support.marks import mark_long_cases
 from support.servers import Servers
+
+MONDAY_NOON = "2026-08-03T12:00Z"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    mark_long_cases(items)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,6 +25,8 @@ def own_environment(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in [name for name in os.environ if name.startswith("RANKBAND_")]:
             patch.delenv(name)
+        # Or each process that a test starts would compile all of Rankband again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 
@@ -69,9 +80,36 @@ async def site(kind, servers, tmp_path):
 @pytest.fixture
 async def timed_site(kind, servers, tmp_path):
     """Like `site`, on a clock that the test moves. It starts on a Monday at noon."""
-    clock = StillClock("2026-08-03T12:00Z")
+    clock = StillClock(MONDAY_NOON)
     async with start(kind, servers, tmp_path / "data", clock=clock) as site:
         yield site
+
+
+@pytest.fixture(scope="module")
+async def module_sites(servers, tmp_path_factory):
+    """Gives the module's service of a kind, and starts it if no test has yet."""
+    sites = {}
+
+    async def site_of(kind):
+        if kind not in sites:
+            folder, clock = tmp_path_factory.mktemp("data"), StillClock(MONDAY_NOON)
+            sites[kind] = await stack.enter_async_context(start(kind, servers, folder, clock=clock))
+        return sites[kind]
+
+    async with AsyncExitStack() as stack:
+        yield site_of
+
+
+@pytest.fixture
+async def shared_site(kind, module_sites):
+    """Like `timed_site`, and much cheaper, for a test that leaves only leaderboards behind."""
+    site = await module_sites(kind)
+    await site.move_clock(MONDAY_NOON)
+    yield site
+    await site.router.catalog.refresh()
+    for leaderboard in list(site.router.catalog.leaderboards.values()):
+        await site.ledger.catalog.delete(leaderboard, True)
+    await site.let_the_leader_work()
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from rankband.limits import INT64_MAX, INT64_MIN
 
 from support.clusters import cluster
 from support.harness import OLDEST_REDIS, event, micros, running
+from support.marks import long_unless
 from support.reference import Reference, as_rows, window
 
 ODD_IDS = [
@@ -29,9 +30,16 @@ ODD_IDS = [
 ]
 
 
-@pytest.fixture(
-    scope="module", params=["embedded", "embedded, Redis 7.0", "cluster", "cluster, Redis 7.0"]
-)
+# Each kind of service meets all three operators.
+QUICK_SEEDS = {
+    "embedded": range(9, 14),
+    "embedded, Redis 7.0": [14],
+    "cluster": range(10, 13),
+    "cluster, Redis 7.0": [],
+}
+
+
+@pytest.fixture(scope="module", params=list(QUICK_SEEDS))
 async def api(request, servers, tmp_path_factory):
     folder, program = (
         tmp_path_factory.mktemp("data"),
@@ -150,6 +158,7 @@ class Game:
 
 
 @pytest.mark.parametrize("seed", range(24))
+@long_unless(lambda api, seed: seed in QUICK_SEEDS[api])
 async def test_every_read_equals_a_sort(api, seed):
     game = Game(seed)
     await game.create(api)
@@ -170,8 +179,9 @@ async def test_every_read_equals_a_sort(api, seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 118))
-async def test_every_read_of_an_archive_equals_a_sort(timed_site, monkeypatch, seed):
-    site, game = timed_site, Game(seed)
+@long_unless(lambda kind, seed: seed < (103 if kind == "embedded" else 101))
+async def test_every_read_of_an_archive_equals_a_sort(shared_site, monkeypatch, seed):
+    site, game = shared_site, Game(seed)
     monkeypatch.setattr(write, "GROUP_ROWS", game.chance.choice([1, 3, 8, 4096]))
     game.times = range(
         micros("2026-08-03T00:00Z"), site.backends.clock(), game.chance.choice([1, 10**10])

@@ -13,13 +13,13 @@ DAY = "2026-08-03"
 
 
 @pytest.fixture(params=["live", "frozen"])
-def settle(request, timed_site):
+def settle(request):
     """The day's board, as it is or once it has frozen."""
 
-    async def settle(board, region=""):
+    async def settle(site, board, region=""):
         if request.param == "frozen":
-            await timed_site.move_clock("2026-08-04T12:00Z")
-            await timed_site.let_the_leader_work()
+            await site.move_clock("2026-08-04T12:00Z")
+            await site.let_the_leader_work()
         board = board.of(DAY, region)
         assert (await board.top()).board.frozen == (request.param == "frozen")
         return board
@@ -31,8 +31,8 @@ def profile(player, **fields):
     return {"player_id": player, **fields}
 
 
-async def test_an_event_counts_in_its_region_or_its_profiles(timed_site, settle):
-    api, rules = timed_site.api, {"periods": ["PERIOD_DAILY", "PERIOD_ALL_TIME"], "partitions": 2}
+async def test_an_event_counts_in_its_region_or_its_profiles(shared_site, settle):
+    api, rules = shared_site.api, {"periods": ["PERIOD_DAILY", "PERIOD_ALL_TIME"], "partitions": 2}
     board = await api.create(regions=["eu", "São/Paulo"], **rules)
     await api.PutProfiles(profiles=[profile("b", region="eu"), profile("c", region="mars")])
     reply = await board.submit("a", 3, match="m", region="São/Paulo")
@@ -50,7 +50,7 @@ async def test_an_event_counts_in_its_region_or_its_profiles(timed_site, settle)
     await board.submit("b", 4)
     await board.of(DAY, "eu").rebalance(2)
 
-    assert await (await settle(board)).listing() == [
+    assert await (await settle(shared_site, board)).listing() == [
         ("b", 1, 6),
         ("d", 2, 5),
         ("a", 3, 3),
@@ -85,7 +85,7 @@ async def test_regions_can_be_added_and_tiers_replaced(api):
 
 async def test_names_show_in_every_reply_and_a_rename_follows(timed_site, settle):
     api = timed_site.api
-    board = await settle(await (await api.create(periods=["PERIOD_DAILY"])).fill(3))
+    board = await settle(timed_site, await (await api.create(periods=["PERIOD_DAILY"])).fill(3))
 
     async def shown():
         window, friends = (
@@ -163,14 +163,14 @@ async def test_profiles_change_field_by_field_and_all_or_none(api):
 
 
 @pytest.mark.parametrize(("ties", "among"), [("SHARED", [1, 1, 3]), ("EARLIEST", [1, 2, 3])])
-async def test_friends_are_ranked_among_themselves(timed_site, settle, ties, among):
-    api = timed_site.api
+async def test_friends_are_ranked_among_themselves(shared_site, settle, ties, among):
+    api = shared_site.api
     board = await api.create(periods=["PERIOD_DAILY"], ties=f"TIES_{ties}")
     await board.submit_all(
         [event(*pair) for pair in [("z", 9), ("stranger", 99), ("a", 9), ("me", 1)]]
     )
     await api.PutProfiles(profiles=[profile("me", friend_ids=["a", "idle"])])
-    board = await settle(board)
+    board = await settle(shared_site, board)
     reply = await board.friends("me", ["z", "me", "z"], use_profile_friends=True)
     assert [(f.entry.player_id, f.rank_among_friends) for f in reply.friends] == list(
         zip(["z", "a", "me"], among, strict=True)
@@ -192,15 +192,18 @@ async def test_a_player_gets_the_first_tier_that_they_meet(api, order, sign):
 
 
 @pytest.mark.parametrize("operator", ["SUM", "BEST", "LATEST"])
-async def test_metadata_is_of_the_event_that_set_the_standing(timed_site, settle, operator):
-    board = await timed_site.api.create(periods=["PERIOD_DAILY"], operator=f"OPERATOR_{operator}")
+async def test_metadata_is_of_the_event_that_set_the_standing(shared_site, settle, operator):
+    board = await shared_site.api.create(periods=["PERIOD_DAILY"], operator=f"OPERATOR_{operator}")
     early, late = f"{DAY}T01:00Z", f"{DAY}T02:00Z"
     played = [("best", 9, early), ("sum", 2, late), ("also", 3, late), ("zero", 0, late)]
     events = [event("a", points, match, at, metadata=f"é\0{match}") for match, points, at in played]
     await board.submit_all(
         [*events, event("a", 99, "zz", late, flagged=True), event("b", -1, "plain")]
     )
-    board, match = await settle(board), {"SUM": "sum", "BEST": "best", "LATEST": "zero"}[operator]
+    board, match = (
+        await settle(shared_site, board),
+        {"SUM": "sum", "BEST": "best", "LATEST": "zero"}[operator],
+    )
     own = await board.rank("a", neighbors=1, include_metadata=True)
     top = await board.top(include_metadata=True)
     assert [(e.match_id, e.metadata) for e in top.entries] == [
@@ -219,16 +222,16 @@ async def test_metadata_is_of_the_event_that_set_the_standing(timed_site, settle
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_the_distribution_equals_a_count(timed_site, settle, seed):
+async def test_the_distribution_equals_a_count(shared_site, settle, seed):
     chance, sign = random.Random(seed), [1, -1][seed % 2]
     order = "ORDER_HIGH_FIRST" if sign == 1 else "ORDER_LOW_FIRST"
-    board = await timed_site.api.create(periods=["PERIOD_DAILY"], order=order)
+    board = await shared_site.api.create(periods=["PERIOD_DAILY"], order=order)
     assert not (await board.distribution()).buckets
     pool = [range(-30, 30), [7], [INT64_MIN, INT64_MAX, 0], range(10**6)][seed]
     scores = [chance.choice(pool) for _ in range(chance.choice([70, 300]))]
     await board.submit_all([event(f"p{n}", score) for n, score in enumerate(scores)])
     await board.rebalance(5)
-    board, percents = await settle(board), [0.1, 1, 10, 33.3, 100]
+    board, percents = await settle(shared_site, board), [0.1, 1, 10, 33.3, 100]
     entries = (await board.top(limit=1000)).entries
     for fields in (
         {},
@@ -253,13 +256,13 @@ async def test_the_distribution_equals_a_count(timed_site, settle, seed):
             await board.distribution(**bad)
 
 
-async def test_history_is_paged_latest_first_whether_or_not_it_has_been_merged(site):
-    board, chance = await site.api.create(partitions=2, regions=["eu"]), random.Random(1)
+async def test_history_is_paged_latest_first_whether_or_not_it_has_been_merged(shared_site):
+    board, chance = await shared_site.api.create(partitions=2, regions=["eu"]), random.Random(1)
     played = [(chance.randrange(-3, 3), f"m{n}") for n in range(25)]
     for number, (at, match) in enumerate(played):
         await board.submit_all([event(p, 1, match, at, region="eu") for p in ("a", "a\0", "ab")])
         if number % 10 == 0:
-            await site.ledger.servers.flush(site.inside(board)[0])
+            await shared_site.ledger.servers.flush(shared_site.inside(board)[0])
     seen, token = [], ""
     while token or not seen:
         page = await board.history("a", limit=4, page_token=token)
@@ -271,13 +274,13 @@ async def test_history_is_paged_latest_first_whether_or_not_it_has_been_merged(s
         await board.history("a", page_token=(await board.top(limit=1)).next_page_token)
 
 
-async def test_one_call_gives_a_players_rank_on_many_boards(timed_site):
-    api = timed_site.api
+async def test_one_call_gives_a_players_rank_on_many_boards(shared_site):
+    api = shared_site.api
     weekly = await api.create(periods=["PERIOD_WEEKLY", "PERIOD_SEASON"], public=True)
     private = await (await api.create()).fill(3)
     await weekly.submit_all([event("p1", 1, "old", metadata="replay"), event("p2", 2)])
-    await timed_site.move_clock(micros("2026-08-18T00:00Z"))
-    await timed_site.let_the_leader_work()
+    await shared_site.move_clock(micros("2026-08-18T00:00Z"))
+    await shared_site.let_the_leader_work()
     await weekly.submit("p1", 5, match="new")
     boards = [weekly.ref, {"leaderboard": "nope"}, private.ref, weekly.of("season").ref]
 

@@ -1,7 +1,6 @@
 """A clock that jumps: it is doubted, and what it did where it was believed is undone."""
 
 import time
-from functools import partial
 
 import httpx
 import pytest
@@ -190,18 +189,9 @@ async def test_a_cluster_doubts_a_jump_of_postgres_and_agrees_on_the_time(
         await home.stop()
 
 
-@pytest.fixture(scope="module", params=["embedded", "cluster"])
-async def shared_site(request, servers, tmp_path_factory):
-    start = running if request.param == "embedded" else partial(cluster, servers)
-    clock = StillClock(f"{TODAY}T12:00Z")
-    async with start(tmp_path_factory.mktemp("data"), clock=clock, nodes=2) as site:
-        yield site
-
-
 @pytest.fixture
-async def site(shared_site):
+def site(shared_site):
     """It believes its clock, as 0.4.0 did."""
-    await shared_site.move_clock(NOON)
     return shared_site
 
 
@@ -218,12 +208,10 @@ async def test_a_period_that_has_not_ended_is_reopened(site):
     assert await board.states() == {TODAY: "FROZEN", "season-1": "FROZEN"}
     assert (await board.of(TODAY).top()).board.frozen
 
-    site.leader.workers.reopenings.free_workers = 0
-    await site.move_clock(NOON + 20 * SECOND_US)
-    with refused("UNAVAILABLE", "being reopened"):
-        await board.submit("a", 1)
-    site.leader.workers.reopenings.free_workers = 4
-    site.leader.workers._dispatch()
+    async with site.occupied(site.leader.workers.reopenings):
+        await site.move_clock(NOON + 20 * SECOND_US)
+        with refused("UNAVAILABLE", "being reopened"):
+            await board.submit("a", 1)
     await site.let_the_leader_work()
     reply = await board.submit("a", 1, region="eu")
     assert [(one.score, one.rank) for one in reply.results] == [(6, 1)] * 4

@@ -1,7 +1,7 @@
 """A period is open or closed for all of its boards, and many boards cost few statements."""
 
 from contextlib import contextmanager
-from functools import partial, partialmethod
+from functools import partialmethod
 
 import pytest
 
@@ -12,25 +12,14 @@ from rankband.model.events import Event, Scope
 from rankband.model.rules import complete_rules
 from rankband.v1 import admin_pb2 as pb
 
-from support.clusters import cluster
-from support.harness import StillClock, event, micros, refused, running
+from support.harness import event, micros, refused
 
 DAY, NOON = "2026-08-03", "2026-08-03T12:00Z"
 
 
-@pytest.fixture(scope="module", params=["embedded", "cluster"])
-async def shared_site(request, servers, tmp_path_factory):
-    start = running if request.param == "embedded" else partial(cluster, servers)
-    async with start(tmp_path_factory.mktemp("data"), clock=StillClock(NOON), nodes=2) as site:
-        yield site
-
-
 @pytest.fixture
-async def site(shared_site):
-    await shared_site.move_clock(NOON)
-    yield shared_site
-    for rules in (await shared_site.api.ListLeaderboards()).leaderboards:
-        await shared_site.ledger.catalog.delete(shared_site.router.catalog.named(rules.id), True)
+def site(shared_site):
+    return shared_site
 
 
 async def update(board, **rules):
@@ -72,17 +61,13 @@ async def test_a_shorter_grace_closes_every_board_for_good(site):
     await board.submit("a", 1, region="eu")
     await site.move_clock("2026-08-04T01:00Z")
     # The leader has not got round to it when the grace is raised again.
-    site.leader.workers.upkeep.free_workers = 0
-    try:
+    async with site.occupied(site.leader.workers.upkeep):
         for seconds in (60, 86_400):
             await update(board, grace={"seconds": seconds})
             for region in ("", "eu", "na"):
                 with refused("FAILED_PRECONDITION", "too late"):
                     await board.submit("late", 1, at=NOON, region=region)
                 assert not (await board.of(DAY, region).top()).board.frozen
-    finally:
-        site.leader.workers.upkeep.free_workers = 2
-        site.leader.workers._dispatch()
     await site.let_the_leader_work()
     await assert_closed(board, DAY, ("", "eu", "na"))
 

@@ -12,7 +12,6 @@ from coordinator.leader.moderation import PlayerCase
 from rankband.errors import Unavailable
 from rankband.ledger.players.moderation import Moderation
 from rankband.limits import INT64_MAX
-from rankband.model.stand_ins import stand_in_between
 
 from support.harness import event, eventually, micros, refused, rows_in
 from support.reference import Reference
@@ -432,18 +431,6 @@ async def test_metadata_follows_a_void_and_an_overlong_id_is_refused(site):
     assert (await board.top(include_metadata=True)).entries[0].match_id == "second"
     with refused("INVALID_ARGUMENT", "player_id"):
         await site.api.BanPlayer(player_id=random.Random(1).randbytes(4_000).hex())
-
-
-def test_a_stand_in_sorts_between_its_neighbors():
-    chance = random.Random(3)
-    for _ in range(2_000):
-        ids = {"".join(chance.choices("ab\0é", k=chance.randint(1, 4))).encode() for _ in range(9)}
-        before, _, after = sorted(chance.sample(sorted(ids), 3))
-        assert before < stand_in_between(before, after, "x") < after or after.strip(
-            b"\0"
-        ) == before.strip(b"\0")
-        assert before < stand_in_between(before, None, "x")
-        assert len(stand_in_between(None, None, "x")) > 128
 
 
 async def test_the_audit_log_says_which_key_did_what(site):

@@ -11,8 +11,8 @@ MINUTE = 60 * 10**6
 
 
 @pytest.fixture
-def site(timed_site):
-    return timed_site
+def site(shared_site):
+    return shared_site
 
 
 async def bands_of(site, board):

@@ -7,6 +7,11 @@ from support.harness import refused
 
 
 @pytest.fixture
+def site(shared_site):
+    return shared_site
+
+
+@pytest.fixture
 async def board(site):
     board = await (await site.api.create()).fill(300)
     await board.rebalance(3)

@@ -72,7 +72,7 @@ async def test_a_router_that_has_not_heard_of_a_switch_misses_no_write(
         monkeypatch.setattr(router.peers, "preferred", lambda *_: None)
         monkeypatch.setattr(router.following, "_on_heads", lambda _: None)
     # The leader dies between the switch and stopping the old generation.
-    monkeypatch.setattr("coordinator.generations.shares", Unhelpful())
+    monkeypatch.setattr("coordinator.generations.replicas", Unhelpful())
     monkeypatch.setattr("coordinator.generations.catch_up", nothing)
     boards = [board.through(deaf.api), board]
     writer, reader = boards if stale_role == "writer" else boards[::-1]
@@ -164,12 +164,12 @@ async def test_the_next_leader_finishes_a_job_and_drops_what_the_last_left(site,
     await site.add_coordinator(name="second")
 
     async def claim_and_hang(*arguments):
-        monkeypatch.setattr(loading.shares, "claim", claim)
+        monkeypatch.setattr(loading.replicas, "claim", claim)
         await claim(*arguments)
         began.set()
         await asyncio.Future()
 
-    monkeypatch.setattr(loading.shares, "claim", claim_and_hang)
+    monkeypatch.setattr(loading.replicas, "claim", claim_and_hang)
     job = asyncio.create_task(board.rebalance(5))
     await began.wait()
     await site.redis("node-1", "SET", "rb:unlisted:node-1:meta", "not ours to drop")
@@ -185,11 +185,11 @@ async def test_a_load_that_was_overtaken_is_never_switched_to(site, monkeypatch)
     deposed = Generations(site.backends, *site.inside(board))
 
     async def claim_and_be_overtaken(*arguments):
-        monkeypatch.setattr(loading.shares, "claim", claim)
+        monkeypatch.setattr(loading.replicas, "claim", claim)
         await board.rebalance(5)
         return await claim(*arguments)
 
-    monkeypatch.setattr(loading.shares, "claim", claim_and_be_overtaken)
+    monkeypatch.setattr(loading.replicas, "claim", claim_and_be_overtaken)
     with pytest.raises(Unavailable):
         await deposed.rebuild()
     assert (site.table(board).band_count, await board.problems()) == (5, [])

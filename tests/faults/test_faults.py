@@ -42,12 +42,12 @@ def during_load(monkeypatch, interfere):
     claim = replicas.claim
 
     async def claim_and_interfere(*arguments):
-        monkeypatch.setattr(loading.shares, "claim", claim)
+        monkeypatch.setattr(loading.replicas, "claim", claim)
         state = await claim(*arguments)
         await interfere(*arguments)
         return state
 
-    monkeypatch.setattr(loading.shares, "claim", claim_and_interfere)
+    monkeypatch.setattr(loading.replicas, "claim", claim_and_interfere)
 
 
 async def test_the_next_write_closes_a_gap(site, board):

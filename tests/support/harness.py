@@ -21,6 +21,7 @@ from click.testing import CliRunner
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from coordinator.leader.workers import Subject
 from rankband.clock import to_micros
 from rankband.index.replicas import root_of
 from rankband.ledger.sqlite.database import SqliteTransaction
@@ -221,6 +222,18 @@ class Site:
             await leader.housekeeping.drop_retired()
             await asyncio.sleep(0.01)
         await self.router.catalog.refresh()
+
+    @asynccontextmanager
+    async def occupied(self, lane):
+        """Keeps every worker of one of the leader's lanes busy, so that its other work waits."""
+        workers, released = self.leader.workers, asyncio.Event()
+        await eventually(lambda: workers.is_idle)
+        for number in range(lane.free_workers):
+            workers.request(lane, Subject("player", b"%d" % number), "waiting", released.wait)
+        try:
+            yield
+        finally:
+            released.set()
 
     async def prune(self):
         await self.leader.catalog.refresh()
