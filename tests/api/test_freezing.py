@@ -16,6 +16,7 @@ from rankband.ledger.commit.routing import NeedsThaw
 from rankband.model.events import Event, Scope
 
 from support.harness import StillClock, event, eventually, micros, refused, rows_in, running
+from support.marks import long_unless
 
 DAY, AFTER_THE_GRACE = "2026-08-03", "2026-08-04T00:15Z"
 NOON = f"{DAY}T12:00Z"
@@ -159,6 +160,9 @@ async def test_a_backfill_during_a_freeze_is_not_lost(site, monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".parquet", ".players"])
 @pytest.mark.parametrize("damage", ["missing", "cut short", "flipped", "another board's"])
+@long_unless(
+    lambda kind, suffix, damage: kind == "embedded" or (suffix, damage) == (".players", "flipped")
+)
 async def test_a_damaged_file_is_named_and_can_be_rebuilt(site, archive, suffix, damage):
     board, other = await played(site, 500), await played(site, 499)
     rows = await board.rows()
@@ -180,6 +184,7 @@ async def test_a_damaged_file_is_named_and_can_be_rebuilt(site, archive, suffix,
     assert len(list(path.parent.iterdir())) == 2
 
 
+@long_unless(lambda kind: kind == "embedded")
 async def test_no_changed_byte_gives_a_wrong_answer(site, archive):
     board = await played(site, 12)
     leaderboard, inner = site.inside(board)
@@ -206,6 +211,7 @@ async def test_no_changed_byte_gives_a_wrong_answer(site, archive):
     assert caught > 100
 
 
+@long_unless(lambda kind: kind == "embedded")
 async def test_freezing_and_a_rank_take_little_memory(site, monkeypatch):
     board = await played(site, 60_000)
     leaderboard, inner = site.inside(board)

@@ -14,6 +14,7 @@ from rankband.ledger.players.moderation import Moderation
 from rankband.limits import INT64_MAX
 
 from support.harness import event, eventually, micros, refused, rows_in
+from support.marks import long_unless
 from support.reference import Reference
 
 DAY = "2026-08-03"
@@ -37,6 +38,7 @@ def void(board, player, match, **fields):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@long_unless(lambda kind, seed: (kind, seed) in [("embedded", 1), ("embedded", 2), ("cluster", 0)])
 async def test_any_moderation_leaves_the_boards_equal_to_a_sort(site, seed):
     chance, operator = random.Random(seed), ["SUM", "BEST", "LATEST"][seed]
     board = await site.api.create(operator=f"OPERATOR_{operator}", **RULES)
@@ -231,6 +233,7 @@ async def traces(site, folder):
 
 
 @pytest.mark.parametrize("ties", ["SHARED", "EARLIEST"])
+@long_unless(lambda kind, ties: (kind == "cluster") == (ties == "SHARED"))
 async def test_erasing_leaves_no_trace_and_frozen_ranks_stand(site, tmp_path, ties):
     api, at = site.api, f"{DAY}T01:00Z"
     board, other = await api.create(ties=f"TIES_{ties}", **RULES), await api.create()
@@ -394,6 +397,7 @@ async def test_a_ban_reaches_a_board_that_a_backfill_is_thawing(site, monkeypatc
 
 
 @pytest.mark.parametrize("call", ["VoidScore", "BanPlayer", "ErasePlayer"])
+@long_unless(lambda kind, call: kind == "embedded" or call == "ErasePlayer")
 async def test_a_job_that_meets_a_damaged_board_says_so_and_goes_on_by_itself(site, tmp_path, call):
     board = await site.api.create(**RULES)
     await board.submit_all([event("cheat", 9, "m"), event("fair", 1)])

@@ -8,14 +8,17 @@ from contextlib import AsyncExitStack
 import pytest
 
 from support.harness import event
+from support.marks import long_unless
 from support.reference import Reference
 
 MOVERS = [f"mover{n}" for n in range(6)]
 STILL = [f"still{n}" for n in range(40)]
+QUICK = [("embedded", 1, 1), ("cluster", 2, 4)]
 
 
 @pytest.mark.parametrize(("kind", "routers"), [("embedded", 1), ("cluster", 1), ("cluster", 2)])
 @pytest.mark.parametrize("partitions", [1, 4])
+@long_unless(lambda kind, routers, partitions: (kind, routers, partitions) in QUICK)
 async def test_answers_stay_sound(site, routers, partitions):
     chance, reference = random.Random(partitions), Reference()
     board = await site.api.create(partitions=partitions)
