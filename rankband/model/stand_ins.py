@@ -8,7 +8,11 @@ _HIGHEST = chr(0x10FFFF)
 
 
 def stand_in_between(before: bytes | None, after: bytes | None, unique: str) -> bytes:
-    """One that sorts between two ids. It takes from them as little as that allows."""
+    """One that sorts between two ids. It takes from them as little as that allows.
+
+    If `after` is just `before` with NULs added, nothing this long lies between them. The stand-in
+    then comes as soon after `before` as it can.
+    """
     low, high = (before or b"").decode(), (after or b"").decode()
     shared = len(commonprefix([low, high]))  # noqa: RUF071 (these are not paths)
     if before is None:
