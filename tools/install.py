@@ -1,25 +1,13 @@
 """Installs the programs that the checks and tests need, each outside the others' way."""
 
 import asyncio
-import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 from rankband_cli.local import programs
 
-
-def install_chromium() -> None:
-    """conda-forge has no Chromium, so this takes root and Debian's packages."""
-    if shutil.which("chromedriver"):
-        return
-    if os.geteuid() or not shutil.which("apt-get"):
-        sys.exit("The tests need Chromium and chromedriver on PATH. Debian's is chromium-driver.")
-    apt, env = ("apt-get", "-qq"), os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    subprocess.run([*apt, "update"], check=True)
-    packages = "--no-install-recommends", "chromium", "chromium-driver"
-    subprocess.run([*apt, "install", *packages], check=True, env=env, stdout=subprocess.DEVNULL)
+# conda-forge's Firefox expects the machine to have these libraries, even when it is headless.
+_FIREFOX_LIBRARIES = ["gtk3", "alsa-lib", "dbus"]
 
 
 async def main(folder: Path) -> None:
@@ -30,6 +18,8 @@ async def main(folder: Path) -> None:
     if sys.platform == "linux":
         # For the tests that move PostgreSQL's clock.
         await programs.install_from_conda_forge(["libfaketime"], folder / "faketime")
+        browser = ["firefox", "geckodriver", *_FIREFOX_LIBRARIES]
+        await programs.install_from_conda_forge(browser, folder / "firefox")
     # Each of these installs its server if this machine has none.
     await programs.find_node_program()
     await programs.find_postgres_programs()
@@ -37,5 +27,4 @@ async def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    install_chromium()
     asyncio.run(main(Path(sys.argv[1]).resolve()))

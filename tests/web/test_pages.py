@@ -1,8 +1,7 @@
-"""The board page and the console, in headless Chromium."""
+"""The board page and the console, in headless Firefox."""
 
 import asyncio
 import os
-import shutil
 
 import pytest
 from selenium import webdriver
@@ -12,24 +11,37 @@ from selenium.webdriver.support.ui import Select
 
 from shard_router import live_board
 
-from support.harness import event, eventually, paused
+from support.harness import TOOLS, event, eventually, paused
 
 HOSTILE = '<img src=x onerror="document.title=1">'
+FIREFOX = TOOLS / "firefox"
+# Runs before a page's own scripts. Firefox gives no access to its console's log.
+NOTE_COMPLAINTS = """() => {
+  const note = (what) => window.complaints.push(String(what));
+  window.complaints = [];
+  addEventListener("error", (event) => note(event.message));
+  addEventListener("unhandledrejection", (event) => note(event.reason));
+  addEventListener("securitypolicyviolation", (event) => note(event.violatedDirective));
+  for (const level of ["debug", "log", "info", "warn", "error"]) console[level] = note;
+}"""
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium") or shutil.which("google-chrome") or ""
-    driver = shutil.which("chromedriver")
-    assert driver, "install Chromium and its driver, as in `apt-get install chromium-driver`"
-    quiet = "background-networking", "component-update", "sync", "gpu", "quic"
-    for flag in ("headless", "no-first-run", *(f"disable-{name}" for name in quiet)):
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+def firefox():
+    options = webdriver.FirefoxOptions()
+    options.binary_location = str(FIREFOX / "bin/FirefoxApp/firefox")
+    options.add_argument("-headless")
+    options.enable_bidi, options.unhandled_prompt_behavior = True, "ignore"
+    # Without names it reaches none of its maker's services.
+    options.set_preference("network.dns.disabled", True)
+    # One process for all pages, and no spare ones.
+    options.set_preference("fission.autostart", False)
+    options.set_preference("dom.ipc.processCount", 1)
+    options.set_preference("dom.ipc.processPrelaunch.enabled", False)
+    libraries = {"LD_LIBRARY_PATH": str(FIREFOX / "lib")}
+    driver = webdriver.FirefoxService(str(FIREFOX / "bin/geckodriver"), env=os.environ | libraries)
+    with webdriver.Firefox(options, driver) as browser:
+        browser.script.pin(NOTE_COMPLAINTS)
         yield browser
 
 
@@ -41,8 +53,8 @@ class Page:
 
     async def open(self, path, width=1200):
         self.width = width
-        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 500}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        tab, size = self.browser.current_window_handle, {"width": width, "height": 800}
+        self.browser.browsing_context.set_viewport(context=tab, viewport=size)
         await asyncio.to_thread(self.browser.get, self.origin + path)
 
     def act(self, selector, action):
@@ -72,6 +84,7 @@ class Page:
 
     async def check_sound(self):
         assert await self.run("document.images.length") == 0
+        assert await self.run("innerWidth") == self.width
         assert await self.run("document.documentElement.scrollWidth") <= self.width
         asked = await self.run(
             "performance.getEntries().map((one) => one.name).filter((name) => name.includes('://'))"
@@ -79,15 +92,13 @@ class Page:
         assert all(
             url.startswith(self.origin) and "rb_" not in url.partition("#")[0] for url in asked
         )
-        assert [
-            line for line in self.browser.get_log("browser") if line["source"] != "network"
-        ] == []
+        assert await self.run("complaints") == []
 
 
 @pytest.fixture
-async def page(chromium, timed_site):
-    yield Page(chromium, timed_site.http_port)
-    await asyncio.to_thread(chromium.get, "about:blank")
+async def page(firefox, timed_site):
+    yield Page(firefox, timed_site.http_port)
+    await asyncio.to_thread(firefox.get, "about:blank")
 
 
 @pytest.mark.parametrize("kind", ["embedded"])
@@ -202,3 +213,15 @@ async def test_an_operator_sees_the_bands_rebalances_and_moderates(page, timed_s
     await page.shows("#standing", "is banned")
     assert [ban.player_id for ban in (await api.ListBans()).bans] == [HOSTILE]
     await page.check_sound()
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_what_goes_wrong_on_a_page_is_noticed(page):
+    await page.open("/console")
+    await page.run("document.body.setAttribute('style', 'color: red')")
+    await page.run("console.warn('odd')")
+
+    async def is_noticed():
+        return set(await page.run("complaints")) == {"style-src-attr", "odd"}
+
+    await eventually(is_noticed)
