@@ -4,8 +4,8 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo cluster test test-long install lint generate benchmark benchmark-calls benchmark-import \
-	benchmark-variations benchmark-many faults recovery overload soak capacity
+.PHONY: demo cluster test test-long install lint generate benchmark \
+	faults recovery overload soak capacity
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -30,32 +30,16 @@ lint: $(TOOLS)/installed
 	$(TOOLS)/bin/buf lint
 	$(BIN)/python tools/generate.py --check
 
+# `make benchmark CASE=--help` lists the cases.
+CASE ?= life
 benchmark: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmarks.benchmark $(ARGS)
+	$(BIN)/python -m benchmarks $(CASE) $(ARGS)
 
-benchmark-calls: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmarks.each_call $(ARGS)
-
-benchmark-import: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmarks.importing $(ARGS)
+overload soak capacity: .venv/dev-installed
+	$(BIN)/python -m benchmarks $@ $(ARGS)
 
 faults: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
-
-overload: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmarks.overload $(ARGS)
-
-soak: .venv/dev-installed
-	$(BIN)/python -m loadtest.soak $(ARGS)
-
-capacity: .venv/dev-installed
-	$(BIN)/python -m loadtest.capacity $(ARGS)
-
-benchmark-variations: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmarks.variations $(ARGS)
-
-benchmark-many: .venv/dev-installed
-	$(BIN)/python -m loadtest.benchmarks.many_boards $(ARGS)
 
 recovery: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults.recovery $(ARGS)

@@ -1,1 +1,1 @@
-"""What the load tools share. The tools are in the packages below."""
+"""`rankband loadtest`, in `suite`, and what it shares with the benchmarks."""

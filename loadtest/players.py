@@ -25,13 +25,8 @@ def as_ids(numbers: Numbers) -> NDArray[np.uint8]:
     return _HEX.take(np.stack([octets >> 4, octets & 15], axis=2)).reshape(-1, ID_BYTES)
 
 
-def as_names(numbers: Numbers, id_bytes: int = ID_BYTES) -> list[str]:
-    """A longer id repeats its digits."""
-    names: list[str] = []
-    for start in range(0, len(numbers), _CHUNK):
-        ids = as_ids(numbers[start : start + _CHUNK]).take(range(id_bytes), axis=1, mode="wrap")
-        names += map(bytes.decode, ids.view(f"S{id_bytes}").ravel().tolist())
-    return names
+def as_names(numbers: Numbers) -> list[str]:
+    return list(map(bytes.decode, as_ids(numbers).view(f"S{ID_BYTES}").ravel().tolist()))
 
 
 def pick_by_keenness(random: np.random.Generator, players: int, count: int) -> Numbers:

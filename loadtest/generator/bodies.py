@@ -1,6 +1,7 @@
 """Requests made many at a time, by writing ids and points into copies of one encoded request."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 from google.protobuf.message import Message
@@ -9,16 +10,16 @@ from loadtest.generator.wire import path_of
 from loadtest.players import ID_BYTES, MOST_POINTS, Numbers, as_ids
 from rankband.v1 import leaderboard_pb2 as pb
 
-ANY_PLAYER, _ANY_MATCH = "P" * ID_BYTES, "M" * ID_BYTES
-ANY_EVENT = pb.ScoreEvent(player_id=ANY_PLAYER, match_id=_ANY_MATCH, points=MOST_POINTS)
+ANY_PLAYER, ANY_MATCH = "P" * ID_BYTES, "M" * ID_BYTES
+ANY_EVENT = pb.ScoreEvent(player_id=ANY_PLAYER, match_id=ANY_MATCH, points=MOST_POINTS)
 _ANY_POINTS = pb.ScoreEvent(points=MOST_POINTS).SerializeToString()
 
 
 class Template:
-    def __init__(self, request: Message) -> None:
-        """Every ANY_PLAYER and ANY_EVENT in the request is a blank."""
+    def __init__(self, request: Message, encode: Callable[[Message], bytes] | None = None) -> None:
+        """ANY_PLAYER and ANY_MATCH are blanks, and so are MOST_POINTS in protobuf's encoding."""
         self.path = path_of(type(request))
-        encoded = request.SerializeToString()
+        encoded = encode(request) if encode else request.SerializeToString()
         self._row = np.frombuffer(encoded, np.uint8)
 
         def blanks(mark: bytes, width: int) -> Numbers:
@@ -26,7 +27,7 @@ class Template:
             return (np.array(ends, np.int64)[:, None] + np.arange(-width, 0)).ravel()
 
         self._players = blanks(ANY_PLAYER.encode(), ID_BYTES)
-        self._matches = blanks(_ANY_MATCH.encode(), ID_BYTES)
+        self._matches = blanks(ANY_MATCH.encode(), ID_BYTES)
         self._points = blanks(_ANY_POINTS, 1)
 
     def fill(

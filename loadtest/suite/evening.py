@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.filling import submit
+from loadtest.driver import Driver, submit_all
 from loadtest.generator.wire import OK, Timings
 from loadtest.players import as_names, season_so_far
-from loadtest.suite.deployment import Deployment, Progress, fill_and_cut
+from loadtest.service import Service
 from loadtest.suite.generators import Played, generators
 from loadtest.suite.latency import LatencyHistogram, Summary, generator_limit
+from loadtest.suite.leaderboards import Progress, fill_and_cut
 from loadtest.suite.model import Board, Check, Events, check_sightings, sample_players
 from loadtest.suite.scenarios import Plan, Scenario
 from loadtest.suite.traffic import KINDS, RETRY, Share, season_of
@@ -98,18 +99,19 @@ class _Recorder:
 
 
 def play_evening(
-    deployment: Deployment, name: str, scenario: Scenario, plan: Plan, progress: Progress
+    service: Service, name: str, scenario: Scenario, plan: Plan, progress: Progress
 ) -> Evening:
     first_scores, recorder = season_so_far(scenario.players, plan.seed), _Recorder(plan.seconds)
     shares = [
         Share(scenario, name, plan.seconds, plan.seed, number, plan.generators)
         for number in range(plan.generators)
     ]
-    with deployment.client() as client:
-        fill_and_cut(client, name, first_scores, 0, progress)
-        with generators(deployment, shares) as playing:
+    with service.client() as client:
+        driver = Driver(client, name)
+        fill_and_cut(driver, first_scores, 0, progress)
+        with generators(service, shares) as playing:
             started, calls, failed = playing.start(), 0, 0
-            upkeep = Upkeep(client, name, plan.seconds, started)
+            upkeep = Upkeep(driver, plan.seconds, started)
             upkeep.start()
             try:
                 for timings in playing.timings():
@@ -192,5 +194,5 @@ def settle(client: Client, name: str, events: Events) -> None:
         rows = as_names(some["player"]), as_names(some["match"]), some["points"].tolist()
         for player, match, points in zip(*rows, strict=True):
             request.events.add(player_id=player, match_id=match, points=points)
-        replies = submit(client.call, request).results
+        replies = submit_all(client, request).results
         events["season"][places] = [season_of(one.results[0].board) for one in replies]

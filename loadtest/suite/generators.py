@@ -15,7 +15,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from loadtest.generator.wire import Generator, Timings
-from loadtest.suite.deployment import Deployment
+from loadtest.service import Service
 from loadtest.suite.model import Events, Sighting
 from loadtest.suite.traffic import Share, Traffic
 from rankband.errors import RankbandError
@@ -59,12 +59,12 @@ class Generators:
 
 
 @contextmanager
-def generators(deployment: Deployment, shares: Sequence[Share]) -> Iterator[Generators]:
+def generators(service: Service, shares: Sequence[Share]) -> Iterator[Generators]:
     context, processes, pipes = multiprocessing.get_context("spawn"), [], []
     try:
         for share in shares:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_play, args=(deployment, share, theirs), daemon=True)
+            process = context.Process(target=_play, args=(service, share, theirs), daemon=True)
             process.start()
             theirs.close()
             processes.append(process)
@@ -87,7 +87,7 @@ def _receive(pipe: Connection) -> object:
     return message
 
 
-def _play(deployment: Deployment, share: Share, pipe: Connection) -> None:
+def _play(service: Service, share: Share, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     traffic, latest, outbox = Traffic(share), list[Timings](), SimpleQueue[object]()
     reported = time.monotonic()
@@ -110,7 +110,7 @@ def _play(deployment: Deployment, share: Share, pipe: Connection) -> None:
             reported = time.monotonic()
 
     generator = Generator(
-        deployment.target(), _CONNECTIONS, on_reply=traffic.note_reply, record=record
+        service.target(), _CONNECTIONS, on_reply=traffic.note_reply, record=record
     )
     threading.Thread(target=post, daemon=True).start()
     outbox.put("ready")

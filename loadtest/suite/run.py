@@ -3,17 +3,18 @@
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
 
-from loadtest.suite.deployment import Deployment, Progress, own_leaderboard
+from loadtest.service import OwnService, Service
 from loadtest.suite.evening import Evening, play_evening
 from loadtest.suite.latency import Summary
+from loadtest.suite.leaderboards import Progress, own_leaderboard
 from loadtest.suite.model import Check
-from loadtest.suite.saturation import Saturation, saturate
+from loadtest.suite.saturation import Saturation, find_highest_rates
 from loadtest.suite.scenarios import Plan
 from rankband.errors import Unavailable
 from rankband.v1 import admin_pb2 as admin
@@ -43,44 +44,44 @@ class Result:
     saturation: Saturation | None
 
 
-def run(
-    deployment: Deployment, plan: Plan, node_program: Path | None, progress: Progress
-) -> Result:
+def run(service: Service, plan: Plan, node_program: Path | None, progress: Progress) -> Result:
     """The saturation part needs `node_program`, a Valkey or Redis server."""
-    started_at, service = datetime.now(UTC).isoformat(timespec="seconds"), _describe(deployment)
+    started_at, about = datetime.now(UTC).isoformat(timespec="seconds"), _describe(service)
     evening = saturation = None
     # Both leaderboards stay until the end, since deleting one is work for the service.
     with ExitStack() as stack:
         if plan.saturation_players:
             assert node_program
-            name = stack.enter_context(own_leaderboard(deployment, "all", plan.partitions))
-            saturation = saturate(deployment, name, plan, node_program, progress)
+            name = stack.enter_context(own_leaderboard(service, "all", plan.partitions))
+            saturation = find_highest_rates(service, name, plan, node_program, progress)
         if plan.scenario:
-            name = stack.enter_context(own_leaderboard(deployment, "season", plan.partitions))
-            evening = play_evening(deployment, name, plan.scenario, plan, progress)
+            name = stack.enter_context(own_leaderboard(service, "season", plan.partitions))
+            evening = play_evening(service, name, plan.scenario, plan, progress)
         progress("Cleaning up", None, "")
 
     goals = list(_goals(plan, evening, saturation))
     warnings = list(_warnings(plan, evening, saturation))
-    if saturation and not deployment.throwaway:
+    if saturation and not isinstance(service, OwnService):
         warnings.append("The baselines ran on the generator's machine, whatever the service has.")
     machine = (
         f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB,"
         f" {platform.system()} {platform.machine()}, Python {platform.python_version()}"
     )
     held = all(goal.held for goal in goals)
-    return Result(held, goals, warnings, started_at, service, machine, plan, evening, saturation)
+    return Result(held, goals, warnings, started_at, about, machine, plan, evening, saturation)
 
 
-def _describe(deployment: Deployment) -> str:
+def _describe(service: Service) -> str:
     """It also finds a wrong address or key, before any load is sent."""
-    for address in deployment.addresses:
-        with deployment._replace(addresses=[address]).client(_GREETING_SECONDS) as client:
+    for address in service.addresses:
+        with replace(service, addresses=[address]).client(_GREETING_SECONDS) as client:
             status = client.call(admin.GetStatusRequest(limit=1))
     if not any(node.up for node in status.nodes):
         raise Unavailable("the service has no node that is up; see `rankband status`")
     kind = f"{len(status.cluster.routers)} routers" if status.HasField("cluster") else "embedded"
-    where = "started for this run" if deployment.throwaway else ", ".join(deployment.addresses)
+    where = (
+        "started for this run" if isinstance(service, OwnService) else ", ".join(service.addresses)
+    )
     return f"Rankband {status.version}, {kind}, {len(status.nodes)} nodes; {where}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loadtest.stock_calls import BANDS, BATCH
+from loadtest.driver import BANDS, BATCH
 from loadtest.suite.latency import Summary
 from loadtest.suite.run import Result
 

@@ -6,9 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from loadtest.filling import rebalance
-from loadtest.freezing import wait_until_frozen
-from rankband import Client
+from loadtest.driver import Driver, wait_until_frozen
 
 # As shares of the run. The rollover also waits for the rebalance.
 _REBALANCE_AT, _ROLLOVER_AT = 0.3, 0.55
@@ -24,10 +22,9 @@ class Phase:
 
 
 class Upkeep(threading.Thread):
-    def __init__(self, client: Client, leaderboard: str, seconds: float, started: float) -> None:
+    def __init__(self, driver: Driver, seconds: float, started: float) -> None:
         super().__init__(daemon=True)
-        self._client, self._leaderboard = client, leaderboard
-        self._seconds, self._began = seconds, started
+        self._driver, self._seconds, self._began = driver, seconds, started
         self.phases = [Phase("before", 0)]
         self._failure = ""
         self.dismissed = threading.Event()
@@ -44,18 +41,19 @@ class Upkeep(threading.Thread):
         return f"the {self.phases[-1].name} did not end" if self.is_alive() else self._failure
 
     def _work(self) -> None:
+        client, name = self._driver.client, self._driver.name
         if not self._wait_until(_REBALANCE_AT):
             return
         self._begin("rebalance", disturbed=True)
-        rebalance(self._client, self._leaderboard)
+        self._driver.rebalance()
         self._begin("between")
         if not self._wait_until(_ROLLOVER_AT):
             return
         self._begin("rollover and freeze", disturbed=True)
-        self._client.rollover(self._leaderboard, "season-1")
+        client.rollover(name, "season-1")
         # The evening decides how long is too long, and dismisses this thread.
         pause = partial(self.dismissed.wait, _POLL_SECONDS)
-        if wait_until_frozen(self._client.call, self._leaderboard, seconds=math.inf, pause=pause):
+        if wait_until_frozen(client.call, name, seconds=math.inf, pause=pause):
             self._begin("after")
 
     def _wait_until(self, share: float) -> bool:

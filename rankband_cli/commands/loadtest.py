@@ -15,9 +15,9 @@ import rich.progress
 from click.core import ParameterSource
 from rich.console import Console
 
-from loadtest.own_service import own_service
-from loadtest.suite.deployment import Deployment, Progress
+from loadtest.service import Service, own_service
 from loadtest.suite.fit import check_fit, free_space
+from loadtest.suite.leaderboards import Progress
 from loadtest.suite.report import as_html, as_json
 from loadtest.suite.run import Result, run
 from loadtest.suite.scenarios import FEWEST_PLAYERS, SCENARIOS, Plan
@@ -155,7 +155,7 @@ def loadtest(
     out = out or Path(f"loadtest-{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
     if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
         raise click.BadParameter(f"cannot write in {out.parent}", param_hint="--out")
-    named = _named_deployment(list(addresses), data_dir, key, tls, ca_file) if is_named else None
+    named = _named_service(list(addresses), data_dir, key, tls, ca_file) if is_named else None
     # A local service that was named has its index in this machine's memory too.
     check_fit(plan, 2 if cluster else int(not addresses), free_space(data_dir))
     if named:
@@ -167,9 +167,9 @@ def loadtest(
     with (
         _signals_as_interrupts(),
         _progress_display() as progress,
-        nullcontext(named) if named else _own_deployment(cluster, progress) as deployment,
+        nullcontext(named) if named else _started_service(cluster, progress) as service,
     ):
-        result = run(deployment, plan, node_program, progress)
+        result = run(service, plan, node_program, progress)
 
     # Neither a closed pipe nor a full disk may lose the results of a long run.
     try:
@@ -192,9 +192,9 @@ def _refuse(condition: bool, why: str, *options: str) -> None:
             raise click.UsageError(f"--{option.replace('_', '-')} {why}")
 
 
-def _named_deployment(
+def _named_service(
     addresses: list[str], data_dir: Path | None, key: str | None, tls: bool, ca_file: Path | None
-) -> Deployment:
+) -> Service:
     for address in addresses:
         host, _, port = address.rpartition(":")
         if not (host and port.isdecimal() and 0 < int(port) < 65_536):
@@ -202,16 +202,16 @@ def _named_deployment(
     # A local service's admin key goes to that service alone.
     may_be_local = data_dir or (len(addresses) == 1 and not (tls or ca_file))
     if may_be_local and (local := local_service(next(iter(addresses), None), data_dir)):
-        return Deployment([f"{HOST}:{local.port}"], key or local.admin_key())
-    return Deployment(addresses, key, tls, ca_file)
+        return Service([f"{HOST}:{local.port}"], key or local.admin_key())
+    return Service(addresses, key, tls, ca_file)
 
 
 @contextmanager
-def _own_deployment(cluster: bool, progress: Progress) -> Iterator[Deployment]:
+def _started_service(cluster: bool, progress: Progress) -> Iterator[Service]:
     progress("Starting a service", None, "")
     with own_service(cluster) as service:
         try:
-            yield Deployment(service.grpc_addresses, service.key, throwaway=True)
+            yield service
         except KeyboardInterrupt:
             # After this exception, Popen would not wait for the service to stop.
             raise click.Abort from None

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from loadtest.capacity import measurements
-from loadtest.capacity.__main__ import plan
-from loadtest.capacity.measurements import (
+from benchmarks.capacity import measurements
+from benchmarks.capacity.command import plan
+from benchmarks.capacity.measurements import (
     MIX,
     WRITES,
     Cost,
@@ -18,9 +18,9 @@ from loadtest.capacity.measurements import (
     Rebalance,
     Setup,
 )
-from loadtest.capacity.measuring import MIX_CALLS
-from loadtest.capacity.model import Model, errors_without
-from loadtest.capacity.projection import GIB, Demand, Machine, project, split_to_fit
+from benchmarks.capacity.measuring import MIX_CALLS
+from benchmarks.capacity.model import Model, errors_without
+from benchmarks.capacity.projection import GIB, Demand, Machine, project, split_to_fit
 
 DEMAND = Demand(250_000, 0.4, 500_000_000)
 FLAT = dict.fromkeys(Cost, 100.0) | {Cost.ROUTER_CPU: 50.0, Cost.NODE_CPU: 8.0}
@@ -32,8 +32,8 @@ def setups(players=20_000_000):
 
 def invented(setup, costs):
     loads = dict.fromkeys([MIX, *MIX_CALLS], Load(1_000, costs, 500))
-    footprint = Footprint(150, 200, 120, GIB // 2, GIB // 4, GIB)
-    return Measurement(setup, loads, footprint, Rebalance(setup.players, 100_000, 5, 2, 1, 200))
+    footprint = Footprint(150, 200, 120, GIB // 2)
+    return Measurement(setup, loads, footprint, Rebalance(setup.players, 100_000, 2, 1, 200))
 
 
 def law(setup):
@@ -119,12 +119,13 @@ def test_a_board_that_is_too_hot_is_split():
     assert (boards, each.setup.players) == (3, 500_000_000 // 3)
 
 
+@pytest.mark.long
 def test_a_run_measures_only_what_its_file_lacks(tmp_path):
     file, missing = tmp_path / "capacity.json", Setup(2, 4, 1_000)
     earlier = {one: invented(one, FLAT) for one in setups(64_000) if one != missing}
     for one in earlier.values():
         measurements.add(file, one)
-    command = [sys.executable, "-m", "loadtest.capacity", "--file", file]
+    command = [sys.executable, "-m", "benchmarks", "capacity", "--file", file]
     printed = subprocess.check_output([*command, "--players=64000", "--seconds=0.1"], text=True)
 
     saved = measurements.read(file)

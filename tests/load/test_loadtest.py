@@ -11,13 +11,15 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+from loadtest.driver import Driver
 from loadtest.generator import wire
 from loadtest.players import as_names, season_so_far, spread_scores
+from loadtest.service import Service
 from loadtest.suite import baselines, traffic
-from loadtest.suite.deployment import Deployment, own_leaderboard
 from loadtest.suite.evening import settle
 from loadtest.suite.fit import Space, check_fit
 from loadtest.suite.latency import LatencyHistogram, generator_limit
+from loadtest.suite.leaderboards import own_leaderboard
 from loadtest.suite.model import EVENT, Check, Sighting, check_sightings
 from loadtest.suite.report import as_html
 from loadtest.suite.run import run
@@ -38,9 +40,9 @@ PLAN = Plan(BUSY, 1, 1, 0, 0, 1, 1e6, 1e6, 0)
 
 
 @pytest.fixture(scope="module")
-def deployment(rankband):
+def service(rankband):
     key = rankband.json("keys", "create", "--role", "admin")["secret"]
-    return Deployment([rankband.address], key)
+    return Service([rankband.address], key)
 
 
 def leftovers(rankband):
@@ -85,13 +87,13 @@ def test_it_starts_its_own_service_despite_the_environment_and_reports_a_missed_
     assert rankband("audit").stdout == audited
 
 
-def test_scores_that_the_model_never_sent_fail_the_checks(rankband, deployment):
+def test_scores_that_the_model_never_sent_fail_the_checks(rankband, service):
     def meddle(step, done, remark):
         if step == "Cutting it into bands":
-            with deployment.client() as client:
+            with service.client() as client:
                 client.submit(leftovers(rankband)[0], event("intruder", 10**6))
 
-    result = run(deployment, PLAN, None, meddle)
+    result = run(service, PLAN, None, meddle)
     missed = [goal.name for goal in result.goals if not goal.held]
     assert missed == [
         "ranks under load agree with the model",
@@ -107,9 +109,9 @@ def test_scores_that_the_model_never_sent_fail_the_checks(rankband, deployment):
     assert not re.search(r"<script|<link|https?://", page)
 
 
-def test_a_goal_that_nothing_was_measured_for_is_missed(deployment):
+def test_a_goal_that_nothing_was_measured_for_is_missed(service):
     no_reads = replace(PLAN, scenario=replace(BUSY, reads_per_second=1e-9))
-    result = run(deployment, no_reads, None, lambda *_: None)
+    result = run(service, no_reads, None, lambda *_: None)
     assert {goal.name: goal.found for goal in result.goals if not goal.held} == {
         "reads: p99 under 1e+06 ms": "no calls",
         "ranks under load agree with the model": "0 wrong of 0",
@@ -129,10 +131,10 @@ def test_a_read_under_load_must_show_old_writes_and_may_show_those_in_flight(sco
     assert (check.compared, check.wrong) == (1, not right)
 
 
-def test_unanswered_writes_are_placed_in_the_season_that_they_counted_in(deployment):
+def test_unanswered_writes_are_placed_in_the_season_that_they_counted_in(service):
     events = np.zeros(2, EVENT)
     events["match"], events["points"] = [1, 2], 5
-    with own_leaderboard(deployment, "season", 1) as name, deployment.client() as client:
+    with own_leaderboard(service, "season", 1) as name, service.client() as client:
         settle(client, name, events[:1].copy())
         client.call(admin.RolloverRequest(leaderboard=name, period="season-1"))
         settle(client, name, events)
@@ -140,18 +142,18 @@ def test_unanswered_writes_are_placed_in_the_season_that_they_counted_in(deploym
 
 
 def test_upkeep_that_breaks_in_any_way_has_failed():
-    upkeep = Upkeep(Mock(rollover=Mock(side_effect=OSError("no files"))), "arena", 0, 0)
+    upkeep = Upkeep(Driver(Mock(rollover=Mock(side_effect=OSError("no files"))), "arena"), 0, 0)
     upkeep.start()
     assert upkeep.wait_for_failure(60) == "the rollover and freeze failed: no files"
 
 
-def test_a_failure_removes_the_leaderboard(rankband, deployment):
+def test_a_failure_removes_the_leaderboard(rankband, service):
     def fail(*_):
         assert leftovers(rankband)
         raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        run(deployment, PLAN, None, fail)
+        run(service, PLAN, None, fail)
     assert not leftovers(rankband)
 
 

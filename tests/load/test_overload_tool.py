@@ -1,11 +1,12 @@
-"""`loadtest.benchmarks.overload`: its arithmetic, and a whole trial at toy size."""
+"""`benchmarks.overload`: its arithmetic, and a whole trial at toy size."""
 
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 
-from loadtest.benchmarks.overload import Trial
+from benchmarks.overload import Trial
 from loadtest.generator import wire
 
 COLUMNS = [("due", "f8"), ("late", "f4"), ("latency", "f4"), ("status", "u1")]
@@ -45,16 +46,9 @@ def test_late_calls_were_not_offered_and_unsent_ones_were_not_let_through():
     assert shown["the generator was the limit"] == "yes"
 
 
+@pytest.mark.long
 def test_a_write_and_a_read_are_overloaded():
-    command = [
-        sys.executable,
-        "-m",
-        "loadtest.benchmarks.overload",
-        "--players",
-        "1000",
-        "--seconds",
-        "0.3",
-    ]
+    command = [sys.executable, "-m", "benchmarks", "overload", "--players=1000", "--seconds=0.3"]
     command += ["--call", "SubmitScores", "--call", "GetRank"]
     printed = subprocess.check_output(command, text=True)
     lines = (line.strip("|").split("|") for line in printed.splitlines())

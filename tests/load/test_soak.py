@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from loadtest.soak.__main__ import Gauge, peaks_by_part
+from benchmarks.soak.command import Gauge, peaks_by_part
 
 TIMES = range(400)
 SHAPES = {
@@ -23,8 +23,9 @@ def test_only_a_leak_counts_as_growth(samples, grows):
     assert Gauge("memory", 2, 0.02).grows(peaks_by_part(samples)) is grows
 
 
+@pytest.mark.long
 def test_a_short_soak_does_everything_and_fails_only_on_what_grows():
-    command = [sys.executable, "-m", "loadtest.soak", "--minutes", "0.08", "--players", "500"]
+    command = [sys.executable, "-m", "benchmarks", "soak", "--minutes", "0.08", "--players", "500"]
     done = subprocess.run(command, capture_output=True, text=True)
     rows = re.findall(r"^\| (.*?) \| ([\d., |]+) \| (grows|steady) \|$", done.stdout, re.M)
     peaks = {name: list(map(float, cells.replace(",", "").split("|"))) for name, cells, _ in rows}

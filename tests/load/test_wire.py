@@ -11,7 +11,7 @@ import pygrpc_native.aio
 import pytest
 import trustme
 
-from loadtest.generator import http1
+from benchmarks import http1
 from loadtest.generator.wire import OK, Call, Generator, Target
 from rankband.errors import InvalidArgument, Unavailable
 

@@ -1,7 +1,4 @@
-"""Times many small leaderboards: made, started again, idle, and all rolling over at one moment.
-
-Run it with `make benchmark-many`.
-"""
+"""Many small leaderboards: made, started again, idle, and all rolling over at one moment."""
 
 import tempfile
 import time
@@ -13,10 +10,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from loadtest.freezing import wait_until_frozen
-from loadtest.markdown import table
-from loadtest.own_service import own_service
-from loadtest.probes import cpu_seconds
+from benchmarks.boards import cluster_option
+from benchmarks.markdown import table
+from benchmarks.probes import cpu_seconds, memory_mib
+from loadtest.driver import wait_until_frozen
+from loadtest.service import own_service
 from rankband import event
 
 _PLAYERS, _CALLERS = 10, 16
@@ -42,7 +40,8 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
         play(name)
 
     def check(name: str) -> None:
-        assert client.rank(name, "p0", period="season-1").entry.rank == _PLAYERS
+        if client.rank(name, "p0", period="season-1").entry.rank != _PLAYERS:
+            raise click.ClickException(f"a wrong rank on {name}")
 
     def check_once_frozen(name: str) -> None:
         patience = _PATIENCE_SECONDS + (midnight - datetime.now(UTC)).total_seconds()
@@ -68,7 +67,7 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
         time.sleep(left / 3)
         share = (cpu_seconds([service.pid]) - used) / (left / 3)
         yield "idle, with the nodes", f"{share:.0%} of a core"
-        yield "the largest process's memory, without them", f"{service.memory_bytes() >> 20} MiB"
+        yield "the largest process's memory, without them", f"{memory_mib(service)} MiB"
         time.sleep(max((midnight - datetime.now(UTC)).total_seconds(), 0))
         waits = []
 
@@ -88,14 +87,10 @@ def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[t
 
 
 @click.command(help=__doc__)
-@click.option("--count", type=click.IntRange(1, 100_000), default=10_000, show_default=True)
-@click.option("--rollover-after", type=click.FloatRange(1, 3600), default=150.0, show_default=True)
-@click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
-def main(count: int, rollover_after: float, cluster: bool) -> None:
+@click.option("--count", type=click.IntRange(1, 100_000), default=10_000)
+@click.option("--rollover-after", type=click.FloatRange(1, 3600), default=150.0)
+@cluster_option
+def many(count: int, rollover_after: float, cluster: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
         rows = list(_rows(Path(folder), count, rollover_after, cluster))
     click.echo(table([f"{count:,} leaderboards of {_PLAYERS} players", ""], rows))
-
-
-if __name__ == "__main__":
-    main()

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
-from loadtest.capacity import model
-from loadtest.capacity.measurements import CALLERS_PER_ROUTER, MIX, Cost, Measurement
-from loadtest.capacity.projection import GIB, Demand, Machine, Projection
-from loadtest.markdown import table
+from benchmarks.capacity import model
+from benchmarks.capacity.measurements import CALLERS_PER_ROUTER, MIX, Cost, Measurement
+from benchmarks.capacity.projection import GIB, Demand, Machine, Projection
+from benchmarks.markdown import table
 
 _SETUP = "nodes", "partitions", "players"
 
@@ -27,15 +27,13 @@ def measured(measurements: Sequence[Measurement]) -> Iterator[str]:
     yield table([*_SETUP, *loads], ([*_setup(one), *costs(one, MIX)] for one in ordered))
     yield "### Measured: memory and disk\n"
     each = "a player's copy on a node, B", "a standing on disk, B", "an event on disk, B"
-    memory = "a router, MiB", "a coordinator, MiB", "the ledger's server, MiB"
-    sizes = [(one, astuple(one.footprint)) for one in ordered]
     yield table(
-        [*_SETUP, *each, *memory],
-        ([*_setup(one), *size[:3], *(held >> 20 for held in size[3:])] for one, size in sizes),
+        [*_SETUP, *each, "a router, B"],
+        ([*_setup(one), *astuple(one.footprint)] for one in ordered),
     )
     yield "### Measured: a rebalance, and its cost for each player\n"
     yield table(
-        [*_SETUP, "players/s", "leader, µs", "nodes, µs", "ledger, µs", "network, B"],
+        [*_SETUP, "players/s", "nodes, µs", "ledger, µs", "network, B"],
         ([*_setup(one)[:2], *astuple(one.rebalance)] for one in ordered),
     )
 

@@ -1,6 +1,6 @@
 """Measures local clusters of several shapes, and projects the machines for 500 million players.
 
-What the file already has is not measured again. Run it with `make capacity`.
+What the file already has is not measured again.
 """
 
 import time
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
-from loadtest.benchmarks.hot_node import hottest_share
-from loadtest.capacity import measurements, report
-from loadtest.capacity.measurements import WRITES, Setup
-from loadtest.capacity.measuring import GROWTH, MIX_CALLS, measure
-from loadtest.capacity.projection import GIB, Demand, Machine, project, split_to_fit
+from benchmarks.capacity import measurements, report
+from benchmarks.capacity.measurements import WRITES, Setup
+from benchmarks.capacity.measuring import GROWTH, MIX_CALLS, measure
+from benchmarks.capacity.projection import GIB, Demand, Machine, project, split_to_fit
+from benchmarks.hot_node import hottest_share
 from loadtest.suite.scenarios import SCENARIOS
 
 _SCENARIO = SCENARIOS["500m-dau"]
@@ -36,7 +36,7 @@ def plan(players: int) -> dict[str, list[list[Setup]]]:
     }
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
+@click.command(help=__doc__)
 @click.option(
     "--file",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -60,7 +60,7 @@ def plan(players: int) -> dict[str, list[list[Setup]]]:
 @click.option("--cores", type=click.IntRange(1), default=16, help="Of a projected machine.")
 @click.option("--memory-gib", type=click.IntRange(32), default=64, help="Of a projected machine.")
 @click.option("--gigabits", type=click.FloatRange(0.1), default=10.0, help="Of its network.")
-def main(
+def capacity(
     file: Path,
     part: str,
     players: int,
@@ -105,7 +105,3 @@ def _measure_the_missing(file: Path, sizes: list[Setup], seconds: float) -> None
             measurements.add(file, measurement)
             took = time.monotonic() - started
             click.echo(f"Measured {measurement.setup} after {took:.0f} s.", err=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -12,8 +12,7 @@ import asyncpg
 import psutil
 import redis
 
-from loadtest.own_service import OwnService
-from rankband.client.blocking import Client
+from loadtest.service import OwnService
 from rankband.v1 import admin_pb2 as admin
 
 
@@ -27,6 +26,12 @@ def cpu_seconds(pids: Iterable[int]) -> float:
     return total
 
 
+def memory_mib(service: OwnService, roles: Iterable[str] = ("router", "coordinator")) -> int:
+    """Of the largest process in these roles."""
+    pids = (pid for role in roles for pid in service.pids_by_role.get(role, ()))
+    return max(psutil.Process(pid).memory_info().rss for pid in pids) >> 20
+
+
 class Probes:
     """Every method blocks."""
 
@@ -34,7 +39,7 @@ class Probes:
         self._service = service
         config = service.folder / "cluster.toml"
         self._cluster = tomllib.loads(config.read_text()) if config.exists() else None
-        with Client(service.grpc_address, service.key) as client:
+        with service.client() as client:
             self._nodes = client.call(admin.ListNodesRequest()).nodes
 
     @property

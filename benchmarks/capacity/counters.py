@@ -7,18 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-import psutil
-
-from loadtest.capacity.measurements import Cost, Footprint, Setup
-from loadtest.own_service import OwnService
-from loadtest.probes import Probes, cpu_seconds
+from benchmarks.capacity.measurements import Cost, Footprint, Setup
+from benchmarks.probes import Probes, cpu_seconds, memory_mib
+from loadtest.service import OwnService
 
 
 @dataclass(frozen=True)
 class Reading:
     at: float
     totals: dict[Cost, float]
-    coordinator_micros: float
     # A closed socket takes its counters with it, so they are compared one by one.
     sockets: dict[Cost, dict[str, int]]
     log_position: str
@@ -28,16 +25,15 @@ class Reading:
 class Used:
     seconds: float
     costs: dict[Cost, float]
-    coordinator_micros: float
     page_image_bytes: float
 
 
 class Counters:
     def __init__(self, service: OwnService) -> None:
-        self._pids = service.pids_by_role
+        self._service = service
         self._probes = probes = Probes(service)
         self._addresses = {
-            Cost.PEER_BYTES: service.grpc_addresses,
+            Cost.PEER_BYTES: service.addresses,
             Cost.LEDGER_BYTES: [urlsplit(probes.ledger_url).netloc.rpartition("@")[2]],
         }
         self._empty_node_bytes = probes.node_totals()["used_memory"]
@@ -57,14 +53,14 @@ class Counters:
         nodes = self._probes.node_totals()
         position = self._probes.ask_ledger("SELECT pg_current_wal_flush_lsn()::text")
         sockets = {cost: _bytes_by_socket(some) for cost, some in self._addresses.items()}
-        micros = {role: 1e6 * cpu_seconds(pids) for role, pids in self._pids.items()}
+        pids = self._service.pids_by_role
         totals = {
-            Cost.ROUTER_CPU: micros["router"],
+            Cost.ROUTER_CPU: 1e6 * cpu_seconds(pids["router"]),
             Cost.NODE_CPU: 1e6 * (nodes["used_cpu_user"] + nodes["used_cpu_sys"]),
-            Cost.LEDGER_CPU: micros["postgres"],
+            Cost.LEDGER_CPU: 1e6 * cpu_seconds(pids["postgres"]),
             Cost.NODE_BYTES: nodes["total_net_input_bytes"] + nodes["total_net_output_bytes"],
         }
-        return Reading(time.monotonic(), totals, micros["coordinator"], sockets, position)
+        return Reading(time.monotonic(), totals, sockets, position)
 
     def since(self, before: Reading) -> Used:
         """Without the callers' bytes: their connections have closed by now."""
@@ -74,26 +70,19 @@ class Counters:
             earlier = before.sockets[cost]
             costs[cost] = sum(total - earlier.get(ends, 0) for ends, total in sockets.items())
         costs[Cost.LOG_BYTES], images = self._logged(before.log_position, now.log_position)
-        coordinators = now.coordinator_micros - before.coordinator_micros
-        return Used(now.at - before.at, costs, coordinators, images)
+        return Used(now.at - before.at, costs, images)
 
     def footprint(self, setup: Setup) -> Footprint:
         def table_bytes(name: str) -> int:
             return int(self._probes.ask_ledger(f"SELECT pg_total_relation_size('{name}')"))
 
-        def largest(role: str) -> int:
-            return max(psutil.Process(pid).memory_info().rss for pid in self._pids[role])
-
         events = self._probes.ask_ledger("SELECT count(*) FROM events")
         held = self._probes.node_totals()["used_memory"] - self._empty_node_bytes
-        server = psutil.Process(self._pids["postgres"][0])
         return Footprint(
             node_bytes_per_copy=held / setup.players / setup.copies,
             standing_bytes=table_bytes("standings") / setup.players,
             event_bytes=table_bytes("events") / events,
-            router_memory_bytes=largest("router"),
-            coordinator_memory_bytes=largest("coordinator"),
-            ledger_memory_bytes=sum(map(_share_of_memory, (server, *server.children()))),
+            router_memory_bytes=memory_mib(self._service, ["router"]) << 20,
         )
 
     def _logged(self, start: str, end: str) -> tuple[float, float]:
@@ -105,14 +94,6 @@ class Counters:
             f" FROM pg_get_wal_stats('{start}', '{end}')"
         )
         return float(records or 0), float(images or 0)
-
-
-def _share_of_memory(process: psutil.Process) -> int:
-    """Shared buffers count once over the processes that map them."""
-    try:
-        return int(process.memory_full_info().pss)
-    except psutil.NoSuchProcess:
-        return 0
 
 
 def _bytes_by_socket(addresses: Iterable[str]) -> dict[str, int]:

@@ -1,7 +1,4 @@
-"""Runs a steady, mixed load on a service of its own, and fails if anything keeps growing.
-
-Run it with `make soak`.
-"""
+"""Runs a steady, mixed load, and fails if anything keeps growing."""
 
 import asyncio
 import math
@@ -16,10 +13,12 @@ import httpx
 import numpy as np
 import psutil
 
-from loadtest.markdown import table
-from loadtest.own_service import OwnService, own_service
-from loadtest.probes import Probes, cpu_seconds
-from loadtest.soak.traffic import Activity, Traffic
+from benchmarks.boards import cluster_option, players_option
+from benchmarks.markdown import table
+from benchmarks.probes import Probes, cpu_seconds
+from benchmarks.soak.traffic import Activity, Traffic, set_up
+from loadtest.driver import Driver
+from loadtest.service import OwnService, own_service
 from rankband import AsyncClient
 from rankband.client.wire import headers_for
 
@@ -57,7 +56,7 @@ class Soak:
         self.done, self.failures = Counter[str](), Counter[str]()
         self.cores = 0.0
 
-    async def run(self, players: int) -> None:
+    async def run(self, driver: Driver) -> None:
         service = self._service
         # Every part has the same number of rounds, so that their peaks can be compared.
         rounds = _PARTS * math.ceil(self._seconds / _PARTS / _LONGEST_ROUND_SECONDS)
@@ -65,10 +64,10 @@ class Soak:
         async with AsyncExitStack() as stack:
             clients = [
                 await stack.enter_async_context(AsyncClient(address, service.key, timeout=30))
-                for address in service.grpc_addresses
+                for address in service.addresses
             ]
             http = httpx.AsyncClient(headers=headers_for(service.key), timeout=30, trust_env=False)
-            traffic = Traffic(service, clients, await stack.enter_async_context(http), players)
+            traffic = Traffic(service, clients, await stack.enter_async_context(http), driver)
             await traffic.warm_up()
             click.echo(f"Warmed up. Soaking for {self._seconds / 60:g} minutes.", err=True)
             paces = {activity: 1 / rate for activity, rate in traffic.paced_activities().items()}
@@ -114,29 +113,25 @@ class Soak:
 
 
 @click.command(help=__doc__)
-@click.option("--minutes", type=click.FloatRange(0.05, 24 * 60), default=20, show_default=True)
-@click.option("--players", type=click.IntRange(500, 1_000_000), default=30_000, show_default=True)
-@click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
-def main(minutes: float, players: int, cluster: bool) -> None:
+@click.option("--minutes", type=click.FloatRange(0.05, 24 * 60), default=20)
+@players_option(30_000)
+@cluster_option
+def soak(minutes: float, players: int, cluster: bool) -> None:
     with own_service(cluster) as service:
-        soak = Soak(service, 60 * minutes)
-        asyncio.run(soak.run(players))
-    problems = [f"{count:,} x {failure}" for failure, count in soak.failures.most_common(20)]
-    if soak.done["sample"] < _PARTS:
+        run = Soak(service, 60 * minutes)
+        asyncio.run(run.run(set_up(service, players)))
+    problems = [f"{count:,} x {failure}" for failure, count in run.failures.most_common(20)]
+    if run.done["sample"] < _PARTS:
         raise click.ClickException("\n".join(["too few samples to judge by", *problems]))
     rows = []
-    for gauge, samples in soak.samples.items():
+    for gauge, samples in run.samples.items():
         peaks = peaks_by_part(samples)
         rows.append([gauge.name, *peaks, "grows" if gauge.grows(peaks) else "steady"])
         if gauge.grows(peaks):
             problems.append(f"{gauge.name} still grows")
     ends = (minutes * part / _PARTS for part in range(1, _PARTS + 1))
     click.echo(table(["peak", *(f"to {end:g} min" for end in ends), "last part"], rows))
-    click.echo("Done: " + ", ".join(f"{name} {count:,}" for name, count in soak.done.items()))
-    click.echo(f"The service and the load together took {soak.cores:.0%} of a core.")
+    click.echo("Done: " + ", ".join(f"{name} {count:,}" for name, count in run.done.items()))
+    click.echo(f"The service and the load together took {run.cores:.0%} of a core.")
     if problems:
         raise click.ClickException("\n".join(problems))
-
-
-if __name__ == "__main__":
-    main()

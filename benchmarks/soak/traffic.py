@@ -1,4 +1,7 @@
-"""A little of everything that callers and operators do, over players who stay the same."""
+"""A little of everything that callers and operators do, over players who stay the same.
+
+It goes through real clients, since leaks hide behind streams, cancellations and reconnections.
+"""
 
 import asyncio
 import itertools
@@ -10,10 +13,12 @@ from typing import Any
 
 import grpc
 import httpx
+import numpy as np
 
-from loadtest.freezing import wait_until_frozen
-from loadtest.game import Game
-from loadtest.own_service import OwnService
+from benchmarks.boards import warm_up
+from loadtest.driver import Driver, wait_until_frozen
+from loadtest.players import spread_scores
+from loadtest.service import OwnService
 from rankband import AsyncClient
 from rankband.client.wire import headers_for
 from rankband.v1 import admin_pb2 as admin
@@ -28,12 +33,30 @@ _REGIONS = "eu", "us"
 # Later seasons are not read: each would add to the archive's cache, which takes hours to fill.
 _FROZEN_SEASON = "season-1"
 _FREEZE_SECONDS = 60
-_WARMING_BATCH = 1_000
 # An event is a row itself and one on each of its four boards, so 30,000 players give the
 # 600,000 rows that fill SQLite's backlog. Their ranks are then more than a router remembers.
 _WARMING_PASSES = 4
 # Channels share one connection otherwise.
 _OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+
+
+def set_up(service: OwnService, players: int) -> Driver:
+    """Its client is closed afterwards, so the driver can only make up players and events."""
+    with service.client() as client:
+        client.create(
+            _NAME, periods=["all", "season"], regions=_REGIONS, grace=timedelta(0), partitions=2
+        )
+        driver = Driver(client, _NAME)
+        names = driver.names(np.arange(players))
+        client.put_profiles(_profile(name, random.sample(names, 3)) for name in names)
+        driver.fill(spread_scores(players, 0))
+    warm_up(driver, service, _WARMING_PASSES - 1)
+    return driver
+
+
+def _profile(player: str, friends: list[str]) -> pb.Profile:
+    name, region = f"Name {random.randrange(10**9):09}", _REGIONS[ord(player[0]) % len(_REGIONS)]
+    return pb.Profile(player_id=player, display_name=name, region=region, friend_ids=friends)
 
 
 class Traffic:
@@ -42,11 +65,11 @@ class Traffic:
         service: OwnService,
         clients: Sequence[AsyncClient],
         http: httpx.AsyncClient,
-        players: int,
+        driver: Driver,
     ) -> None:
         """`clients` has one for each router."""
         self._service, self._clients, self._http = service, clients, http
-        self._game = Game(_NAME, players)
+        self._driver = driver
         self._random = random.Random(0)
         self._numbers, self._seasons = itertools.count(), itertools.count(1)
 
@@ -67,14 +90,7 @@ class Traffic:
 
     async def warm_up(self) -> None:
         """Fills the buffers that have a bound, whose growth would pass for a leak."""
-        client, players = self._client(), self._game.players
-        await client.create(
-            _NAME, periods=["all", "season"], regions=_REGIONS, grace=timedelta(0), partitions=2
-        )
-        await client.put_profiles(map(self._profile, players))
-        for _ in range(_WARMING_PASSES):
-            for start in range(0, len(players), _WARMING_BATCH):
-                await self._client().call(self._game.first_matches(start, start + _WARMING_BATCH))
+        players = self._driver.names(np.arange(self._driver.players))
         await self.operate()
         for client in self._clients:
             for period in (_FROZEN_SEASON, *["all"] * _WARMING_PASSES):
@@ -90,7 +106,7 @@ class Traffic:
         await self._end_season(client)
         passing = f"passing-{next(self._numbers)}"
         await client.create(passing)
-        await client.submit_many(passing, self._game.more_matches(200).events)
+        await client.submit_many(passing, self._driver.events(200))
         for reader in self._clients:
             await reader.top(passing)
         await client.call(admin.DeleteLeaderboardRequest(leaderboard=passing, force=True))
@@ -104,15 +120,15 @@ class Traffic:
         await asyncio.gather(*(self._client().submit(_NAME, event) for _ in range(2)))
 
     async def submit_batch(self) -> None:
-        request = self._game.more_matches(20)
+        request = pb.SubmitScoresRequest(leaderboard=_NAME, events=self._driver.events(20))
         for _ in ("first try", "retry"):
             if failures := (await self._client().call(request)).failures:
                 raise ValueError(failures[0].message)
 
     async def read(self) -> None:
-        client, player, some = self._client(), self._anyone(), self._some(100)
+        client, player, some = self._client(), self._driver.anyone(), self._driver.some(100)
         region = self._random.choice(("", *_REGIONS))
-        offset = self._random.randrange(len(self._game.players))
+        offset = self._random.randrange(self._driver.players)
         reads: list[Activity] = [
             lambda: client.rank(_NAME, player, region=region),
             lambda: client.rank(_NAME, player, neighbors=4, period="season"),
@@ -138,14 +154,17 @@ class Traffic:
         (await self._http.get(rank, headers={"connection": "close"})).raise_for_status()
 
     async def cancel_calls(self) -> None:
-        client = self._client()
-        for call in (client.submit(_NAME, self._event()), client.ranks(_NAME, self._some(300))):
+        client, some = self._client(), self._driver.some(300)
+        for call in (
+            client.submit(_NAME, self._event()),
+            client.ranks(_NAME, some),
+        ):
             with suppress(TimeoutError):
                 await asyncio.wait_for(call, self._random.uniform(0.0002, 0.002))
 
     async def connect_and_leave(self) -> None:
         """It hangs up on a watch that is still open."""
-        address = self._random.choice(self._service.grpc_addresses)
+        address = self._random.choice(self._service.addresses)
         async with grpc.aio.insecure_channel(address, _OWN_CONNECTION) as channel:
             watch = LeaderboardServiceStub(channel).WatchTop(
                 pb.WatchTopRequest(board=_BOARD), metadata=headers_for(self._service.key)
@@ -164,7 +183,8 @@ class Traffic:
             await anext(response.raise_for_status().aiter_lines())
 
     async def change_profiles(self) -> None:
-        await self._client().put_profiles(map(self._profile, self._some(10)))
+        some = self._driver.some
+        await self._client().put_profiles(_profile(player, some(3)) for player in some(10))
 
     async def _end_season(self, client: AsyncClient) -> None:
         season = f"season-{next(self._seasons)}"
@@ -177,25 +197,11 @@ class Traffic:
 
         await asyncio.to_thread(wait_until_frozen, send, _NAME, season, _FREEZE_SECONDS)
 
-    def _profile(self, player: str) -> pb.Profile:
-        return pb.Profile(
-            player_id=player,
-            display_name=f"Name {next(self._numbers):09}",
-            region=_REGIONS[len(player) % len(_REGIONS)],
-            friend_ids=self._some(3),
-        )
-
     def _event(self) -> pb.ScoreEvent:
-        return self._game.more_matches(1).events[0]
+        return self._driver.events(1)[0]
 
     def _client(self) -> AsyncClient:
         return self._random.choice(self._clients)
 
     def _url(self, path: str) -> str:
         return f"http://{self._random.choice(self._service.http_addresses)}/v1/{path}"
-
-    def _anyone(self) -> str:
-        return self._random.choice(self._game.players)
-
-    def _some(self, count: int) -> list[str]:
-        return self._random.sample(self._game.players, count)

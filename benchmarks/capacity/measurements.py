@@ -56,8 +56,6 @@ class Footprint:
     standing_bytes: float
     event_bytes: float
     router_memory_bytes: int
-    coordinator_memory_bytes: int
-    ledger_memory_bytes: int
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,6 @@ class Rebalance:
     players: int
     players_per_second: float
     # These are for each player.
-    leader_micros: float
     node_micros: float
     ledger_micros: float
     network_bytes: float

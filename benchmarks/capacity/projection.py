@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from loadtest.capacity.measurements import COPIES, MIX, ROUTERS, WRITES, Cost, Measurement, Setup
-from loadtest.capacity.model import Model
+from benchmarks.capacity.measurements import COPIES, MIX, ROUTERS, WRITES, Cost, Measurement, Setup
+from benchmarks.capacity.model import Model
+from benchmarks.hot_node import NOON, QUARTER_PAST_MIDNIGHT
 
 # The busiest node's share of inserts, given the number of nodes and the part of the day gone by.
 HottestShare = Callable[[int, float], float]
 
 GIB = 1 << 30
-NOON, QUARTER_PAST_MIDNIGHT = 0.5, 1 / 96
 # How much of a core or a link is planned for, and how much of a machine's memory.
 BUSY_SHARE, MEMORY_SHARE = 0.6, 0.75
 # It is loaded again if it is lost, so a larger one is a longer wait.

@@ -1,25 +1,22 @@
-"""Offers a service of its own several times the calls that it can take, and shows how it copes.
-
-Run it with `make overload`.
-"""
+"""Offers a service several times the calls that it can take, and shows how it copes."""
 
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 import click
 import numpy as np
-import psutil
 
+from benchmarks.boards import cluster_option, players_option, stock_board, warm_up
+from benchmarks.markdown import table
+from benchmarks.probes import cpu_seconds, memory_mib
+from loadtest.driver import BATCH, Driver, saturate
 from loadtest.generator import wire
-from loadtest.markdown import table
-from loadtest.own_service import OwnService, own_service
-from loadtest.probes import cpu_seconds
-from loadtest.stock_board import CASES, StockBoard
-from loadtest.stock_calls import BANDS, BATCH
+from loadtest.players import draw_points
+from loadtest.service import OwnService, own_service
 
 # To each router. A call that finds them all full is held back by HTTP/2, and counts as NOT_SENT.
 _CONNECTIONS = 16
@@ -28,7 +25,7 @@ _SAMPLES_PER_STEP = 10
 # An event is two rows, so 100,000 players give the 600,000 that fill SQLite's backlog.
 _WARMING_PASSES = 3
 _ENOUGH_OFFERED = 0.95
-# Each with its stock case.
+# Each with the driver's name for it.
 KINDS = {
     "SubmitScore": "submit",
     "SubmitScores": "batched submit",
@@ -98,20 +95,16 @@ def _percentiles(seconds: np.ndarray) -> str:
     return "{:,.1f} / {:,.1f}".format(*1e3 * np.percentile(seconds, [50, 99]))
 
 
-def run_trial(case: str, cluster: bool, players: int, seconds: float, multiple: float) -> Trial:
+def run_trial(name: str, cluster: bool, players: int, seconds: float, multiple: float) -> Trial:
     """On a new service, since memory that an earlier trial took would hide this one's."""
     with own_service(cluster) as service, service.client() as client:
-        board = StockBoard(client)
-        board.grow_to(players)
-        board.rebalance(BANDS)
-        target = service.target()
-        generator = wire.Generator(target, most_connections=_CONNECTIONS * len(target.addresses))
-        if CASES[case].is_write and not cluster:
-            warming = islice(board.calls("batched submit"), _WARMING_PASSES * players // BATCH)
-            generator.closed_loop(warming, callers=4, seconds=seconds)
-        calls, callers = board.calls(case), CASES[case].callers * len(service.grpc_addresses)
-        generator.closed_loop(calls, callers=callers, seconds=0.15 * seconds)
-        closed = generator.closed_loop(calls, callers=callers, seconds=0.3 * seconds)
+        driver = stock_board(Driver(client, "stock", points=draw_points), players)
+        case, routers = driver.cases[name], len(service.addresses)
+        if case.is_write and not cluster:
+            warm_up(driver, service, _WARMING_PASSES)
+        generator = wire.Generator(service.target(), most_connections=_CONNECTIONS * routers)
+        calls = driver.calls(case)
+        closed = saturate(generator, calls, case.callers * routers, 0.4 * seconds)
         if not closed.per_second:
             raise click.ClickException(f"no call succeeded: {_failures(closed)}")
         cpu_before = cpu_seconds([service.pid])
@@ -135,11 +128,7 @@ def _evenly(
 
 @contextmanager
 def _memory_by_step(service: OwnService, step_seconds: float) -> Iterator[list[int]]:
-    routers = list(map(psutil.Process, service.pids_by_role["router"]))
-
-    def mib() -> int:
-        return max(router.memory_info().rss for router in routers) >> 20
-
+    mib = partial(memory_mib, service, ["router"])
     peaks, done, started = [mib(), *[0] * (_MEMORY_STEPS + 1)], threading.Event(), time.monotonic()
 
     def sample() -> None:
@@ -159,11 +148,11 @@ def _memory_by_step(service: OwnService, step_seconds: float) -> Iterator[list[i
 
 @click.command(help=__doc__)
 @click.option("--call", "names", type=click.Choice(list(KINDS)), multiple=True, help="Else all.")
-@click.option("--players", type=click.IntRange(BATCH, 10**7), default=100_000, show_default=True)
-@click.option("--seconds", type=click.FloatRange(0.2, 60), default=10, show_default=True)
-@click.option("--multiple", type=click.FloatRange(0.1, 20), default=5, show_default=True)
-@click.option("--cluster", is_flag=True, help="On `local-cluster` instead of `serve`.")
-def main(
+@players_option(100_000)
+@click.option("--seconds", type=click.FloatRange(0.2, 60), default=10)
+@click.option("--multiple", type=click.FloatRange(0.1, 20), default=5)
+@cluster_option
+def overload(
     names: tuple[str, ...], players: int, seconds: float, multiple: float, cluster: bool
 ) -> None:
     trials = {}
@@ -176,7 +165,3 @@ def main(
     ends = (f"to {seconds * (step + 1) / _MEMORY_STEPS:g} s" for step in range(_MEMORY_STEPS))
     memory = ([name, *trial.memory_mib] for name, trial in trials.items())
     click.echo(table(["router's memory, MiB", "before", *ends, "after"], memory))
-
-
-if __name__ == "__main__":
-    main()

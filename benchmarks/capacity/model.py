@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.capacity.measurements import CALLERS_PER_ROUTER, Cost, Measurement, Setup
+from benchmarks.capacity.measurements import CALLERS_PER_ROUTER, Cost, Measurement, Setup
 
 Vector = NDArray[np.float64]
 

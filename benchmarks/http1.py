@@ -1,6 +1,7 @@
-"""A closed loop of ready-made HTTP/1.1 requests. A client library would cost more than a server."""
+"""Calls as HTTP/1.1, and a closed loop of them. A client library would cost more than a server."""
 
 import asyncio
+import json
 import re
 import time
 from collections import Counter
@@ -8,9 +9,47 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
+
+from google.protobuf.json_format import MessageToDict
+
+from rankband.client.wire import CALLS
 
 _HEAD = re.compile(rb"HTTP/1.1 (\d+) .*?content-length: (\d+).*?\r\n\r\n", re.S)
 _NO_REPLY = "no reply"
+_BOARD = "/v1/boards/{leaderboard}"
+_ROUTES = {
+    "SubmitScore": "POST /v1/scores",
+    "PutProfiles": "POST /v1/profiles",
+    "GetPlayerRanks": "POST /v1/ranks",
+    "GetRanks": f"POST {_BOARD}/ranks",
+    "GetFriendsBoard": f"POST {_BOARD}/friends/{{player_id}}",
+    "FindEvents": f"POST {_BOARD}/find-events",
+    "GetRank": f"GET {_BOARD}/rank/{{player_id}}",
+    "GetTop": f"GET {_BOARD}/top",
+    "GetDistribution": f"GET {_BOARD}/distribution",
+    "GetHistory": f"GET {_BOARD}/history/{{player_id}}",
+    "WatchTop": f"GET {_BOARD}/watch",
+    "ExportBoard": f"GET {_BOARD}/export",
+}
+
+
+def route(request: Any) -> tuple[str, str, str]:
+    """The verb, the path and the body that make this call."""
+    name = CALLS[type(request)].name
+    verb, path = _ROUTES.get(name, f"POST /v1/admin/{name}").split()
+    fields = MessageToDict(request, preserving_proto_field_name=True)
+    fields |= fields.pop("board", {})
+    path = re.sub(r"{(\w+)}", lambda blank: fields.pop(blank[1]), path)
+    if verb == "POST":
+        return verb, path, json.dumps(fields)
+    return verb, f"{path}?{urlencode(fields)}".removesuffix("?"), ""
+
+
+def encode(key: str | None, request: Any) -> bytes:
+    verb, path, body = route(request)
+    headers = f"host: localhost\r\nauthorization: Bearer {key}\r\ncontent-length: {len(body)}"
+    return f"{verb} {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Measurements for developers, each on a service of its own. They are not in the wheel."""

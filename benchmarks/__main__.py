@@ -1,0 +1,28 @@
+"""Runs one case, on a service that it starts: `make benchmark CASE=calls ARGS=--help`."""
+
+import click
+
+from benchmarks import calls, hot_node, importing, life, many_boards, overload, rates, variations
+from benchmarks.capacity.command import capacity
+from benchmarks.soak.command import soak
+
+main = click.Group(
+    help=__doc__,
+    context_settings={"show_default": True},
+    commands=[
+        life.life,
+        calls.calls,
+        importing.importing,
+        variations.variations,
+        rates.tls,
+        rates.versions,
+        many_boards.many,
+        hot_node.hot_node,
+        overload.overload,
+        soak,
+        capacity,
+    ],
+)
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")

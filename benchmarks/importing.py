@@ -1,0 +1,96 @@
+"""`rankband import` against sending the same events in batches, and `export` after it."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+
+from benchmarks.markdown import table
+from loadtest.driver import FILLERS, submit_all
+from loadtest.players import as_names, spread_scores
+from loadtest.service import RANKBAND, Service, own_service
+from rankband.v1 import leaderboard_pb2 as pb
+
+_NAME, _BATCH = "board", 1_000
+_COLUMNS = "--player", "player", "--points", "points"
+
+
+def _batch(start: int) -> Iterator[tuple[str, int]]:
+    players = as_names(np.arange(start, start + _BATCH))
+    return zip(players, spread_scores(_BATCH, start).tolist(), strict=True)
+
+
+def _write(path: Path, rows: int) -> None:
+    with path.open("w") as file:
+        file.write("player,points,match\n")
+        for start in range(0, rows, _BATCH):
+            file.writelines(f"{player},{points},first\n" for player, points in _batch(start))
+
+
+@contextmanager
+def _fresh_service(players_afterwards: int) -> Iterator[Service]:
+    with own_service() as service, service.client() as client:
+        client.create(_NAME)
+        yield service
+        if (found := client.top(_NAME).board.total_players) != players_afterwards:
+            raise click.ClickException(f"{found:,} players arrived, not {players_afterwards:,}")
+
+
+def _run(service: Service, rows: int, *arguments: object) -> tuple[float, int]:
+    """A command's rows a second, and its peak memory in MiB."""
+    env = os.environ | {"RANKBAND_ADDRESS": service.addresses[0], "RANKBAND_KEY": str(service.key)}
+    command, started, peak = [*RANKBAND, *map(str, arguments)], time.perf_counter(), 0
+    with psutil.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.05)
+    if process.returncode:
+        raise click.ClickException(f"{arguments[0]} ended with status {process.returncode}")
+    return rows / (time.perf_counter() - started), peak >> 20
+
+
+def _batched_rate(rows: int) -> float:
+    """The requests are built beforehand, so this is the most that the service takes."""
+    requests = [pb.SubmitScoresRequest(leaderboard=_NAME) for _ in range(0, rows, _BATCH)]
+    for number, request in enumerate(requests):
+        for player, points in _batch(number * _BATCH):
+            request.events.add(player_id=player, match_id="first", points=points)
+    with _fresh_service(rows) as service, service.client() as client:
+        started = time.perf_counter()
+        with ThreadPoolExecutor(FILLERS) as senders:
+            list(senders.map(partial(submit_all, client), requests))
+        return rows / (time.perf_counter() - started)
+
+
+def _commands(folder: Path, rows: int) -> Iterator[tuple[str, float, int]]:
+    _write(file := folder / "rows.csv", rows)
+    load = "import", _NAME, file, *_COLUMNS
+    for more, kind in ((["--match", "match"], "csv"), ([], "parquet")):
+        with _fresh_service(rows) as service:
+            yield " ".join(["import", *more[:1]]), *_run(service, rows, *load, *more)
+            yield f"export, {kind}", *_run(service, rows, "export", _NAME, folder / f"out.{kind}")
+    with _fresh_service(0) as service:
+        for size in (rows, 10 * rows):
+            _write(file, size)
+            yield f"import --dry-run, {size:,} rows", *_run(service, size, *load, "--dry-run")
+
+
+@click.command("import", help=__doc__)
+@click.option("--thousands", type=click.IntRange(1, 2_000), default=1_000, help="Of rows.")
+def importing(thousands: int) -> None:
+    batched = _batched_rate(thousands * _BATCH)
+    rows: list[list[object]] = [["SubmitScores, four callers", batched, 1, ""]]
+    with tempfile.TemporaryDirectory(prefix="rankband-benchmark-") as folder:
+        for what, rate, mib in _commands(Path(folder), thousands * _BATCH):
+            rows.append([what, rate, rate / batched, mib])
+    click.echo(table(["", "rows/s", "multiple", "peak memory, MiB"], rows))

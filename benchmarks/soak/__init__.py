@@ -1,0 +1,1 @@
+"""Looks for what keeps growing under a steady load. Start at command.py."""

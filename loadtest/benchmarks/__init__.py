@@ -1,1 +1,0 @@
-"""Tools that each time one thing on a service of their own. Each has a `make` target."""

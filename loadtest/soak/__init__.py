@@ -1,1 +1,0 @@
-"""`make soak`. Start at __main__.py."""
