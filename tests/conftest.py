@@ -94,6 +94,7 @@ async def module_sites(servers, tmp_path_factory):
         if kind not in sites:
             folder, clock = tmp_path_factory.mktemp("data"), StillClock(MONDAY_NOON)
             sites[kind] = await stack.enter_async_context(start(kind, servers, folder, clock=clock))
+            sites[kind].folder = folder
         return sites[kind]
 
     async with AsyncExitStack() as stack:

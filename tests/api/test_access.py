@@ -15,6 +15,7 @@ from shard_router.grpc.server import GrpcServer
 from shard_router.write import forwarding
 
 from support.harness import METHODS, TOOLS, Api, refused
+from support.marks import long_unless
 
 READS = {
     "GetRank",
@@ -218,6 +219,7 @@ def as_get(route):
 
 
 @pytest.mark.parametrize("public", [False, True])
+@long_unless(lambda either_site, public: (either_site == "embedded") == public)
 async def test_every_http_route_with_every_key(either_site, api, doors, keys, public):
     board, (read, write, admin) = await (await api.create(public=public)).fill(1), keys
     preflights = {f"OPTIONS {route.split()[1]}" for route in READ_ROUTES}

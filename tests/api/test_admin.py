@@ -56,12 +56,12 @@ async def test_bad_rules(api, rules, status, phrases):
         await api.GetLeaderboard(leaderboard="bad")
 
 
-async def test_listing_is_paged_by_id(site):
+async def test_listing_is_paged_by_id(shared_site):
     for name in "cabed":
-        await site.api.create(id=name)
+        await shared_site.api.create(id=name)
     names, token = [], ""
     for _ in range(3):
-        page = await site.api.ListLeaderboards(limit=2, page_token=token)
+        page = await shared_site.api.ListLeaderboards(limit=2, page_token=token)
         names.append([rules.id for rules in page.leaderboards])
         token = page.next_page_token
     assert (names, token) == ([["a", "b"], ["c", "d"], ["e"]], "")
@@ -104,27 +104,29 @@ async def test_a_recreated_leaderboard_starts_afresh(api):
         await board.top(page_token=token)
 
 
-async def test_deleting_frees_the_nodes_and_the_ledger_even_during_a_job(site):
-    board = await (await site.api.create()).fill(10_000)
+async def test_deleting_frees_the_nodes_and_the_ledger_even_during_a_job(shared_site):
+    board = await (await shared_site.api.create()).fill(10_000)
     await board.rebalance(6)
-    inside = site.inside(board)
+    inside = shared_site.inside(board)
     job = asyncio.create_task(board.problems())
-    await eventually(lambda: site.is_running("verify"))
-    await site.api.DeleteLeaderboard(leaderboard=board.name, force=True)
+    await eventually(lambda: shared_site.is_running("verify"))
+    await shared_site.api.DeleteLeaderboard(leaderboard=board.name, force=True)
     with refused("NOT_FOUND", "deleted"):
         await job
 
     async def nothing_is_left():
-        return not await site.redis_keys() and not await site.ledger.standings.count(*inside)
+        return not await shared_site.redis_keys() and not await shared_site.ledger.standings.count(
+            *inside
+        )
 
     await eventually(nothing_is_left)
 
 
-async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(site):
-    board = await (await site.api.create()).fill(600)
-    old = site.table(board).generation
+async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(shared_site):
+    board = await (await shared_site.api.create()).fill(600)
+    old = shared_site.table(board).generation
     planned = await board.rebalance(6, dry_run=True)
-    assert len((await site.api.GetStatus()).boards[0].bands) == 1
+    assert len((await shared_site.api.GetStatus()).boards[0].bands) == 1
     done = await board.rebalance(6)
     assert done == planned
     assert [(b.best_score, b.worst_score, b.players) for b in done.before] == [(599, 0, 600)]
@@ -132,7 +134,7 @@ async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(site):
         (599 - 100 * n, 500 - 100 * n, 100) for n in range(6)
     ]
     assert len({band.nodes[0] for band in done.after[:3]}) == 3
-    status = await site.api.GetStatus(leaderboard=board.name)
+    status = await shared_site.api.GetStatus(leaderboard=board.name)
     assert (status.ready, status.boards[0].players, status.boards[0].bands) == (
         True,
         600,
@@ -140,7 +142,7 @@ async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(site):
     )
 
     async def old_keys_are_gone():
-        return old not in await site.generations()
+        return old not in await shared_site.generations()
 
     await eventually(old_keys_are_gone)
 
@@ -154,12 +156,12 @@ async def test_bad_jobs(api):
         await Board(api, "nope").rebuild()
 
 
-async def test_a_job_outlives_its_caller(site):
-    board = await (await site.api.create()).fill(10_000)
-    call = site.api.Rebalance(board=board.ref, bands=5, now=True)
-    await eventually(lambda: site.is_running("rebalance"))
+async def test_a_job_outlives_its_caller(shared_site):
+    board = await (await shared_site.api.create()).fill(10_000)
+    call = shared_site.api.Rebalance(board=board.ref, bands=5, now=True)
+    await eventually(lambda: shared_site.is_running("rebalance"))
     call.cancel()
-    await eventually(lambda: site.table(board).band_count == 5)
+    await eventually(lambda: shared_site.table(board).band_count == 5)
 
 
 async def test_bands_and_waiting_jobs_outlive_a_restart_on_other_nodes(tmp_path):

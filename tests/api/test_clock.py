@@ -1,6 +1,7 @@
 """A clock that jumps: it is doubted, and what it did where it was believed is undone."""
 
 import time
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
@@ -279,7 +280,7 @@ async def test_a_player_who_was_erased_in_the_future_can_play_again(site):
     assert await board.listing() == [("erased", 1, 2)]
 
 
-async def test_seasons_that_began_in_the_future_begin_now(site):
+async def test_seasons_that_began_in_the_future_begin_now(site, monkeypatch):
     rules = {"periods": ["PERIOD_SEASON", "PERIOD_DAILY"], "grace": {"seconds": 1}}
     rolled = await site.api.create(**rules)
     skipped = await site.api.create(season_days=1, **rules)
@@ -293,10 +294,15 @@ async def test_seasons_that_began_in_the_future_begin_now(site):
     for board, season in ((rolled, "season-2"), (skipped, "season-4"), (created, "season-1")):
         reply = await board.submit("b", 1)
         assert [(r.board.period, r.score) for r in reply.results] == [(season, 1), (TODAY, 1)]
-    assert max(site.leader._timers._planning.values()) < NOON + DAY_US
     await move(site, 22)
     assert (await rolled.states())["season-1"] == "FROZEN"
     assert (await skipped.of("season-1").top()).board.frozen
+
+    # Tomorrow's bands are planned tonight, and not when the wrong time comes round.
+    monkeypatch.setattr("coordinator.balancing.stage_next_period", stage := AsyncMock())
+    await move(site, 12 * HOUR - 60)
+    planned = {call.args[0].leaderboard.name for call in stage.await_args_list}
+    assert planned == {rolled.name, skipped.name, created.name}
 
 
 async def test_a_clock_that_has_lost_its_setting_moves_no_season(site):

@@ -23,13 +23,13 @@ NOON = f"{DAY}T12:00Z"
 
 
 @pytest.fixture
-def site(timed_site):
-    return timed_site
+def site(shared_site):
+    return shared_site
 
 
 @pytest.fixture
-def archive(tmp_path):
-    return tmp_path / "data" / "archive"
+def archive(site):
+    return site.folder / "archive"
 
 
 async def played(site, players=30, **rules):
@@ -160,9 +160,6 @@ async def test_a_backfill_during_a_freeze_is_not_lost(site, monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".parquet", ".players"])
 @pytest.mark.parametrize("damage", ["missing", "cut short", "flipped", "another board's"])
-@long_unless(
-    lambda kind, suffix, damage: kind == "embedded" or (suffix, damage) == (".players", "flipped")
-)
 async def test_a_damaged_file_is_named_and_can_be_rebuilt(site, archive, suffix, damage):
     board, other = await played(site, 500), await played(site, 499)
     rows = await board.rows()

@@ -16,8 +16,8 @@ DAY = "2026-08-03"
 
 
 @pytest.fixture
-def site(timed_site):
-    return timed_site
+def site(shared_site):
+    return shared_site
 
 
 async def listed(site, condition):

@@ -38,7 +38,7 @@ def void(board, player, match, **fields):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@long_unless(lambda kind, seed: (kind, seed) in [("embedded", 1), ("embedded", 2), ("cluster", 0)])
+@long_unless(lambda kind, seed: (kind, seed) in [("embedded", 1), ("cluster", 0)])
 async def test_any_moderation_leaves_the_boards_equal_to_a_sort(site, seed):
     chance, operator = random.Random(seed), ["SUM", "BEST", "LATEST"][seed]
     board = await site.api.create(operator=f"OPERATOR_{operator}", **RULES)
@@ -99,10 +99,10 @@ async def test_any_moderation_leaves_the_boards_equal_to_a_sort(site, seed):
     await compare(rebuild=True)
 
 
-async def test_a_void_revises_a_frozen_board_once(site):
-    board = await site.api.create(**RULES)
+async def test_a_void_revises_a_frozen_board_once(shared_site):
+    board = await shared_site.api.create(**RULES)
     await board.submit_all([event("a", 9, "cheat"), event("a", 1, "fair"), event("b", 5)])
-    await next_day(site)
+    await next_day(shared_site)
     assert [(await void(board, "a", "cheat")).revised_boards for _ in range(2)] == [1, 0]
     top = await board.of(DAY).top()
     assert (top.board.revision, [e.score for e in top.entries]) == (1, [5, 1])
@@ -116,10 +116,10 @@ async def test_a_void_revises_a_frozen_board_once(site):
         await void(board, "a", "other")
 
 
-async def test_a_void_that_is_interrupted_still_reaches_frozen_boards(site, monkeypatch):
-    board, rework = await site.api.create(**RULES), Moderation._with_lock
+async def test_a_void_that_is_interrupted_still_reaches_frozen_boards(shared_site, monkeypatch):
+    board, rework = await shared_site.api.create(**RULES), Moderation._with_lock
     await board.submit_all([event("a", 9, "cheat"), event("a", 1, "fair"), event("b", 5)])
-    await next_day(site)
+    await next_day(shared_site)
 
     async def then_fail(*arguments):
         monkeypatch.setattr(Moderation, "_with_lock", rework)
@@ -136,8 +136,8 @@ async def test_a_void_that_is_interrupted_still_reaches_frozen_boards(site, monk
     await eventually(is_revised)
 
 
-async def test_a_void_whose_job_fails_to_be_added_does_not_happen(site, monkeypatch):
-    board = await site.api.create()
+async def test_a_void_whose_job_fails_to_be_added_does_not_happen(shared_site, monkeypatch):
+    board = await shared_site.api.create()
     await board.submit("a", 9, match="m")
 
     def fail(*_):
@@ -149,8 +149,8 @@ async def test_a_void_whose_job_fails_to_be_added_does_not_happen(site, monkeypa
     assert [one.counted for one in (await board.history("a")).events] == [True]
 
 
-async def test_a_flagged_event_is_kept_and_not_counted(site):
-    board = await site.api.create()
+async def test_a_flagged_event_is_kept_and_not_counted(shared_site):
+    board = await shared_site.api.create()
     [result] = (await board.submit("a", 9, match="m", flagged=True)).results
     assert (result.score, result.rank, await board.listing()) == (0, 0, [])
     assert (await board.submit("a", 9, match="m")).duplicate
@@ -185,22 +185,22 @@ async def test_a_ban_is_on_one_leaderboard_or_on_all_even_later_ones(site):
     assert [len(await b.listing()) for b in (one, other, later)] == [2, 2, 2]
 
 
-async def test_no_moderation_makes_a_sum_overflow(site):
-    board = await site.api.create()
+async def test_no_moderation_makes_a_sum_overflow(shared_site):
+    board = await shared_site.api.create()
     await board.submit_all([event("a", n, f"m{at}") for at, n in enumerate([INT64_MAX, -5, 5])])
     with refused("OUT_OF_RANGE"):
         await void(board, "a", "m1")
-    await site.api.BanPlayer(player_id="a")
+    await shared_site.api.BanPlayer(player_id="a")
     await board.submit("a", 1, match="while banned")
     with refused("OUT_OF_RANGE", "first void"):
-        await site.api.UnbanPlayer(player_id="a")
+        await shared_site.api.UnbanPlayer(player_id="a")
     await void(board, "a", "while banned")
-    await site.api.UnbanPlayer(player_id="a")
+    await shared_site.api.UnbanPlayer(player_id="a")
     assert await board.listing() == [("a", 1, INT64_MAX)]
 
 
-async def test_a_ban_wins_over_writes_that_race_it(site):
-    board, done = await site.api.create(), asyncio.Event()
+async def test_a_ban_wins_over_writes_that_race_it(shared_site):
+    board, done = await shared_site.api.create(), asyncio.Event()
 
     async def play():
         count = 0
@@ -210,9 +210,9 @@ async def test_a_ban_wins_over_writes_that_race_it(site):
 
     players = asyncio.gather(*(play() for _ in range(4)))
     for _ in range(5):
-        await site.api.BanPlayer(player_id="a")
+        await shared_site.api.BanPlayer(player_id="a")
         assert await board.listing() == []
-        await site.api.UnbanPlayer(player_id="a")
+        await shared_site.api.UnbanPlayer(player_id="a")
     done.set()
     total = sum(await players)
     assert (await board.listing(), await board.problems()) == ([("a", 1, total)], [])
@@ -336,6 +336,7 @@ async def test_an_erasure_that_is_interrupted_ends_without_its_caller(
 
 
 @pytest.mark.parametrize("mishap", ["a rebuild", "an outage"])
+@long_unless(lambda kind, mishap: kind == "embedded" or mishap == "an outage")
 async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monkeypatch, mishap):
     board, erase, rework = (
         await site.api.create(ties="TIES_EARLIEST", **RULES),
@@ -427,14 +428,14 @@ async def test_a_job_that_meets_a_damaged_board_says_so_and_goes_on_by_itself(si
         assert not (await one.rank("cheat")).HasField("entry")
 
 
-async def test_metadata_follows_a_void_and_an_overlong_id_is_refused(site):
-    board = await site.api.create(operator="OPERATOR_BEST")
+async def test_metadata_follows_a_void_and_an_overlong_id_is_refused(shared_site):
+    board = await shared_site.api.create(operator="OPERATOR_BEST")
     await board.submit_all([event("a", 1, match, at=0) for match in ("first", "second")])
     assert (await board.top(include_metadata=True)).entries[0].match_id == "first"
     await void(board, "a", "first")
     assert (await board.top(include_metadata=True)).entries[0].match_id == "second"
     with refused("INVALID_ARGUMENT", "player_id"):
-        await site.api.BanPlayer(player_id=random.Random(1).randbytes(4_000).hex())
+        await shared_site.api.BanPlayer(player_id=random.Random(1).randbytes(4_000).hex())
 
 
 async def test_the_audit_log_says_which_key_did_what(site):
@@ -462,13 +463,13 @@ async def test_the_audit_log_says_which_key_did_what(site):
     assert made.secret not in str(entries)
 
 
-async def test_a_void_looks_only_at_the_boards_of_its_event(site, monkeypatch):
+async def test_a_void_looks_only_at_the_boards_of_its_event(shared_site, monkeypatch):
     """Or for a veteran it would take so long that any restart made it begin again."""
-    board = await site.api.create(periods=["PERIOD_DAILY"])
+    board = await shared_site.api.create(periods=["PERIOD_DAILY"])
     days = [f"2026-07-{day:02}" for day in range(1, 13)]
     events = [event("p", 1, f"{day} {n}", f"{day}T01:00Z") for day in days for n in range(2)]
     await board.submit_all(events, backfill=True)
-    await site.api.PublishRevisions(leaderboard=board.name)
+    await shared_site.api.PublishRevisions(leaderboard=board.name)
     visited, revise = [], PlayerCase._revise
 
     def noting(*arguments):
@@ -476,6 +477,6 @@ async def test_a_void_looks_only_at_the_boards_of_its_event(site, monkeypatch):
         return revise(*arguments)
 
     monkeypatch.setattr(PlayerCase, "_revise", noting)
-    await site.api.VoidScore(leaderboard=board.name, player_id="p", match_id=f"{days[4]} 0")
+    await shared_site.api.VoidScore(leaderboard=board.name, player_id="p", match_id=f"{days[4]} 0")
     assert visited == [days[4]]
     assert [await board.of(day).listing() for day in days[3:5]] == [[("p", 1, 2)], [("p", 1, 1)]]

@@ -3,13 +3,14 @@ import asyncio
 import pytest
 
 from support.harness import StillClock, event, eventually, micros, refused, running, timestamp
+from support.marks import long_unless
 
 EVERY_KIND = [f"PERIOD_{kind}" for kind in ("DAILY", "WEEKLY", "MONTHLY", "SEASON", "ALL_TIME")]
 
 
 @pytest.fixture
-def site(timed_site):
-    return timed_site
+def site(shared_site):
+    return shared_site
 
 
 def results(reply):
@@ -232,23 +233,24 @@ async def test_boards_are_listed_latest_first_in_pages(site):
         await site.api.ListBoards(leaderboard=board.name, kind="weekly")
 
 
-async def test_a_clock_that_was_far_ahead_leaves_no_lasting_harm(site):
-    board = await site.api.create(periods=["PERIOD_DAILY"])
+async def test_a_clock_that_was_far_ahead_leaves_no_lasting_harm(timed_site):
+    board = await timed_site.api.create(periods=["PERIOD_DAILY"])
     await board.submit("before", 1)
     for moment in ("2027-08-03T12:00Z", "2026-08-03T12:01Z"):
-        site.backends.clock.now = micros(moment)
+        timed_site.backends.clock.now = micros(moment)
         assert results(await board.submit(moment, 2))[0][0] == moment[:10]
-        for server in range(len(site.ledger.servers.all)):
-            await site.leader.keep_pulse(server)
-        await site.let_the_leader_work()
-    await site.move_clock("2026-08-04T00:15Z")
-    await site.let_the_leader_work()
+        for server in range(len(timed_site.ledger.servers.all)):
+            await timed_site.leader.keep_pulse(server)
+        await timed_site.let_the_leader_work()
+    await timed_site.move_clock("2026-08-04T00:15Z")
+    await timed_site.let_the_leader_work()
     assert await board.states() == {"2026-08-03": "FROZEN", "2027-08-03": "LIVE"}
     assert len(await board.of("2026-08-03").rows()) == 2
 
 
+@long_unless(lambda kind: kind == "embedded")
 async def test_a_rollover_does_not_wait_for_a_busy_leader(site):
     board = await (await site.api.create(periods=["PERIOD_SEASON"])).fill(3)
-    site.leader.workers.jobs.free_workers = 0
-    reply = await site.api.Rollover(leaderboard=board.name, period="season-1")
+    async with site.occupied(site.leader.workers.jobs):
+        reply = await site.api.Rollover(leaderboard=board.name, period="season-1")
     assert (reply.current_period, len(reply.bands)) == ("season-2", 1)

@@ -45,6 +45,7 @@ from support.harness import (
     refused,
     serving,
 )
+from support.marks import long_unless
 
 pytestmark = pytest.mark.timeout(90)
 
@@ -247,6 +248,7 @@ async def test_so_they_are_by_a_coordinator(secure):
         await process.communicate()
 
 
+@long_unless(lambda running: running == "serve")
 async def test_unfinished_bodies_have_a_share(target):
     start = request("POST", "/v1/ranks", f"content-length: {MIB}", body=b" " * (MIB - 1))
     async with target.counting("http_errors", code="429"):
@@ -255,6 +257,7 @@ async def test_unfinished_bodies_have_a_share(target):
     await target.serves_a_game_server()
 
 
+@long_unless(lambda running: running != "serve")
 async def test_unfinished_messages_have_a_share(target):
     block, part = header_block(f"{SERVICE}/GetTop"), message(bytes(MIB - 1), MIB)
     calls = [call(stream, block, part, ends=False) for stream in range(1, 81, 2)]
@@ -272,6 +275,7 @@ async def test_unfinished_messages_have_a_share(target):
         ("/grpc.health.v1.Health/Watch", 64, 300, "memory"),
     ],
 )
+@long_unless(lambda running, connections: (running == "serve") == (connections != 25))
 async def test_calls_that_never_begin_have_a_share(target, path, count, connections, reason):
     block = header_block(path)
     calls = b"".join(call(2 * n + 1, block, b"") for n in range(count))
@@ -352,6 +356,7 @@ async def test_grpcurl_is_answered_and_told_why_not(target):
 
 
 @pytest.mark.parametrize("name", ["GetTop", "WatchTop", "reflection"])
+@long_unless(lambda running, name: (running == "serve") == (name != "GetTop"))
 async def test_grpc_replies_that_are_never_read_have_a_share(target, name):
     block, data, count = header_block(f"{SERVICE}/{name}"), message(TOP), 100
     if name == "reflection":
@@ -365,6 +370,7 @@ async def test_grpc_replies_that_are_never_read_have_a_share(target, name):
     await target.serves_a_game_server()
 
 
+@long_unless(lambda running: running == "serve")
 async def test_http_replies_that_are_never_read_have_a_share(target):
     pipelined = request("GET", "/v1/boards/open/top?limit=1000") * 2_000
     async with target.counting("refusals", protocol="http", reason="memory"):
@@ -373,6 +379,7 @@ async def test_http_replies_that_are_never_read_have_a_share(target):
     await target.serves_a_game_server()
 
 
+@long_unless(lambda running: running == "serve")
 async def test_small_requests_for_large_pages_have_a_room(target):
     async with target.grpc() as api, target.counting("call_errors", status="RESOURCE_EXHAUSTED"):
         calls = [Board(api, "open").top(limit=1_000, offset=n) for n in range(1, 300)]
@@ -382,6 +389,7 @@ async def test_small_requests_for_large_pages_have_a_room(target):
     assert statuses == {"OK", "RESOURCE_EXHAUSTED"}
 
 
+@long_unless(lambda running: running == "serve")
 async def test_3500_calls_at_once_are_all_answered(target):
     async with AsyncExitStack() as stack:
         apis = [await stack.enter_async_context(target.grpc()) for _ in range(4)] * 875

@@ -30,6 +30,7 @@ from support.harness import (
     refused,
     serving,
 )
+from support.marks import long_unless
 
 KEY = {"RANKBAND_ADMIN_KEY": "a-preset-key"}
 
@@ -68,6 +69,7 @@ def http_status(process, path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@long_unless(lambda ending: ending != signal.SIGINT)
 async def test_it_leaves_nothing_behind_and_comes_back_with_every_score(tmp_path, ending):
     acknowledged = []
 

@@ -12,6 +12,7 @@ from shard_router import live_board
 
 from support.clusters import cluster
 from support.harness import event, eventually, paused, refused
+from support.marks import long_unless
 
 PLAYERS = [f"p{n}" for n in range(200)]
 
@@ -84,6 +85,7 @@ async def test_copies_are_in_different_zones_and_reads_spread_or_stay_near(serve
 
 
 @pytest.mark.parametrize("fault", ["killed", "paused"])
+@long_unless(lambda fault: fault == "paused")
 async def test_a_dead_node_costs_no_call_and_is_replaced(site, fault):
     board, node = await banded(site), site.nodes["node-2"]
     async with under_load(board):

@@ -13,6 +13,7 @@ from contextlib import AsyncExitStack
 
 import grpc
 import psutil
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from support.harness import RANKBAND, connected, event, eventually, serving
@@ -81,6 +82,7 @@ class Race:
         await eventually(lambda: self.rounds > goal)
 
 
+@pytest.mark.long
 async def test_two_routers_race_while_a_node_the_leader_a_router_and_zookeeper_die(tmp_path):
     async with AsyncExitStack() as stack:
         process = stack.enter_context(local_cluster(tmp_path))

@@ -21,6 +21,7 @@ from faults.history import Sighting, ends_of, said_by
 from faults.proxy import Proxy
 from support.clusters import cluster
 from support.harness import event, eventually, refused, running
+from support.marks import long_unless
 
 PLAYERS = 60
 # Each gives those who move, out of all keys from best to worst, and the scores that they may get.
@@ -64,6 +65,7 @@ def slice_of(ranked_keys, wanted):
 
 
 @pytest.mark.parametrize("ahead", [[0], [1], [2], [0, 1], [0, 2], [1, 2]], ids=str)
+@long_unless(lambda ahead: ahead in ([0], [1], [0, 2]))
 async def test_no_page_is_empty_or_skips_a_player_who_stood_still(site, ahead):
     for name, move in MOVES.items():
         board, rng = await (await site.api.create()).fill(PLAYERS), random.Random(f"{name}{ahead}")
@@ -118,6 +120,7 @@ async def check_pages(site, board, move, rng, ahead):
 
 @pytest.mark.parametrize("ties", ["TIES_SHARED", "TIES_EARLIEST"])
 @pytest.mark.parametrize("seed", range(4))
+@long_unless(lambda seed: seed < 2)
 async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch, ties, seed):
     board, rng = await site.api.create(partitions=2, ties=ties), random.Random(seed)
     await board.submit_all([event(f"p{n}", n // 5, at=rng.randrange(9)) for n in range(PLAYERS)])

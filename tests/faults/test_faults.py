@@ -16,6 +16,11 @@ EVERYONE = [(f"p{n}", 60 - n, n) for n in range(59, -1, -1)]
 
 
 @pytest.fixture
+def site(shared_site):
+    return shared_site
+
+
+@pytest.fixture
 async def board(site):
     board = await (await site.api.create()).fill(60)
     await board.rebalance(6)

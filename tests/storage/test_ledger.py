@@ -16,6 +16,7 @@ from rankband.model.periods import closing_time
 
 from support.harness import micros, rows_in
 from support.ledgers import Book
+from support.marks import long_unless
 from support.servers import PASSWORD, drop_database, new_database
 
 PLAYERS = [f"p{n}" for n in range(40)]
@@ -172,6 +173,7 @@ async def test_records_change_one_at_a_time_and_reach_the_feed(ledger):
 
 
 @pytest.mark.parametrize("player", PLAYERS[:6])
+@long_unless(lambda player: player in PLAYERS[:3])
 async def test_a_score_on_any_partition_keeps_a_delete_from_going_through(ledger, player):
     book = await Book().open(ledger, partitions=2)
     await book.commit((player, "m", 1))
