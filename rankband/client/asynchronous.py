@@ -122,6 +122,14 @@ class AsyncClient:
             finally:
                 stream.cancel()
 
+    @property
+    def address(self) -> str:
+        """Of the router that it uses now."""
+        return self._routers.addresses[self._routers.current]
+
+    def set_outage_timeout(self, seconds: float) -> None:
+        self._routers.outage_timeout = seconds
+
     async def close(self) -> None:
         for channel in self._routers.channels.values():
             await channel.close(None)
