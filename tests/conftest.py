@@ -1,8 +1,9 @@
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 
 import pytest
 
+from coordinator.leader.cycle import Leader
 from rankband_cli.local import servers as local_servers
 
 from support.clusters import cluster
@@ -36,6 +37,20 @@ def own_ports():
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     own = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
     local_servers._ports_given.update(port for port in range(2**16) if port % workers != own)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pulses_between_moves():
+    """See `StillClock.holding_still`."""
+    keep_pulse = Leader.keep_pulse
+
+    async def between_moves(leader, server):
+        async with getattr(leader.backends.clock, "holding_still", nullcontext()):
+            await keep_pulse(leader, server)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Leader, "keep_pulse", between_moves)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -106,6 +121,7 @@ async def shared_site(kind, module_sites):
     """Like `timed_site`, and much cheaper, for a test that leaves only leaderboards behind."""
     site = await module_sites(kind)
     await site.move_clock(MONDAY_NOON)
+    await site.ledger.servers.edit(lambda tx: tx.change("forget_outages_after", 0))
     yield site
     await site.router.catalog.refresh()
     for leaderboard in list(site.router.catalog.leaderboards.values()):

@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from coordinator.leader.freezing import Freezer
 from rankband.clock import to_micros
 
@@ -112,6 +114,7 @@ class Game:
             )
 
 
+@pytest.mark.long
 async def test_45_days(tmp_path, monkeypatch):
     game = Game(tmp_path)
     async with game.stack:

@@ -72,7 +72,7 @@ class Door(NamedTuple):
 @pytest.fixture(scope="module", autouse=True)
 def served_methods():
     """By port, every method that was given to a gRPC library for it."""
-    given, by_port, start = set(), {}, GrpcServer.start
+    given, by_port, listen = set(), {}, GrpcServer.listen
 
     def listen_to(patcher, kind):
         add_named, add_generic = kind.add_registered_method_handlers, kind.add_generic_rpc_handlers
@@ -92,16 +92,15 @@ def served_methods():
         given.update(path for path, _ in methods)
         return NativeGrpcFront(target, methods, **settings)
 
-    async def start_and_note(server, listener):
-        port = listener.getsockname()[1]
-        await start(server, listener)
-        by_port[port] = set(given)
+    async def listen_and_note(server, listener, tls):
+        by_port[listener.getsockname()[1]] = set(given)
         given.clear()
+        await listen(server, listener, tls)
 
     with pytest.MonkeyPatch.context() as patcher:
         listen_to(patcher, grpc.aio._server.Server)
         patcher.setattr("shard_router.grpc.native_front.NativeGrpcFront", native)
-        patcher.setattr(GrpcServer, "start", start_and_note)
+        patcher.setattr(GrpcServer, "listen", listen_and_note)
         yield by_port
 
 
@@ -140,6 +139,7 @@ def path_of(method):
 
 
 @pytest.mark.parametrize("public", [False, True])
+@long_unless(lambda either_site, public: (either_site == "cluster") == public)
 async def test_every_method_with_every_key(api, doors, keys, public):
     board, (read, write, admin) = await api.create(public=public), keys
     for key, allowed, otherwise in [

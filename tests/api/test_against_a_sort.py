@@ -30,11 +30,11 @@ ODD_IDS = [
 ]
 
 
-# Each kind of service meets all three operators.
+# Between them: each operator, order and tie rule, several partitions, and the ends of int64.
 QUICK_SEEDS = {
-    "embedded": range(9, 14),
+    "embedded": [0, 1, 11, 12],
     "embedded, Redis 7.0": [14],
-    "cluster": range(10, 13),
+    "cluster": [0, 13],
     "cluster, Redis 7.0": [],
 }
 
@@ -179,7 +179,7 @@ async def test_every_read_equals_a_sort(api, seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 118))
-@long_unless(lambda kind, seed: seed < (103 if kind == "embedded" else 101))
+@long_unless(lambda kind, seed: seed in ([100, 101] if kind == "embedded" else [102]))
 async def test_every_read_of_an_archive_equals_a_sort(shared_site, monkeypatch, seed):
     site, game = shared_site, Game(seed)
     monkeypatch.setattr(write, "GROUP_ROWS", game.chance.choice([1, 3, 8, 4096]))

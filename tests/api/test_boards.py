@@ -8,6 +8,7 @@ from rankband.limits import INT64_MAX, INT64_MIN
 from shard_router.read import profile_cache
 
 from support.harness import event, eventually, micros, refused
+from support.marks import long_unless
 
 DAY = "2026-08-03"
 
@@ -31,6 +32,7 @@ def profile(player, **fields):
     return {"player_id": player, **fields}
 
 
+@long_unless(lambda kind, settle: (kind == "cluster") == (settle == "frozen"))
 async def test_an_event_counts_in_its_region_or_its_profiles(shared_site, settle):
     api, rules = shared_site.api, {"periods": ["PERIOD_DAILY", "PERIOD_ALL_TIME"], "partitions": 2}
     board = await api.create(regions=["eu", "São/Paulo"], **rules)
@@ -83,6 +85,7 @@ async def test_regions_can_be_added_and_tiers_replaced(api):
         await update(regions=["na"])
 
 
+@long_unless(lambda kind, settle: (kind == "cluster") == (settle == "live"))
 async def test_names_show_in_every_reply_and_a_rename_follows(timed_site, settle):
     api = timed_site.api
     board = await settle(timed_site, await (await api.create(periods=["PERIOD_DAILY"])).fill(3))
@@ -222,6 +225,7 @@ async def test_metadata_is_of_the_event_that_set_the_standing(shared_site, settl
 
 
 @pytest.mark.parametrize("seed", range(4))
+@long_unless(lambda kind, seed: kind == "embedded" or seed == 0)
 async def test_the_distribution_equals_a_count(shared_site, settle, seed):
     chance, sign = random.Random(seed), [1, -1][seed % 2]
     order = "ORDER_HIGH_FIRST" if sign == 1 else "ORDER_LOW_FIRST"

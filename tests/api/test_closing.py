@@ -79,10 +79,7 @@ async def test_late_news_of_an_outage_opens_no_region(site):
     await site.let_the_leader_work()
     outage = micros("2026-08-04T00:10Z"), micros("2026-08-04T00:20Z")
     await site.ledger.servers.edit(lambda tx: tx.change("insert_outage", *outage))
-    try:
-        await assert_closed(board, DAY, ("eu", ""))
-    finally:
-        await site.ledger.servers.edit(lambda tx: tx.change("forget_outages_after", 0))
+    await assert_closed(board, DAY, ("eu", ""))
 
 
 @pytest.fixture

@@ -160,6 +160,7 @@ async def test_a_backfill_during_a_freeze_is_not_lost(site, monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".parquet", ".players"])
 @pytest.mark.parametrize("damage", ["missing", "cut short", "flipped", "another board's"])
+@long_unless(lambda kind, damage: kind == "embedded" or damage == "flipped")
 async def test_a_damaged_file_is_named_and_can_be_rebuilt(site, archive, suffix, damage):
     board, other = await played(site, 500), await played(site, 499)
     rows = await board.rows()

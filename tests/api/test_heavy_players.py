@@ -14,6 +14,7 @@ from rankband.ledger.sqlite.database import SqliteTransaction
 
 from support.clusters import cluster
 from support.harness import StillClock, event, micros, refused, rows_in, running
+from support.marks import long_unless
 from support.reference import Reference
 
 STEP = 20
@@ -95,6 +96,7 @@ async def test_no_lock_is_held_over_more_than_a_step(site, transactions):
 
 
 @pytest.mark.parametrize("operator", ["SUM", "BEST", "LATEST"])
+@long_unless(lambda site, operator: site == "embedded" or operator == "BEST")
 async def test_events_that_arrive_during_a_refold_all_count(site, monkeypatch, operator):
     board = await site.api.create(operator=f"OPERATOR_{operator}")
     chance, sent, voided = random.Random(operator), {}, set()

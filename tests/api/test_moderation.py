@@ -221,11 +221,10 @@ async def test_a_ban_wins_over_writes_that_race_it(shared_site):
 async def traces(site, folder):
     found = [row for table in TABLES for row in await rows_in(site.ledger, table)]
     for node in site.nodes:
-        for key in await site.redis(node, "KEYS", "*"):
-            is_band = await site.redis(node, "TYPE", key) == b"zset"
-            found.append(
-                await site.redis(node, *(("ZRANGE", key, 0, -1) if is_band else ("HKEYS", key)))
-            )
+        async with site.redis_client(node) as client:
+            for key in await client.keys():
+                is_band = await client.type(key) == b"zset"
+                found.append(await (client.zrange(key, 0, -1) if is_band else client.hkeys(key)))
     for path in folder.glob("archive/*/*/*"):
         found += [path.read_bytes(), pd.read_parquet(path).to_csv()]
     found += [path.read_bytes() for path in folder.glob("ledger*")]
@@ -463,6 +462,7 @@ async def test_the_audit_log_says_which_key_did_what(site):
     assert made.secret not in str(entries)
 
 
+@long_unless(lambda kind: kind == "embedded")
 async def test_a_void_looks_only_at_the_boards_of_its_event(shared_site, monkeypatch):
     """Or for a veteran it would take so long that any restart made it begin again."""
     board = await shared_site.api.create(periods=["PERIOD_DAILY"])

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from support.harness import event, micros
+from support.marks import long_unless
 
 MINUTE = 60 * 10**6
 
@@ -41,6 +42,7 @@ async def play_a_day(board, day, players):
     await submit(board, [event(f"p{n}", 1, at=at) for n, at in enumerate(times)])
 
 
+@long_unless(lambda kind: kind == "embedded")
 async def test_a_growing_board_splits_and_a_skewed_one_moves_after_a_pause(site):
     board = await (await site.api.create()).fill(10_000)
     assert len(await bands_of(site, board)) == 1
@@ -56,6 +58,7 @@ async def test_a_growing_board_splits_and_a_skewed_one_moves_after_a_pause(site)
     assert await board.problems() == []
 
 
+@long_unless(lambda kind: kind == "embedded")
 async def test_a_skew_that_cannot_be_mended_does_not_thrash(site):
     board = await site.api.create()
     await submit(board, [event(f"p{n}", 1, at=0) for n in range(10_100)] + [event("x", 5)])
@@ -102,6 +105,7 @@ async def test_an_operators_plan_waits_for_the_next_period_and_outranks_the_dail
 
 
 @pytest.mark.parametrize(("players", "staged", "bands"), [(100, 0, 1), (100, 5, 5), (12_000, 0, 3)])
+@long_unless(lambda kind, staged: kind == "embedded" or staged)
 async def test_a_rollover_reports_the_bands_that_the_next_season_has(site, players, staged, bands):
     board = await (await site.api.create(periods=["PERIOD_SEASON"])).fill(players)
     if staged:

@@ -4,6 +4,7 @@ import msgpack
 import pytest
 
 from support.harness import refused
+from support.marks import long_unless
 
 
 @pytest.fixture
@@ -58,6 +59,7 @@ async def tamper(site, board, how):
         ("share lost", "is missing"),
     ],
 )
+@long_unless(lambda kind, how: kind == "embedded" or how in ("member swapped", "share lost"))
 async def test_verify_names_the_damage_and_a_rebuild_mends_it(site, board, how, complaint):
     rows = await board.rows()
     # Or the leader may reload a lost share before it is looked at.

@@ -21,6 +21,7 @@ from rankband_cli.local import programs
 
 from support.clusters import cluster
 from support.harness import RANKBAND, ROOT, StillClock, event, eventually, running, serving
+from support.marks import long_unless
 from support.servers import PASSWORD, sql, url_of
 
 
@@ -69,6 +70,7 @@ async def test_a_router_that_reaches_too_few_nodes_is_not_ready(servers, tmp_pat
             assert (await site.api.GetStatus()).ready == is_ready
 
 
+@long_unless(lambda kind: kind == "cluster")
 async def test_status_shows_how_far_a_job_has_got(site, monkeypatch):
     board, send, going_on = (
         await (await site.api.create()).fill(9_000),
@@ -159,6 +161,7 @@ async def test_a_backup_under_writes_restores_to_one_moment(tmp_path):
         assert (found.unranked_player_ids, await board.problems()) == (["after"], [])
 
 
+@pytest.mark.long
 async def test_a_cluster_is_restored_from_a_dump_under_nodes_that_are_ahead(servers, tmp_path):
     tools, local = await programs.find_postgres_programs(), {"postgres": {"more": {"jit": "off"}}}
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -17,21 +18,23 @@ from rankband.model.periods import closing_time
 from support.harness import micros, rows_in
 from support.ledgers import Book
 from support.marks import long_unless
-from support.servers import PASSWORD, drop_database, new_database
+from support.servers import PASSWORD
 
 PLAYERS = [f"p{n}" for n in range(40)]
 
 
 @pytest.fixture(params=[0, 1, 2], ids=["SQLite", "PostgreSQL", "two PostgreSQL servers"])
 async def ledger(request, servers, tmp_path):
-    urls = [await new_database(await servers.shared("postgres", n)) for n in range(request.param)]
-    ledger = (
-        await open_postgres(urls, PASSWORD) if urls else Ledger([SqliteDatabase(tmp_path / "l")])
-    )
-    yield ledger
-    await ledger.close()
-    for url in urls:
-        await drop_database(url)
+    async with AsyncExitStack() as stack:
+        postgres = [await servers.shared("postgres", n) for n in range(request.param)]
+        urls = [await stack.enter_async_context(servers.empty_database(one)) for one in postgres]
+        ledger = (
+            await open_postgres(urls, PASSWORD)
+            if urls
+            else Ledger([SqliteDatabase(tmp_path / "l")])
+        )
+        yield ledger
+        await ledger.close()
 
 
 async def prune(book, pinned_boards=()):

@@ -1,6 +1,5 @@
 """A cluster whose routers and coordinators run in the test's process, on real servers."""
 
-import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import redis.asyncio as redis
@@ -10,7 +9,7 @@ from rankband_cli.cluster.roles import run_coordinator, run_router
 
 from faults.proxy import NETWORK_SECONDS, Proxy
 from support.harness import Site, connected, eventually
-from support.servers import PASSWORD, drop_database, new_database
+from support.servers import PASSWORD, new_database
 
 ADMIN_KEY = "the-admin-s3cret"
 
@@ -112,9 +111,12 @@ async def cluster(
 
         site.zookeeper = await server("zookeeper")
         site.postgres = [await server("postgres", number) for number in range(2)]
-        site.urls = await asyncio.gather(*map(new_database, site.postgres))
-        for url in site.urls if "postgres" not in own else ():
-            stack.push_async_callback(drop_database, url)
+        site.urls = [
+            await new_database(one)
+            if "postgres" in own
+            else await stack.enter_async_context(servers.empty_database(one))
+            for one in site.postgres
+        ]
         urls = list(site.urls)
         for number, postgres in enumerate(site.postgres if far else ()):
             proxy = await Proxy(postgres, NETWORK_SECONDS).start()

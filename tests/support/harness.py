@@ -56,6 +56,8 @@ class StillClock:
 
     def __init__(self, text):
         self.now = micros(text)
+        # A pulse that set out before a move and arrived after it would record an outage.
+        self.holding_still = asyncio.Lock()
 
     def __call__(self):
         return self.now
@@ -207,7 +209,8 @@ class Site:
             for server in range(len(self.ledger.servers.all)):
                 tx.change("save_alive_at", server, now)
 
-        await self.ledger.servers.edit(move)
+        async with self.backends.clock.holding_still:
+            await self.ledger.servers.edit(move)
 
     async def let_the_leader_work(self):
         leader, workers = self.leader, self.leader.workers
@@ -274,19 +277,17 @@ class Embedded(Site):
         self.attach(service.router, api)
         self.service, self.leader = service, service.leader
         self.grpc_port, self.http_port = service.grpc_port, service.http_port
-        self.nodes = {
-            child.name: EmbeddedNode(child.process) for child in service.children.children
-        }
+        self.nodes = {child.name: EmbeddedNode(child) for child in service.children.children}
 
     def redis_client(self, node):
         return redis.Redis(unix_socket_path=self.service.children.roster[node].address)
 
 
 class EmbeddedNode:
-    def __init__(self, process):
-        self.kill = process.kill
-        self.pause = lambda: process.send_signal(signal.SIGSTOP)
-        self.resume = lambda: process.send_signal(signal.SIGCONT)
+    def __init__(self, child):
+        self.kill = lambda: child.process.kill()
+        self.pause = lambda: child.process.send_signal(signal.SIGSTOP)
+        self.resume = lambda: child.process.send_signal(signal.SIGCONT)
 
 
 class Command:
@@ -353,13 +354,16 @@ async def running(folder, nodes=3, **settings):
 
 
 async def eventually(check, seconds=20):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         result = check()
-        if await result if asyncio.iscoroutine(result) else result:
+        is_a_call = asyncio.iscoroutine(result)
+        if await result if is_a_call else result:
             return
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never held"
+        # Calls in a tight loop would take the machine from what they are waiting for.
+        await asyncio.sleep(0.01 + is_a_call * min(waited / 5, 0.1))
 
 
 @contextmanager

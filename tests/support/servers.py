@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import asyncpg
@@ -19,6 +20,12 @@ from rankband_cli.local.servers import LocalNode, LocalPostgres, LocalZooKeeper,
 
 PASSWORD = "servers-s3cret"
 _numbers = itertools.count(1)
+_EMPTYING = """DO $$ BEGIN
+    PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid != pg_backend_pid();
+    DROP SCHEMA IF EXISTS rankband CASCADE;
+    EXECUTE format('ALTER DATABASE %I RESET ALL', current_database());
+END $$"""
 
 
 def docker_answers():
@@ -108,6 +115,7 @@ class Servers:
     def __init__(self, folder):
         self.folder, self.in_docker = folder, docker_answers()
         self._shared, self._stack = {}, AsyncExitStack()
+        self._emptied = defaultdict(list)
 
     async def shared(self, kind, number=0):
         if (kind, number) not in self._shared:
@@ -128,6 +136,17 @@ class Servers:
             yield server
         finally:
             await server.stop()
+
+    @asynccontextmanager
+    async def empty_database(self, server):
+        """Gives its URL. Emptying one for the next test is cheaper than making and dropping it."""
+        emptied = self._emptied[server]
+        url = emptied.pop() if emptied else await new_database(server)
+        try:
+            yield url
+        finally:
+            await sql(url, _EMPTYING)
+            emptied.append(url)
 
     @asynccontextmanager
     async def physical_copy(self, primary, standby=False):
@@ -184,7 +203,7 @@ async def run_tool(name, *arguments):
 async def sql(url, statement, *values):
     for attempt in itertools.count():
         try:
-            settings = {"search_path": "rankband"}
+            settings = {"search_path": "rankband", "default_transaction_read_only": "off"}
             connection = await asyncpg.connect(url, password=PASSWORD, server_settings=settings)
             break
         except asyncpg.CannotConnectNowError:
