@@ -14,7 +14,7 @@ cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
-	$(BIN)/pytest -m 'not long' -n 4 --dist loadfile --no-loadscope-reorder --ignore tests/faults/test_fault_runs.py
+	$(BIN)/pytest -m 'not long' -n 5 --dist loadfile --no-loadscope-reorder --ignore tests/faults/test_fault_runs.py
 	$(BIN)/pytest -m 'not long' -n 2 --dist worksteal tests/faults/test_fault_runs.py
 
 test-long: $(TOOLS)/installed
