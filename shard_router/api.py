@@ -13,9 +13,10 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from rankband import metrics
+from rankband import limits, metrics
 from rankband.errors import InvalidArgument, RankbandError, Unauthenticated, UnknownLeaderboard
 from rankband.model.access import NOBODY, ApiKey, Role
+from rankband.model.rules import check_at_most
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
@@ -162,7 +163,10 @@ class Api:
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.
         name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
-        return self.watching.watch(name, partial(self._boards.GetTop, top, _READER), has_key)
+        entries = top.limit or limits.DEFAULT_PAGE_ENTRIES
+        check_at_most("limit", entries, limits.PAGE_ENTRIES)
+        read = partial(self._boards.GetTop, top, _READER)
+        return self.watching.watch(name, read, entries, has_key)
 
     async def _check_stream(self, request: Any, key: ApiKey) -> bytes:
         self._boards.board(request.board, key.role)

@@ -27,7 +27,7 @@ from shard_router.feed_follower import FeedFollower
 from shard_router.live_board import LiveBoard
 from shard_router.read.metadata import Metadata
 from shard_router.read.profile_cache import ProfileCache
-from shard_router.read.reader import Reader, Shared
+from shard_router.read.reader import Reader, Shared, TopCache
 from shard_router.read.replies import ReplyBuilder
 from shard_router.read.sources import ArchiveSource, EmptySource, IndexSource, Source
 from shard_router.read.stale_cache import StaleCache
@@ -64,7 +64,7 @@ class Router:
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
         self.names = ProfileCache(backends.ledger.profiles, tasks)
         self.metadata = Metadata(backends, tasks)
-        self._shared = Shared(StaleCache(), self.names, backends.clock, tasks)
+        self._shared = Shared(StaleCache(), TopCache(), self.names, backends.clock, tasks)
 
     def resolve(self, leaderboard: Leaderboard, ref: pb.BoardRef) -> Asked:
         if (region := ref.region) and region not in leaderboard.regions:
@@ -220,6 +220,7 @@ class Router:
             while self._frozen_readers:
                 self._frozen_readers.popitem()[1].source.is_outdated = True
             self._shared.stale_cache.forget()
+            self._shared.tops.clear()
             for forget in self.on_forgetting:
                 forget()
         if not all(changes.notices):

@@ -16,6 +16,7 @@ from rankband_cli.importing.dates import parse_written_time
 from rankband_cli.importing.repeats import Repeats
 from rankband_cli.importing.row_ids import RowDigests
 from rankband_cli.importing.table import Table
+from rankband_cli.output import count
 from rankband_cli.values import format_score, in_zone, parse_score, parse_time
 
 _REMEMBERED_VALUES = 1 << 16
@@ -173,7 +174,7 @@ def _converter(
     def convert(cells: list[str]) -> tuple[str, str, int, int | None]:
         width = len(table.columns)
         if len(cells) != width and (len(cells) < named_width or any(cells[width:])):
-            raise InvalidArgument(f"it has {len(cells)} cells, and the header has {width}")
+            raise InvalidArgument(f"it has {count(len(cells), 'cell')}, and the header has {width}")
         player, points, at = cells[player_at], mapping.each, None
         check_id("the player", player.encode())
         match = "" if match_at is None else cells[match_at]

@@ -11,6 +11,7 @@ from typing import IO, Any, BinaryIO, TextIO
 from rankband.errors import InvalidArgument, quoted
 from rankband_cli.importing.table import Table, TextTable, column_name, plain_cell
 
+_NAMED = {"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}
 _ROWS_PER_READ = 10_000
 _SIGNIFICAND_BITS = {16: 11, 32: 24, 64: 53}
 _NOT_JSON = ValueError, ArithmeticError, RecursionError
@@ -68,7 +69,7 @@ def _find_fields(lines: Iterator[str], scratch: IO[str], needed: Sequence[str]) 
 
 def _fields_of(line: str) -> dict[str, str]:
     # Numbers stay as they are written, so that none is rounded. NaN is how pandas says "missing".
-    fields = json.loads(line, parse_int=str, parse_float=_in_full, parse_constant=lambda _: None)
+    fields = json.loads(line, parse_int=str, parse_float=_in_full, parse_constant=_NAMED.get)
     if not isinstance(fields, dict):
         raise ValueError("it has no named fields")
     cells = {column_name(name): _as_text(value) for name, value in fields.items()}

@@ -163,7 +163,7 @@ class Staging:
         if overlap.edited:
             found = (
                 f"The file repeats the results of an earlier one, but {len(overlap.edited):,} of"
-                " them with a change in a column that is not imported."
+                " them with a change in a column that is not imported, or written another way."
             )
             choices = (
                 "If it is that file, edited, give --overlap edited: those do not count again.\n"

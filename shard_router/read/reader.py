@@ -5,8 +5,11 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
-from rankband import metrics
+from cachetools import LRUCache
+
+from rankband import limits, metrics
 from rankband.batcher import Batcher, LetNextStart
 from rankband.clock import Clock
 from rankband.errors import Unavailable
@@ -23,11 +26,12 @@ from shard_router.read.stale_cache import Reading, StaleCache
 _CALLS_PER_BATCH = 128
 _ENTRIES_PER_BATCH = 1_000
 _TURNS = 2
-_CACHED_TOPS = 8
+# What a cached top takes beside its bytes.
+_OVERHEAD_BYTES = 512
 _LOOKUPS, _MISSES = metrics.cache_lookups.labels("top"), metrics.cache_misses.labels("top")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class _CachedTop:
     encoded: bytes
     state: object
@@ -35,10 +39,18 @@ class _CachedTop:
     current_at: int
 
 
+class TopCache(LRUCache[_CachedTop, _CachedTop]):
+    """Keeps the first pages of all boards alive, up to a size. Readers refer to them weakly."""
+
+    def __init__(self) -> None:
+        super().__init__(limits.CACHED_TOP_BYTES, lambda top: len(top.encoded) + _OVERHEAD_BYTES)
+
+
 class Shared(NamedTuple):
     """What all of a router's readers have in common."""
 
     stale_cache: StaleCache
+    tops: TopCache
     names: ProfileCache
     clock: Clock
     tasks: Tasks
@@ -57,8 +69,8 @@ class Reader:
         self.source = source
         self.replies = replies
         self._find_successor = find_successor
-        self._stale_cache, self._names, self._clock, tasks = shared
-        self._tops: dict[int, _CachedTop] = {}
+        self._stale_cache, self._top_cache, self._names, self._clock, tasks = shared
+        self._tops = WeakValueDictionary[int, _CachedTop]()
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH, _TURNS)
         self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH, _TURNS)
         self._windows = Batcher[Around, bytes | pb.GetRankResponse](
@@ -178,16 +190,16 @@ class Reader:
         return _marked([self.replies.page(board_slice, names) for board_slice in slices], as_of)
 
     async def _read_tops(
-        self, limits: list[int], _: LetNextStart
+        self, lengths: list[int], _: LetNextStart
     ) -> Sequence[bytes | pb.GetTopResponse]:
         """However many callers want the same top, it is read and encoded once."""
         as_of = await self.source.stale_since()
         at = as_of or self._clock()
-        tops = {limit: self._tops[limit] for limit in set(limits) if limit in self._tops}
+        tops = {limit: top for limit in set(lengths) if (top := self._tops.get(limit))}
         if tops:
             state = await self._ask(lambda source: source.present_state())
             tops = {limit: top for limit, top in tops.items() if self._holds(top, state)}
-        if outdated := sorted(set(limits) - tops.keys()):
+        if outdated := sorted(set(lengths) - tops.keys()):
             _MISSES.inc(len(outdated))
             wanted = [Wanted(0, 0, outdated[-1])]
             [longest], state = await self._ask(lambda source: source.slices(wanted))
@@ -202,11 +214,9 @@ class Reader:
                     await asyncio.sleep(0)
         for limit, top in tops.items():
             top.current_at = at
-            self._tops.pop(limit, None)
-            self._tops[limit] = top
-            if len(self._tops) > _CACHED_TOPS:
-                del self._tops[next(iter(self._tops))]
-        found = [tops[limit].encoded for limit in limits]
+            self._top_cache.pop(self._tops.get(limit, top), None)
+            self._tops[limit] = self._top_cache[top] = top
+        found = [tops[limit].encoded for limit in lengths]
         return _marked(list(map(pb.GetTopResponse.FromString, found)), as_of) if as_of else found
 
     async def _recall_rank(self, player: bytes) -> pb.GetRankResponse | None:

@@ -17,7 +17,9 @@ _QUIET_SECONDS = 15.0
 
 
 class _Topic:
-    def __init__(self) -> None:
+    def __init__(self, entries: int, has_key: bool) -> None:
+        # How many it asks for, and whether its first watcher had a key.
+        self.entries, self.has_key = entries, has_key
         # An encoded WatchTopResponse, or why the watch has ended.
         self.latest: bytes | RankbandError | None = None
         self.changed = asyncio.Event()
@@ -34,13 +36,15 @@ class Watching:
         self._tasks = tasks
         self._topics: dict[Hashable, _Topic] = {}
         self._watchers = 0
+        # Of the tops begun without a key, and with one.
+        self._entries = [0, 0]
         self._is_closed = False
 
     async def watch(
-        self, name: Hashable, read: ReadTop, has_key: bool
+        self, name: Hashable, read: ReadTop, entries: int, has_key: bool
     ) -> AsyncGenerator[bytes | None]:
         """None now and then while nothing changes, so that the caller can show it is alive."""
-        topic, seen = self._join(name, read, has_key), None
+        topic, seen = self._join(name, read, entries, has_key), None
         try:
             while True:
                 if topic.latest is seen:
@@ -62,19 +66,21 @@ class Watching:
         while self._topics:
             self._topics.popitem()[1].publish(_stopping())
 
-    def _join(self, name: Hashable, read: ReadTop, has_key: bool) -> _Topic:
+    def _join(self, name: Hashable, read: ReadTop, entries: int, has_key: bool) -> _Topic:
         if self._is_closed:
             raise _stopping()
         # Strangers get only half of the room.
         is_new, share = name not in self._topics, 1 if has_key else 0.5
-        if self._watchers >= limits.WATCHERS * share or (
-            is_new and len(self._topics) >= limits.WATCHED_TOPS * share
-        ):
+        most_entries = limits.WATCHED_ENTRIES if has_key else limits.KEYLESS_WATCHED_ENTRIES
+        is_full = len(self._topics) >= limits.WATCHED_TOPS * share
+        is_full |= self._entries[has_key] + entries > most_entries
+        if self._watchers >= limits.WATCHERS * share or (is_new and is_full):
             error = ResourceExhausted("this router has too many watchers; try another")
             metrics.count_error("WatchTop", error)
             raise error
         if is_new:
-            self._topics[name] = _Topic()
+            self._topics[name] = _Topic(entries, has_key)
+            self._entries[has_key] += entries
             self._tasks.start("watching a top", self._follow(name, self._topics[name], read))
         self._watchers += 1
         self._topics[name].watchers += 1
@@ -97,6 +103,7 @@ class Watching:
             topic.publish(error)
         finally:
             self._topics.pop(name, None)
+            self._entries[topic.has_key] -= topic.entries
             if not isinstance(topic.latest, RankbandError):
                 topic.publish(_stopping())
 
