@@ -24,7 +24,9 @@ def run(module, *arguments):
     )
 
 
-@pytest.mark.parametrize("where", [[], ["--serve"]], ids=["cluster", "serve"])
+@pytest.mark.parametrize(
+    "where", [[], pytest.param(["--serve"], marks=pytest.mark.long)], ids=["cluster", "serve"]
+)
 def test_the_promises_hold_under_every_kind_of_fault(where):
     done = run("faults", "--seed=1", "--minutes=6", "--heavy=0", *where)
     assert (done.returncode, "every promise held" in done.stdout) == (0, True), done.stdout
