@@ -13,7 +13,7 @@ from coordinator.backends import Backends
 from rankband.errors import Unavailable
 from rankband.index import replicas
 from rankband.index.apply import catch_up
-from rankband.index.connection import NodeDown
+from rankband.index.connection import NodeDown, ReplicaProblem
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
 from rankband.model.layouts import Layout, layout_name
@@ -57,13 +57,17 @@ class Generations:
         generation = self.backends.owner + secrets.token_hex(8)
         return make_table(generation, width, edges, players, where, placement.copies, first_node)
 
+    async def catch_up(self) -> list[ReplicaProblem]:
+        """Sends the current generation the batches that it lacks. Gives where that failed."""
+        return (await catch_up(*self._where, self.current())).problems
+
     async def repair(self) -> None:
         """Catches up or reloads the replica of each node that is up."""
         nodes, table = self.backends.nodes, self.current()
         if loading := self.layout().loading:
             # Whoever began it has gone.
             await self._change(lambda layout: layout.abandon(loading))
-        problems = (await catch_up(*self._where, table)).problems
+        problems = await self.catch_up()
         problems += await replicas.left_joining(nodes, table)
         if broken := [one for one in problems if isinstance(one, replicas.NotLoaded)]:
             # The embedded service's nodes are empty at every start.

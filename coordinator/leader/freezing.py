@@ -134,12 +134,12 @@ class Freezer:
         store = self._backends.archive
         kept = self.board.archived.stem if self.board.archived else None
         names = await asyncio.to_thread(store.names_in, prefix.rpartition("/")[0])
-        strays = [n for n in names if n.startswith(prefix) and n.rpartition(".")[0] != kept]
-        if strays:
+        orphans = [n for n in names if n.startswith(prefix) and n.rpartition(".")[0] != kept]
+        if orphans:
             await asyncio.sleep(pause_seconds)
-            # To a leader that has been replaced, its successor's files look like strays.
+            # To a leader that has been replaced, its successor's files look like orphans.
             await self._ledger.boards.confirm(self.board)
-        for name in strays:
+        for name in orphans:
             await asyncio.to_thread(store.delete, name)
 
     @asynccontextmanager

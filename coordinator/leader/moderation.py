@@ -12,7 +12,6 @@ from coordinator.leader.freezing import Freezer
 from rankband import progress
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.errors import DataLoss, UnknownLeaderboard
-from rankband.index.apply import catch_up
 from rankband.ledger.jobs import Job, PlayerJob
 from rankband.ledger.players.moderation import Refolded
 from rankband.model.boards import Board, State
@@ -179,9 +178,8 @@ class PlayerCase:
         return refolded[0].standing if refolded else None
 
     async def _catch_up(self, generations: Generations) -> None:
-        if table := generations.layout().current:
-            where = self._backends.ledger.standings, generations.leaderboard, generations.board
-            await catch_up(self._backends.nodes, *where, table)
+        if generations.layout().current:
+            await generations.catch_up()
 
     async def _archived_key(self, leaderboard: Leaderboard, board: Board) -> bytes | None:
         def read() -> bytes | None:

@@ -1,9 +1,16 @@
 """Has a board looked at when a router reports trouble, and every board when the nodes change."""
 
+from contextlib import suppress
+
 from coordinator import balancing
 from coordinator.generations import Generations
 from coordinator.leader.board_runner import BoardRunner
+from coordinator.leader.freezing import Freezer
+from coordinator.leader.timers import is_closed_early
 from coordinator.leader.workers import Subject
+from rankband.errors import RankbandError
+from rankband.index.replicas import NotLoaded
+from rankband.model.boards import State
 
 
 class Repairs:
@@ -42,5 +49,23 @@ class Repairs:
 
 
 async def repair(generations: Generations) -> None:
-    if generations.board.is_indexed:
+    backends, leaderboard, board = generations.backends, generations.leaderboard, generations.board
+    is_over = board.state is State.SEALED and not is_closed_early(
+        leaderboard, board, backends.clock()
+    )
+    if is_over and await _must_be_loaded(generations):
+        # Freezing takes no longer than loading, and ends the need. Otherwise, while nodes keep
+        # failing, ended boards are loaded again and again, and pile up waiting for their freeze.
+        freezer = Freezer(backends, leaderboard, board)
+        with suppress(RankbandError):
+            await freezer.finish()
+        board = freezer.board
+    if board.is_indexed:
         await balancing.keep_whole(generations)
+
+
+async def _must_be_loaded(generations: Generations) -> bool:
+    placement, table = generations.backends.placement, generations.layout().current
+    if table is None or placement.has_lost_nodes(table) or placement.is_outdated(table):
+        return True
+    return any(isinstance(one, NotLoaded) for one in await generations.catch_up())

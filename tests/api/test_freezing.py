@@ -137,12 +137,36 @@ async def test_a_board_stays_readable_while_the_archive_cannot_be_written(site, 
     await site.move_clock(AFTER_THE_GRACE)
     await eventually(lambda: site.backends.topology.leader.failures)
     assert (await board.states(), await board.rows()) == ({DAY: "FREEZING"}, rows)
+    for node in site.nodes:
+        await site.redis(node, "FLUSHALL")
+    site.backends.topology.report_trouble(site.inside(board)[1].id)
+    await eventually(site.redis_keys)
+    assert await board.rows() == rows
     [failure] = (await site.api.GetStatus()).failing_work
     assert failure.startswith(f"freezing {board.name}/{DAY}: the archive failed")
     archive.unlink()
     await site.let_the_leader_work()
     await eventually(lambda: not site.backends.topology.leader.failures)
     assert (await board.states(), await board.rows()) == ({DAY: "FROZEN"}, rows)
+
+
+async def test_an_ended_board_that_its_nodes_have_lost_is_frozen_and_not_loaded(site, monkeypatch):
+    board = await played(site)
+    rows, (leaderboard, inner) = await board.rows(), site.inside(board)
+    monkeypatch.setattr(site.leader.workers.upkeep, "free_workers", 0)
+    await site.move_clock(AFTER_THE_GRACE)
+    await site.ledger.boards.seal(leaderboard, inner, site.backends.clock())
+    await site.let_the_leader_work()
+    assert await board.states() == {DAY: "FREEZING"}
+    for node in site.nodes:
+        await site.redis(node, "FLUSHALL")
+    site.backends.topology.report_trouble(inner.id)
+
+    async def is_frozen():
+        return await board.states() == {DAY: "FROZEN"}
+
+    await eventually(is_frozen, 10)
+    assert (await board.rows(), await site.redis_keys()) == (rows, [])
 
 
 async def test_a_backfill_during_a_freeze_is_not_lost(site, monkeypatch):

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import grpc
 
 from faults.deployments import KEY
-from support.harness import connected, event
+from support.harness import connected, event, eventually
 
 LONGEST_WAIT_SECONDS = 0.25
 # A busy machine stalls any process now and then. A stall that a call causes comes every time.
@@ -56,7 +56,7 @@ class Bystanders:
             (self.read_tops, None),
             (self.submit_batches, None),
             (self.export, None),
-            (self.void, None),
+            (self.void, self.delete_broad_boards),
             (self.ban, None),
             (self.replace_friends, None),
             (self.erase_heavy_player, self.add_heavy_player),
@@ -67,6 +67,7 @@ class Bystanders:
         for _ in range(_ATTEMPTS):
             if preparation:
                 await preparation()
+            await eventually(self.is_calm, _JOB_SECONDS)
             seconds, longest, problems = await self.watch(nuisance)
             if longest >= LONGEST_WAIT_SECONDS:
                 problems.add(f"a call waited for {longest * 1000:,.0f} ms")
@@ -108,6 +109,15 @@ class Bystanders:
             for first in range(0, self.events, 5_000):
                 some = range(self.events)[first : first + 5_000]
                 await self.loud.submit_all([event("heavy", 1, metadata="x" * 50) for _ in some])
+
+    async def delete_broad_boards(self):
+        """Or their automatic rebalances would be put down to the next nuisances."""
+        with suppress(grpc.aio.AioRpcError):
+            await self.api.DeleteLeaderboard(leaderboard="broad", force=True)
+
+    async def is_calm(self):
+        await asyncio.sleep(0.5)
+        return not (await self.api.GetStatus(leaderboard=self.quiet.name)).running_work
 
     async def add_wide_player(self):
         for number in range(self.events // _EVENTS_PER_LEADERBOARD):

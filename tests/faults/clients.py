@@ -23,6 +23,7 @@ _OUTAGES = "UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "CANCELLED"
 _OPTIONS = [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "min", "max")] + [
     ("grpc.enable_http_proxy", 0)
 ]
+_WAITING_REBALANCES = 5
 _BULK_EVENTS = 400
 
 
@@ -266,10 +267,15 @@ class Clients:
             self.history.complain(f"a reply is not about what was asked: {str(request)!r}")
 
     async def rebalance(self, rng):
+        # As an operator would, or those that timed out would pile up faster than they are done.
+        listed = await self.call(self._router(rng), admin.ListJobsRequest())
+        for job in [job for job in listed.jobs if job.kind == "rebalance"][:-_WAITING_REBALANCES]:
+            cancel = admin.CancelJobRequest(id=job.id)
+            await self.call(self._router(rng), cancel, refusals=["NOT_FOUND"])
         board, bands = self._some_board(rng), rng.randint(2, 12)
         request = admin.RebalanceRequest(board=board, bands=bands, now=True)
         # The season may have frozen meanwhile, or a node have no room.
-        await self.call(self._router(rng), request, 5, ["FAILED_PRECONDITION"])
+        await self.call(self._router(rng), request, 5, ["FAILED_PRECONDITION", "ABORTED"])
 
     async def roll_over(self, rng):
         name = rng.choice(WITH_SEASONS)
