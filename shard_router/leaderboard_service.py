@@ -81,7 +81,8 @@ class LeaderboardService:
             reader, offset = await self._router.reader(board), request.offset
             reply = await (reader.page(Wanted(offset, 0, limit)) if offset else reader.top(limit))
         if request.include_metadata:
-            reply = pb.GetTopResponse.FromString(reply) if isinstance(reply, bytes) else reply
+            if isinstance(reply, bytes):
+                return await self._router.metadata.add_to_top(reply, reader)
             await self._router.metadata.add_to(reply.entries, reader, reply.board)
         return reply
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from cachetools import TTLCache
 
 from coordinator.backends import Backends
+from rankband import limits
 from rankband.archive.matches import read_matches
 from rankband.archive.read import Cache
 from rankband.batcher import Batcher, LetNextStart
@@ -36,6 +37,7 @@ class Metadata:
     def forget(self) -> None:
         self._cache: TTLCache[tuple[int, bytes], Source] = TTLCache(_CACHED_EVENTS, _CACHE_SECONDS)
         self._footers = Cache(_FOOTER_CACHE_BYTES)
+        self._tops = WeakValueDictionary[tuple[int, bytes], Batcher[None, bytes]]()
 
     def add_to(
         self, entries: Sequence[pb.Entry], reader: Reader, board: pb.BoardInfo
@@ -44,6 +46,18 @@ class Metadata:
             fill = partial(self._fill, reader.replies.leaderboard, *name)
             queue = self._queues[name] = Batcher(fill, self._tasks, _ENTRIES_PER_BATCH)
         return queue.submit(entries, len(entries) or 1)
+
+    def add_to_top(self, encoded: bytes, reader: Reader) -> Awaitable[bytes]:
+        """Callers who wait for the same encoded top share the work, and the result."""
+
+        async def fill(callers: list[None], _: LetNextStart) -> list[bytes]:
+            top = pb.GetTopResponse.FromString(encoded)
+            await self.add_to(top.entries, reader, top.board)
+            return [top.SerializeToString()] * len(callers)
+
+        if (queue := self._tops.get(name := (reader.board_id, encoded))) is None:
+            queue = self._tops[name] = Batcher(fill, self._tasks, limits.QUEUED_ITEMS)
+        return queue.submit(None)
 
     async def _fill(
         self,

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,10 @@ from rankband.ledger.players.history import HistoryStore
 from rankband.ledger.players.moderation import Moderation
 from rankband.ledger.postgres.transaction import PostgresTransaction
 from rankband.ledger.sqlite.database import SqliteTransaction
+from rankband.model.access import NOBODY, Role
+from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.leaderboard_service import LeaderboardService
+from shard_router.read.metadata import Metadata
 
 from support.clusters import cluster
 from support.harness import StillClock, event, micros, refused, rows_in, running
@@ -207,6 +212,17 @@ async def test_metadata_is_one_lookup_by_key_for_all_callers(site, transactions)
         asked = names["matches_of"], names["metadata_of"], names["played_at"]
         assert asked == (0 if is_frozen else servers, servers, 0)
         await next_day(site)
+
+
+async def test_callers_of_one_top_share_its_metadata(site, monkeypatch):
+    board, add_to, fills = await (await site.api.create()).fill(50), Metadata.add_to, []
+    monkeypatch.setattr(Metadata, "add_to", lambda *given: fills.append(1) or add_to(*given))
+    service, key = LeaderboardService(site.router), replace(NOBODY, role=Role.READ)
+    request = pb.GetTopRequest(board=board.ref, include_metadata=True)
+    await board.top()
+    tops = await asyncio.gather(*(service.GetTop(request, key) for _ in range(100)))
+    assert len(fills) <= 2
+    assert all(entry.match_id for entry in pb.GetTopResponse.FromString(tops[-1]).entries)
 
 
 @pytest.mark.parametrize("is_merged", [False, True])
