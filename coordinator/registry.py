@@ -63,9 +63,7 @@ class LayoutRegistry:
 
     async def change_roster(self, change: Callable[[Roster], Roster]) -> None:
         def edit(old: bytes | None) -> bytes:
-            return json.dumps(
-                [one._asdict() for one in change(_roster_from(old)).values()]
-            ).encode()
+            return json.dumps([one._asdict() for one in change(roster_from(old)).values()]).encode()
 
         await self._change(_NODES, edit, None)
         self._topology.report_trouble(NO_BOARD)
@@ -104,7 +102,7 @@ class LayoutRegistry:
         sources = self._recorded, self._announced, self._announced_before
         value = max((one.get(name, _NOTHING) for one in sources), key=lambda one: one.serial).value
         if name == _NODES:
-            self._nodes.follow(_roster_from(value))
+            self._nodes.follow(roster_from(value))
         elif value:
             self.layouts[name] = Layout.decode(value)
         else:
@@ -118,7 +116,7 @@ def _with_orphans(announced: Layout, recorded: Layout) -> Layout:
     return recorded
 
 
-def _roster_from(value: bytes | None) -> Roster:
+def roster_from(value: bytes | None) -> Roster:
     return {
         one["name"]: NodeEntry(
             one["name"],

@@ -5,6 +5,7 @@ import logging
 import ssl
 import time
 from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
@@ -29,6 +30,8 @@ _CONNECT_SECONDS = 3.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
 _OLDEST_MAJOR_VERSION = 7
+_ACTIVE_SECONDS = 2
+_USUAL_COMMANDS = {"ping", "info", "evalsha"}
 _INFO = "INFO", "memory", "replication"
 _CHECK_WRITES = "EVALSHA", DIGESTS["check"], 0
 
@@ -42,6 +45,8 @@ class Access:
     tls: ssl.SSLContext | None = None
     # Copies in this zone are read first.
     zone: str = ""
+    # What its connections are called in a node's list of clients.
+    client_name: str = "rankband"
 
 
 class Node:
@@ -107,6 +112,28 @@ class Node:
         connection, _ = await self._connect()
         connection.transport.abort()
 
+    async def active_clients(self) -> set[str]:
+        """The names of the clients that keep checking on it, as every Rankband process does.
+
+        Empty if it does not answer, or does not let this user ask.
+        """
+        with suppress(NodeError, TimeoutError):
+            connection, _ = await self._connect()
+            try:
+                listed = await asyncio.wait_for(
+                    connection.send(("CLIENT", "LIST")), _CONNECT_SECONDS
+                )
+            finally:
+                connection.transport.abort()
+            lines = listed.decode(errors="replace").splitlines() if type(listed) is bytes else []
+            clients = (dict(one.partition("=")[::2] for one in line.split()) for line in lines)
+            return {
+                one["name"]
+                for one in clients
+                if int(one["idle"]) <= _ACTIVE_SECONDS and one["cmd"] in _USUAL_COMMANDS
+            }
+        return set()
+
     async def keep_connected(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
         while True:
@@ -169,6 +196,8 @@ class Node:
                 if connection.transport.is_closing():
                     why = "hung up; check that index.tls suits it"
                 raise NodeError(self.name, f"{self.name} {why}")
+        # A user who may not do this can still do all else.
+        await connection.send(("CLIENT", "SETNAME", self._access.client_name))
         self._note_info(await ask("INFO"))
         if unfit := self._unfitness():
             raise NodeError(self.name, f"{self.name} {unfit}")

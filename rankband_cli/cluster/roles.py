@@ -14,7 +14,7 @@ from coordinator.backends import Backends
 from coordinator.gauges import shared_gauges
 from coordinator.leader.election import Candidate
 from coordinator.placement import Placement
-from coordinator.registry import LayoutRegistry
+from coordinator.registry import LayoutRegistry, roster_from
 from coordinator.topology import Member
 from coordinator.topology.kazoo_session import Ensemble
 from coordinator.topology.zookeeper import ZooKeeperTopology
@@ -22,7 +22,7 @@ from rankband.archive.store import RehearsalStore, Store
 from rankband.client.wire import credentials_for
 from rankband.clock import Clock
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
-from rankband.index.node import Access, Nodes
+from rankband.index.node import Access, Node, Nodes
 from rankband.ledger.clock import SYNCHRONIZE_SECONDS, LedgerClock
 from rankband.ledger.postgres.setup import PostgresLedger, open_postgres
 from rankband.ledger.priority import urgently
@@ -134,7 +134,17 @@ async def run_coordinator(
 
 
 async def open_ledger(config: Config, migrate: bool = True) -> PostgresLedger:
-    return await open_postgres(*config.ledger.revealed(), migrate)
+    return await open_postgres(*config.ledger.revealed(), migrate, partial(_nodes_in_use, config))
+
+
+async def _nodes_in_use(
+    config: Config, ledger_id: str, roster: bytes | None, may_be_unnamed: bool
+) -> bool:
+    access = _access(config, "starting")
+    entries = [one for one in roster_from(roster).values() if one.state is not NodeState.REMOVED]
+    found = await asyncio.gather(*(Node(entry, access).active_clients() for entry in entries))
+    names = {name for some in found for name in some}
+    return _access(config, ledger_id).client_name in names or (may_be_unnamed and "" in names)
 
 
 def archive_of(config: Config, ledger: PostgresLedger) -> Store:
@@ -168,7 +178,7 @@ async def _open_backends(
             tasks.repeat("keeping time", partial(_keep_time, clock), SYNCHRONIZE_SECONDS)
         topology = ZooKeeperTopology(me, _ensemble(config), ledger.id)
         stack.push_async_callback(topology.leave)
-        nodes = Nodes(_access(config), tasks)
+        nodes = Nodes(_access(config, ledger.id), tasks)
         registry = LayoutRegistry(ledger.records, topology, nodes)
         if may_write:
             add_nodes = partial(_with_configured_nodes, config=config)
@@ -248,7 +258,8 @@ def _ensemble(config: Config) -> Ensemble:
     )
 
 
-def _access(config: Config) -> Access:
+def _access(config: Config, ledger_id: str) -> Access:
     given = config.index
     tls = ssl.create_default_context(cafile=given.ca) if given.tls else None
-    return Access(given.user, given.password.get_secret_value(), tls, config.zone or "")
+    password = given.password.get_secret_value()
+    return Access(given.user, password, tls, config.zone or "", f"rankband-{ledger_id}")

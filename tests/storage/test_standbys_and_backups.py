@@ -2,18 +2,22 @@
 
 import asyncio
 import json
+from contextlib import AsyncExitStack
 
 import pytest
 from click.testing import CliRunner
 
 from rankband.errors import FailedPrecondition, Unavailable
 from rankband.ledger.postgres.setup import adopt, open_postgres
+from rankband_cli.cluster.roles import open_ledger
+from rankband_cli.local.servers import free_port
 from rankband_cli.main import main
 
 from faults.proxy import Proxy
 from support.clusters import cluster
 from support.harness import StillClock, event, eventually, refused
 from support.ledgers import Book
+from support.marks import long_unless
 from support.servers import PASSWORD, new_database, run_tool, sql, url_of
 
 # With settings of its own it is a local process, of which a base backup can be taken.
@@ -90,6 +94,55 @@ async def test_a_physical_copy_is_told_from_a_restart_and_a_failover(servers):
             await redirect(proxy, backup)
             assert await scores_at(url_of(proxy)) == {"a": 1}
         proxy.close()
+
+
+@pytest.mark.parametrize("copy", ["at the same address", "promoted", "of an older release"])
+@long_unless(lambda copy: copy == "of an older release")
+async def test_a_copy_that_looks_like_the_original_waits_while_that_is_live(
+    servers, tmp_path, copy
+):
+    async with servers.own("postgres", **LOCAL) as primary, AsyncExitStack() as stack:
+        ours, theirs = [await Proxy(primary).start() for _ in range(2)]
+        stack.callback(ours.close)
+        stack.callback(theirs.close)
+        live = cluster(servers, tmp_path, nodes=2, ledger={"servers": [url_of(ours)]})
+        site = await stack.enter_async_context(live)
+        await (await site.api.create()).fill(3)
+        await scores_at(url_of(theirs))
+        restored = await stack.enter_async_context(
+            servers.physical_copy(primary, copy == "promoted")
+        )
+        url = url_of(restored)
+        if copy == "at the same address":
+            await redirect(theirs, restored)
+            url = url_of(theirs)
+        elif copy == "promoted":
+            await sql(url, "SELECT pg_promote()")
+            # From where it is, none of the addresses on record leads anywhere.
+            [(origin,)] = await sql(url, "SELECT value FROM records WHERE name = 'origin'")
+            origin = json.loads(origin) | {"addresses": [["127.0.0.1", free_port()]]}
+            change = "UPDATE records SET value = $1 WHERE name = 'origin'"
+            await sql(url, change, json.dumps(origin).encode())
+        else:
+            await sql(url, "DELETE FROM records WHERE name = 'origin'")
+        config = site.config(ledger={"servers": [url]})
+        for may_write in (True, False):
+            with pytest.raises(Unavailable, match=r"nodes are in use.*rankband adopt"):
+                await open_ledger(config, may_write)
+
+        # The original opens beside its cluster, even with no record, as in a rolling upgrade.
+        await sql(url_of(primary), "DELETE FROM records WHERE name = 'origin'")
+        await (await open_ledger(site.config())).close()
+        # With that stopped, there is nothing to harm.
+        for member in (site.first_router, *site.coordinators):
+            await member.stop()
+        if copy == "of an older release":
+            # Its processes gave the nodes no name.
+            async with site.redis_client("node-1") as unnamed:
+                await unnamed.ping()
+                with pytest.raises(Unavailable, match="nodes are in use"):
+                    await open_ledger(config)
+        await (await open_ledger(config)).close()
 
 
 async def rankband_adopt(site, urls, *options):

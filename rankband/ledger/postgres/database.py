@@ -194,10 +194,10 @@ class PostgresDatabase:
         return self.long_transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     @asynccontextmanager
-    async def long_transaction(self, mode: str = "") -> AsyncIterator[Run]:
+    async def long_transaction(self, mode: str = "", **settings: str) -> AsyncIterator[Run]:
         """On a connection of its own, which is not checked: it may be there to make the schema."""
         with self._translating_errors():
-            connection = await self._connect(_LONG_SETTINGS, _LONG_STATEMENT_SECONDS)
+            connection = await self._connect(_LONG_SETTINGS | settings, _LONG_STATEMENT_SECONDS)
         tx = PostgresTransaction(connection)
 
         async def run[T](work: Work[T]) -> T:

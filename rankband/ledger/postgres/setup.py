@@ -14,7 +14,7 @@ from rankband.errors import FailedPrecondition, Unavailable
 from rankband.ledger import Ledger
 from rankband.ledger.database import Transaction, migrations_of, refuse_newer_format
 from rankband.ledger.postgres.database import PostgresDatabase
-from rankband.ledger.postgres.restore_guard import CopyGuard, record_origin
+from rankband.ledger.postgres.restore_guard import CopyGuard, NodesInUse, record_origin
 from rankband.ledger.postgres.transaction import PostgresTransaction
 
 log = logging.getLogger(__name__)
@@ -56,11 +56,18 @@ class PostgresLedger(Ledger):
 
 
 async def open_postgres(
-    addresses: Sequence[str], password: str | None, migrate: bool = True
+    addresses: Sequence[str],
+    password: str | None,
+    migrate: bool = True,
+    nodes_in_use: NodesInUse | None = None,
 ) -> PostgresLedger:
     """Raises Unavailable if the first server, or a new one, does not answer."""
     databases = _databases(addresses, password)
-    guards = [CopyGuard(database, may_write=migrate) for database in databases]
+    guards = [
+        # Only the first has the record of the nodes.
+        CopyGuard(database, migrate, None if number else nodes_in_use)
+        for number, database in enumerate(databases)
+    ]
     id, known = await _prepare(guards[0], 0, None, may_join=migrate, migrate=migrate)
     _require_all(known, databases)
     for number, guard in enumerate(guards):
@@ -143,7 +150,8 @@ async def _prepare(
         return _check(guard, number, id, tx)
 
     try:
-        async with database.long_transaction() as run:
+        # Under another name, so that processes which wait together do not vouch for each other.
+        async with database.long_transaction(application_name="rankband-starting") as run:
             return await run(prepare)
     except Unavailable as problem:
         if isinstance(problem.__cause__, _MISTAKES):
@@ -177,7 +185,7 @@ def _check(guard: CopyGuard, number: int, id: str | None, tx: Transaction) -> tu
     if found < len(_MIGRATIONS):
         raise Unavailable(f"{name} has format {found}; a coordinator migrates it when it starts")
     membership = _check_membership(name, number, id, tx)
-    guard.check(tx)
+    guard.check(tx, membership[0])
     return membership
 
 
