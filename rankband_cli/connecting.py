@@ -10,7 +10,6 @@ import click
 from rankband.client.blocking import Client
 from rankband.errors import InvalidArgument, Unavailable
 from rankband.settings import DEFAULT_ADDRESS, HOST
-from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.data_folder import RunningService, running_services
 
 _TIMEOUT_SECONDS = 60
@@ -24,23 +23,18 @@ only_period_option = click.option(
     metavar="KIND",
     help="Count in this kind of period alone, such as all. May be repeated.",
 )
+_period_option = click.option(
+    "--period",
+    default="",
+    help="A kind such as daily, for its current period, or a period such as 2026-08-03,"
+    " 2026-W32, 2026-08 or season-4. Default: the leaderboard's first kind.",
+)
+_region_option = click.option("--region", default="", help="Default: the global board.")
 
 
 def board_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns a command's LEADERBOARD, --period and --region into `board`."""
-
-    @click.option(
-        "--period",
-        default="",
-        help="A kind such as daily, for its current period, or a period such as 2026-08-03,"
-        " 2026-W32, 2026-08 or season-4. Default: the leaderboard's first kind.",
-    )
-    @click.option("--region", default="", help="Default: the global board.")
-    @functools.wraps(command)
-    def on_board(*first: Any, leaderboard: str, period: str, region: str, **rest: Any) -> None:
-        command(*first, BoardRef(leaderboard=leaderboard, period=period, region=region), **rest)
-
-    return on_board
+    """--period and --region, under the names that the client's methods and BoardRef take."""
+    return _period_option(_region_option(command))
 
 
 def credential_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -67,7 +61,7 @@ def credential_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def client_command(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command a client as its first argument, and `as_json`."""
+    """Gives a command a client as its first argument. See `output.exit_if_json` for --json."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
     @click.option(
@@ -89,6 +83,7 @@ def client_command(command: Callable[..., None]) -> Callable[..., None]:
         data_dir: Path | None,
         tls: bool,
         ca_file: Path | None,
+        as_json: bool,
         **rest: Any,
     ) -> None:
         with connect(address, key, data_dir, tls, ca_file) as client:

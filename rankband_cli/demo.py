@@ -22,7 +22,7 @@ from rankband_cli.embedded.service import Service
 _LEADERBOARD = "arena"
 _PLAYERS = 50_000
 _BANDS = 12
-_PERIODS = admin_pb2.PERIOD_ALL_TIME, admin_pb2.PERIOD_DAILY
+_TIERS = {"diamond": 0.02, "gold": 5, "silver": 25, "bronze": 100}
 _MATCHES_PER_SECOND = 200
 _ROUNDS_PER_SECOND = 10
 
@@ -42,10 +42,8 @@ async def play_demo(service: Service) -> None:
 
 
 def _set_up(client: Client, game: Game) -> None:
-    rules = admin_pb2.Leaderboard(id=_LEADERBOARD, public=True, periods=_PERIODS)
-    for name, top_percent in (("diamond", 0.02), ("gold", 5), ("silver", 25), ("bronze", 100)):
-        rules.tiers.add(name=name, top_percent=top_percent)
-    client.call(admin_pb2.CreateLeaderboardRequest(leaderboard=rules))
+    tiers = [admin_pb2.Tier(name=name, top_percent=share) for name, share in _TIERS.items()]
+    client.create(_LEADERBOARD, public=True, periods=["all", "daily"], tiers=tiers)
     for start in range(0, _PLAYERS, limits.BATCH_EVENTS):
         client.call(game.first_matches(start, start + limits.BATCH_EVENTS))
     board = BoardRef(leaderboard=_LEADERBOARD)

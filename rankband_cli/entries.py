@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.output import count, print_table, printable
+from rankband_cli.output import count, print_columns, printable
 from rankband_cli.values import format_score, format_time
 
 metadata_option = click.option(
@@ -35,8 +35,7 @@ def print_entries(
         "Metadata": [entry.metadata for entry in entries],
     }
     if entries:
-        optional = "Name", "Subscore", "Tier", "Match", "Metadata"
-        print_table(list(columns), zip(*columns.values(), strict=True), optional)
+        print_columns(columns, optional=["Name", "Subscore", "Tier", "Match", "Metadata"])
     print_board(board, zone)
 
 

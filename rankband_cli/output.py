@@ -48,42 +48,36 @@ def print_table(
         click.secho("  ".join(cells).rstrip(), bold=number == 0)
 
 
+def print_columns(columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> None:
+    """The same table, from each heading's cells."""
+    print_table(list(columns), zip(*columns.values(), strict=True), optional)
+
+
 def print_bands(bands: Sequence[RebalanceResponse.Band], decimals: int) -> None:
-    print_table(
-        [">Band", ">Best score", ">Worst score", ">Players", "Nodes"],
-        (
-            [
-                str(number),
-                format_score(band.best_score, decimals),
-                format_score(band.worst_score, decimals),
-                f"{band.players:,}",
-                ", ".join(band.nodes),
-            ]
-            for number, band in enumerate(bands)
-        ),
-    )
+    columns = {
+        ">Band": [str(number) for number in range(len(bands))],
+        ">Best score": [format_score(band.best_score, decimals) for band in bands],
+        ">Worst score": [format_score(band.worst_score, decimals) for band in bands],
+        ">Players": [f"{band.players:,}" for band in bands],
+        "Nodes": [", ".join(band.nodes) for band in bands],
+    }
+    print_columns(columns)
 
 
 def print_nodes(
     nodes: Sequence[GetStatusResponse.Node], more: Mapping[str, Counter[str]] = {}
 ) -> None:
     """`more` has further columns, by their headings."""
-    print_table(
-        ["Node", "Address", "Zone", "State", ">Boards", *more, ">Memory"],
-        (
-            [
-                node.name,
-                node.address,
-                node.zone,
-                ("up" if node.up else "down") + ", draining" * node.draining,
-                f"{node.boards:,}",
-                *(f"{column[node.name]:,}" for column in more.values()),
-                f"{node.memory_bytes / 1e6:,.1f} MB",
-            ]
-            for node in nodes
-        ),
-        optional=["Address", "Zone"],
-    )
+    columns = {
+        "Node": [node.name for node in nodes],
+        "Address": [node.address for node in nodes],
+        "Zone": [node.zone for node in nodes],
+        "State": [("up" if node.up else "down") + ", draining" * node.draining for node in nodes],
+        ">Boards": [f"{node.boards:,}" for node in nodes],
+        **{heading: [f"{more[heading][node.name]:,}" for node in nodes] for heading in more},
+        ">Memory": [f"{node.memory_bytes / 1e6:,.1f} MB" for node in nodes],
+    }
+    print_columns(columns, optional=["Address", "Zone"])
     for node in nodes:
         if node.problem:
             click.echo(printable(node.problem))
@@ -118,6 +112,17 @@ def to_json(message: Message, decimals: int = 0) -> dict[str, Any]:
 def print_json(value: Message | dict[str, Any], decimals: int = 0) -> None:
     fields = to_json(value, decimals) if isinstance(value, Message) else value
     click.echo(json.dumps(fields, indent=2))
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().params["as_json"])
+
+
+def exit_if_json(value: Message | dict[str, Any], decimals: int = 0) -> None:
+    """With --json this is the command's whole output, so what follows it is for people."""
+    if wants_json():
+        print_json(value, decimals)
+        raise click.exceptions.Exit
 
 
 def count(number: int, noun: str) -> str:

@@ -24,7 +24,7 @@ from rankband_cli.file_formats import (
     format_of,
     format_option,
 )
-from rankband_cli.output import count, print_json
+from rankband_cli.output import count, exit_if_json
 from rankband_cli.values import format_score
 
 _TEXTS = "player_id", "display_name", "tier"
@@ -41,17 +41,15 @@ _Pages = Iterator[list[dict[str, Any]]]
 @format_option
 @client_command
 @board_options
-def export(
-    client: Client, board: pb.BoardRef, file: Path, format: str | None, as_json: bool
-) -> None:
+def export(client: Client, leaderboard: str, file: Path, format: str | None, **board: str) -> None:
     """Write a whole board to FILE, or to standard output, best first, as it stood at one moment."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
         raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
-    decimals, players = client.format_of(board.leaderboard).decimals, 0
+    decimals, players = client.format_of(leaderboard).decimals, 0
 
     def pages() -> _Pages:
         nonlocal players
-        entries = client.export(board.leaderboard, period=board.period, region=board.region)
+        entries = client.export(leaderboard, **board)
         for some in batched(entries, limits.PAGE_ENTRIES, strict=False):
             players += len(some)
             yield [_row(entry, decimals) for entry in some]
@@ -67,10 +65,8 @@ def export(
         return
     with replacing(file) as partial, partial.open("wb") as output:
         write(output)
-    if as_json:
-        print_json({"players": players})
-    else:
-        click.echo(f"Wrote {count(players, 'player')} to {file}.")
+    exit_if_json({"players": players})
+    click.echo(f"Wrote {count(players, 'player')} to {file}.")
 
 
 def _row(entry: pb.Entry, decimals: int) -> dict[str, Any]:
@@ -108,14 +104,13 @@ def _write_parquet(pages: _Pages, output: BinaryIO, decimals: int) -> None:
     types["achieved_at"] = pa.timestamp("us", "UTC")
     if decimals:
         types["score"] = pa.decimal128(19, decimals)
-    schema, group = pa.schema(types), []
+    schema = pa.schema(types)
+
+    def as_table(page: list[dict[str, Any]]) -> Any:
+        for row in page:
+            row["score"] = (Decimal if decimals else int)(row["score"])
+        return pa.Table.from_pylist(page, schema)
+
     with pq.ParquetWriter(output, schema, compression="zstd") as writer:
-        for page in pages:
-            for row in page:
-                row["score"] = (Decimal if decimals else int)(row["score"])
-            group.append(pa.Table.from_pylist(page, schema))
-            if len(group) == _PAGES_PER_ROW_GROUP:
-                writer.write_table(pa.concat_tables(group))
-                group = []
-        if group:
+        for group in batched(map(as_table, pages), _PAGES_PER_ROW_GROUP, strict=False):
             writer.write_table(pa.concat_tables(group))

@@ -5,8 +5,9 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import chain, repeat
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
@@ -35,7 +36,7 @@ from rankband_cli.importing.events import Batch, Mapping, batches
 from rankband_cli.importing.sources import open_table
 from rankband_cli.importing.staging import Ambiguous, Staging
 from rankband_cli.importing.upload import Summary, check_right_to_name, may_backfill, upload
-from rankband_cli.output import count, print_json, print_table, printable
+from rankband_cli.output import count, print_columns, print_json, printable, wants_json
 from rankband_cli.values import format_score, format_time, parse_score
 
 _FAILURES_SHOWN = 20
@@ -60,7 +61,7 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 @click.option("--player", metavar="COL", required=True, help="The column of player ids.")
 @click.option("--points", metavar="COL", help="The column of points.")
 @click.option("--each", metavar="N", help="The points that every row is worth.")
-@click.option("--time", "time_column", metavar="COL", help="The column of game times.")
+@click.option("--time", metavar="COL", help="The column of game times.")
 @click.option("--match", metavar="COL", help="The column of match ids.")
 @click.option("--subscore", metavar="COL", help="The column of subscores.")
 @click.option("--region", metavar="COL", help="The column of regions.")
@@ -92,24 +93,13 @@ def import_file(
     client: Client,
     leaderboard: str,
     file: Path,
-    player: str,
-    points: str | None,
     each: str | None,
-    time_column: str | None,
-    match: str | None,
-    subscore: str | None,
-    region: str | None,
-    name: str | None,
-    source: str,
     overlap: str | None,
     format: str | None,
     dry_run: bool,
-    time_format: str | None,
-    decimal_mark: str | None,
     encoding: str,
-    only_periods: tuple[str, ...],
     no_history: bool,
-    as_json: bool,
+    **options: Any,
 ) -> None:
     """Record every row of FILE as an event: CSV or TSV with a header, JSON Lines or Parquet.
 
@@ -121,7 +111,9 @@ def import_file(
 
     With an admin key, rows from past periods fill those periods' frozen boards.
     """
-    if (points is None) == (each is None):
+    mapping = Mapping(**options)
+    match, name, source = mapping.match, mapping.name, mapping.source
+    if (mapping.points is None) == (each is None):
         raise click.UsageError("give either --points COL or --each N")
     if match is not None and (source or overlap):
         raise click.UsageError("--source and --overlap are for files without --match")
@@ -129,25 +121,12 @@ def import_file(
     form = client.format_of(leaderboard)
     # The service is there, so a long import now waits for it to restart or fail over.
     client.set_outage_timeout(_OUTAGE_SECONDS)
-    worth = 0 if each is None else parse_score(each, form.decimals)
-    mapping = Mapping(
-        player,
-        points,
-        worth,
-        time_column,
-        match,
-        time_format,
-        decimal_mark,
-        only_periods,
-        subscore,
-        region,
-        name,
-        source,
-    )
+    if each is not None:
+        mapping = replace(mapping, each=parse_score(each, form.decimals))
     if name and not dry_run:
         check_right_to_name(client)
     backfill = (
-        time_column is not None
+        mapping.time is not None
         and not (no_history or dry_run)
         and may_backfill(client, leaderboard)
     )
@@ -184,11 +163,11 @@ def import_file(
                 staging.resolve_overlap(overlap)
                 requests = staging.batches()
             if dry_run:
-                _rehearse(requests, summary, form, as_json)
+                _rehearse(requests, summary, form)
                 return
             if staging:
                 _record_edited(client, staging)
-            upload(client, requests, summary, in_order=time_column is None)
+            upload(client, requests, summary, in_order=mapping.time is None)
         if backfill:
             with console.status("Writing frozen boards"):
                 request = PublishRevisionsRequest(leaderboard=leaderboard)
@@ -202,12 +181,12 @@ def import_file(
     except RankbandError as error:
         if dry_run or not summary.rows:
             raise
-        _report(summary, started, as_json)
+        _report(summary, started)
         raise click.ClickException(
             f"{error}. The import stopped there; it is safe to repeat"
         ) from None
-    _report(summary, started, as_json)
-    if match is None and summary.duplicates and not (as_json or source or overlap):
+    _report(summary, started)
+    if match is None and summary.duplicates and not (wants_json() or source or overlap):
         click.echo("If those recorded are new results that look the same, use --source NAME.")
     _fail_for_bad_rows(summary)
 
@@ -229,40 +208,28 @@ def _record_edited(client: Client, staging: Staging) -> None:
     _fail_for_bad_rows(summary)
 
 
-def _rehearse(
-    requests: Iterable[Batch], summary: Summary, form: GetFormatResponse, as_json: bool
-) -> None:
-    good, first = 0, list[tuple[ScoreEvent, str]]()
+def _rehearse(requests: Iterable[Batch], summary: Summary, form: GetFormatResponse) -> None:
+    good, first, names = 0, list[ScoreEvent](), list[str]()
     for batch in requests:
+        if not good:
+            first, names = batch.request.events[:_EVENTS_SHOWN], batch.names[:_EVENTS_SHOWN]
         good += len(batch.lines)
-        names = chain(batch.names, repeat(""))
-        first = first or list(zip(batch.request.events[:_EVENTS_SHOWN], names, strict=False))
-    if as_json:
-        print_json(
-            {
-                "rows": good + summary.failed,
-                "failed": summary.failed,
-                "failures": _failures(summary),
-            }
-        )
+    if wants_json():
+        print_json({"rows": good + summary.failed} | _failures(summary))
     else:
         zone = ZoneInfo(form.time_zone)
-        print_table(
-            ["Player", ">Points", f"Played ({zone})", ">Subscore", "Region", "Name"],
-            (
-                [
-                    event.player_id,
-                    format_score(event.points, form.decimals),
-                    format_time(event.played_at, zone)
-                    if event.HasField("played_at")
-                    else "on arrival",
-                    str(event.subscore or ""),
-                    event.region,
-                    name,
-                ]
-                for event, name in first
-            ),
-        )
+        columns = {
+            "Player": [event.player_id for event in first],
+            ">Points": [format_score(event.points, form.decimals) for event in first],
+            f"Played ({zone})": [
+                format_time(event.played_at, zone) if event.HasField("played_at") else "on arrival"
+                for event in first
+            ],
+            ">Subscore": [str(event.subscore or "") for event in first],
+            "Region": [event.region for event in first],
+            "Name": names or [""] * len(first),
+        }
+        print_columns(columns)
         _print_failures(summary)
         click.echo(
             f"{count(good, 'row')} can be read, and {summary.failed:,} cannot. Nothing was sent."
@@ -279,8 +246,9 @@ def _fail_for_bad_rows(summary: Summary) -> None:
         )
 
 
-def _failures(summary: Summary) -> list[dict[str, object]]:
-    return [{"line": line, "message": cause} for line, cause in sorted(summary.failures)]
+def _failures(summary: Summary) -> dict[str, Any]:
+    listed = [{"line": line, "message": cause} for line, cause in sorted(summary.failures)]
+    return {"failed": summary.failed, "failures": listed}
 
 
 def _print_failures(summary: Summary) -> None:
@@ -290,19 +258,9 @@ def _print_failures(summary: Summary) -> None:
         click.echo(f"and {summary.failed - _FAILURES_SHOWN:,} more", err=True)
 
 
-def _report(summary: Summary, started: float, as_json: bool) -> None:
-    if as_json:
-        print_json(
-            {
-                "rows": summary.rows,
-                "added": summary.added,
-                "duplicates": summary.duplicates,
-                "failed": summary.failed,
-                "too_late": summary.too_late,
-                "revised_boards": summary.revised_boards,
-                "failures": _failures(summary),
-            }
-        )
+def _report(summary: Summary, started: float) -> None:
+    if wants_json():
+        print_json({"rows": summary.rows} | vars(summary) | _failures(summary))
         return
     _print_failures(summary)
     click.echo(

@@ -6,7 +6,7 @@ from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
-from rankband_cli.output import print_json, print_table
+from rankband_cli.output import exit_if_json, print_table
 
 
 @click.group()
@@ -16,12 +16,10 @@ def jobs() -> None:
 
 @jobs.command("list")
 @client_command
-def list_jobs(client: Client, as_json: bool) -> None:
+def list_jobs(client: Client) -> None:
     """List the jobs that have not ended, oldest first."""
     reply = client.call_all_pages(pb.ListJobsRequest())
-    if as_json:
-        print_json(reply)
-        return
+    exit_if_json(reply)
     print_table(
         [">Id", "Kind", "Board", "Player", "State", "Problem"],
         map(_row, reply.jobs),
@@ -33,11 +31,11 @@ def list_jobs(client: Client, as_json: bool) -> None:
 @click.argument("id", type=click.IntRange(1, 2**63 - 1))
 @yes_option
 @client_command
-def cancel(client: Client, id: int, yes: bool, as_json: bool) -> None:
+def cancel(client: Client, id: int, yes: bool) -> None:
     """Stop a job. What it has done stays; to finish it, make its call again."""
     confirm(f"This leaves job {id} unfinished.", yes)
-    reply = client.call(pb.CancelJobRequest(id=id))
-    print_json(reply) if as_json else click.echo(f"Cancelled job {id}.")
+    exit_if_json(client.call(pb.CancelJobRequest(id=id)))
+    click.echo(f"Cancelled job {id}.")
 
 
 def _row(job: pb.ListJobsResponse.Job) -> list[str]:

@@ -13,7 +13,7 @@ from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import count, print_json, print_table, printable, to_json
+from rankband_cli.output import count, exit_if_json, print_columns, printable, to_json
 from rankband_cli.values import (
     format_duration,
     format_score,
@@ -82,14 +82,8 @@ def create(
     periods: tuple[str, ...],
     grace: str | None,
     season_start: str | None,
-    season_days: int,
-    decimals: int,
-    time_zone: str,
-    public: bool,
-    partitions: int,
-    regions: tuple[str, ...],
     tiers: tuple[str, ...],
-    as_json: bool,
+    **as_given: Any,
 ) -> None:
     """Create a leaderboard. Repeating it with the same rules changes nothing."""
     rules = pb.Leaderboard(
@@ -98,40 +92,33 @@ def create(
         order=_enum("ORDER", order),
         subscore_order=_enum("ORDER", subscore_order),
         ties=_enum("TIES", ties),
-        decimals=decimals,
-        time_zone=time_zone,
-        public=public,
-        partitions=partitions,
         periods=[_period(kind.strip()) for kinds in periods for kind in kinds.split(",")],
-        season_days=season_days,
-        regions=regions,
-        tiers=[_tier(text, decimals) for text in tiers],
+        **as_given,
     )
+    rules.tiers.extend(_tier(text, rules.decimals) for text in tiers)
     if grace is not None:
         rules.grace.FromSeconds(parse_duration(grace))
     if season_start is not None:
-        check_time_zone(time_zone)
-        set_time(rules.season_start, in_zone(parse_time(season_start), ZoneInfo(time_zone)))
+        check_time_zone(rules.time_zone)
+        set_time(rules.season_start, in_zone(parse_time(season_start), ZoneInfo(rules.time_zone)))
     reply = client.call(pb.CreateLeaderboardRequest(leaderboard=rules))
-    print_json(reply, reply.leaderboard.decimals) if as_json else _print_rules([reply.leaderboard])
+    exit_if_json(reply, reply.leaderboard.decimals)
+    _print_rules([reply.leaderboard])
 
 
 @click.command("list")
 @click.argument("leaderboard", required=False)
 @client_command
-def list_leaderboards(client: Client, leaderboard: str | None, as_json: bool) -> None:
+def list_leaderboards(client: Client, leaderboard: str | None) -> None:
     """List the rules of every leaderboard, or of one."""
     if leaderboard is None:
-        request = pb.ListLeaderboardsRequest()
-        listed = client.call_all_pages(request)
+        listed = client.call_all_pages(pb.ListLeaderboardsRequest())
     else:
         reply = client.call(pb.GetLeaderboardRequest(leaderboard=leaderboard))
         listed = pb.ListLeaderboardsResponse(leaderboards=[reply.leaderboard])
-    if as_json:
-        each = [to_json(rules, rules.decimals) for rules in listed.leaderboards]
-        print_json({**to_json(listed), "leaderboards": each})
-    else:
-        _print_rules(listed.leaderboards)
+    each = [to_json(rules, rules.decimals) for rules in listed.leaderboards]
+    exit_if_json({**to_json(listed), "leaderboards": each})
+    _print_rules(listed.leaderboards)
 
 
 @click.command()
@@ -152,7 +139,6 @@ def update(
     regions: tuple[str, ...],
     tiers: tuple[str, ...],
     no_tiers: bool,
-    as_json: bool,
 ) -> None:
     """Change the rules that no stored score depends on. --tier replaces all the tiers."""
     given = {"ties": ties, "public": public, "grace": grace}
@@ -173,7 +159,8 @@ def update(
         request.leaderboard.tiers.extend(_tier(text, form.decimals) for text in tiers)
     request.update_mask.paths.extend(paths)
     reply = client.call(request)
-    print_json(reply, reply.leaderboard.decimals) if as_json else _print_rules([reply.leaderboard])
+    exit_if_json(reply, reply.leaderboard.decimals)
+    _print_rules([reply.leaderboard])
 
 
 @click.command()
@@ -181,11 +168,10 @@ def update(
 @click.option("--force", is_flag=True, help="Delete it even though it holds scores.")
 @yes_option
 @client_command
-def delete(client: Client, leaderboard: str, force: bool, yes: bool, as_json: bool) -> None:
+def delete(client: Client, leaderboard: str, force: bool, yes: bool) -> None:
     """Delete a leaderboard and its scores, for good."""
     if will_ask(yes):
-        listing = pb.ListBoardsRequest(leaderboard=leaderboard)
-        boards = client.call_all_pages(listing).boards
+        boards = list(client.boards(leaderboard))
         held = (
             f"{count(len(boards), 'board')} and {count(sum(b.players for b in boards), 'standing')}"
         )
@@ -196,7 +182,8 @@ def delete(client: Client, leaderboard: str, force: bool, yes: bool, as_json: bo
         reply = client.call(request)
     except FailedPrecondition as error:
         raise FailedPrecondition(f"{error} (--force)") from None
-    print_json(reply) if as_json else click.echo(f"Deleted {leaderboard}.")
+    exit_if_json(reply)
+    click.echo(f"Deleted {leaderboard}.")
 
 
 def _enum(kind: str, choice: str | None) -> Any:
@@ -233,40 +220,27 @@ def _tier_text(tier: pb.Tier, decimals: int) -> str:
     return tier.name + bounds.get(tier.WhichOneof("bound") or "", "")
 
 
-def _choice(name: str) -> str:
-    return name.partition("_")[2].lower().replace("_", "-")
+def _choice(enum: Any, value: int) -> str:
+    return enum.Name(value).partition("_")[2].lower().replace("_", "-") if value else "-"
 
 
 def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
-    print_table(
-        [
-            "Leaderboard",
-            "Periods",
-            "Grace",
-            "Operator",
-            "Order",
-            "Subscore",
-            "Ties",
-            ">Decimals",
-            "Zone",
-            "Reads",
+    columns = {
+        "Leaderboard": [one.id for one in leaderboards],
+        "Periods": [",".join(KIND_OF_PERIOD[kind] for kind in one.periods) for one in leaderboards],
+        "Grace": [
+            format_duration(one.grace.seconds) if one.HasField("grace") else "-"
+            for one in leaderboards
         ],
-        (
-            [
-                rules.id,
-                ",".join(KIND_OF_PERIOD[period] for period in rules.periods),
-                format_duration(rules.grace.seconds) if rules.HasField("grace") else "-",
-                _choice(pb.Operator.Name(rules.operator)),
-                _choice(pb.Order.Name(rules.order)),
-                _choice(pb.Order.Name(rules.subscore_order)) if rules.subscore_order else "-",
-                _choice(pb.Ties.Name(rules.ties)),
-                str(rules.decimals),
-                rules.time_zone,
-                "public" if rules.public else "by key",
-            ]
-            for rules in leaderboards
-        ),
-    )
+        "Operator": [_choice(pb.Operator, one.operator) for one in leaderboards],
+        "Order": [_choice(pb.Order, one.order) for one in leaderboards],
+        "Subscore": [_choice(pb.Order, one.subscore_order) for one in leaderboards],
+        "Ties": [_choice(pb.Ties, one.ties) for one in leaderboards],
+        ">Decimals": [str(one.decimals) for one in leaderboards],
+        "Zone": [one.time_zone for one in leaderboards],
+        "Reads": ["public" if one.public else "by key" for one in leaderboards],
+    }
+    print_columns(columns)
     for rules in leaderboards:
         tiers = [_tier_text(tier, rules.decimals) for tier in rules.tiers]
         for label, names in (("Regions", rules.regions), ("Tiers", tiers)):

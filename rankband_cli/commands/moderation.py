@@ -8,7 +8,7 @@ from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import count, print_json, print_table, printable
+from rankband_cli.output import count, exit_if_json, print_columns, printable
 from rankband_cli.values import format_time
 
 _scope_option = click.option("--leaderboard", default="", help="Default: every leaderboard.")
@@ -20,15 +20,10 @@ _scope_option = click.option("--leaderboard", default="", help="Default: every l
 @click.argument("match")
 @click.option("--restore", is_flag=True, help="Count a voided or flagged event after all.")
 @client_command
-def void(
-    client: Client, leaderboard: str, player: str, match: str, restore: bool, as_json: bool
-) -> None:
+def void(client: Client, leaderboard: str, player: str, match: str, restore: bool) -> None:
     """Take one of PLAYER's events out of the count. `rankband history` lists them."""
-    request = pb.VoidScoreRequest(
-        leaderboard=leaderboard, player_id=player, match_id=match, restore=restore
-    )
     done = f"{'Restored' if restore else 'Voided'} {match}"
-    _report(client.call(request), done, as_json)
+    _report(client.void(leaderboard, player, match, restore=restore), done)
 
 
 @click.command()
@@ -36,54 +31,45 @@ def void(
 @_scope_option
 @click.option("--reason", default="")
 @client_command
-def ban(client: Client, player: str, leaderboard: str, reason: str, as_json: bool) -> None:
+def ban(client: Client, player: str, leaderboard: str, reason: str) -> None:
     """Take PLAYER off the boards, frozen ones too. Their later events are kept, and not shown."""
-    request = pb.BanPlayerRequest(player_id=player, leaderboard=leaderboard, reason=reason)
     done = f"Banned {player} on {leaderboard or 'every leaderboard'}"
-    _report(client.call(request), done, as_json)
+    _report(client.ban(player, leaderboard=leaderboard, reason=reason), done)
 
 
 @click.command()
 @click.argument("player")
 @_scope_option
 @client_command
-def unban(client: Client, player: str, leaderboard: str, as_json: bool) -> None:
+def unban(client: Client, player: str, leaderboard: str) -> None:
     """End PLAYER's ban. Their events count again, those made meanwhile too."""
-    request = pb.UnbanPlayerRequest(player_id=player, leaderboard=leaderboard)
-    _report(client.call(request), f"Unbanned {player}", as_json)
+    _report(client.unban(player, leaderboard=leaderboard), f"Unbanned {player}")
 
 
 @click.command()
 @client_command
-def bans(client: Client, as_json: bool) -> None:
+def bans(client: Client) -> None:
     """List the bans in force."""
     reply = client.call_all_pages(pb.ListBansRequest())
-    if as_json:
-        print_json(reply)
-        return
-    print_table(
-        ["Player", "Leaderboard", "Since (UTC)", "Reason"],
-        (
-            [
-                one.player_id,
-                one.leaderboard or "(all)",
-                format_time(one.banned_at, UTC),
-                one.reason,
-            ]
-            for one in reply.bans
-        ),
-    )
+    exit_if_json(reply)
+    columns = {
+        "Player": [one.player_id for one in reply.bans],
+        "Leaderboard": [one.leaderboard or "(all)" for one in reply.bans],
+        "Since (UTC)": [format_time(one.banned_at, UTC) for one in reply.bans],
+        "Reason": [one.reason for one in reply.bans],
+    }
+    print_columns(columns)
 
 
 @click.command()
 @click.argument("player")
 @yes_option
 @client_command
-def erase(client: Client, player: str, yes: bool, as_json: bool) -> None:
+def erase(client: Client, player: str, yes: bool) -> None:
     """Remove PLAYER's events and profile for good. On a frozen board their row stays, nameless."""
     confirm(f"This erases {player} from every leaderboard, for good.", yes, always=True)
-    reply = client.call(pb.ErasePlayerRequest(player_id=player))
-    print_json(reply) if as_json else click.echo(f"Erased {printable(player)}.")
+    exit_if_json(client.erase(player))
+    click.echo(f"Erased {printable(player)}.")
 
 
 @click.command()
@@ -91,35 +77,29 @@ def erase(client: Client, player: str, yes: bool, as_json: bool) -> None:
 @click.option("-n", "--limit", type=UINT32, default=50, show_default=True, metavar="N")
 @click.option("--page-token", default="", help="Go on from an earlier reply.")
 @client_command
-def audit(client: Client, player: str, limit: int, page_token: str, as_json: bool) -> None:
+def audit(client: Client, player: str, limit: int, page_token: str) -> None:
     """List the admin calls that changed something, latest first."""
     request = pb.ListAuditRequest(player_id=player, limit=limit, page_token=page_token)
     reply = client.call(request)
-    if as_json:
-        print_json(reply)
-        return
-    print_table(
-        ["Time (UTC)", "Key", "Action", "Leaderboard", "Player", "Outcome", "Details"],
-        (
-            [
-                format_time(one.time, UTC),
-                f"{one.key_id} {one.key_name}".strip(),
-                *(one.action, one.leaderboard, one.player_id, one.outcome or "unknown"),
-                one.details.removeprefix("{}"),
-            ]
-            for one in reply.entries
-        ),
-        optional=["Leaderboard", "Player", "Details"],
-    )
+    exit_if_json(reply)
+    columns = {
+        "Time (UTC)": [format_time(one.time, UTC) for one in reply.entries],
+        "Key": [f"{one.key_id} {one.key_name}".strip() for one in reply.entries],
+        "Action": [one.action for one in reply.entries],
+        "Leaderboard": [one.leaderboard for one in reply.entries],
+        "Player": [one.player_id for one in reply.entries],
+        "Outcome": [one.outcome or "unknown" for one in reply.entries],
+        "Details": [one.details.removeprefix("{}") for one in reply.entries],
+    }
+    print_columns(columns, optional=["Leaderboard", "Player", "Details"])
     if reply.next_page_token:
         click.echo(f"For more: --page-token={reply.next_page_token}")
 
 
 def _report(
-    reply: pb.VoidScoreResponse | pb.BanPlayerResponse | pb.UnbanPlayerResponse,
-    done: str,
-    as_json: bool,
+    reply: pb.VoidScoreResponse | pb.BanPlayerResponse | pb.UnbanPlayerResponse, done: str
 ) -> None:
     if reply.revised_boards:
         done += f", and revised {count(reply.revised_boards, 'frozen board')}"
-    print_json(reply) if as_json else click.echo(f"{printable(done)}.")
+    exit_if_json(reply)
+    click.echo(f"{printable(done)}.")

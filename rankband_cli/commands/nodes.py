@@ -9,7 +9,7 @@ from rankband.errors import NotFound, quoted
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import client_command
-from rankband_cli.output import count, print_json, print_nodes, printable
+from rankband_cli.output import count, exit_if_json, print_nodes, printable
 
 _POLL_SECONDS = 0.25
 
@@ -21,10 +21,11 @@ def nodes() -> None:
 
 @nodes.command("list")
 @client_command
-def list_nodes(client: Client, as_json: bool) -> None:
+def list_nodes(client: Client) -> None:
     """List the nodes."""
     reply = client.call(pb.ListNodesRequest())
-    print_json(reply) if as_json else print_nodes(reply.nodes)
+    exit_if_json(reply)
+    print_nodes(reply.nodes)
 
 
 @nodes.command()
@@ -32,35 +33,36 @@ def list_nodes(client: Client, as_json: bool) -> None:
 @click.argument("node_address", metavar="HOST:PORT")
 @click.option("--zone", default="", help="Copies are kept in different zones.")
 @client_command
-def add(client: Client, name: str, node_address: str, zone: str, as_json: bool) -> None:
+def add(client: Client, name: str, node_address: str, zone: str) -> None:
     """Add a node, or take a drained one back into use. It needs the cluster's password."""
-    reply = client.call(pb.AddNodeRequest(name=name, address=node_address, zone=zone))
-    print_json(reply) if as_json else click.echo(f"Added {name}. Large boards will spread over it.")
+    exit_if_json(client.call(pb.AddNodeRequest(name=name, address=node_address, zone=zone)))
+    click.echo(f"Added {name}. Large boards will spread over it.")
 
 
 @nodes.command()
 @click.argument("name")
 @yes_option
 @client_command
-def drain(client: Client, name: str, yes: bool, as_json: bool) -> None:
+def drain(client: Client, name: str, yes: bool) -> None:
     """Move every board off a node, and wait for that. It goes on if you interrupt this."""
     confirm(f"This moves {count(_find(client, name).boards, 'board')} off {name}.", yes)
     _drain(client, name)
-    print_json({}) if as_json else click.echo(f"{name} is drained.")
+    exit_if_json({})
+    click.echo(f"{name} is drained.")
 
 
 @nodes.command()
 @click.argument("name")
 @yes_option
 @client_command
-def remove(client: Client, name: str, yes: bool, as_json: bool) -> None:
+def remove(client: Client, name: str, yes: bool) -> None:
     """Drain a node if it is up, and forget it."""
     node = _find(client, name)
     confirm(f"This moves {count(node.boards, 'board')} off {name}, and forgets it.", yes)
     if node.up:
         _drain(client, name)
-    reply = client.call(pb.RemoveNodeRequest(name=name))
-    print_json(reply) if as_json else click.echo(f"Removed {name}. Its server can be stopped.")
+    exit_if_json(client.call(pb.RemoveNodeRequest(name=name)))
+    click.echo(f"Removed {name}. Its server can be stopped.")
 
 
 def _drain(client: Client, name: str) -> None:

@@ -7,7 +7,15 @@ from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, board_options, client_command
-from rankband_cli.output import count, players_by_node, print_bands, print_json, print_table
+from rankband_cli.output import (
+    count,
+    exit_if_json,
+    players_by_node,
+    print_bands,
+    print_json,
+    print_table,
+    wants_json,
+)
 
 
 @click.command()
@@ -20,28 +28,19 @@ from rankband_cli.output import count, players_by_node, print_bands, print_json,
 @yes_option
 @client_command
 @board_options
-def rebalance(
-    client: Client,
-    board: BoardRef,
-    bands: int,
-    now: bool,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-) -> None:
+def rebalance(client: Client, bands: int, now: bool, dry_run: bool, yes: bool, **ref: str) -> None:
     """Cut a board into bands that fill the nodes evenly. Reads and writes go on meanwhile.
 
     Without --now, the plan is staged for the next period.
     """
+    board, as_json = BoardRef(**ref), wants_json()
     decimals = client.format_of(board.leaderboard).decimals
     if as_json and not dry_run:
         confirm(f"This rebalances {board.leaderboard}.", yes)
     asks = will_ask(yes) and not (dry_run or as_json)
     request = pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run or asks)
     reply = client.call(request)
-    if as_json:
-        print_json(reply, decimals)
-        return
+    exit_if_json(reply, decimals)
     _print_plan(reply, decimals)
     if asks:
         _print_outcome(request, reply)
@@ -82,22 +81,23 @@ def _print_outcome(request: pb.RebalanceRequest, reply: pb.RebalanceResponse) ->
 @click.argument("leaderboard")
 @client_command
 @board_options
-def rebuild(client: Client, board: BoardRef, as_json: bool) -> None:
+def rebuild(client: Client, **ref: str) -> None:
     """Load a board afresh from the ledger. Reads and writes go on meanwhile."""
+    board = BoardRef(**ref)
     reply = client.call(pb.RebuildRequest(board=board))
-    print_json(reply) if as_json else click.echo(
-        f"Rebuilt {_named(board, reply.period)}: {_size(reply)}."
-    )
+    exit_if_json(reply)
+    click.echo(f"Rebuilt {_named(board, reply.period)}: {_size(reply)}.")
 
 
 @click.command()
 @click.argument("leaderboard")
 @client_command
 @board_options
-def verify(client: Client, board: BoardRef, as_json: bool) -> None:
+def verify(client: Client, **ref: str) -> None:
     """Compare every band, count and directory entry with the ledger. Exits 1 if any differs."""
+    board = BoardRef(**ref)
     reply = client.call(pb.VerifyRequest(board=board))
-    if as_json:
+    if wants_json():
         print_json(reply)
     elif reply.problem_count:
         click.echo("\n".join(reply.problems))

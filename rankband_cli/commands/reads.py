@@ -1,6 +1,7 @@
 """friends, standings, distribution and watch."""
 
 import json
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
@@ -9,7 +10,15 @@ from rankband.client.blocking import Client
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, board_options, client_command
 from rankband_cli.entries import metadata_option, print_board, print_entries
-from rankband_cli.output import print_json, print_table, printable, to_json
+from rankband_cli.output import (
+    exit_if_json,
+    print_columns,
+    print_json,
+    print_table,
+    printable,
+    to_json,
+    wants_json,
+)
 from rankband_cli.values import format_score
 
 _BAR_CELLS = 40
@@ -23,26 +32,12 @@ _BAR_CELLS = 40
 @client_command
 @board_options
 def friends(
-    client: Client,
-    board: pb.BoardRef,
-    player: str,
-    friend_ids: tuple[str, ...],
-    metadata: bool,
-    as_json: bool,
+    client: Client, leaderboard: str, player: str, friend_ids: tuple[str, ...], **options: Any
 ) -> None:
     """Rank PLAYER among the given friends, or among those of their profile."""
-    form = client.format_of(board.leaderboard)
-    request = pb.GetFriendsBoardRequest(
-        board=board,
-        player_id=player,
-        friend_ids=friend_ids,
-        use_profile_friends=not friend_ids,
-        include_metadata=metadata,
-    )
-    reply = client.call(request)
-    if as_json:
-        print_json(reply, form.decimals)
-        return
+    form = client.format_of(leaderboard)
+    reply = client.friends(leaderboard, player, friend_ids or None, **options)
+    exit_if_json(reply, form.decimals)
     among = {">Among friends": [f"{friend.rank_among_friends:,}" for friend in reply.friends]}
     print_entries(reply.board, [friend.entry for friend in reply.friends], form, player, among)
     if reply.unranked_player_ids:
@@ -57,21 +52,15 @@ def friends(
 @click.option("--earlier", type=UINT32, default=0, metavar="N", help="Also the N periods before.")
 @client_command
 def standings(
-    client: Client,
-    player: str,
-    leaderboards: tuple[str, ...],
-    period: str,
-    region: str,
-    earlier: int,
-    as_json: bool,
+    client: Client, player: str, leaderboards: tuple[str, ...], earlier: int, **ref: str
 ) -> None:
     """Show where PLAYER stands on several boards. Exits 1 if any cannot be read."""
-    boards = [pb.BoardRef(leaderboard=one, period=period, region=region) for one in leaderboards]
+    boards = [pb.BoardRef(leaderboard=one, **ref) for one in leaderboards]
     request = pb.GetPlayerRanksRequest(player_id=player, boards=boards, earlier_periods=earlier)
     results = client.call(request).results
     readable = {one.board.ref.leaderboard for one in results if not one.code}
     decimals = {name: client.format_of(name).decimals for name in readable}
-    if as_json:
+    if wants_json():
         listed = [to_json(one, decimals.get(one.board.ref.leaderboard, 0)) for one in results]
         print_json({"results": listed})
     else:
@@ -96,36 +85,21 @@ def _standing_row(result: pb.GetPlayerRanksResponse.Result, decimals: int) -> li
 @click.command()
 @click.argument("leaderboard")
 @click.option("--buckets", type=UINT32, default=20, show_default=True, metavar="N")
-@click.option("--top-percent", "percents", type=float, multiple=True, help="May be repeated.")
+@click.option("--top-percent", "top_percents", type=float, multiple=True, help="May be repeated.")
 @client_command
 @board_options
-def distribution(
-    client: Client,
-    board: pb.BoardRef,
-    buckets: int,
-    percents: tuple[float, ...],
-    as_json: bool,
-) -> None:
+def distribution(client: Client, leaderboard: str, **options: Any) -> None:
     """Show how the scores are spread, and what it takes to be near the top."""
-    form = client.format_of(board.leaderboard)
-    request = pb.GetDistributionRequest(board=board, buckets=buckets, top_percents=percents)
-    reply = client.call(request)
-    if as_json:
-        print_json(reply, form.decimals)
-        return
+    form, reply = client.format_of(leaderboard), client.distribution(leaderboard, **options)
+    exit_if_json(reply, form.decimals)
     if fullest := max((bucket.players for bucket in reply.buckets), default=0):
-        print_table(
-            [">From", ">To", ">Players", ""],
-            (
-                [
-                    format_score(bucket.lowest_score, form.decimals),
-                    format_score(bucket.highest_score, form.decimals),
-                    f"{bucket.players:,}",
-                    "█" * -(-_BAR_CELLS * bucket.players // fullest),
-                ]
-                for bucket in reply.buckets
-            ),
-        )
+        columns = {
+            ">From": [format_score(one.lowest_score, form.decimals) for one in reply.buckets],
+            ">To": [format_score(one.highest_score, form.decimals) for one in reply.buckets],
+            ">Players": [f"{one.players:,}" for one in reply.buckets],
+            "": ["█" * -(-_BAR_CELLS * one.players // fullest) for one in reply.buckets],
+        }
+        print_columns(columns)
     for cutoff in reply.cutoffs:
         click.echo(f"Top {cutoff.top_percent:g}%: {format_score(cutoff.score, form.decimals)}")
     print_board(reply.board, ZoneInfo(form.time_zone))
@@ -136,11 +110,11 @@ def distribution(
 @click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
 @client_command
 @board_options
-def watch(client: Client, board: pb.BoardRef, limit: int, as_json: bool) -> None:
+def watch(client: Client, leaderboard: str, **options: Any) -> None:
     """Show the top whenever it changes, until interrupted. With --json, a line each time."""
-    form = client.format_of(board.leaderboard)
-    for update in client.watch(board.leaderboard, limit, period=board.period, region=board.region):
-        if as_json:
+    form = client.format_of(leaderboard)
+    for update in client.watch(leaderboard, **options):
+        if wants_json():
             click.echo(json.dumps(to_json(update, form.decimals)))
         else:
             click.clear()

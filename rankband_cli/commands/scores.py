@@ -1,5 +1,6 @@
 """submit, top and rank."""
 
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
@@ -11,7 +12,7 @@ from rankband.clock import set_time
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, board_options, client_command, only_period_option
 from rankband_cli.entries import metadata_option, print_entries
-from rankband_cli.output import print_json, printable
+from rankband_cli.output import exit_if_json, printable
 from rankband_cli.values import format_score, in_zone, parse_score, parse_time
 
 _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
@@ -31,40 +32,18 @@ _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 @only_period_option
 @client_command
 def submit(
-    client: Client,
-    leaderboard: str,
-    player: str,
-    points: str,
-    match: str | None,
-    subscore: int,
-    time: str | None,
-    region: str,
-    metadata: str,
-    flagged: bool,
-    only_periods: tuple[str, ...],
-    as_json: bool,
+    client: Client, leaderboard: str, player: str, points: str, time: str | None, **fields: Any
 ) -> None:
     """Record POINTS for PLAYER."""
     form = client.format_of(leaderboard)
-    event = calls.event(
-        player,
-        parse_score(points, form.decimals),
-        match=match,
-        subscore=subscore,
-        region=region,
-        metadata=metadata,
-        flagged=flagged,
-        only_periods=only_periods,
-    )
+    event = calls.event(player, parse_score(points, form.decimals), **fields)
     if time is not None:
         set_time(event.played_at, in_zone(parse_time(time), ZoneInfo(form.time_zone)))
-    reply = client.call(pb.SubmitScoreRequest(leaderboard=leaderboard, event=event))
-    if as_json:
-        print_json(reply, form.decimals)
-        return
+    reply = client.submit(leaderboard, event)
+    exit_if_json(reply, form.decimals)
     if reply.duplicate:
         click.echo("That match was already recorded; nothing changed.")
-    elif flagged:
+    elif event.flagged:
         click.echo("Kept, and not counted.")
     for result in reply.results:
         place = f"rank {result.rank:,}" if result.rank else "no rank just now"
@@ -87,30 +66,11 @@ def submit(
 @metadata_option
 @client_command
 @board_options
-def top(
-    client: Client,
-    board: pb.BoardRef,
-    limit: int,
-    offset: int,
-    page_token: str,
-    metadata: bool,
-    as_json: bool,
-) -> None:
+def top(client: Client, leaderboard: str, **options: Any) -> None:
     """Show a page of a board, best first."""
-    form = client.format_of(board.leaderboard)
-    reply = client.call(
-        pb.GetTopRequest(
-            board=board,
-            limit=limit,
-            offset=offset,
-            page_token=page_token,
-            include_metadata=metadata,
-        )
-    )
-    if as_json:
-        print_json(reply, form.decimals)
-    else:
-        print_entries(reply.board, reply.entries, form)
+    form, reply = client.format_of(leaderboard), client.top(leaderboard, **options)
+    exit_if_json(reply, form.decimals)
+    print_entries(reply.board, reply.entries, form)
 
 
 @click.command()
@@ -121,32 +81,20 @@ def top(
 @client_command
 @board_options
 def rank(
-    client: Client,
-    board: pb.BoardRef,
-    players: tuple[str, ...],
-    neighbors: int,
-    metadata: bool,
-    as_json: bool,
+    client: Client, leaderboard: str, players: tuple[str, ...], neighbors: int, **options: Any
 ) -> None:
     """Show where one or more players stand."""
     if neighbors and len(players) > 1:
         raise click.UsageError("--neighbors goes with one player")
-    form = client.format_of(board.leaderboard)
+    form = client.format_of(leaderboard)
     reply: pb.GetRankResponse | pb.GetRanksResponse
     if len(players) == 1:
-        request = pb.GetRankRequest(
-            board=board, player_id=players[0], neighbors=neighbors, include_metadata=metadata
-        )
-        reply = one = client.call(request)
+        reply = one = client.rank(leaderboard, players[0], neighbors=neighbors, **options)
         entries = list(one.window or [one.entry]) if one.HasField("entry") else []
     else:
-        reply = many = client.call(
-            pb.GetRanksRequest(board=board, player_ids=players, include_metadata=metadata)
-        )
-        entries = list(many.entries)
-    if as_json:
-        print_json(reply, form.decimals)
-        return
+        reply = client.ranks(leaderboard, players, **options)
+        entries = list(reply.entries)
+    exit_if_json(reply, form.decimals)
     print_entries(reply.board, entries, form, marked=players[0] if neighbors else None)
     ranked = {entry.player_id for entry in entries}
     for player in players:

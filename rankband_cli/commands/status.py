@@ -15,6 +15,7 @@ from rankband_cli.output import (
     print_table,
     printable,
     to_json,
+    wants_json,
 )
 
 _Status = pb.GetStatusResponse
@@ -23,18 +24,17 @@ _Status = pb.GetStatusResponse
 @click.command()
 @click.argument("leaderboard", default="")
 @client_command
-def status(client: Client, leaderboard: str, as_json: bool) -> None:
+def status(client: Client, leaderboard: str) -> None:
     """Show the processes, the nodes and the boards. Name a leaderboard to see its bands.
 
     Lag is the number of change batches that a node has yet to apply.
     """
-    request = pb.GetStatusRequest(leaderboard=leaderboard)
-    reply = client.call_all_pages(request)
+    reply = client.call_all_pages(pb.GetStatusRequest(leaderboard=leaderboard))
 
     def decimals(board: _Status.Board) -> int:
         return client.format_of(board.ref.leaderboard).decimals
 
-    if as_json:
+    if wants_json():
         boards = [to_json(board, decimals(board)) for board in reply.boards]
         print_json({**to_json(reply), "boards": boards})
         return

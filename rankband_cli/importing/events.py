@@ -30,7 +30,6 @@ class Mapping:
 
     player: str
     points: str | None
-    each: int
     time: str | None
     match: str | None
     time_format: str | None
@@ -40,6 +39,7 @@ class Mapping:
     region: str | None
     name: str | None
     source: str
+    each: int = 0
 
     def columns(self) -> list[str]:
         named = (
