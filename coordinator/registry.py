@@ -8,6 +8,7 @@ import asyncio
 import json
 from collections.abc import Callable, Collection
 from functools import partial
+from itertools import batched
 
 from coordinator.topology import NO_BOARD, Topology
 from rankband.index.node import Nodes
@@ -79,14 +80,9 @@ class LayoutRegistry:
         names = {*self._recorded, *topology.records} if only is None else only
         wanted = {n: r for n in names if (r := self._recorded.get(n, _NOTHING)).value}
         names = [name for name in names if wanted.get(name) != topology.records.get(name)]
-        for first in range(0, len(names), _ANNOUNCEMENTS_AT_ONCE):
-            some = names[first : first + _ANNOUNCEMENTS_AT_ONCE]
-            await asyncio.gather(
-                *(
-                    topology.swap(name, topology.records.get(name), wanted.get(name))
-                    for name in some
-                )
-            )
+        for some in batched(names, _ANNOUNCEMENTS_AT_ONCE, strict=False):
+            swaps = (topology.swap(n, topology.records.get(n), wanted.get(n)) for n in some)
+            await asyncio.gather(*swaps)
 
     async def _change(
         self, name: str, change: Callable[[bytes | None], bytes | None], while_indexed: int | None

@@ -16,17 +16,18 @@ from google.protobuf.message_factory import GetMessageClass
 from rankband import limits, metrics
 from rankband.errors import InvalidArgument, RankbandError, Unauthenticated, UnknownLeaderboard
 from rankband.model.access import NOBODY, ApiKey, Role
-from rankband.model.rules import check_at_most
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband.v1.admin_pb2 import GetStatusResponse
+from shard_router import profiles
 from shard_router.admin.audit import audited, changes_something
 from shard_router.admin.service import AdminService
 from shard_router.admission import Room
 from shard_router.auth import require, require_within_limit
 from shard_router.leaderboard_service import LeaderboardService
 from shard_router.read.export import Exporting
+from shard_router.read.page_tokens import page_size
 from shard_router.read.watching import Watching
 from shard_router.router import Router
 from shard_router.write.find_events import find_events
@@ -81,6 +82,9 @@ class Api:
             "WatchTop": self._check_stream,
             "ExportBoard": self._check_stream,
             "FindEvents": lambda request, _: find_events(router, request),
+            "PutProfiles": lambda request, _: profiles.put_profiles(router, request),
+            "GetProfiles": lambda request, _: profiles.get_profiles(router, request),
+            "GetHistory": lambda request, _: profiles.get_history(router, request),
         }
         for one in LEADERBOARD_SERVICE.methods:
             serve = own.get(one.name) or getattr(self._boards, one.name)
@@ -163,8 +167,7 @@ class Api:
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.
         name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
-        entries = top.limit or limits.DEFAULT_PAGE_ENTRIES
-        check_at_most("limit", entries, limits.PAGE_ENTRIES)
+        entries = page_size(top.limit, limits.PAGE_ENTRIES, limits.DEFAULT_PAGE_ENTRIES)
         read = partial(self._boards.GetTop, top, _READER)
         return self.watching.watch(name, read, entries, has_key)
 

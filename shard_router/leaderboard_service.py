@@ -10,11 +10,10 @@ from rankband.model.periods import ALL_TIME, KINDS
 from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router import profiles
 from shard_router.auth import require
 from shard_router.read.distribution import read_distribution
 from shard_router.read.friends import rank_friends
-from shard_router.read.page_tokens import read_token
+from shard_router.read.page_tokens import page_size, read_token
 from shard_router.read.reader import Reader
 from shard_router.router import Asked, Router
 from shard_router.write.submit import Submitting
@@ -37,21 +36,6 @@ class LeaderboardService:
             require(key.role, Role.ADMIN)
         return self._submitting.many(request)
 
-    def PutProfiles(
-        self, request: pb.PutProfilesRequest, key: ApiKey
-    ) -> Awaitable[pb.PutProfilesResponse]:
-        return profiles.put_profiles(self._router, request)
-
-    def GetProfiles(
-        self, request: pb.GetProfilesRequest, key: ApiKey
-    ) -> Awaitable[pb.GetProfilesResponse]:
-        return profiles.get_profiles(self._router, request)
-
-    def GetHistory(
-        self, request: pb.GetHistoryRequest, key: ApiKey
-    ) -> Awaitable[pb.GetHistoryResponse]:
-        return profiles.get_history(self._router, request)
-
     async def GetRank(self, request: pb.GetRankRequest, key: ApiKey) -> pb.GetRankResponse | bytes:
         board = self.board(request.board, key.role)
         player = check_id("player_id", request.player_id.encode())
@@ -71,8 +55,7 @@ class LeaderboardService:
 
     async def GetTop(self, request: pb.GetTopRequest, key: ApiKey) -> pb.GetTopResponse | bytes:
         board = self.board(request.board, key.role)
-        limit = request.limit or limits.DEFAULT_PAGE_ENTRIES
-        check_at_most("limit", limit, limits.PAGE_ENTRIES)
+        limit = page_size(request.limit, limits.PAGE_ENTRIES, limits.DEFAULT_PAGE_ENTRIES)
         reply: pb.GetTopResponse | bytes
         if request.page_token:
             reader, wanted = await self._after_token(request, board[0], limit)

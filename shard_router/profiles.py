@@ -9,7 +9,7 @@ from rankband.ledger.players.profiles import ProfileChange
 from rankband.model.events import FLAGGED
 from rankband.model.rules import check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.read.page_tokens import open_token, seal_token
+from shard_router.read.page_tokens import open_token, page_size, seal_token
 from shard_router.router import Router
 
 _DEFAULT_EVENTS = 100
@@ -75,8 +75,7 @@ async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.Get
 async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHistoryResponse:
     leaderboard, history = router.catalog.named(request.leaderboard), router.backends.ledger.history
     player = check_id("player_id", request.player_id.encode())
-    limit = request.limit or _DEFAULT_EVENTS
-    check_at_most("limit", limit, limits.PAGE_ENTRIES)
+    limit = page_size(request.limit, limits.PAGE_ENTRIES, _DEFAULT_EVENTS)
     before = None
     if request.page_token:
         held = open_token(request.page_token, b"history", _TIME.size)

@@ -4,6 +4,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
@@ -142,6 +143,18 @@ class FrozenBoard:
                 for key, match, has_moved in zip(rows.keys(), matches, moved, strict=True)
             }
 
+    def matches(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """The match behind each of the keys that is on the board."""
+        found = {}
+        for number, some in groupby(sorted(keys), self._group_of):
+            rows, table = self._ranks.read(number)
+            matches = table["match_id"]
+            for key in some:
+                row = bisect_left(range(rows.count), key, key=rows.key)
+                if row < rows.count and rows.key(row) == key:
+                    found[key] = matches[row].as_py().encode()
+        return found
+
     def _keys_of(self, players: Iterable[bytes]) -> Iterator[bytes]:
         directory, partition_of = self._open(DIRECTORY), self._leaderboard.partition_of
         for order, player in sorted(
@@ -153,11 +166,13 @@ class FrozenBoard:
                 if row < rows.count and rows.player(row) == player:
                     yield rows.key(row)
 
+    def _group_of(self, key: bytes) -> int:
+        return max(bisect_right(self._ranks.manifest.firsts, key) - 1, 0)
+
     def _index_of(self, key: bytes) -> int:
-        manifest = self._ranks.manifest
-        number = max(bisect_right(manifest.firsts, key) - 1, 0)
-        rows = self._ranks.group(number)
-        return number * manifest.group_rows + bisect_left(range(rows.count), key, key=rows.key)
+        rows = self._ranks.group(number := self._group_of(key))
+        first = number * self._ranks.manifest.group_rows
+        return first + bisect_left(range(rows.count), key, key=rows.key)
 
     def _between(self, start: int, stop: int) -> list[RankedKey]:
         ranked_keys: list[RankedKey] = []

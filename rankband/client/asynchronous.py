@@ -1,17 +1,13 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Concatenate, Self
 
 import grpc
 
 from rankband.client import calls
-from rankband.client.export import Export
-from rankband.client.routers import Attempts, Routers
-from rankband.settings import DEFAULT_ADDRESS
-from rankband.v1.leaderboard_pb2 import BoardRef, Entry, WatchTopResponse
+from rankband.client.routers import Attempts, BaseClient
 
 
 def _method[**P, T](
@@ -45,22 +41,36 @@ def _iterator[**P, T](
     return iterator
 
 
-class AsyncClient:
+def _stream[**P, T](
+    stream_of: Callable[P, calls.Stream[T]],
+) -> Callable[Concatenate[AsyncClient, P], AsyncIterator[T]]:
+    async def iterator(
+        client: AsyncClient, /, *arguments: P.args, **options: P.kwargs
+    ) -> AsyncIterator[T]:
+        stream = stream_of(*arguments, **options)
+        attempts = Attempts(client._routers, stream.request)
+        while True:
+            replies = attempts.send("unary_stream")
+            try:
+                async for reply in replies:
+                    attempts.note_reply(stream.can_resume)
+                    for item in stream.items_of(reply):
+                        yield item
+                if stream.has_ended():
+                    return
+            except grpc.RpcError as failure:
+                await asyncio.sleep(attempts.pause_after(failure))
+            finally:
+                replies.cancel()
+
+    iterator.__doc__ = stream_of.__doc__
+    return iterator
+
+
+class AsyncClient(BaseClient[grpc.aio.Channel]):
     """Like Client, with methods to await and iterators for `async for`."""
 
-    def __init__(
-        self,
-        addresses: str | Sequence[str] = DEFAULT_ADDRESS,
-        key: str | None = None,
-        *,
-        timeout: float = 10.0,
-        outage_timeout: float | None = None,
-        tls: bool = False,
-        ca_file: str | Path | None = None,
-    ) -> None:
-        self._routers = Routers[grpc.aio.Channel](
-            grpc.aio, addresses, key, timeout, outage_timeout, tls, ca_file
-        )
+    _grpc = grpc.aio
 
     call = _method(calls.call)
     call_all_pages = _method(calls.call_all_pages)
@@ -85,50 +95,8 @@ class AsyncClient:
     history = _iterator(calls.history)
     boards = _iterator(calls.boards)
     audit = _iterator(calls.audit)
-
-    async def watch(
-        self, leaderboard: str, limit: int = 10, *, period: str = "", region: str = ""
-    ) -> AsyncIterator[WatchTopResponse]:
-        """The top now and whenever it changes. It goes on through another router if one is lost."""
-        attempts = Attempts(self._routers, calls.watch_request(leaderboard, limit, period, region))
-        while True:
-            stream = attempts.send("unary_stream")
-            try:
-                async for update in stream:
-                    attempts.note_progress()
-                    yield update
-            except grpc.RpcError as failure:
-                await asyncio.sleep(attempts.pause_after(failure))
-            finally:
-                stream.cancel()
-
-    async def export(
-        self, leaderboard: str, *, period: str = "", region: str = ""
-    ) -> AsyncIterator[Entry]:
-        """A whole board at one moment, best first. If it is cut off, it raises."""
-        export = Export(BoardRef(leaderboard=leaderboard, period=period, region=region))
-        attempts = Attempts(self._routers, export.request)
-        while True:
-            stream = attempts.send("unary_stream")
-            try:
-                async for reply in stream:
-                    attempts.forbid_another()
-                    for entry in export.entries_of(reply):
-                        yield entry
-                export.check_whole()
-                return
-            except grpc.RpcError as failure:
-                await asyncio.sleep(attempts.pause_after(failure))
-            finally:
-                stream.cancel()
-
-    @property
-    def address(self) -> str:
-        """Of the router that it uses now."""
-        return self._routers.addresses[self._routers.current]
-
-    def set_outage_timeout(self, seconds: float) -> None:
-        self._routers.outage_timeout = seconds
+    watch = _stream(calls.watch)
+    export = _stream(calls.export)
 
     async def close(self) -> None:
         for channel in self._routers.channels.values():

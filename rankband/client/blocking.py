@@ -1,17 +1,13 @@
 """The client for ordinary code. One can be shared by threads."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, Self
 
 import grpc
 
 from rankband.client import calls
-from rankband.client.export import Export
-from rankband.client.routers import Attempts, Routers
-from rankband.settings import DEFAULT_ADDRESS
-from rankband.v1.leaderboard_pb2 import BoardRef, Entry, WatchTopResponse
+from rankband.client.routers import Attempts, BaseClient
 
 
 def _method[**P, T](steps_of: Callable[P, calls.Steps[T]]) -> Callable[Concatenate[Client, P], T]:
@@ -40,25 +36,36 @@ def _iterator[**P, T](
     return iterator
 
 
-class Client:
+def _stream[**P, T](
+    stream_of: Callable[P, calls.Stream[T]],
+) -> Callable[Concatenate[Client, P], Iterator[T]]:
+    def iterator(client: Client, /, *arguments: P.args, **options: P.kwargs) -> Iterator[T]:
+        stream = stream_of(*arguments, **options)
+        attempts = Attempts(client._routers, stream.request)
+        while True:
+            replies = attempts.send("unary_stream")
+            try:
+                for reply in replies:
+                    attempts.note_reply(stream.can_resume)
+                    yield from stream.items_of(reply)
+                if stream.has_ended():
+                    return
+            except grpc.RpcError as failure:
+                time.sleep(attempts.pause_after(failure))
+            finally:
+                replies.cancel()
+
+    iterator.__doc__ = stream_of.__doc__
+    return iterator
+
+
+class Client(BaseClient[grpc.Channel]):
     """`timeout` is the seconds that one request may take, with its retries.
 
     A shorter `outage_timeout` ends the retries sooner while no router can answer.
     """
 
-    def __init__(
-        self,
-        addresses: str | Sequence[str] = DEFAULT_ADDRESS,
-        key: str | None = None,
-        *,
-        timeout: float = 10.0,
-        outage_timeout: float | None = None,
-        tls: bool = False,
-        ca_file: str | Path | None = None,
-    ) -> None:
-        self._routers = Routers[grpc.Channel](
-            grpc, addresses, key, timeout, outage_timeout, tls, ca_file
-        )
+    _grpc = grpc
 
     call = _method(calls.call)
     call_all_pages = _method(calls.call_all_pages)
@@ -83,47 +90,8 @@ class Client:
     history = _iterator(calls.history)
     boards = _iterator(calls.boards)
     audit = _iterator(calls.audit)
-
-    def watch(
-        self, leaderboard: str, limit: int = 10, *, period: str = "", region: str = ""
-    ) -> Iterator[WatchTopResponse]:
-        """The top now and whenever it changes. It goes on through another router if one is lost."""
-        attempts = Attempts(self._routers, calls.watch_request(leaderboard, limit, period, region))
-        while True:
-            stream = attempts.send("unary_stream")
-            try:
-                for update in stream:
-                    attempts.note_progress()
-                    yield update
-            except grpc.RpcError as failure:
-                time.sleep(attempts.pause_after(failure))
-            finally:
-                stream.cancel()
-
-    def export(self, leaderboard: str, *, period: str = "", region: str = "") -> Iterator[Entry]:
-        """A whole board at one moment, best first. If it is cut off, it raises."""
-        export = Export(BoardRef(leaderboard=leaderboard, period=period, region=region))
-        attempts = Attempts(self._routers, export.request)
-        while True:
-            stream = attempts.send("unary_stream")
-            try:
-                for reply in stream:
-                    attempts.forbid_another()
-                    yield from export.entries_of(reply)
-                export.check_whole()
-                return
-            except grpc.RpcError as failure:
-                time.sleep(attempts.pause_after(failure))
-            finally:
-                stream.cancel()
-
-    @property
-    def address(self) -> str:
-        """Of the router that it uses now."""
-        return self._routers.addresses[self._routers.current]
-
-    def set_outage_timeout(self, seconds: float) -> None:
-        self._routers.outage_timeout = seconds
+    watch = _stream(calls.watch)
+    export = _stream(calls.export)
 
     def close(self) -> None:
         for channel in self._routers.channels.values():

@@ -4,16 +4,16 @@ A method is a generator: it yields a request and is sent the reply. One that pag
 """
 
 import uuid
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import batched
 from typing import Any, Literal, NamedTuple, cast
 
 from google.protobuf.message import Message
 
 from rankband import limits
 from rankband.clock import set_time, to_micros
-from rankband.errors import InvalidArgument
+from rankband.errors import InvalidArgument, Unavailable
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
@@ -25,6 +25,37 @@ _PROFILES_PER_CALL = 1_000
 
 class Items[T](NamedTuple):
     some: Iterable[T]
+
+
+class Stream[T]:
+    """A call with many replies. This kind has no end, and can go on from wherever it broke."""
+
+    can_resume = True
+
+    def __init__(self, request: Message) -> None:
+        self.request = request
+
+    def items_of(self, reply: Any) -> Iterable[T]:
+        return [reply]
+
+    def has_ended(self) -> bool:
+        """Asked when the server has ended it without an error."""
+        return False
+
+
+class _Export(Stream[pb.Entry]):
+    """A short one is a failure, however it ended."""
+
+    can_resume, _players, _total = False, 0, -1
+
+    def items_of(self, reply: pb.ExportBoardResponse) -> Iterable[pb.Entry]:
+        self._players, self._total = self._players + len(reply.entries), reply.board.total_players
+        return reply.entries
+
+    def has_ended(self) -> bool:
+        if self._players != self._total:
+            raise Unavailable(f"the export was cut off after {self._players:,} players; try again")
+        return True
 
 
 type Steps[T] = Generator[Message, Any, T]
@@ -92,7 +123,7 @@ def submit_many(
 ) -> Steps[pb.SubmitScoresResponse]:
     """Records any number of events. A bad one fails alone: look at `failures` in the reply."""
     whole, sent = pb.SubmitScoresResponse(), 0
-    for some in _batches(events, _EVENTS_PER_CALL):
+    for some in batched(events, _EVENTS_PER_CALL, strict=False):
         reply = yield pb.SubmitScoresRequest(
             leaderboard=leaderboard, events=some, return_results=results, backfill=backfill
         )
@@ -156,7 +187,8 @@ def ranks(
 ) -> Steps[pb.GetRanksResponse]:
     """Any number of players' standings."""
     whole = pb.GetRanksResponse()
-    for some in list(_batches(dict.fromkeys(_listed(players)), limits.BATCH_PLAYERS)) or [[]]:
+    distinct = dict.fromkeys(_listed(players))
+    for some in list(batched(distinct, limits.BATCH_PLAYERS, strict=False)) or [()]:
         request = pb.GetRanksRequest(player_ids=some, include_metadata=metadata)
         whole.MergeFrom((yield _on(request, leaderboard, period, region)))
         # The rest must be of the same board, even past midnight.
@@ -194,7 +226,7 @@ def standings(
 ) -> Steps[pb.GetPlayerRanksResponse]:
     """One player's standing on any number of leaderboards, and in periods before this one."""
     whole, size = pb.GetPlayerRanksResponse(), max(limits.BATCH_BOARDS // (1 + earlier_periods), 1)
-    for some in _batches(_listed(leaderboards), size):
+    for some in batched(_listed(leaderboards), size, strict=False):
         boards = [pb.BoardRef(leaderboard=one, period=period, region=region) for one in some]
         request = pb.GetPlayerRanksRequest(
             player_id=player,
@@ -220,8 +252,16 @@ def distribution(
     return call(_on(request, leaderboard, period, region))
 
 
-def watch_request(leaderboard: str, limit: int, period: str, region: str) -> Any:
-    return _on(pb.WatchTopRequest(limit=limit), leaderboard, period, region)
+def watch(
+    leaderboard: str, limit: int = 10, *, period: str = "", region: str = ""
+) -> Stream[pb.WatchTopResponse]:
+    """The top now and whenever it changes. It goes on through another router if one is lost."""
+    return Stream(_on(pb.WatchTopRequest(limit=limit), leaderboard, period, region))
+
+
+def export(leaderboard: str, *, period: str = "", region: str = "") -> Stream[pb.Entry]:
+    """A whole board at one moment, best first. If it is cut off, it raises."""
+    return _Export(_on(pb.ExportBoardRequest(), leaderboard, period, region))
 
 
 def history(leaderboard: str, player: str) -> Pages[pb.GetHistoryResponse.Event]:
@@ -351,12 +391,6 @@ def _on(request: Any, leaderboard: str, period: str, region: str) -> Any:
     board = request.board
     board.leaderboard, board.period, board.region = leaderboard, period, region
     return request
-
-
-def _batches[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while some := list(islice(remaining, size)):
-        yield some
 
 
 def _listed(names: Iterable[str]) -> Iterable[str]:

@@ -20,6 +20,7 @@ from rankband.client.wire import (
     translate,
 )
 from rankband.errors import InvalidArgument, Unavailable
+from rankband.settings import DEFAULT_ADDRESS
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -39,8 +40,7 @@ class Routers[Channel]:
         key: str | None,
         timeout: float,
         outage_timeout: float | None,
-        tls: bool,
-        ca_file: str | Path | None,
+        credentials: grpc.ChannelCredentials | None,
     ) -> None:
         listed = addresses.replace(",", " ").split() if isinstance(addresses, str) else addresses
         if not listed:
@@ -51,7 +51,6 @@ class Routers[Channel]:
         self.timeout = timeout
         self.outage_timeout = timeout if outage_timeout is None else outage_timeout
         self.current = 0
-        credentials = credentials_for(tls, ca_file)
         self.channels: dict[int, Channel] = {}
 
         def method(router: int, request_type: type, kind: str) -> Any:
@@ -65,6 +64,34 @@ class Routers[Channel]:
         self.method: Callable[[int, type, str], Any] = cache(method)
 
 
+class BaseClient[Channel]:
+    """What the two clients have in common: all that does not wait."""
+
+    _grpc: Any
+
+    def __init__(
+        self,
+        addresses: str | Sequence[str] = DEFAULT_ADDRESS,
+        key: str | None = None,
+        *,
+        timeout: float = 10.0,
+        outage_timeout: float | None = None,
+        tls: bool = False,
+        ca_file: str | Path | None = None,
+    ) -> None:
+        self._routers = Routers[Channel](
+            self._grpc, addresses, key, timeout, outage_timeout, credentials_for(tls, ca_file)
+        )
+
+    @property
+    def address(self) -> str:
+        """Of the router that it uses now."""
+        return self._routers.addresses[self._routers.current]
+
+    def set_outage_timeout(self, seconds: float) -> None:
+        self._routers.outage_timeout = seconds
+
+
 class Attempts:
     """The attempts at one request."""
 
@@ -75,13 +102,9 @@ class Attempts:
         self._made_progress = False
         self._is_last = False
 
-    def forbid_another(self) -> None:
-        """For a stream that cannot go on from where it broke."""
-        self._is_last = True
-
-    def note_progress(self) -> None:
-        """A stream that has worked gets the whole timeout again when it breaks."""
-        self._made_progress = True
+    def note_reply(self, can_resume: bool) -> None:
+        """A stream that has worked gets the whole timeout again when it breaks, or no attempt."""
+        self._made_progress, self._is_last = can_resume, not can_resume
 
     def send(self, kind: str = "unary_unary") -> Any:
         routers, request = self._routers, self._request

@@ -61,7 +61,7 @@ def time_of(prefix: bytes) -> int:
 
 
 def cut(joined: bytes, width: int) -> list[bytes]:
-    """Backends fields of one width, such as prefixes or cursors."""
+    """Parts fields of one width, such as prefixes or cursors."""
     return [joined[at : at + width] for at in range(0, len(joined), width)]
 
 

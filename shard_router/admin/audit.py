@@ -16,7 +16,7 @@ from rankband.model.access import ApiKey
 from rankband.model.rules import check_at_most
 from rankband.v1 import admin_pb2 as pb
 from shard_router.auth import leaderboards_in
-from shard_router.read.page_tokens import open_token, seal_token
+from shard_router.read.page_tokens import open_token, page_size, seal_token
 
 _REQUEST_BYTES = 64 << 10
 _DEFAULT_ENTRIES = 100
@@ -30,10 +30,8 @@ def changes_something(action: str, request: Any) -> bool:
 async def audited[T](
     backends: Backends, key: ApiKey, action: str, request: Any, act: Callable[[Any], Awaitable[T]]
 ) -> T:
-    id, outcome = (
-        await backends.ledger.audit.begin(_entry(key, action, request, backends.clock())),
-        "",
-    )
+    entry, outcome = _entry(key, action, request, backends.clock()), ""
+    id = await backends.ledger.audit.begin(entry)
     try:
         reply = await act(request)
         outcome = "OK"
@@ -48,8 +46,8 @@ async def audited[T](
 
 
 async def list_audit(backends: Backends, request: pb.ListAuditRequest) -> pb.ListAuditResponse:
-    limit, before = request.limit or _DEFAULT_ENTRIES, limits.INT64_MAX
-    check_at_most("limit", limit, limits.LIST_ENTRIES)
+    limit = page_size(request.limit, limits.LIST_ENTRIES, _DEFAULT_ENTRIES)
+    before = limits.INT64_MAX
     if request.page_token:
         before = int.from_bytes(open_token(request.page_token, b"audit")[:_ID_BYTES])
     page = await backends.ledger.audit.page(request.player_id.encode(), before, limit + 1)

@@ -15,8 +15,9 @@ from rankband.model.periods import ALL_TIME, NEVER, SEASON, season_number
 from rankband.model.rules import check_at_most
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
+from shard_router.admin import AdminCalls
 from shard_router.admin.status import describe_board
-from shard_router.router import Router
+from shard_router.read.page_tokens import damaged_token, page_size
 
 _PLANNING_SECONDS = 1.5
 _STATES = {
@@ -28,13 +29,7 @@ _STATES = {
 }
 
 
-class BoardAdmin:
-    def __init__(self, router: Router) -> None:
-        self._router = router
-        self._ledger = router.backends.ledger
-        self._catalog = router.catalog
-        self._clock = router.backends.clock
-
+class BoardAdmin(AdminCalls):
     async def Rebalance(self, request: pb.RebalanceRequest) -> bytes:
         check_at_most("bands", request.bands, limits.BANDS)
         return await self._run_job(JobKind.REBALANCE, request.board, request)
@@ -88,13 +83,12 @@ class BoardAdmin:
     async def ListBoards(self, request: pb.ListBoardsRequest) -> pb.ListBoardsResponse:
         leaderboard = self._catalog.named(request.leaderboard)
         calendar, token = leaderboard.calendar, request.page_token or "0"
-        check_at_most("limit", request.limit, limits.LIST_ENTRIES)
+        limit = page_size(request.limit, limits.LIST_ENTRIES)
         if request.kind and request.kind not in calendar.kinds:
             kinds = ", ".join(calendar.kinds)
             raise InvalidArgument(f"kind {quoted(request.kind)} is none of {kinds}")
         if not (token.isdecimal() and len(token) < 18):
-            raise InvalidArgument("page_token is damaged; pass it on as a reply gave it")
-        limit = request.limit or limits.LIST_ENTRIES
+            raise damaged_token()
         page = await self._ledger.boards.page(leaderboard, request.kind, int(token), limit + 1)
         reply = pb.ListBoardsResponse()
         if len(page) > limit:

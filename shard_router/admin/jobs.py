@@ -5,25 +5,20 @@ from rankband import limits
 from rankband.ledger.jobs import PlayerJob
 from rankband.model.rules import check_at_most
 from rankband.v1 import admin_pb2 as pb
-from shard_router.read.page_tokens import open_token, seal_token
-from shard_router.router import Router
+from shard_router.admin import AdminCalls
+from shard_router.read.page_tokens import open_token, page_size, seal_token
 
 _ID_BYTES = 7
 
 
-class JobAdmin:
-    def __init__(self, router: Router) -> None:
-        self._router = router
-        self._jobs = router.backends.ledger.jobs
-
+class JobAdmin(AdminCalls):
     async def ListJobs(self, request: pb.ListJobsRequest) -> pb.ListJobsResponse:
-        check_at_most("limit", request.limit, limits.LIST_ENTRIES)
-        backends, limit = self._router.backends, request.limit or limits.LIST_ENTRIES
+        backends, limit = self._backends, page_size(request.limit, limits.LIST_ENTRIES)
         after = open_token(request.page_token, b"jobs") if request.page_token else b""
-        jobs = await self._jobs.waiting_after(int.from_bytes(after[:_ID_BYTES]), limit + 1)
+        jobs = await self._ledger.jobs.waiting_after(int.from_bytes(after[:_ID_BYTES]), limit + 1)
         found = await backends.ledger.moderation.boards_among({job.board_id for job in jobs})
         await self._router.following.refresh()
-        boards, leaderboards = {one.id: one for one in found}, self._router.catalog.leaderboards
+        boards, leaderboards = {one.id: one for one in found}, self._catalog.leaderboards
         leader = backends.topology.leader
         # Of a job and the piece of it that is at work on a board, the job comes first.
         running = {_job_name_in(one[0]): one for one in reversed(leader.running if leader else ())}
@@ -50,8 +45,8 @@ class JobAdmin:
 
     async def CancelJob(self, request: pb.CancelJobRequest) -> pb.CancelJobResponse:
         check_at_most("id", request.id, limits.INT64_MAX)
-        await self._jobs.cancel(request.id)
-        self._router.backends.topology.report_trouble(NO_BOARD)
+        await self._ledger.jobs.cancel(request.id)
+        self._backends.topology.report_trouble(NO_BOARD)
         return pb.CancelJobResponse()
 
 

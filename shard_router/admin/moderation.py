@@ -6,57 +6,54 @@ from rankband.errors import FailedPrecondition, quoted
 from rankband.model.events import ID_SEPARATOR
 from rankband.model.rules import check_at_most, check_id
 from rankband.v1 import admin_pb2 as pb
-from shard_router.read.page_tokens import open_token, seal_token
-from shard_router.router import Router
+from shard_router.admin import AdminCalls
+from shard_router.read.page_tokens import open_token, page_size, seal_token
 
 
-class PlayerAdmin:
-    def __init__(self, router: Router) -> None:
-        self._router = router
-        self._moderation = router.backends.ledger.moderation
-
+class PlayerAdmin(AdminCalls):
     async def VoidScore(self, request: pb.VoidScoreRequest) -> pb.VoidScoreResponse:
-        leaderboard = self._router.catalog.named(request.leaderboard)
-        player = _player(request.player_id)
+        leaderboard = self._catalog.named(request.leaderboard)
+        player, moderation = _player(request.player_id), self._ledger.moderation
         match = check_id("match_id", request.match_id.encode())
-        job = await self._moderation.set_counting(leaderboard, player, match, request.restore)
+        job = await moderation.set_counting(leaderboard, player, match, request.restore)
         return pb.VoidScoreResponse(revised_boards=await self._follow_up(job))
 
     async def BanPlayer(self, request: pb.BanPlayerRequest) -> pb.BanPlayerResponse:
-        scope = self._router.catalog.named(request.leaderboard) if request.leaderboard else None
+        scope = self._catalog.named(request.leaderboard) if request.leaderboard else None
         player, reason = _player(request.player_id), request.reason.encode()
         check_at_most("bytes in reason", len(reason), limits.REASON_BYTES)
-        job = await self._moderation.set_ban(scope, player, reason, self._router.backends.clock())
+        job = await self._ledger.moderation.set_ban(scope, player, reason, self._clock())
         return pb.BanPlayerResponse(revised_boards=await self._follow_up(job))
 
     async def UnbanPlayer(self, request: pb.UnbanPlayerRequest) -> pb.UnbanPlayerResponse:
-        catalog, player = self._router.catalog, _player(request.player_id)
+        catalog, player = self._catalog, _player(request.player_id)
         await catalog.refresh()
         scope = catalog.named(request.leaderboard) if request.leaderboard else None
-        if scope and await self._moderation.is_banned(None, player):
+        if scope and await self._ledger.moderation.is_banned(None, player):
             raise FailedPrecondition(
                 f"{quoted(player)} is banned everywhere; unban them without a leaderboard"
             )
         among = [scope] if scope else list(catalog.leaderboards.values())
-        for leaderboard in await self._moderation.leaderboards_of(player, among):
-            await self._moderation.check_sums(leaderboard, player)
-        job = await self._moderation.set_ban(scope, player, None, self._router.backends.clock())
+        for leaderboard in await self._ledger.moderation.leaderboards_of(player, among):
+            await self._ledger.moderation.check_sums(leaderboard, player)
+        job = await self._ledger.moderation.set_ban(scope, player, None, self._clock())
         return pb.UnbanPlayerResponse(revised_boards=await self._follow_up(job))
 
     async def ErasePlayer(self, request: pb.ErasePlayerRequest) -> pb.ErasePlayerResponse:
-        player, now = _player(request.player_id), self._router.backends.clock()
-        await self._follow_up(await self._moderation.begin_erasing(player, now), always_wait=True)
-        await self._moderation.scrub()
+        player, now = _player(request.player_id), self._clock()
+        job = await self._ledger.moderation.begin_erasing(player, now)
+        await self._follow_up(job, always_wait=True)
+        await self._ledger.moderation.scrub()
         return pb.ErasePlayerResponse()
 
     async def ListBans(self, request: pb.ListBansRequest) -> pb.ListBansResponse:
-        check_at_most("limit", request.limit, limits.LIST_ENTRIES)
+        limit = page_size(request.limit, limits.LIST_ENTRIES)
         after = open_token(request.page_token, b"bans") if request.page_token else b""
         player, _, scope = after.partition(ID_SEPARATOR)
-        limit = request.limit or limits.LIST_ENTRIES
-        bans, reply = await self._moderation.bans((player, scope), limit + 1), pb.ListBansResponse()
+        bans = await self._ledger.moderation.bans((player, scope), limit + 1)
         await self._router.following.refresh()
-        names = {one.incarnation: one.name for one in self._router.catalog.leaderboards.values()}
+        names = {one.incarnation: one.name for one in self._catalog.leaderboards.values()}
+        reply = pb.ListBansResponse()
         for ban in bans[:limit]:
             if not ban.scope or ban.scope in names:
                 listed = reply.bans.add(

@@ -5,15 +5,11 @@ from rankband.index.connection import NodeError
 from rankband.index.node import Node
 from rankband.model.roster import NodeEntry, NodeState, Roster, check_label, split_address
 from rankband.v1 import admin_pb2 as pb
+from shard_router.admin import AdminCalls
 from shard_router.admin.status import boards_by_node, describe_nodes
-from shard_router.router import Router
 
 
-class NodeAdmin:
-    def __init__(self, router: Router) -> None:
-        self._router = router
-        self._backends = router.backends
-
+class NodeAdmin(AdminCalls):
     async def ListNodes(self, request: pb.ListNodesRequest) -> pb.ListNodesResponse:
         await self._router.following.refresh()
         return pb.ListNodesResponse(nodes=await describe_nodes(self._backends))
@@ -45,7 +41,7 @@ class NodeAdmin:
 
     async def RemoveNode(self, request: pb.RemoveNodeRequest) -> pb.RemoveNodeResponse:
         self._require_a_cluster()
-        await self._router.catalog.refresh()
+        await self._catalog.refresh()
         if (
             self._backends.nodes.is_up(request.name)
             and boards_by_node(self._backends)[request.name]

@@ -8,13 +8,7 @@ from coordinator.topology import NO_BOARD
 from rankband import limits
 from rankband.errors import FailedPrecondition, InvalidArgument, quoted
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of, new_secret
-from rankband.model.rules import (
-    CHANGEABLE_RULES,
-    Leaderboard,
-    check_at_most,
-    check_name,
-    complete_rules,
-)
+from rankband.model.rules import CHANGEABLE_RULES, Leaderboard, check_name, complete_rules
 from rankband.v1 import admin_pb2 as pb
 from shard_router.admin.audit import list_audit
 from shard_router.admin.boards import BoardAdmin
@@ -22,15 +16,13 @@ from shard_router.admin.jobs import JobAdmin
 from shard_router.admin.moderation import PlayerAdmin
 from shard_router.admin.nodes import NodeAdmin
 from shard_router.admin.status import describe_service
+from shard_router.read.page_tokens import page_size
 from shard_router.router import Router
 
 
 class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
     def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
-        BoardAdmin.__init__(self, router)
-        JobAdmin.__init__(self, router)
-        NodeAdmin.__init__(self, router)
-        PlayerAdmin.__init__(self, router)
+        super().__init__(router)
         self._is_ready = is_ready
 
     async def CreateLeaderboard(
@@ -89,7 +81,7 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
         self, request: pb.DeleteLeaderboardRequest
     ) -> pb.DeleteLeaderboardResponse:
         await self._ledger.catalog.delete(self._catalog.named(request.leaderboard), request.force)
-        self._router.backends.topology.report_trouble(NO_BOARD)
+        self._backends.topology.report_trouble(NO_BOARD)
         await self._router.following.let_others_hear()
         return pb.DeleteLeaderboardResponse()
 
@@ -134,11 +126,10 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
         return pb.RevokeKeyResponse()
 
     def ListAudit(self, request: pb.ListAuditRequest) -> Awaitable[pb.ListAuditResponse]:
-        return list_audit(self._router.backends, request)
+        return list_audit(self._backends, request)
 
     def _page(self, after: str, limit: int, most: int) -> tuple[list[Leaderboard], str]:
-        check_at_most("limit", limit, most)
-        limit = limit or most
+        limit = page_size(limit, most)
         names = heapq.nsmallest(limit + 1, (name for name in self._catalog.by_name if name > after))
         token = names[limit - 1] if len(names) > limit else ""
         return [self._catalog.by_name[name] for name in names[:limit]], token

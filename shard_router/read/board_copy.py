@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from collections.abc import AsyncIterator
+from itertools import batched
 
 import msgpack
 
@@ -87,8 +88,7 @@ class BoardCopy:
 
     async def _write(self, steps: AsyncIterator[list[RankedKey]]) -> None:
         async for ranked_keys in steps:
-            starts = range(0, len(ranked_keys), limits.PAGE_ENTRIES)
-            pages = (msgpack.packb(ranked_keys[at : at + limits.PAGE_ENTRIES]) for at in starts)
+            pages = map(msgpack.packb, batched(ranked_keys, limits.PAGE_ENTRIES, strict=False))
             await asyncio.to_thread(self._file.write, b"".join(pages))
             self.players += len(ranked_keys)
 

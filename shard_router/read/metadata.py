@@ -9,8 +9,7 @@ from cachetools import TTLCache
 
 from coordinator.backends import Backends
 from rankband import limits
-from rankband.archive.matches import read_matches
-from rankband.archive.read import Cache
+from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
 from rankband.ledger.players.history import Source
 from rankband.model.rules import Leaderboard
@@ -98,4 +97,4 @@ class Metadata:
         if not (board and board.archived):
             return {}
         where = self._backends.archive, self._footers, leaderboard, board.archived
-        return await asyncio.to_thread(read_matches, *where, keys)
+        return await asyncio.to_thread(lambda: FrozenBoard(*where).matches(keys))

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from rankband.errors import InvalidArgument
 from rankband.model.boards import Slot
-from rankband.model.rules import Leaderboard
+from rankband.model.rules import Leaderboard, check_at_most
 
 _FORMAT = 1
 # Format, forward, incarnation, revision, length of the board's name; then that name and the key.
@@ -25,6 +25,12 @@ class PageToken(NamedTuple):
     key: bytes
 
 
+def page_size(limit: int, most: int, default: int = 0) -> int:
+    """For a request's `limit`, which it may leave out."""
+    check_at_most("limit", limit, most)
+    return limit or default or most
+
+
 def seal_token(body: bytes, kind: bytes = b"") -> str:
     whole = body + crc32(body, crc32(kind)).to_bytes(_CHECKSUM_BYTES)
     return base64.urlsafe_b64encode(whole).rstrip(b"=").decode()
@@ -35,7 +41,7 @@ def open_token(text: str, kind: bytes = b"", least_bytes: int = 1) -> bytes:
         body = base64.urlsafe_b64decode(text[:_MAX_CHARACTERS] + "==")[:-_CHECKSUM_BYTES]
         if len(body) >= least_bytes and seal_token(body, kind) == text.rstrip("="):
             return body
-    raise _damaged()
+    raise damaged_token()
 
 
 def token_head(leaderboard: Leaderboard, slot: Slot, revision: int, forward: bool) -> bytes:
@@ -48,7 +54,7 @@ def read_token(leaderboard: Leaderboard, text: str) -> PageToken:
     body = open_token(text, least_bytes=_HEAD.size)
     format, forward, incarnation, revision, name_bytes = _HEAD.unpack_from(body)
     if format != _FORMAT:
-        raise _damaged()
+        raise damaged_token()
     if incarnation != leaderboard.incarnation:
         raise InvalidArgument("page_token belongs to another leaderboard, or to a deleted one")
     key_at = _HEAD.size + name_bytes
@@ -56,5 +62,5 @@ def read_token(leaderboard: Leaderboard, text: str) -> PageToken:
     return PageToken(period, region, revision, forward, body[key_at:])
 
 
-def _damaged() -> InvalidArgument:
+def damaged_token() -> InvalidArgument:
     return InvalidArgument("page_token is damaged; pass it on as a reply gave it")
