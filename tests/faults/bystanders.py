@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 import grpc
 
 from faults.deployments import KEY
-from support.harness import connected, event, eventually
+from support.harness import Board, connected, event, eventually
 
 LONGEST_WAIT_SECONDS = 0.25
 # A busy machine stalls any process now and then. A stall that a call causes comes every time.
@@ -56,7 +56,9 @@ class Bystanders:
             (self.read_tops, None),
             (self.submit_batches, None),
             (self.export, None),
-            (self.void, self.delete_broad_boards),
+            (self.rebalance, None),
+            (self.freeze, self.fill_season),
+            (self.void, None),
             (self.ban, None),
             (self.replace_friends, None),
             (self.erase_heavy_player, self.add_heavy_player),
@@ -67,7 +69,6 @@ class Bystanders:
         for _ in range(_ATTEMPTS):
             if preparation:
                 await preparation()
-            await eventually(self.is_calm, _JOB_SECONDS)
             seconds, longest, problems = await self.watch(nuisance)
             if longest >= LONGEST_WAIT_SECONDS:
                 problems.add(f"a call waited for {longest * 1000:,.0f} ms")
@@ -110,14 +111,9 @@ class Bystanders:
                 some = range(self.events)[first : first + 5_000]
                 await self.loud.submit_all([event("heavy", 1, metadata="x" * 50) for _ in some])
 
-    async def delete_broad_boards(self):
-        """Or their automatic rebalances would be put down to the next nuisances."""
-        with suppress(grpc.aio.AioRpcError):
-            await self.api.DeleteLeaderboard(leaderboard="broad", force=True)
-
-    async def is_calm(self):
-        await asyncio.sleep(0.5)
-        return not (await self.api.GetStatus(leaderboard=self.quiet.name)).running_work
+    async def fill_season(self):
+        if not (await Board(self.api, "broad", period="season").top()).entries:
+            await self.submit_batches()
 
     async def add_wide_player(self):
         for number in range(self.events // _EVENTS_PER_LEADERBOARD):
@@ -151,7 +147,8 @@ class Bystanders:
     async def submit_batches(self):
         """batches of 5,000 events that each count on ten boards"""
         kinds = [f"PERIOD_{one}" for one in ("ALL_TIME", "DAILY", "WEEKLY", "MONTHLY", "SEASON")]
-        board = await self.api.create(id="broad", periods=kinds, regions=["eu"], public=True)
+        rules = {"periods": kinds, "regions": ["eu"], "grace": {"seconds": 0}, "public": True}
+        board = await self.api.create(id="broad", **rules)
         players = range(self.events // 4)
         for first in players[::5_000]:
             some = [event(f"p{n}", n, region="eu") for n in players[first : first + 5_000]]
@@ -166,6 +163,23 @@ class Bystanders:
 
         apis = [self.api, self.api.with_key(None)] * 2
         assert await asyncio.gather(*map(count, apis)) == [self.events // 4] * 4
+
+    async def rebalance(self):
+        """rebalances of all ten at once, while the leader makes its own"""
+        listed = (await self.api.ListBoards(leaderboard="broad")).boards
+        await asyncio.gather(*(self.api.Rebalance(board=b.ref, bands=6, now=True) for b in listed))
+
+    async def freeze(self):
+        """the end of their season, and its freeze"""
+        board = Board(self.api, "broad")
+        season = (await board.of("season").top()).board.ref.period
+        await self.api.Rollover(leaderboard=board.name, period=season)
+
+        async def is_frozen():
+            await asyncio.sleep(0.2)
+            return (await board.states())[season] == "FROZEN"
+
+        await eventually(is_frozen, _JOB_SECONDS)
 
     async def void(self):
         """a void of one of their events"""
