@@ -49,6 +49,9 @@ refusals = prometheus.Counter(
 commit_events = prometheus.Histogram(
     "rankband_commit_events", "Events in each commit.", buckets=[1, 4, 16, 64, 256, 1_024, 4_096]
 )
+locking_commits = prometheus.Counter(
+    "rankband_locking_commits", "Commits on PostgreSQL that had to lock their partition first."
+)
 commit_seconds = prometheus.Histogram(
     "rankband_commit_seconds", "Time to commit.", buckets=_SECONDS
 )

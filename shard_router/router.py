@@ -120,7 +120,9 @@ class Router:
     def writer(self, leaderboard: Leaderboard) -> Writer:
         if (writer := self._writers.get(leaderboard.id)) is None:
             live = partial(self.live, leaderboard)
-            writer = Writer(self.backends, leaderboard, live, self.peers, self._admit, self._tasks)
+            writer = Writer(
+                self.backends, self.catalog, leaderboard, live, self.peers, self._admit, self._tasks
+            )
             # A call can get here after its leaderboard was deleted.
             if leaderboard.id in self.catalog.leaderboards:
                 self._writers[leaderboard.id] = writer

@@ -14,6 +14,7 @@ from coordinator.leader.upkeep import Upkeep
 from coordinator.leader.workers import Subject
 from rankband.ledger.catalog.feed import RETENTION_SECONDS, Catalog, Changes
 from rankband.ledger.catalog.outages import PULSE_SECONDS
+from rankband.ledger.players.suspects import copy_suspects
 from rankband.model.boards import State
 from rankband.tasks import Tasks
 
@@ -52,6 +53,9 @@ class Leader:
             repeat("following heads", partial(self.follow_heads, server), _ROUND_SECONDS)
             repeat("pulse", partial(self.keep_pulse, server), PULSE_SECONDS)
             repeat("pruning", partial(self.housekeeping.prune_batches, server), RETENTION_SECONDS)
+            if server:
+                copy = partial(copy_suspects, backends.ledger.servers, server)
+                repeat("copying the blocklist", copy, _ROUND_SECONDS)
 
     def is_ready(self) -> bool:
         """Whether every node is up and holds its replicas."""

@@ -23,7 +23,8 @@ class Ledger:
 
     def __init__(self, databases: Sequence[Database]) -> None:
         self.servers = servers = Servers(databases)
-        self.commit = Committer(servers).commit
+        self._committer = self._new_committer()
+        self.commit = self._committer.commit
         self.catalog = CatalogStore(servers)
         self.boards = BoardStore(servers)
         self.standings = StandingStore(servers)
@@ -35,6 +36,10 @@ class Ledger:
         self.audit = AuditLog(servers)
         self.records = RecordStore(servers)
 
+    def _new_committer(self) -> Committer:
+        return Committer(self.servers)
+
     async def close(self) -> None:
+        await self._committer.close()
         for database in self.servers.all:
             await database.close()

@@ -13,6 +13,7 @@ from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import RankbandError, Unavailable
 from rankband.index.query import Query
 from rankband.index.ranks import among_others, ranks_of
+from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.commit.committer import BoardChange, Commit
 from rankband.model.boards import Board
 from rankband.model.events import Event
@@ -40,6 +41,7 @@ class Writer:
     def __init__(
         self,
         backends: Backends,
+        catalog: Catalog,
         leaderboard: Leaderboard,
         live_board: Callable[[Board], LiveBoard],
         peers: Peers,
@@ -48,7 +50,7 @@ class Writer:
     ) -> None:
         """`admit` may refuse writes for a ledger server."""
         self._admit = admit
-        self._commit, self._clock = backends.ledger.commit, backends.clock
+        self._commit, self._clock = partial(backends.ledger.commit, feed=catalog), backends.clock
         self._leaderboard = leaderboard
         self._live_board = live_board
         self._peers = peers

@@ -92,7 +92,7 @@ async def test_no_lock_is_held_over_more_than_a_step(site, transactions):
     await site.api.UnbanPlayer(player_id="heavy")
     assert (await board.of("daily").rank("heavy")).entry.score == len(events) - 1
     await site.api.ErasePlayer(player_id="heavy")
-    locking = [one for one in transactions.values() if ("lock_partition", 0) in one]
+    locking = [one for one in transactions.values() if ("fence_partition", 0) in one]
     assert max(size for one in locking for _, size in one) == STEP
     assert max(map(len, locking)) < STEP
     assert (await board.submit_all(events)).duplicates == len(events)
@@ -150,7 +150,7 @@ async def test_leaderboards_that_a_player_is_not_on_cost_nothing(site, transacti
     assert await boards[3].listing() == []
     await site.api.UnbanPlayer(player_id="rare")
     await site.api.ErasePlayer(player_id="rare")
-    assert names_in(transactions)["lock_partition"] == 5
+    assert names_in(transactions)["fence_partition"] == 5
     assert not (await boards[3].history("rare")).events
 
 

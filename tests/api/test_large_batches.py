@@ -7,13 +7,13 @@ from support.harness import event
 
 async def test_no_commit_changes_more_than_5000_standings(api, monkeypatch):
     kinds = [f"PERIOD_{one}" for one in ("ALL_TIME", "DAILY", "WEEKLY", "MONTHLY", "SEASON")]
-    board, sizes, commit = await api.create(periods=kinds, regions=["eu"]), [], committer._commit
+    board, sizes, commit = await api.create(periods=kinds, regions=["eu"]), [], committer.record
 
-    def noting(tx, catalog, partition, events, *more):
+    def noting(reads, catalog, events, *more):
         sizes.append(len(events))
-        return commit(tx, catalog, partition, events, *more)
+        return commit(reads, catalog, events, *more)
 
-    monkeypatch.setattr(committer, "_commit", noting)
+    monkeypatch.setattr(committer, "record", noting)
     events = [event(f"p{n % 1_000}", n, region="eu") for n in range(1_100)]
     reply = await board.submit_all([*events, events[0], event("", 1)], return_results=True)
     assert sizes == [500, 500, 101]

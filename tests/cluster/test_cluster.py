@@ -30,9 +30,9 @@ def note_commits(router):
     """The partitions that a router commits from now on."""
     partitions, commit = set(), router.backends.ledger.commit
 
-    def noting(leaderboard, partition, *rest):
+    def noting(leaderboard, partition, *rest, **named):
         partitions.add(partition)
-        return commit(leaderboard, partition, *rest)
+        return commit(leaderboard, partition, *rest, **named)
 
     router.backends.ledger.commit = noting
     return partitions

@@ -20,7 +20,7 @@ from pkgutil import resolve_name
 BEFORE, AFTER = "before", "after"
 BETWEEN_REMOVE_AND_ADD = "between remove and add"
 ROUTER_TRAPS = {
-    "holding the head lock": (AFTER, "rankband.ledger.commit.committer:_commit"),
+    "between read and write": (AFTER, "rankband.ledger.commit.committer:record"),
     "between commit and apply": (BEFORE, "shard_router.write.commit_queue:Writer._index"),
     "between apply and acknowledgement": (AFTER, "shard_router.live_board:LiveBoard.confirm"),
 }
@@ -122,7 +122,8 @@ def set_trap_between_remove_and_add(trap):
 def remove(safeguard):
     """So that the checker can be seen to fail."""
     from rankband.index.connection import DIGESTS, SCRIPTS
-    from rankband.ledger.commit import committer
+    from rankband.ledger.commit.partition_reads import PartitionReads
+    from rankband.ledger.postgres.prefetch import Prefetched
     from shard_router import feed_follower
 
     def edit_the_script(old, new):
@@ -139,8 +140,9 @@ def remove(safeguard):
         assert feed_follower._SILENCE_SECONDS
         feed_follower._SILENCE_SECONDS = 60
     else:
-        assert callable(committer._known_events)
-        committer._known_events = lambda *_: {}
+        for reads in (PartitionReads, Prefetched):
+            assert callable(reads.known_events)
+            reads.known_events = lambda *_: {}
 
 
 if __name__ == "__main__":

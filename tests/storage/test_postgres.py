@@ -1,7 +1,7 @@
 """What only the ledger on PostgreSQL has: several processes, several servers, and their faults."""
 
 import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import asyncpg
 import greenback
@@ -10,7 +10,6 @@ import pytest
 from rankband.errors import FailedPrecondition, NotFound, Unavailable
 from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.postgres import database, setup
-from rankband.ledger.postgres.setup import open_postgres
 from rankband.model.events import Event
 from rankband.model.rules import complete_rules
 from rankband.v1 import admin_pb2 as pb
@@ -19,23 +18,6 @@ from support.clusters import cluster
 from support.harness import paused, rows_in
 from support.ledgers import Book
 from support.servers import PASSWORD, new_database, sql, url_of
-
-
-@pytest.fixture
-async def opened():
-    async with AsyncExitStack() as stack:
-
-        async def opened(urls, password=PASSWORD, **options):
-            ledger = await open_postgres(urls, password, **options)
-            stack.push_async_callback(ledger.close)
-            return ledger
-
-        yield opened
-
-
-@pytest.fixture
-async def urls(servers):
-    return [await new_database(await servers.shared("postgres", n)) for n in range(2)]
 
 
 async def test_processes_that_start_together_make_one_ledger(opened, urls):
@@ -53,6 +35,8 @@ async def test_a_migration_runs_once_and_a_newer_schema_is_refused(opened, urls,
             await opened(urls, migrate=False)
         for _ in range(2):
             assert await (await Book().open(await opened(urls))).scores() == {"a": 1}
+    with pytest.raises((Unavailable, FailedPrecondition)):
+        await book.commit(("a", "of the release before", 1))
     for url in urls:
         assert await sql(url, "SELECT count(more) FROM events") == [(0,)]
     with pytest.raises(FailedPrecondition, match="upgrade Rankband"):

@@ -13,7 +13,7 @@ from rankband.ledger.database import Transaction
 from rankband.ledger.priority import urgently
 from rankband.ledger.servers import Servers
 from rankband.model.access import ApiKey, Role
-from rankband.model.boards import Board, State
+from rankband.model.boards import Board, Slot, State
 from rankband.model.rules import Leaderboard
 
 # How long change batches, the results of jobs and news of deletions are kept, at least.
@@ -36,6 +36,17 @@ class FeedPosition(NamedTuple):
     heads: int
     # The exceptions: ticks up to `heads` whose transactions were still open.
     unfinished: Sequence[int] = ()
+
+
+class HomeState(NamedTuple):
+    """What commits without a lock need of the first server, besides the catalog."""
+
+    life: int
+    hash_keys: list[bytes]
+    # The number of the blocklist's latest entry about a player.
+    last_suspect: int
+    # By server.
+    pulses: dict[int, int]
 
 
 class Changes(NamedTuple):
@@ -62,12 +73,15 @@ class Catalog:
         self._turn = asyncio.Lock()
         self._position: FeedPosition | None = None
         self.tick = 0
-        self._read_at = 0.0
+        # All that was committed before this is known.
+        self.read_at = 0.0
+        self.home = HomeState(0, [], 0, {})
         self.head_positions: dict[int, FeedPosition] = {}
         self.leaderboards: dict[int, Leaderboard] = {}
         self.by_name: dict[str, Leaderboard] = {}
         self.boards: dict[int, Board] = {}
         self._by_leaderboard: dict[int, dict[int, Board]] = {}
+        self._live_boards: dict[int, dict[Slot | int, Board]] = {}
         self.keys: dict[str, ApiKey] = {}
 
     @property
@@ -86,23 +100,37 @@ class Catalog:
     def boards_of(self, leaderboard_id: int) -> list[Board]:
         return list(self._by_leaderboard.get(leaderboard_id, {}).values())
 
+    def live_boards_of(self, leaderboard_id: int) -> dict[Slot | int, Board]:
+        """By slot and by id. The leaderboard must be known."""
+        if (found := self._live_boards.get(leaderboard_id)) is None:
+            live = (one for one in self.boards_of(leaderboard_id) if one.state is State.LIVE)
+            found = {key: board for board in live for key in (board.slot, board.id)}
+            self._live_boards[leaderboard_id] = found
+        return found
+
     async def refresh(self) -> None:
         """On return, everything committed before the call is known."""
         asked_at = time.monotonic()
         async with self.refreshing:
             # Those who have queued share one read, or the feed would wait for them all.
-            if self._read_at > asked_at:
+            if self.read_at > asked_at:
                 return
             began = time.monotonic()
             # After a long silence, news of deletions may have been pruned.
-            since = self._position if began - self._read_at < RETENTION_SECONDS - 5 else None
-            self._position, changes = await self._servers.home.read(lambda tx: _changes(tx, since))
-            self._read_at, self.tick = began, self._position.catalog
+            since = self._position if began - self.read_at < RETENTION_SECONDS - 5 else None
+
+            def read(tx: Transaction) -> tuple[FeedPosition, HomeState, Changes]:
+                position, home = _feed_state(tx)
+                return position, home, _changes(tx, since, position)
+
+            self._position, self.home, changes = await self._servers.home.read(read)
+            self.read_at, self.tick = began, self._position.catalog
             if changes.whole:
                 self.leaderboards, self.by_name, self.boards, self.keys = {}, {}, {}, {}
-                self._by_leaderboard, self.head_positions = {}, {}
+                self._by_leaderboard, self._live_boards, self.head_positions = {}, {}, {}
             self._note_leaderboards(changes.leaderboards)
             for board in changes.boards:
+                self._live_boards.pop(board.leaderboard_id, None)
                 if board.state is State.FROZEN or board.leaderboard_id not in self.leaderboards:
                     self.boards.pop(board.id, None)
                     self._by_leaderboard.get(board.leaderboard_id, {}).pop(board.id, None)
@@ -124,7 +152,8 @@ class Catalog:
         positions, since = self.head_positions, self.head_positions.get(server)
 
         def read(tx: Transaction) -> tuple[FeedPosition, list[Head], bool]:
-            position, whole = _position_after(tx, since)
+            position, _ = _feed_state(tx)
+            whole = _must_start_over(since, position)
             if since is None or whole:
                 found = tx.rows("heads_since", 0)
             elif since.unfinished:
@@ -147,24 +176,28 @@ class Catalog:
             if leaderboard:
                 self.leaderboards[id] = self.by_name[leaderboard.name] = leaderboard
             else:
+                self._live_boards.pop(id, None)
                 for board_id in self._by_leaderboard.pop(id, {}):
                     del self.boards[board_id]
 
 
-def _position_after(tx: Transaction, since: FeedPosition | None) -> tuple[FeedPosition, bool]:
-    """The present position, and whether the feed must be read from its start to reach it."""
-    position = FeedPosition(*tx.rows("feed_state")[0])
-    return (
-        position,
-        since is None or position.life != since.life or position.catalog < since.catalog,
-    )
+def _feed_state(tx: Transaction) -> tuple[FeedPosition, HomeState]:
+    [(life, catalog, heads, *more)] = tx.rows("feed_state")
+    # SQLite has one writer, so it has none of these.
+    unfinished, hash_keys, last_suspect, pulses = more or ((), [], 0, ())
+    home = HomeState(life, hash_keys, last_suspect, dict(pulses))
+    return FeedPosition(life, catalog, heads, unfinished), home
 
 
-def _changes(tx: Transaction, since: FeedPosition | None) -> tuple[FeedPosition, Changes]:
-    position, whole = _position_after(tx, since)
+def _must_start_over(since: FeedPosition | None, position: FeedPosition) -> bool:
+    return since is None or position.life != since.life or position.catalog < since.catalog
+
+
+def _changes(tx: Transaction, since: FeedPosition | None, position: FeedPosition) -> Changes:
+    whole = _must_start_over(since, position)
     tick = since.catalog if since and not whole else 0
     if not whole and position.catalog == tick:
-        return position, Changes(False, {}, [], {}, {}, [])
+        return Changes(False, {}, [], {}, {}, [])
     leaderboards = {
         row[1]: rows.leaderboard_from(row) if row[0] else None
         for row in tx.rows("leaderboards_since", tick)
@@ -180,4 +213,4 @@ def _changes(tx: Transaction, since: FeedPosition | None) -> tuple[FeedPosition,
     notices = [None] if whole else [players for (players,) in tx.rows("notices_since", tick)]
     has_profiles = bool(notices and tx.value("any_profile"))
     found = leaderboards, list(map(rows.board_from, boards)), keys, records
-    return position, Changes(whole, *found, notices, has_profiles)
+    return Changes(whole, *found, notices, has_profiles)

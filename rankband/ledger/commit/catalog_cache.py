@@ -1,7 +1,7 @@
 """What a commit knows of the catalog, which may be on another server than its partition.
 
 The leaderboard and its live boards are remembered from one commit to the next. Whatever changes
-them goes through `Servers.fence`, which raises the epoch that each commit reads with its lock.
+them goes through `Servers.fence`, which raises the epoch that each commit reads.
 """
 
 import time
@@ -19,7 +19,7 @@ from rankband.model.events import Event
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
 
-_CACHE_SECONDS = 1.0
+CACHE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class CommitCatalog:
     def recall(self, cached: CachedCatalog | None, epoch: int) -> CachedCatalog:
         """Call this first. What it gives may be kept only if the transaction commits."""
         now = time.monotonic()
-        if cached and cached.epoch == epoch and now - cached.read_at < _CACHE_SECONDS:
+        if cached and cached.epoch == epoch and now - cached.read_at < CACHE_SECONDS:
             cached = replace(cached, live_boards=dict(cached.live_boards))
         else:
             latest = self._read(lambda tx: rows.latest_of(tx, self._known))
@@ -68,10 +68,11 @@ class CommitCatalog:
         return found
 
     def moderation(
-        self, events: Sequence[Event], identities: Sequence[bytes]
+        self, events: Sequence[Event], identities: Sequence[bytes], suspects: set[bytes]
     ) -> tuple[set[bytes], set[bytes]]:
         """The banned players, and the identities that have been erased."""
-
+        if not suspects:
+            return set(), set()
         keys, misdated, arrived_at = self._hash_keys, list[bytes](), events[-1].arrived_at
 
         def read(tx: Transaction) -> tuple[set[bytes], set[bytes]]:
@@ -79,9 +80,7 @@ class CommitCatalog:
             keys[:] = keys or blocklist.read_keys(tx)
             if not keys:
                 return set(), set()
-            found = blocklist.blocked_among(
-                tx, keys, self.leaderboard.incarnation, {event.player for event in events}
-            )
+            found = blocklist.blocked_among(tx, keys, self.leaderboard.incarnation, suspects)
             misdated[:] = (player for player, at in found.erased.items() if at > arrived_at)
             if misdated:
                 # These events may have waited while the erasure began. The pulse has not.
@@ -100,9 +99,7 @@ class CommitCatalog:
         """A time in the future tells nothing of when they were erased, also once it has come."""
         digests = [one for key in self._hash_keys for one in blocklist.digests(key, players)]
         values = digests, blocklist.ERASED_PLAYER, now, INT64_MIN
-        self._tx.beside(
-            self._servers.edit, lambda tx: tx.keyed("forget_erasure_times_after", *values)
-        )
+        self._edit(lambda tx: tx.keyed("forget_erasure_times_after", *values))
 
     def past_their_grace(self, periods: Iterable[Period], now: int) -> set[Period]:
         if not (ended := [(self.leaderboard, one) for one in periods if one.end <= now]):
@@ -111,9 +108,10 @@ class CommitCatalog:
 
     def create_boards(self, wanted: Mapping[tuple[Period, str], State]) -> list[Board]:
         """Another partition's commit may be first, and its board then stands."""
-        return self._tx.beside(
-            self._servers.edit, lambda tx: rows.open_boards(tx, self.leaderboard, wanted)
-        )
+        return self._edit(lambda tx: rows.open_boards(tx, self.leaderboard, wanted))
+
+    def _edit[T](self, work: Work[T]) -> T:
+        return self._tx.beside(self._servers.edit, work)
 
     def _read[T](self, work: Work[T]) -> T:
         return self._servers.read_home_from(self._tx, self._server, work)

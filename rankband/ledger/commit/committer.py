@@ -1,8 +1,7 @@
 """The transaction that records events, folds them into standings and appends change batches."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,13 +12,13 @@ from cachetools import LRUCache
 from rankband.clock import SECOND_US
 from rankband.errors import NotFound
 from rankband.ledger.catalog import rows
+from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.catalog.outages import keep_pulse
 from rankband.ledger.commit.catalog_cache import CachedCatalog, CommitCatalog
-from rankband.ledger.commit.known_events import known_events
+from rankband.ledger.commit.partition_reads import PartitionReads
 from rankband.ledger.commit.routing import Routing
 from rankband.ledger.database import Transaction
 from rankband.ledger.servers import Servers
-from rankband.ledger.standings import read_standings
 from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.duplicates import identities_of
@@ -28,7 +27,7 @@ from rankband.model.fold import fold_for
 from rankband.model.recording import BoardUpdate, Outcome, Route, record_events
 from rankband.model.rules import Leaderboard
 
-_REMEMBERED_PARTITIONS = 20_000
+REMEMBERED_PARTITIONS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +47,18 @@ class Commit(NamedTuple):
 class Committer:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
-        self._cached: LRUCache[tuple[bytes, int], CachedCatalog] = LRUCache(_REMEMBERED_PARTITIONS)
+        self._cached: LRUCache[tuple[bytes, int], CachedCatalog] = LRUCache(REMEMBERED_PARTITIONS)
         self._pulse_kept_at: dict[int, int] = {}
 
     async def commit(
-        self, known: Leaderboard, partition: int, events: Sequence[Event], now: int
+        self,
+        known: Leaderboard,
+        partition: int,
+        events: Sequence[Event],
+        now: int,
+        feed: Catalog | None = None,
     ) -> Commit:
+        """With the partition locked. On PostgreSQL, the caller's `feed` lets most do without."""
         servers, server = self._servers, known.servers[partition]
         cached = self._cached.get((known.incarnation, partition))
         pulse_is_due = abs(now - self._pulse_kept_at.get(server, 0)) >= SECOND_US
@@ -68,7 +73,8 @@ class Committer:
                     break
                 if pulse_is_due:
                     tx.beside(servers.edit, partial(keep_pulse, server=server, now=now))
-                return _commit(tx, catalog, partition, events, last_stamp, now), recalled
+                reads = PartitionReads(tx, known.id, partition)
+                return record(reads, catalog, events, last_stamp, now), recalled
             return None
 
         if (done := await servers[server].write_partitions(work, len(events))) is None:
@@ -78,37 +84,40 @@ class Committer:
         commit, self._cached[known.incarnation, partition] = done
         return commit
 
+    async def close(self) -> None:
+        """It has no tasks of its own."""
 
-def _commit(
-    tx: Transaction,
+
+def record(
+    reads: PartitionReads,
     catalog: CommitCatalog,
-    partition: int,
     events: Sequence[Event],
     last_stamp: int,
     now: int,
 ) -> Commit:
     # The router's copy may not have the latest rollover or grace yet.
-    leaderboard = catalog.leaderboard
+    leaderboard, tx, partition = catalog.leaderboard, reads.tx, reads.partition
     # No stamp goes back into a season that a rollover has ended.
     season_start = leaderboard.rollovers[-1][1] if leaderboard.rollovers else 0
     times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
     identities = identities_of(events)
-    known = known_events(tx, leaderboard.id, partition, identities)
-    banned, erased = catalog.moderation(events, identities)
+    known = reads.known_events(identities)
+    banned, erased = catalog.moderation(events, identities, reads.suspects(events))
 
     # As of the first arrival, so that waiting for this commit makes no event late.
     routing = Routing(catalog, now=events[0].arrived_at)
     routes = routing.route_all(events, identities, times, known, erased)
-    _read_standings(tx, partition, events, routes)
+    _read_standings(reads, events, routes)
     routed = zip(events, identities, times, routes, strict=True)
     outcomes, new = record_events(
         fold_for(leaderboard), routed, known, routing.of_twin, banned, erased
     )
 
     tx.store(("insert_events", leaderboard.id, partition), new)
-    if new and new_stamp != last_stamp:
+    if new:
+        # Even the same stamp, since on PostgreSQL this gives the partition a new version.
         tx.append("save_stamp", leaderboard.id, partition, new_stamp)
-    heads = read_heads(tx, routing.updates, partition)
+    heads = reads.heads(routing.updates)
     changes = [
         _save(tx, update, partition, heads.get(id, START)) for id, update in routing.updates.items()
     ]
@@ -116,7 +125,7 @@ def _commit(
 
 
 def _read_standings(
-    tx: Transaction, partition: int, events: Sequence[Event], routes: Sequence[Route]
+    reads: PartitionReads, events: Sequence[Event], routes: Sequence[Route]
 ) -> None:
     by_route: dict[Route, list[bytes]] = defaultdict(list)
     for event, route in zip(events, routes, strict=True):
@@ -127,10 +136,7 @@ def _read_standings(
             if update.board.has_standings:
                 by_update[update] += players
     for update, players in by_update.items():
-        where = update.board.id, partition
-        update.before = tx.find(
-            ("save_standings", *where), players, partial(read_standings, *where)
-        )
+        update.before = reads.standings(update.board.id, players)
 
 
 def _save(tx: Transaction, update: BoardUpdate, partition: int, head: bytes) -> BoardChange:
@@ -140,10 +146,6 @@ def _save(tx: Transaction, update: BoardUpdate, partition: int, head: bytes) -> 
     tx.store(("save_standings", board.id, partition), update.changed)
     batch = save_changes(tx, board, partition, head, *update.key_changes())
     return BoardChange(update, batch.cursor, batch)
-
-
-def read_heads(tx: Transaction, board_ids: Iterable[int], partition: int) -> dict[int, bytes]:
-    return dict(tx.rows("heads_on_partition", json.dumps(list(board_ids)), partition))
 
 
 def save_changes(

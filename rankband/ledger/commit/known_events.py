@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
-from rankband.ledger.database import Rows, Transaction
+from rankband.ledger.database import Row, Rows, Transaction
 from rankband.ledger.servers import Servers
 from rankband.model.events import ID_SEPARATOR, StoredEvent
 from rankband.model.rules import Leaderboard
@@ -23,10 +23,15 @@ def read_events(
     leaderboard_id: int, partition: int, identities: list[bytes], tx: Transaction
 ) -> Rows:
     return {
-        identities[number]: (*row, bytes.fromhex(metadata), state)
+        identities[number]: row
         for (found,) in tx.keyed("known_events", identities, leaderboard_id, partition)
-        for number, *row, metadata, state in json.loads(found)
+        for number, row in numbered_events(found)
     }
+
+
+def numbered_events(found: str) -> Iterator[tuple[int, Row]]:
+    for number, *row, metadata, state in json.loads(found):
+        yield number, (*row, bytes.fromhex(metadata), state)
 
 
 async def stored_events(

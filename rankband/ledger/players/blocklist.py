@@ -1,8 +1,8 @@
 """Bans, and what is left of erased players: looked up by keyed hash, so that no id need stay.
 
 An entry is a row of the table `marks`.
-Whoever adds one then takes the lock of the player's partition. A commit reads the list while it
-holds that lock, so it either sees the entry or has ended before the entry is acted on.
+Whoever adds one then fences the player's partition, so a commit either sees the entry or has ended
+before the entry is acted on.
 """
 
 import json

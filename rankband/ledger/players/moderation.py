@@ -5,6 +5,7 @@ player's standings follow, and can be repeated. Commits wait while a player's pa
 so a player with many events is read from a snapshot, and erased in steps.
 """
 
+import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -57,6 +58,8 @@ class Ban(NamedTuple):
 class Moderation:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
+        # Two searches at once would each take the other's partitions for busy.
+        self._search_turns = [asyncio.Lock() for _ in servers.all]
 
     async def set_counting(
         self, leaderboard: Leaderboard, player: bytes, match: bytes, counts: bool
@@ -134,7 +137,7 @@ class Moderation:
         def find(some: list[Leaderboard], tx: Transaction) -> set[int]:
             partitions = [value for one in some for value in (one.id, one.partition_of(player))]
             # In this order, so that no commit can end unseen between the two.
-            busy = tx.bulk("busy_partitions", partitions, 2)
+            busy = tx.bulk("fence_idle_partitions", partitions, 2)
             return {
                 id for (id,) in busy + tx.bulk("played_on", partitions, 2, *identity_range(player))
             }
@@ -144,9 +147,11 @@ class Moderation:
             by_server.setdefault(leaderboard.server_of(player), []).append(leaderboard)
         found: list[Leaderboard] = []
         for server, leaderboards in by_server.items():
+            database = self._servers[server]
             for first in range(0, len(leaderboards), _LEADERBOARDS_PER_STEP):
                 some = leaderboards[first : first + _LEADERBOARDS_PER_STEP]
-                ids = await self._servers[server].rewrite_partitions(partial(find, some))
+                async with self._search_turns[server]:
+                    ids = await database.rewrite_partitions(partial(find, some))
                 found += (one for one in some if one.id in ids)
         return found
 

@@ -6,8 +6,9 @@ from functools import partial
 
 from rankband.errors import NotFound, quoted
 from rankband.ledger.catalog import rows
-from rankband.ledger.commit.committer import read_heads, save_changes
+from rankband.ledger.commit.committer import save_changes
 from rankband.ledger.commit.known_events import read_events
+from rankband.ledger.commit.partition_reads import PartitionReads
 from rankband.ledger.database import Transaction, Work
 from rankband.ledger.players import blocklist
 from rankband.ledger.servers import Servers
@@ -35,7 +36,7 @@ class PlayerRows:
         self._first, self._end = identity_range(player)
 
     def lock(self) -> None:
-        if not self.tx.rows("lock_partition", self._leaderboard.id, self._partition):
+        if not self.tx.change("fence_partition", self._leaderboard.id, self._partition):
             raise rows.unknown_leaderboard(self._leaderboard.name)
 
     def event(self, match: bytes) -> StoredEvent:
@@ -87,7 +88,9 @@ class PlayerRows:
         if not changed:
             return False
         tx, player, partition = self.tx, self._player, self._partition
-        heads = read_heads(tx, [board.id for board in changed], partition)
+        heads = PartitionReads(tx, self._leaderboard.id, partition).heads(
+            [one.id for one in changed]
+        )
         for board, new in changed.items():
             if new:
                 tx.store(("save_standings", board.id, partition), {player: new})

@@ -187,6 +187,14 @@ class PostgresDatabase:
     def rewrite_partitions[T](self, work: Work[T]) -> Awaitable[T]:
         return self.write_partitions(work)
 
+    async def run_for_commits(
+        self, name: str, values: Sequence[Any], leaderboard_id: int | None
+    ) -> Row:
+        """A statement that is a transaction of its own, for one leaderboard or for many."""
+        with self._translating_errors():
+            async with self._pool.connection(self._lanes.of_commits(leaderboard_id)) as connection:
+                return tuple((await connection.fetch(STATEMENTS[name], *values))[0])
+
     async def scrub(self) -> None:
         """That is up to the server's own vacuuming."""
 

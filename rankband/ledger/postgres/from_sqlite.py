@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 from functools import cache, partial
 from typing import NamedTuple, cast
+from uuid import uuid4
 
 from greenback import await_
 
@@ -17,6 +18,7 @@ from rankband.ledger import Ledger
 from rankband.ledger.catalog import outages, rows
 from rankband.ledger.catalog.leaderboards import deal_partitions
 from rankband.ledger.database import Row, Run, Transaction
+from rankband.ledger.players.blocklist import ERASED_EVENT
 from rankband.ledger.postgres.setup import PostgresLedger
 from rankband.ledger.postgres.transaction import PostgresTransaction
 from rankband.model.rules import Leaderboard
@@ -88,6 +90,7 @@ class Move:
                 )
             if catalog:
                 await self._copy_players(writes[0])
+                await self._copy_suspects(writes[1:])
             keys = [row for row in await self._rows("keys_since", 0) if row[3]]
             gaps = await self._rows("outages_since", 0)
             alive_at = await self._source.read(lambda tx: tx.value("alive_at", 0))
@@ -117,7 +120,7 @@ class Move:
             return ",".join(str(board_ids[int(one)]) for one in listed.split(",") if one)
 
         [(last_stamp, _)] = await self._rows("lock_partition", old.id, partition)
-        await write(partial(_copy, "partitions", [(id, partition, last_stamp, 0)]))
+        await write(partial(_copy, "partitions", [(id, partition, last_stamp, 0, uuid4())]))
         events = 0
         async for some in self._pages("whole_events", (old.id, partition)):
             moved = [(id, partition, *row[:4], renumbered(row[4]), *row[5:]) for row in some]
@@ -142,6 +145,13 @@ class Move:
                 await write(partial(_bulk, writing, some))
         async for some in self._pages("whole_audit", (), (0,)):
             await write(partial(_insert_each, "insert_audit", [row[1:] for row in some]))
+
+    async def _copy_suspects(self, writes: list[Run]) -> None:
+        """The leader's copy may pass their numbers before they are committed."""
+        async for some in self._pages("whole_marks", (), (b"", "", b"")):
+            digests = [row[:1] for row in some if row[1] != ERASED_EVENT]
+            for write in writes if digests else ():
+                await write(partial(_bulk, "insert_suspects", digests))
 
     async def _pages(
         self, statement: str, where: Row, after: Row = (b"",)

@@ -8,7 +8,7 @@ from rankband.ledger.priority import is_urgent
 
 _PARTITION_WRITES_PER_LEADERBOARD = 4
 # Each takes a leaderboard, and then perhaps a partition.
-_LOCKING = {"lock_partition", "fence_partitions"}
+_LOCKING = {"lock_partition", "fence_partition", "fence_partitions"}
 
 
 class Lanes:
@@ -16,6 +16,7 @@ class Lanes:
 
     def __init__(self) -> None:
         self._partition_writes = Semaphore(6)
+        self._shared_statements = Semaphore(2)
         self._urgent_reads, self._urgent_writes = Semaphore(3), Semaphore(2)
         self._reads, self._writes = Semaphore(2), Semaphore(2)
         self.scans = Semaphore(2)
@@ -32,10 +33,11 @@ class Lanes:
         """Those who want the same lock wait without a connection, and no leaderboard gets all."""
         if first_statement not in _LOCKING:
             return [self._partition_writes]
-        return [
-            self._by_lock.setdefault(values, Semaphore(1)),
-            self._by_leaderboard.setdefault(
-                values[0], Semaphore(_PARTITION_WRITES_PER_LEADERBOARD)
-            ),
-            self._partition_writes,
-        ]
+        return [self._by_lock.setdefault(values, Semaphore(1)), *self.of_commits(values[0])]
+
+    def of_commits(self, leaderboard_id: int | None) -> list[Semaphore]:
+        """None for a statement that leaderboards share."""
+        if leaderboard_id is None:
+            return [self._shared_statements]
+        own = Semaphore(_PARTITION_WRITES_PER_LEADERBOARD)
+        return [self._by_leaderboard.setdefault(leaderboard_id, own), self._partition_writes]

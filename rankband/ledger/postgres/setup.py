@@ -14,6 +14,7 @@ from rankband.errors import FailedPrecondition, Unavailable
 from rankband.ledger import Ledger
 from rankband.ledger.database import Transaction, migrations_of, refuse_newer_format
 from rankband.ledger.postgres.database import PostgresDatabase
+from rankband.ledger.postgres.optimistic import OptimisticCommitter
 from rankband.ledger.postgres.restore_guard import CopyGuard, NodesInUse, record_origin
 from rankband.ledger.postgres.transaction import PostgresTransaction
 
@@ -35,10 +36,13 @@ _MISTAKES = (
 
 class PostgresLedger(Ledger):
     def __init__(self, id: str, databases: Sequence[PostgresDatabase], is_rehearsal: bool) -> None:
-        super().__init__(databases)
         self.id = id
         self.databases = databases
         self.is_rehearsal = is_rehearsal
+        super().__init__(databases)
+
+    def _new_committer(self) -> OptimisticCommitter:
+        return OptimisticCommitter(self.servers, self.databases)
 
     @property
     def is_deposed(self) -> bool:
@@ -143,11 +147,16 @@ async def _prepare(
             if not migrate:
                 raise Unavailable(f"{name} has no ledger yet; start a coordinator")
             raise FailedPrecondition(f"{name} has lost its data; restore it from a backup")
-        if migrate and found < len(_MIGRATIONS):
+        if is_migrating := migrate and found < len(_MIGRATIONS):
             _migrate(tx, found)
         if not found:
             tx.change("join_ledger", id or secrets.token_hex(8), number)
-        return _check(guard, number, id, tx)
+        membership = _check(guard, number, id, tx)
+        if is_migrating:
+            # An older release must not write on. It checks the format when it connects again.
+            _ask(tx, "SELECT pg_stat_clear_snapshot()")
+            tx.rows("end_other_sessions")
+        return membership
 
     try:
         # Under another name, so that processes which wait together do not vouch for each other.
@@ -174,6 +183,8 @@ def _migrate(tx: Transaction, found: int) -> None:
         if not _ask(tx, "SELECT to_regnamespace('rankband')::oid"):
             await_(execute("CREATE SCHEMA rankband"))
         await_(execute("CREATE TABLE format AS SELECT 0 AS version"))
+    # Whoever connects meanwhile waits here, and then finds the new format.
+    await_(execute("LOCK TABLE format"))
     for migration in _MIGRATIONS[found:]:
         await_(execute(migration))
     await_(execute("UPDATE format SET version = $1", len(_MIGRATIONS)))

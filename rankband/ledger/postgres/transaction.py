@@ -6,7 +6,6 @@ greenback suspends them at each statement.
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -23,12 +22,11 @@ from rankband.ledger.database import (
     Work,
     statements_of,
 )
+from rankband.ledger.postgres.writes import Writes, arguments_of
 from rankband.model.events import ID_SEPARATOR
 
 type Connection = asyncpg.Connection[asyncpg.Record]
 
-# Enough for an event on every kind of period; more would make too many prepared statements.
-_WRITES_PER_STATEMENT = 17
 # For what waits on no lock and no disk, so that a silent server is noticed soon.
 ANSWER_SECONDS = 3
 _INSTANT = {"feed_state", "clock", "tick"}
@@ -45,7 +43,7 @@ STATEMENTS = {name: _numbered(text) for name, text in statements_of("postgres").
 class PostgresTransaction(Transaction):
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._unsent: list[tuple[str, Row]] = []
+        self.writes = Writes()
 
     def rows(self, name: str, *values: Any) -> list[Row]:
         timeout = ANSWER_SECONDS if name in _INSTANT else None
@@ -64,11 +62,11 @@ class PostgresTransaction(Transaction):
         return self.rows(name, *columns, *values) if flat else []
 
     def append(self, name: str, *values: Any) -> None:
-        self._unsent.append((name, values))
+        self.writes.appended.append((name, values))
 
     def store(self, target: Target, rows: Rows) -> None:
         if rows:
-            self.append(target[0], list(rows), *zip(*rows.values(), strict=True), *target[1:])
+            self.writes.stored.append((target, rows))
 
     def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
         return in_table(keys, self)
@@ -84,21 +82,6 @@ class PostgresTransaction(Transaction):
         return await_(run(work))
 
     async def send_writes(self) -> None:
-        """As one statement, since a round trip costs more than any of them."""
-        for first in range(0, len(self._unsent), _WRITES_PER_STATEMENT):
-            some = self._unsent[first : first + _WRITES_PER_STATEMENT]
-            statement = _combined(tuple((name, len(values)) for name, values in some))
-            await self.connection.execute(statement, *(v for _, values in some for v in values))
-
-
-@lru_cache(maxsize=256)
-def _combined(writes: tuple[tuple[str, int], ...]) -> str:
-    parts, taken = [], 0
-    for number, (name, values) in enumerate(writes):
-        parts.append(f"write_{number} AS ({_renumbered(STATEMENTS[name], taken)})")
-        taken += values
-    return f"WITH {', '.join(parts)} SELECT"
-
-
-def _renumbered(statement: str, taken: int) -> str:
-    return re.sub(r"\$(\d+)", lambda found: f"${int(found[1]) + taken}", statement)
+        if self.writes:
+            arguments = arguments_of({0: self.writes})
+            await self.connection.execute(STATEMENTS["write_partitions"], *arguments)

@@ -16,9 +16,6 @@ SELECT {board_columns} FROM boards WHERE id IN ({given_ids}) ORDER BY id;
 SELECT board, prefix, match, moved FROM standings
 WHERE board IN ({given_ids}) AND partition = ?2 AND player = ?3;
 
--- name: delete_standing
-DELETE FROM standings WHERE board = ? AND partition = ? AND player = ?;
-
 -- name: delete_batches_through
 -- Up to ?5 of them: as many as start within ?4 bytes.
 DELETE FROM batches WHERE board = ?1 AND partition = ?2 AND previous IN (

@@ -6,8 +6,8 @@ UPDATE partitions SET epoch = epoch + 1 WHERE leaderboard = ?1 AND partition IN 
     SELECT partition FROM partitions WHERE leaderboard = ?1 ORDER BY partition {for_update}
 );
 
--- name: save_stamp
-UPDATE partitions SET last_stamp = ?3 WHERE leaderboard = ?1 AND partition = ?2;
+-- name: fence_partition
+UPDATE partitions SET epoch = epoch + 1 WHERE leaderboard = ? AND partition = ?;
 
 -- name: last_stamp
 SELECT max(last_stamp) FROM partitions WHERE leaderboard = ?;
@@ -27,17 +27,16 @@ SELECT board, cursor FROM heads WHERE board IN ({given_ids}) AND partition = ?2;
 -- name: sizes
 SELECT board, CAST(sum(players) AS BIGINT) FROM heads WHERE board IN ({given_ids}) GROUP BY board;
 
--- name: save_head
-INSERT INTO heads (board, partition, cursor, players, tick) VALUES (?, ?, ?, ?, {head_tick})
+-- name: or_move_head
 ON CONFLICT (board, partition) DO UPDATE SET
     cursor = excluded.cursor, players = heads.players + excluded.players, tick = excluded.tick;
 
+-- name: save_head
+INSERT INTO heads (board, partition, cursor, players, tick) VALUES (?, ?, ?, ?, {head_tick})
+{or_move_head};
+
 -- name: delete_heads
 DELETE FROM heads WHERE board = ?;
-
--- name: insert_batch
-INSERT INTO batches (board, partition, previous, cursor, changes, tick)
-VALUES (?, ?, ?, ?, ?, {head_tick});
 
 -- name: batches_from
 -- As many as start within ?4 bytes.

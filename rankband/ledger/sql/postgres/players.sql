@@ -1,11 +1,17 @@
--- name: busy_partitions
--- The leaderboards whose partition is locked. It waits for none, and so keeps none waiting for long.
-SELECT wanted FROM unnest(?1::bigint[], ?2::integer[]) AS given (wanted, number)
-LEFT JOIN LATERAL (
-    SELECT epoch FROM partitions WHERE leaderboard = wanted AND partition = number
-    FOR SHARE SKIP LOCKED
-) AS idle ON true
-WHERE epoch IS NULL;
+-- name: fence_idle_partitions
+-- Gives the leaderboards whose partition is locked. It waits for none, and so keeps none waiting.
+WITH given AS (
+    SELECT * FROM unnest(?1::bigint[], ?2::integer[]) AS given (wanted, number)
+), fenced AS (
+    UPDATE partitions SET epoch = epoch + 1
+    FROM given, LATERAL (
+        SELECT FROM partitions WHERE leaderboard = wanted AND partition = number
+        FOR UPDATE SKIP LOCKED
+    ) AS idle
+    WHERE leaderboard = wanted AND partition = number
+    RETURNING leaderboard
+)
+SELECT wanted FROM given EXCEPT SELECT leaderboard FROM fenced;
 
 -- name: played_on
 SELECT wanted FROM unnest(?1::bigint[], ?2::integer[]) AS given (wanted, number), LATERAL (

@@ -14,13 +14,19 @@ pg_current_xact_id()::text::bigint;
 -- name: next_transaction
 pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
 
+-- name: life
+(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint;
+
 -- name: feed_state
 -- Open transactions are listed, not waited for: any database of the server may keep one for days.
 SELECT
-    (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
+    {life},
     tick,
     {next_transaction} - 1,
-    ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint)
+    ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint),
+    ARRAY({mark_keys}),
+    ({last_suspect}),
+    ARRAY(SELECT (server, alive_at) FROM pulses)
 FROM feed;
 
 -- name: clock
@@ -36,27 +42,34 @@ WHERE tick > ?1 AND (?1 = 0 OR tick < {next_transaction});
 UNION ALL
 SELECT board, partition, cursor, players FROM heads WHERE tick = ANY (?2::bigint[]);
 
--- name: known_events
-SELECT coalesce(json_agg(json_build_array(
+-- name: events_as_json
+coalesce(json_agg(json_build_array(
     number - 1, points, subscore, played_at, boards, only_periods,
     region, encode(metadata, 'hex'), counts
-)), '[]')::text
+)), '[]')::text;
+
+-- name: known_events
+SELECT {events_as_json}
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number), LATERAL (
     SELECT * FROM events
     WHERE leaderboard = ?2 AND partition = ?3 AND identity = wanted LIMIT 1
 ) AS found;
 
+-- name: event_columns
+leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
+region, metadata, counts;
+
+-- name: or_update_event
+ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET
+    boards = excluded.boards, counts = excluded.counts;
+
 -- name: insert_events
-INSERT INTO events (
-    leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
-    region, metadata, counts
-)
+INSERT INTO events ({event_columns})
 SELECT ?10::bigint, ?11::integer, * FROM unnest(
     ?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[],
     ?7::text[], ?8::bytea[], ?9::integer[]
 )
-ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET
-    boards = excluded.boards, counts = excluded.counts;
+{or_update_event};
 
 -- name: events_after
 SELECT
@@ -72,20 +85,28 @@ FROM (
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
 ) AS page;
 
+-- name: standings_as_chunk
+string_agg(wanted, '\xff'), string_agg(prefix, ''), string_agg(match, '\xff'),
+string_agg(moved::text, '');
+
 -- name: standings_of
-SELECT
-    string_agg(wanted, '\xff'), string_agg(prefix, ''), string_agg(match, '\xff'),
-    string_agg(moved::text, '')
+SELECT {standings_as_chunk}
 FROM unnest(?1::bytea[]) AS wanted, LATERAL (
     SELECT prefix, match, moved FROM standings
     WHERE board = ?2 AND partition = ?3 AND player = wanted LIMIT 1
 ) AS found;
 
--- name: save_standings
-INSERT INTO standings (board, partition, player, prefix, match, moved)
-SELECT ?5::bigint, ?6::integer, * FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::integer[])
+-- name: standing_columns
+board, partition, player, prefix, match, moved;
+
+-- name: or_update_standing
 ON CONFLICT (board, partition, player) DO UPDATE SET
     prefix = excluded.prefix, match = excluded.match, moved = excluded.moved;
+
+-- name: save_standings
+INSERT INTO standings ({standing_columns})
+SELECT ?5::bigint, ?6::integer, * FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::integer[])
+{or_update_standing};
 
 -- name: standings_after
 SELECT string_agg(player, '\xff'), string_agg(prefix, '')
@@ -183,6 +204,10 @@ SELECT
 -- name: other_sessions
 SELECT count(*) FROM pg_stat_activity
 WHERE datname = current_database() AND application_name = 'rankband' AND pid != pg_backend_pid();
+
+-- name: end_other_sessions
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user AND application_name = 'rankband';
 
 -- name: rename_ledger
 WITH forgotten AS (DELETE FROM records) UPDATE membership SET ledger = ?;

@@ -1,4 +1,4 @@
--- name: busy_partitions
+-- name: fence_idle_partitions
 -- There is one writer, so no other commit is under way.
 SELECT column1 FROM ({rows}) WHERE false;
 

@@ -10,6 +10,16 @@ SELECT value FROM json_each(?1);
 -- name: head_tick
 (SELECT tick FROM feed);
 
+-- name: save_stamp
+UPDATE partitions SET last_stamp = ?3 WHERE leaderboard = ?1 AND partition = ?2;
+
+-- name: insert_batch
+INSERT INTO batches (board, partition, previous, cursor, changes, tick)
+VALUES (?, ?, ?, ?, ?, {head_tick});
+
+-- name: delete_standing
+DELETE FROM standings WHERE board = ? AND partition = ? AND player = ?;
+
 -- name: feed_state
 SELECT 0, tick, tick FROM feed;
 

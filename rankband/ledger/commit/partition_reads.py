@@ -1,0 +1,33 @@
+"""What a commit reads of its partition."""
+
+import json
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from rankband.ledger.commit.known_events import known_events
+from rankband.ledger.database import Transaction
+from rankband.ledger.standings import read_standings
+from rankband.model.events import Event, StoredEvent
+from rankband.model.fold import Standing
+
+
+class PartitionReads:
+    def __init__(self, tx: Transaction, leaderboard_id: int, partition: int) -> None:
+        self.tx = tx
+        self.leaderboard_id = leaderboard_id
+        self.partition = partition
+
+    def known_events(self, identities: list[bytes]) -> dict[bytes, StoredEvent]:
+        return known_events(self.tx, self.leaderboard_id, self.partition, identities)
+
+    def suspects(self, events: Sequence[Event]) -> set[bytes]:
+        """The players to look for in the blocklist."""
+        return {event.player for event in events}
+
+    def standings(self, board_id: int, players: list[bytes]) -> dict[bytes, Standing]:
+        """It may give other players' too."""
+        where = board_id, self.partition
+        return self.tx.find(("save_standings", *where), players, partial(read_standings, *where))
+
+    def heads(self, board_ids: Collection[int]) -> dict[int, bytes]:
+        return dict(self.tx.rows("heads_on_partition", json.dumps(list(board_ids)), self.partition))
