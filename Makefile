@@ -4,6 +4,9 @@ BIN := .venv/bin
 TOOLS := .venv/tools
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
+# Or each of pytest's workers would compile everything again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo cluster test test-long install lint generate benchmark \
 	faults recovery overload soak capacity
 
@@ -14,7 +17,7 @@ cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
 test: $(TOOLS)/installed
-	$(BIN)/pytest -m 'not long' -n 5 --dist loadfile --no-loadscope-reorder --ignore tests/faults/test_fault_runs.py
+	$(BIN)/pytest -m 'not long' -n 4 --dist loadfile --no-loadscope-reorder --ignore tests/faults/test_fault_runs.py
 	$(BIN)/pytest -m 'not long' -n 2 --dist worksteal tests/faults/test_fault_runs.py
 
 test-long: $(TOOLS)/installed

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import AsyncExitStack, nullcontext
 
@@ -17,6 +18,14 @@ MONDAY_NOON = "2026-08-03T12:00Z"
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     mark_long_cases(items)
+    # Workers take files in this order, and a slow one at the end would leave a core idle.
+    items.sort(key=lambda item: item.path.parent.name != "web")
+
+
+def pytest_collection_finish():
+    """As in a server. Or each full collection would walk every library and every test."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,6 +37,8 @@ def own_environment(tmp_path_factory):
             patch.delenv(name)
         # Or each process that a test starts would compile all of Rankband again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # Its threads spin for a while in each process that imports numpy.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         yield
 
 

@@ -5,6 +5,7 @@ import pytest
 from rankband.ledger.jobs import JobKind
 
 from support.harness import Board, event, eventually, refused, running
+from support.marks import long_on_a_cluster
 
 
 async def test_creating_fills_in_defaults_and_can_be_repeated(api):
@@ -49,6 +50,7 @@ async def test_creating_fills_in_defaults_and_can_be_repeated(api):
         ),
     ],
 )
+@long_on_a_cluster
 async def test_bad_rules(api, rules, status, phrases):
     with refused(status, *phrases):
         await api.create(**{"id": "bad", **rules})
@@ -56,6 +58,7 @@ async def test_bad_rules(api, rules, status, phrases):
         await api.GetLeaderboard(leaderboard="bad")
 
 
+@long_on_a_cluster
 async def test_listing_is_paged_by_id(shared_site):
     for name in "cabed":
         await shared_site.api.create(id=name)
@@ -82,6 +85,7 @@ async def test_a_new_tie_rule_shows_at_once(api):
 
 
 @pytest.mark.parametrize("paths", [[], ["operator"], ["public", "decimals"], ["*"]])
+@long_on_a_cluster
 async def test_rules_that_standings_depend_on_cannot_change(api, paths):
     board = await api.create()
     with refused("INVALID_ARGUMENT", "update_mask"):

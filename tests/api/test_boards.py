@@ -8,7 +8,7 @@ from rankband.limits import INT64_MAX, INT64_MIN
 from shard_router.read import profile_cache
 
 from support.harness import event, eventually, micros, refused
-from support.marks import long_unless
+from support.marks import long_on_a_cluster, long_unless
 
 DAY = "2026-08-03"
 
@@ -166,6 +166,7 @@ async def test_profiles_change_field_by_field_and_all_or_none(api):
 
 
 @pytest.mark.parametrize(("ties", "among"), [("SHARED", [1, 1, 3]), ("EARLIEST", [1, 2, 3])])
+@long_on_a_cluster
 async def test_friends_are_ranked_among_themselves(shared_site, settle, ties, among):
     api = shared_site.api
     board = await api.create(periods=["PERIOD_DAILY"], ties=f"TIES_{ties}")
@@ -225,7 +226,7 @@ async def test_metadata_is_of_the_event_that_set_the_standing(shared_site, settl
 
 
 @pytest.mark.parametrize("seed", range(4))
-@long_unless(lambda kind, seed: kind == "embedded" or seed == 0)
+@long_on_a_cluster
 async def test_the_distribution_equals_a_count(shared_site, settle, seed):
     chance, sign = random.Random(seed), [1, -1][seed % 2]
     order = "ORDER_HIGH_FIRST" if sign == 1 else "ORDER_LOW_FIRST"

@@ -19,6 +19,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.read.export import EXPORTS_PER_ROLE, Exporting
 
 from support.harness import StillClock, command, event, eventually, refused
+from support.marks import long_on_a_cluster
 
 
 @pytest.fixture(scope="module", params=["embedded", "cluster"])
@@ -134,6 +135,7 @@ def exports_of(site):
     )
 
 
+@long_on_a_cluster
 async def test_readers_that_stop_lose_their_turn(site, board, monkeypatch):
     monkeypatch.setattr("shard_router.read.export.PATIENCE_SECONDS", 0.5)
     monkeypatch.setattr("shard_router.read.export._LEAST_REST_SECONDS", 0)

@@ -16,7 +16,7 @@ from rankband.ledger.commit.routing import NeedsThaw
 from rankband.model.events import Event, Scope
 
 from support.harness import StillClock, event, eventually, micros, refused, rows_in, running
-from support.marks import long_unless
+from support.marks import long_on_a_cluster, long_unless
 
 DAY, AFTER_THE_GRACE = "2026-08-03", "2026-08-04T00:15Z"
 NOON = f"{DAY}T12:00Z"
@@ -45,6 +45,7 @@ async def hot_rows(site):
     return [await rows_in(site.ledger, table) for table in ("standings", "heads")]
 
 
+@long_on_a_cluster
 async def test_a_frozen_board_leaves_memory_and_opens_in_pandas_and_duckdb(site, archive):
     board = await site.api.create(id="../é x", periods=["PERIOD_DAILY"])
     scores = {"007": 2**63 - 1, "NA": 5, "Zoé": 5, "=1+1": -3}
@@ -184,7 +185,7 @@ async def test_a_backfill_during_a_freeze_is_not_lost(site, monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".parquet", ".players"])
 @pytest.mark.parametrize("damage", ["missing", "cut short", "flipped", "another board's"])
-@long_unless(lambda kind, damage: kind == "embedded" or damage == "flipped")
+@long_on_a_cluster
 async def test_a_damaged_file_is_named_and_can_be_rebuilt(site, archive, suffix, damage):
     board, other = await played(site, 500), await played(site, 499)
     rows = await board.rows()
@@ -206,8 +207,9 @@ async def test_a_damaged_file_is_named_and_can_be_rebuilt(site, archive, suffix,
     assert len(list(path.parent.iterdir())) == 2
 
 
-@long_unless(lambda kind: kind == "embedded")
-async def test_no_changed_byte_gives_a_wrong_answer(site, archive):
+@pytest.mark.parametrize("changes", [100, 400])
+@long_unless(lambda kind, changes: (kind, changes) == ("embedded", 100))
+async def test_no_changed_byte_gives_a_wrong_answer(site, archive, changes):
     board = await played(site, 12)
     leaderboard, inner = site.inside(board)
     await freeze(site)
@@ -221,7 +223,7 @@ async def test_no_changed_byte_gives_a_wrong_answer(site, archive):
     for suffix in (".parquet", ".players"):
         path = archive / (archived.stem + suffix)
         whole = path.read_bytes()
-        for at in chance.sample(range(len(whole)), 400):
+        for at in chance.sample(range(len(whole)), changes):
             path.write_bytes(
                 whole[:at] + bytes([whole[at] ^ 1 << chance.randrange(8)]) + whole[at + 1 :]
             )
@@ -230,10 +232,10 @@ async def test_no_changed_byte_gives_a_wrong_answer(site, archive):
             except DataLoss:
                 caught += 1
         path.write_bytes(whole)
-    assert caught > 100
+    assert caught > changes // 4
 
 
-@long_unless(lambda kind: kind == "embedded")
+@long_on_a_cluster
 async def test_freezing_and_a_rank_take_little_memory(site, monkeypatch):
     board = await played(site, 60_000)
     leaderboard, inner = site.inside(board)

@@ -19,7 +19,7 @@ from shard_router.read.metadata import Metadata
 
 from support.clusters import cluster
 from support.harness import StillClock, event, micros, refused, rows_in, running
-from support.marks import long_unless
+from support.marks import long_on_a_cluster, long_unless
 from support.reference import Reference
 
 STEP = 20
@@ -176,6 +176,7 @@ async def test_a_commit_under_way_is_not_missed_by_a_ban_everywhere(site):
     await holding
 
 
+@long_on_a_cluster
 async def test_a_rebuild_halfway_through_an_erasure_changes_no_frozen_row(site, monkeypatch):
     board = await site.api.create(ties="TIES_EARLIEST", **RULES)
     await board.submit_all([*(event("going", 1) for _ in range(3 * STEP)), event("rival", 50)])

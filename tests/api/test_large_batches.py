@@ -3,8 +3,10 @@
 from rankband.ledger.commit import committer
 
 from support.harness import event
+from support.marks import long_on_a_cluster
 
 
+@long_on_a_cluster
 async def test_no_commit_changes_more_than_5000_standings(api, monkeypatch):
     kinds = [f"PERIOD_{one}" for one in ("ALL_TIME", "DAILY", "WEEKLY", "MONTHLY", "SEASON")]
     board, sizes, commit = await api.create(periods=kinds, regions=["eu"]), [], committer.record

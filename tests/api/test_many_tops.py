@@ -7,8 +7,10 @@ import grpc
 from rankband import limits
 
 from support.harness import eventually, refused
+from support.marks import long_on_a_cluster
 
 
+@long_on_a_cluster
 async def test_cached_tops_of_all_boards_share_one_size(either_site, monkeypatch):
     cache = either_site.router._shared.tops
     cache.clear()
@@ -21,6 +23,7 @@ async def test_cached_tops_of_all_boards_share_one_size(either_site, monkeypatch
     assert 0 < sum(len(top.encoded) for one in readers for top in one._tops.values()) <= 10_000
 
 
+@long_on_a_cluster
 async def test_strangers_watch_only_so_many_entries(api, monkeypatch):
     monkeypatch.setattr(limits, "KEYLESS_WATCHED_ENTRIES", 100)
     board, stranger = await (await api.create(public=True)).fill(1), api.with_key(None)

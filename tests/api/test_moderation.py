@@ -14,7 +14,7 @@ from rankband.ledger.players.moderation import Moderation
 from rankband.limits import INT64_MAX
 
 from support.harness import event, eventually, micros, refused, rows_in
-from support.marks import long_unless
+from support.marks import long_on_a_cluster, long_unless
 from support.reference import Reference
 
 DAY = "2026-08-03"
@@ -99,6 +99,7 @@ async def test_any_moderation_leaves_the_boards_equal_to_a_sort(site, seed):
     await compare(rebuild=True)
 
 
+@long_on_a_cluster
 async def test_a_void_revises_a_frozen_board_once(shared_site):
     board = await shared_site.api.create(**RULES)
     await board.submit_all([event("a", 9, "cheat"), event("a", 1, "fair"), event("b", 5)])
@@ -116,6 +117,7 @@ async def test_a_void_revises_a_frozen_board_once(shared_site):
         await void(board, "a", "other")
 
 
+@long_on_a_cluster
 async def test_a_void_that_is_interrupted_still_reaches_frozen_boards(shared_site, monkeypatch):
     board, rework = await shared_site.api.create(**RULES), Moderation._with_lock
     await board.submit_all([event("a", 9, "cheat"), event("a", 1, "fair"), event("b", 5)])
@@ -161,6 +163,7 @@ async def test_a_flagged_event_is_kept_and_not_counted(shared_site):
         await board.submit("a", 1, match="plain", flagged=True)
 
 
+@long_on_a_cluster
 async def test_a_ban_is_on_one_leaderboard_or_on_all_even_later_ones(site):
     api = site.api
     one, other = [await (await api.create()).fill(2) for _ in range(2)]
@@ -335,7 +338,7 @@ async def test_an_erasure_that_is_interrupted_ends_without_its_caller(
 
 
 @pytest.mark.parametrize("mishap", ["a rebuild", "an outage"])
-@long_unless(lambda kind, mishap: kind == "embedded" or mishap == "an outage")
+@long_on_a_cluster
 async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monkeypatch, mishap):
     board, erase, rework = (
         await site.api.create(ties="TIES_EARLIEST", **RULES),
@@ -367,6 +370,7 @@ async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monke
     assert await board.of(DAY).problems() == []
 
 
+@long_on_a_cluster
 async def test_a_ban_reaches_a_board_that_a_backfill_is_thawing(site, monkeypatch):
     board, thaw, refold = (
         await (await site.api.create(**RULES)).fill(2),
@@ -397,7 +401,7 @@ async def test_a_ban_reaches_a_board_that_a_backfill_is_thawing(site, monkeypatc
 
 
 @pytest.mark.parametrize("call", ["VoidScore", "BanPlayer", "ErasePlayer"])
-@long_unless(lambda kind, call: kind == "embedded" or call == "ErasePlayer")
+@long_on_a_cluster
 async def test_a_job_that_meets_a_damaged_board_says_so_and_goes_on_by_itself(site, tmp_path, call):
     board = await site.api.create(**RULES)
     await board.submit_all([event("cheat", 9, "m"), event("fair", 1)])
@@ -437,6 +441,7 @@ async def test_metadata_follows_a_void_and_an_overlong_id_is_refused(shared_site
         await shared_site.api.BanPlayer(player_id=random.Random(1).randbytes(4_000).hex())
 
 
+@long_on_a_cluster
 async def test_the_audit_log_says_which_key_did_what(site):
     made = await site.api.CreateKey(name="moderator", role="ROLE_ADMIN")
     board = await (await site.api.create(id="game")).fill(2)
@@ -462,7 +467,7 @@ async def test_the_audit_log_says_which_key_did_what(site):
     assert made.secret not in str(entries)
 
 
-@long_unless(lambda kind: kind == "embedded")
+@long_on_a_cluster
 async def test_a_void_looks_only_at_the_boards_of_its_event(shared_site, monkeypatch):
     """Or for a veteran it would take so long that any restart made it begin again."""
     board = await shared_site.api.create(periods=["PERIOD_DAILY"])

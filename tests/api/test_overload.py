@@ -15,7 +15,7 @@ from shard_router.admission import Refusals, Room
 
 from support.clusters import cluster
 from support.harness import command, connected, event, eventually, paused, refused
-from support.marks import long_unless
+from support.marks import long_on_a_cluster
 
 
 @contextmanager
@@ -78,6 +78,7 @@ async def test_callers_who_leave_harm_nobody_in_their_batch(site):
     assert await board.problems() == []
 
 
+@long_on_a_cluster
 async def test_a_request_that_cannot_be_decoded_is_the_callers_fault(site):
     call = site.api.channel.unary_unary("/rankband.v1.LeaderboardService/GetTop")
     with refused("INVALID_ARGUMENT", "GetTopRequest"):
@@ -86,7 +87,7 @@ async def test_a_request_that_cannot_be_decoded_is_the_callers_fault(site):
         await call(pb.GetTopRequest(page_token="x" * limits.MESSAGE_BYTES).SerializeToString())
 
 
-@long_unless(lambda kind: kind == "embedded")
+@long_on_a_cluster
 async def test_a_small_request_for_many_boards_takes_as_much_room(site):
     board = await site.api.create(periods=["PERIOD_DAILY"])
     asked = {"player_id": "p", "boards": [board.ref], "earlier_periods": 999}

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from support.harness import StillClock, event, eventually, micros, refused, running, timestamp
-from support.marks import long_unless
+from support.marks import long_on_a_cluster
 
 EVERY_KIND = [f"PERIOD_{kind}" for kind in ("DAILY", "WEEKLY", "MONTHLY", "SEASON", "ALL_TIME")]
 
@@ -175,6 +175,7 @@ async def test_a_rollover_is_one_boundary_for_every_partition_and_safe_to_retry(
         assert len(old) + len(new) == len(seasons)
 
 
+@long_on_a_cluster
 async def test_bad_rollovers(site):
     seasons, plain = await site.api.create(periods=["PERIOD_SEASON"]), await site.api.create()
     for board, period, status, phrase in [
@@ -248,7 +249,7 @@ async def test_a_clock_that_was_far_ahead_leaves_no_lasting_harm(timed_site):
     assert len(await board.of("2026-08-03").rows()) == 2
 
 
-@long_unless(lambda kind: kind == "embedded")
+@long_on_a_cluster
 async def test_a_rollover_does_not_wait_for_a_busy_leader(site):
     board = await (await site.api.create(periods=["PERIOD_SEASON"])).fill(3)
     async with site.occupied(site.leader.workers.jobs):

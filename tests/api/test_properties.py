@@ -28,6 +28,7 @@ from shard_router.read.page_tokens import open_token, seal_token
 
 from support.clusters import cluster
 from support.harness import METHODS, Board, StillClock, event, micros, running
+from support.marks import long_on_a_cluster
 
 CHARACTERS = "aAzZ0189-_=+/%.:, \t\n\0\x7f\"'\\{}<>éß\u00a0\u0663\u00b2\uff12\u202e名\U0001f3c6"
 ZONES = sorted(zoneinfo.available_timezones() - {"localtime"})
@@ -411,6 +412,7 @@ async def http(played):
         yield client
 
 
+@long_on_a_cluster
 async def test_any_body_or_query_gets_a_reply_or_an_error_of_the_documented_shape(played, http):
     batches = [one._replace(call="SubmitScores") for one in _ROUTES if one.call == "SubmitScore"]
     for route in [*_ROUTES, *batches]:
@@ -457,6 +459,7 @@ async def test_any_text_field_takes_a_zero_byte_or_refuses_it(played, http):
     assert any(await asyncio.gather(*(is_answered(http, *one) for one in requests)))
 
 
+@long_on_a_cluster
 async def test_any_other_path_gets_a_page_or_not_found(http):
     chance = random.Random(8)
     for start in ("/", "/boards/", "/static/", "/docs/assets/", "/v1/", "/v1/admin/", "/healthz?"):

@@ -1,6 +1,7 @@
 import pytest
 
 from support.harness import refused
+from support.marks import long_on_a_cluster
 
 
 @pytest.fixture
@@ -75,6 +76,7 @@ async def test_no_player_is_listed_twice(board):
         ),
     ],
 )
+@long_on_a_cluster
 async def test_bad_reads(board, method, fields, status, phrases):
     with refused(status, *phrases):
         await getattr(board.api, method)(board=board.ref, **fields)

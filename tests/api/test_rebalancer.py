@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from support.harness import event, micros
-from support.marks import long_unless
+from support.marks import long_on_a_cluster, long_unless
 
 MINUTE = 60 * 10**6
 
@@ -42,7 +42,7 @@ async def play_a_day(board, day, players):
     await submit(board, [event(f"p{n}", 1, at=at) for n, at in enumerate(times)])
 
 
-@long_unless(lambda kind: kind == "embedded")
+@long_on_a_cluster
 async def test_a_growing_board_splits_and_a_skewed_one_moves_after_a_pause(site):
     board = await (await site.api.create()).fill(10_000)
     assert len(await bands_of(site, board)) == 1
@@ -58,7 +58,7 @@ async def test_a_growing_board_splits_and_a_skewed_one_moves_after_a_pause(site)
     assert await board.problems() == []
 
 
-@long_unless(lambda kind: kind == "embedded")
+@long_on_a_cluster
 async def test_a_skew_that_cannot_be_mended_does_not_thrash(site):
     board = await site.api.create()
     await submit(board, [event(f"p{n}", 1, at=0) for n in range(10_100)] + [event("x", 5)])
@@ -71,6 +71,7 @@ async def test_a_skew_that_cannot_be_mended_does_not_thrash(site):
         assert site.table(board) is table
 
 
+@long_on_a_cluster
 async def test_the_daily_job_stages_bands_that_fit_the_next_day(site):
     board = await site.api.create(periods=["PERIOD_DAILY"])
     await site.move_clock("2026-08-03T23:10Z")

@@ -8,6 +8,7 @@ from shard_router.leaderboard_service import LeaderboardService
 from shard_router.read import watching
 
 from support.harness import event, eventually, refused
+from support.marks import long_on_a_cluster
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +55,7 @@ async def test_changes_within_a_second_are_sent_as_one(site, monkeypatch):
     stream.cancel()
 
 
+@long_on_a_cluster
 async def test_a_watch_moves_to_the_next_period_and_ends_with_its_key(timed_site):
     api, key = timed_site.api, await timed_site.api.CreateKey(role="ROLE_READ")
     board = await (await api.create(periods=["PERIOD_DAILY"])).fill(1)

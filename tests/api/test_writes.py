@@ -6,6 +6,7 @@ import pytest
 from rankband.limits import INT64_MAX
 
 from support.harness import event, refused
+from support.marks import long_on_a_cluster
 
 NOW = int(time.time() * 10**6)
 BAD_EVENTS = [
@@ -36,6 +37,7 @@ async def board(api):
 
 
 @pytest.mark.parametrize(("bad", "status", "phrases"), BAD_EVENTS)
+@long_on_a_cluster
 async def test_a_bad_event_is_refused_by_name_and_changes_nothing(board, bad, status, phrases):
     with refused(status, *phrases):
         await board.api.SubmitScore(leaderboard=board.name, event=bad)

@@ -120,7 +120,7 @@ async def check_pages(site, board, move, rng, ahead):
 
 @pytest.mark.parametrize("ties", ["TIES_SHARED", "TIES_EARLIEST"])
 @pytest.mark.parametrize("seed", range(4))
-@long_unless(lambda seed: seed < 2)
+@long_unless(lambda seed: seed == 0)
 async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch, ties, seed):
     board, rng = await site.api.create(partitions=2, ties=ties), random.Random(seed)
     await board.submit_all([event(f"p{n}", n // 5, at=rng.randrange(9)) for n in range(PLAYERS)])

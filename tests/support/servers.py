@@ -1,6 +1,9 @@
 """Real servers for the cluster's tests: containers where Docker answers, else local processes."""
 
 import asyncio
+import base64
+import hashlib
+import hmac
 import itertools
 import os
 import shutil
@@ -120,6 +123,8 @@ class Servers:
     async def shared(self, kind, number=0):
         if (kind, number) not in self._shared:
             self._shared[kind, number] = await self._stack.enter_async_context(self.own(kind))
+            if kind == "postgres":
+                await _cheapen_logging_in(self._shared[kind, number])
         return self._shared[kind, number]
 
     @asynccontextmanager
@@ -193,6 +198,17 @@ async def _start_process(kind, folder, program, more):
         return LocalZooKeeper(await programs.find_zookeeper_command(), folder, more)
     more = {"shared_buffers": "64MB", **more}
     return LocalPostgres(await programs.find_postgres_programs(), folder, PASSWORD, more)
+
+
+async def _cheapen_logging_in(server):
+    """The same password, hashed once and not 4,096 times for every connection."""
+    salted = hashlib.pbkdf2_hmac("sha256", PASSWORD.encode(), b"salt", 1)
+    client, own = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (
+        base64.b64encode(one).decode() for one in (b"salt", hashlib.sha256(client).digest(), own)
+    )
+    secret = "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
+    await sql(url_of(server), f"ALTER ROLE rankband PASSWORD '{secret}'")
 
 
 async def run_tool(name, *arguments):

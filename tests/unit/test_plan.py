@@ -20,6 +20,8 @@ from rankband.ledger.chunks import Chunk
 from rankband.model.keys import KeyFormat
 from rankband.model.roster import NodeEntry
 
+from support.marks import long_unless
+
 ENCODE = KeyFormat(True, None).encode
 
 
@@ -111,6 +113,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@long_unless(lambda shape: shape in ("Zipf", "60% share a score"))
 async def test_a_million_players_fill_the_nodes_evenly(shape):
     random, players = np.random.default_rng(7), 1_000_000
     fields = np.column_stack([SHAPES[shape](random, players), random.integers(0, 10**11, players)])

@@ -12,6 +12,7 @@ from selenium.webdriver.support.ui import Select
 from shard_router import live_board
 
 from support.harness import TOOLS, event, eventually, paused
+from support.marks import long_on_a_cluster
 
 HOSTILE = '<img src=x onerror="document.title=1">'
 FIREFOX = TOOLS / "firefox"
@@ -185,6 +186,7 @@ async def test_a_private_board_and_the_console_ask_for_a_key(page, timed_site):
     await page.check_sound()
 
 
+@long_on_a_cluster
 async def test_an_operator_sees_the_bands_rebalances_and_moderates(page, timed_site):
     api = timed_site.api
     board = await (await api.create()).fill(600)
