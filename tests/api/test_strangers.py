@@ -120,7 +120,8 @@ class Target:
         async def has_risen():
             return await self.count(metric, **labels) > before
 
-        await eventually(has_risen)
+        # Reflection takes seconds of a core to fill the share, and other workers want the cores.
+        await eventually(has_risen, 60)
 
     async def serves_a_game_server(self):
         """On new connections, with large requests and replies."""

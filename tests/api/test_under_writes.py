@@ -13,13 +13,14 @@ from support.reference import Reference
 
 MOVERS = [f"mover{n}" for n in range(6)]
 STILL = [f"still{n}" for n in range(40)]
-QUICK = [("embedded", 1, 1), ("cluster", 2, 4)]
+BANDS = 3, 12, 1, 20, 7, 9
+QUICK = [("embedded", 1, 1, 6), ("cluster", 2, 4, 3)]
 
 
 @pytest.mark.parametrize(("kind", "routers"), [("embedded", 1), ("cluster", 1), ("cluster", 2)])
-@pytest.mark.parametrize("partitions", [1, 4])
-@long_unless(lambda kind, routers, partitions: (kind, routers, partitions) in QUICK)
-async def test_answers_stay_sound(site, routers, partitions):
+@pytest.mark.parametrize(("partitions", "moves"), [(1, 6), (4, 3), (4, 6)])
+@long_unless(lambda kind, routers, partitions, moves: (kind, routers, partitions, moves) in QUICK)
+async def test_answers_stay_sound(site, routers, partitions, moves):
     chance, reference = random.Random(partitions), Reference()
     board = await site.api.create(partitions=partitions)
     scores = {player: 10 * n for n, player in enumerate(STILL)} | dict.fromkeys(MOVERS, 5)
@@ -71,7 +72,7 @@ async def test_answers_stay_sound(site, routers, partitions):
                 group.create_task(move(player, boards))
             for _ in range(4):
                 group.create_task(read(boards))
-            for bands in (3, 12, 1, 20, 7, 9):
+            for bands in BANDS[:moves]:
                 await board.rebalance(bands)
                 assert await board.problems() == []
                 await asyncio.sleep(0.15)

@@ -214,6 +214,7 @@ def test_a_built_wheel_serves_outside_the_checkout_and_installs_valkey(tmp_path)
         assert "rank 1" in run("submit", "wins", "ada", 3)
 
 
+@pytest.mark.long
 async def test_the_demo_plays_and_its_advice_works():
     with serving(command=(RANKBAND, "demo")) as process:
         advice = []

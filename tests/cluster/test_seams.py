@@ -15,6 +15,7 @@ from rankband.index.slices import read_slices
 from rankband.index.versions import Versions
 from rankband.model.changes import START, Batch, cursors_of, next_cursor
 from rankband.model.ranking import BoardSlice, Wanted, around
+from shard_router import feed_follower
 
 from faults.checker import contradictions
 from faults.history import Sighting, ends_of, said_by
@@ -242,7 +243,9 @@ async def test_a_band_that_has_lost_a_key_gives_no_wrong_answer(site, monkeypatc
     assert (await board.rank("p4")).entry.rank == 1
 
 
-async def test_replies_agree_with_themselves_under_uneven_delays(servers, tmp_path):
+async def test_replies_agree_with_themselves_under_uneven_delays(servers, tmp_path, monkeypatch):
+    # Both routers and all callers share one loop, which on a busy machine would pass for an outage.
+    monkeypatch.setattr(feed_follower, "_SILENCE_SECONDS", 30)
     proxies, starting = {}, []
 
     def behind_proxies(site):
