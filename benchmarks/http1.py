@@ -14,33 +14,21 @@ from urllib.parse import urlencode
 from google.protobuf.json_format import MessageToDict
 
 from rankband.client.wire import CALLS
+from shard_router.http.requests import PATH_FIELDS
+from shard_router.http.routes import ROUTES
 
 _HEAD = re.compile(rb"HTTP/1.1 (\d+) .*?content-length: (\d+).*?\r\n\r\n", re.S)
 _NO_REPLY = "no reply"
-_BOARD = "/v1/boards/{leaderboard}"
-_ROUTES = {
-    "SubmitScore": "POST /v1/scores",
-    "PutProfiles": "POST /v1/profiles",
-    "GetPlayerRanks": "POST /v1/ranks",
-    "GetRanks": f"POST {_BOARD}/ranks",
-    "GetFriendsBoard": f"POST {_BOARD}/friends/{{player_id}}",
-    "FindEvents": f"POST {_BOARD}/find-events",
-    "GetRank": f"GET {_BOARD}/rank/{{player_id}}",
-    "GetTop": f"GET {_BOARD}/top",
-    "GetDistribution": f"GET {_BOARD}/distribution",
-    "GetHistory": f"GET {_BOARD}/history/{{player_id}}",
-    "WatchTop": f"GET {_BOARD}/watch",
-    "ExportBoard": f"GET {_BOARD}/export",
-}
+# Where a call has two, the later is its POST.
+_ROUTES = {one.call: one for one in ROUTES}
 
 
 def route(request: Any) -> tuple[str, str, str]:
     """The verb, the path and the body that make this call."""
-    name = CALLS[type(request)].name
-    verb, path = _ROUTES.get(name, f"POST /v1/admin/{name}").split()
+    verb, path, _, _ = _ROUTES[CALLS[type(request)].name]
     fields = MessageToDict(request, preserving_proto_field_name=True)
     fields |= fields.pop("board", {})
-    path = re.sub(r"{(\w+)}", lambda blank: fields.pop(blank[1]), path)
+    path = re.sub(r"{(\w+)}", lambda blank: fields.pop(PATH_FIELDS[blank[1]]), path)
     if verb == "POST":
         return verb, path, json.dumps(fields)
     return verb, f"{path}?{urlencode(fields)}".removesuffix("?"), ""

@@ -20,6 +20,7 @@ from loadtest.service import OwnService, own_service
 from rankband import Client, event
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
+from rankband_cli.output import players_by_node
 
 _NAME, _SEASON = "life", "season-1"
 _BATCH = _LONE_CALLS = 1_000
@@ -54,10 +55,8 @@ class Life:
         yield "read p99 meanwhile", f"{p99:.1f} ms, {p99 / quiet:.1f} x that without it"
         time.sleep(quiet_seconds)
         status = self._client.call(admin.GetStatusRequest())
-        held = [
-            sum(band.players for band in status.boards[0].bands if node.name in band.nodes)
-            for node in status.nodes
-        ]
+        by_node = players_by_node(status.boards[0].bands)
+        held = [by_node[node.name] for node in status.nodes]
         yield "fullest node", f"{max(held) / np.mean(held):.3f} x the mean"
         memory = sum(node.memory_bytes for node in status.nodes)
         yield "index memory", f"{memory / self._players:.0f} bytes a player"

@@ -85,10 +85,8 @@ def ensure_admin_key(data_dir: Path, preset: str | None) -> str:
         "RANKBAND_ADMIN_KEY" if preset else str(path), preset or stored or new_secret()
     )
     if key != stored:
-        with path.open("w") as file:
-            file.write(key + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+        path.write_text(key + "\n")
+        sync(path)
     return key
 
 

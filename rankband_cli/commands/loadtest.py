@@ -107,11 +107,6 @@ def loadtest(
     generators: int | None,
     no_baselines: bool,
     players: int | None,
-    seconds_each: float,
-    partitions: int,
-    read_goal_ms: float,
-    write_goal_ms: float,
-    seed: int,
     out: Path | None,
     print_json: bool,
     cluster: bool,
@@ -121,6 +116,7 @@ def loadtest(
     tls: bool,
     ca_file: Path | None,
     yes: bool,
+    **as_given: Any,
 ) -> None:
     """Play a generated game on a service, and report whether it held its latency goals.
 
@@ -146,11 +142,7 @@ def loadtest(
         seconds=seconds if scenario else 0,
         generators=generators or (scenario.generators_needed if scenario else 1),
         saturation_players=0 if no_baselines else players,
-        seconds_each=seconds_each,
-        partitions=partitions,
-        read_goal_ms=read_goal_ms,
-        write_goal_ms=write_goal_ms,
-        seed=seed,
+        **as_given,
     )
     out = out or Path(f"loadtest-{name}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
     if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):

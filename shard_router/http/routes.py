@@ -16,7 +16,7 @@ class HttpRoute(NamedTuple):
 
 _BOARD = "/v1/boards/{leaderboard}"
 # They are tried in order, so the busiest come first.
-_ROUTES = [
+ROUTES = [
     HttpRoute("POST", "/v1/scores", "SubmitScore", "Records `event`, or up to 5,000 `events`."),
     HttpRoute("GET", f"{_BOARD}/top", "GetTop", "A page of the board, best first."),
     HttpRoute("GET", f"{_BOARD}/rank/{{player}}", "GetRank", "A player's standing and neighbors."),
@@ -38,4 +38,4 @@ _ROUTES = [
 
 
 def routes_of(api: Api) -> Iterator[HttpRoute]:
-    return (route for route in _ROUTES if route.call in api.methods)
+    return (route for route in ROUTES if route.call in api.methods)

@@ -23,7 +23,7 @@ from rankband.model.access import NOBODY, ApiKey, Role, digest_of
 from rankband.model.keys import KeyFormat
 from rankband.model.periods import EARLIEST, KINDS, LATEST, Calendar
 from shard_router.auth import KeyRing
-from shard_router.http.routes import _ROUTES
+from shard_router.http.routes import ROUTES
 from shard_router.read.page_tokens import open_token, seal_token
 
 from support.clusters import cluster
@@ -414,8 +414,8 @@ async def http(played):
 
 @long_on_a_cluster
 async def test_any_body_or_query_gets_a_reply_or_an_error_of_the_documented_shape(played, http):
-    batches = [one._replace(call="SubmitScores") for one in _ROUTES if one.call == "SubmitScore"]
-    for route in [*_ROUTES, *batches]:
+    batches = [one._replace(call="SubmitScores") for one in ROUTES if one.call == "SubmitScore"]
+    for route in [*ROUTES, *batches]:
         chance, requests = random.Random(f"{route.verb} {route.call}"), []
         is_admin = "/admin/" in route.path
         for attempt in range(3 if route.call in SLOW_CALLS else 9 if is_admin else 24):
@@ -448,7 +448,7 @@ async def test_an_enum_is_not_guessed_from_another_type(http, value):
 async def test_any_text_field_takes_a_zero_byte_or_refuses_it(played, http):
     """PostgreSQL's text cannot hold one, and chance seldom puts one in each field."""
     chance, requests = random.Random(7), []
-    for route in (one for one in _ROUTES if one.call not in SLOW_CALLS):
+    for route in (one for one in ROUTES if one.call not in SLOW_CALLS):
         kind = METHODS[route.call].input_type
         for field in kind.fields:
             if field.type == field.TYPE_STRING and field.name != "address":
