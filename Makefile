@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo cluster test test-long install lint generate benchmark \
-	faults recovery overload soak capacity
+	faults recovery distance overload soak capacity
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -44,8 +44,8 @@ overload soak capacity: .venv/dev-installed
 faults: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
 
-recovery: $(TOOLS)/installed
-	PYTHONPATH=tests $(BIN)/python -m faults.recovery $(ARGS)
+recovery distance: $(TOOLS)/installed
+	PYTHONPATH=tests $(BIN)/python -m faults.$@ $(ARGS)
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

@@ -1,10 +1,11 @@
 """Highest rates, two at a time and in turns, since only those of one moment compare well."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,16 @@ import trustme
 
 from benchmarks.boards import cluster_option, players_option, stock_board, without_failures
 from benchmarks.markdown import table
-from loadtest.driver import Case, Driver, saturate
+from loadtest.driver import CALLERS, Case, Driver, saturate
 from loadtest.generator.wire import OK, Call, Generator
-from loadtest.service import RANKBAND, Service, own_service, serving
+from loadtest.service import RANKBAND, OwnService, Service, own_service, serving
 from rankband.settings import HOST
 
 Rate = Callable[[], float]
 
 RATIO_HEADS = "ratio", "lowest and highest"
 _PATIENCE_SECONDS = 60
+_READS_A_WRITE = 9
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Turns:
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         return [label, *medians, f"{statistics.median(ratios):.2f}", spread]
 
-    def rate_of(self, service: Service, case: Case, calls: Iterator[Call]) -> Rate:
+    def rate_of(
+        self, service: Service, case: Case, calls: Iterator[Call], callers: int = 0
+    ) -> Rate:
         """In events or players a second. A failed call or a wrong reply ends the benchmark."""
 
         def check(call: Call, status: int, reply: bytes) -> None:
@@ -52,7 +56,7 @@ class Turns:
                 raise click.ClickException(f"a wrong reply to {case.name}")
 
         generator = Generator(service.target(), 1, _PATIENCE_SECONDS, check)
-        run = partial(saturate, generator, calls, case.callers, self.seconds)
+        run = partial(saturate, generator, calls, callers or case.callers, self.seconds)
         return lambda: case.items * without_failures(run()).per_second
 
 
@@ -64,15 +68,26 @@ def turn_options(command: Any) -> Any:
     return turns(seconds(command))
 
 
+def _rates(service: Service, driver: Driver, turns: Turns) -> Iterator[tuple[str, Rate]]:
+    for name, case in driver.cases.items():
+        yield name, turns.rate_of(service, case, driver.calls(case))
+    rank, submit = driver.cases["rank"], driver.cases["submit"]
+    for skew, callers in product((False, True), (1, CALLERS)):
+        reads, writes = driver.calls(rank, skewed=skew), driver.calls(submit, skewed=skew)
+        untagged = (call._replace(tag=None) for call in writes)
+        mixed = chain.from_iterable(zip(*[reads] * _READS_A_WRITE, untagged, strict=False))
+        name = f"ranks among writes, {'skewed' if skew else 'uniform'}, callers: {callers}"
+        yield name, turns.rate_of(service, rank, mixed, callers)
+
+
 def side_by_side(services: dict[str, Service], players: int, turns: Turns) -> str:
     """A table of each usual call on two services, which get the same players and calls."""
     with ExitStack() as stack:
         sides = []
         for service in services.values():
             driver = stock_board(Driver(stack.enter_context(service.client()), "stock"), players)
-            cases = driver.cases.values()
-            sides.append([turns.rate_of(service, case, driver.calls(case)) for case in cases])
-        rows = map(turns.compare, driver.cases, *sides, strict=True)
+            sides.append(dict(_rates(service, driver, turns)))
+        rows = (turns.compare(name, *(side[name] for side in sides)) for name in sides[0])
         return table(["a second", *services, *RATIO_HEADS], rows)
 
 
@@ -100,19 +115,27 @@ def tls(players: int, turns: int, seconds: float) -> None:
 
 @contextmanager
 def lone_router(secure: bool) -> Iterator[Service]:
-    """A local cluster with one router in place of its two, which could not forward to TLS."""
     with own_service(cluster=True) as cluster:
-        folder, ca_file = cluster.folder, None
-        env = {"RANKBAND_LISTEN__GRPC_PORT": "0", "RANKBAND_LISTEN__HTTP_PORT": "0"}
+        folder, ca_file, env = cluster.folder, None, {}
         if secure:
             authority, ca_file, pair = trustme.CA(), folder / "ca.pem", str(folder / "router.pem")
             authority.cert_pem.write_to_path(str(ca_file))
             authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pair)
-            env |= {"RANKBAND_TLS__CERTIFICATE": pair, "RANKBAND_TLS__KEY": pair}
-        routers = list(map(psutil.Process, cluster.pids_by_role["router"]))
-        for router in routers:
-            router.terminate()
-        psutil.wait_procs(routers, _PATIENCE_SECONDS)
-        command = *RANKBAND, "router", "--config", "cluster.toml"
-        with serving(command, env, folder) as (_, announced):
-            yield Service([next(announced)[0]], cluster.key, ca_file=ca_file)
+            env = {"RANKBAND_TLS__CERTIFICATE": pair, "RANKBAND_TLS__KEY": pair}
+        with only_router(cluster, env) as router:
+            yield replace(router, ca_file=ca_file)
+
+
+@contextmanager
+def only_router(
+    cluster: OwnService, env: dict[str, str], program: Sequence[str] = RANKBAND
+) -> Iterator[Service]:
+    """One with settings of its own, in place of the cluster's two, which might forward to it."""
+    routers = list(map(psutil.Process, cluster.pids_by_role["router"]))
+    for router in routers:
+        router.terminate()
+    psutil.wait_procs(routers, _PATIENCE_SECONDS)
+    any_ports = {"RANKBAND_LISTEN__GRPC_PORT": "0", "RANKBAND_LISTEN__HTTP_PORT": "0"}
+    command = *program, "router", "--config", "cluster.toml"
+    with serving(command, any_ports | env, cluster.folder) as (_, announced):
+        yield Service([next(announced)[0]], cluster.key)

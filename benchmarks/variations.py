@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ import numpy as np
 import uvloop
 
 from benchmarks import http1
-from benchmarks.boards import players_option, stock_board
+from benchmarks.boards import cluster_option, players_option, stock_board
 from benchmarks.markdown import table
 from benchmarks.rates import RATIO_HEADS, Rate, Turns, turn_options
 from loadtest.driver import BANDS, CALLERS, Case, Driver, wait_until_frozen
@@ -18,10 +19,11 @@ from loadtest.generator.bodies import ANY_MATCH, ANY_PLAYER
 from loadtest.generator.wire import call_of
 from loadtest.players import ID_BYTES
 from loadtest.service import OwnService, own_service
-from rankband import Client
+from rankband import Client, event
 from rankband.v1 import leaderboard_pb2 as pb
 
 _WINDOW, _BATCHED = "rank, 4 neighbors a side", "batched submit"
+_QUIET_LEADERBOARDS = 1_000
 
 
 def http_rate_of(service: OwnService, driver: Driver, case: Case, seconds: float) -> Rate:
@@ -69,6 +71,18 @@ def _rows(service: OwnService, client: Client, players: int, turns: Turns) -> It
     for_one = submit_for(usual.anyone())
     yield turns.compare("submit, all for one player", rate(submit), rate(for_one))
 
+    # Of the usual one's length, which the encoded request has.
+    names = [b"q%04d" % number for number in range(min(_QUIET_LEADERBOARDS, players // 100))]
+    for name in names:
+        client.create(name.decode())
+        client.submit(name.decode(), event("first", 1))
+    spread = (
+        call._replace(body=call.body.replace(b"usual", name, 1))
+        for call, name in zip(usual.calls(submit), cycle(names))
+    )
+    label = f"submit, over {len(names):,} leaderboards"
+    yield turns.compare(label, rate(submit), turns.rate_of(service, submit, spread))
+
     client.create("wins")
     wins = Driver(client, "wins", points=lambda _, count: np.ones(count, np.int64))
     wins.fill(np.ones(players, np.int32))
@@ -89,7 +103,8 @@ def _rows(service: OwnService, client: Client, players: int, turns: Turns) -> It
 @click.command(help=__doc__)
 @players_option(300_000)
 @turn_options
-def variations(players: int, turns: int, seconds: float) -> None:
-    with own_service() as service, service.client() as client:
+@cluster_option
+def variations(players: int, turns: int, seconds: float, cluster: bool) -> None:
+    with own_service(cluster) as service, service.client() as client:
         rows = _rows(service, client, players, Turns(turns, seconds))
         click.echo(table(["a second", "the usual", "this", *RATIO_HEADS], rows))

@@ -131,13 +131,20 @@ class Driver:
         board = pb.BoardRef(leaderboard=self.name, period=period)
         self.client.call(admin.RebalanceRequest(board=board, bands=bands, now=True))
 
-    def calls(self, case: Case, encode: Callable[[Any], bytes] | None = None) -> Iterator[Call]:
-        """Endless, for players chosen evenly. Some have a tag, so that their replies are kept."""
+    def calls(
+        self, case: Case, encode: Callable[[Any], bytes] | None = None, skewed: bool = False
+    ) -> Iterator[Call]:
+        """Endless. Some have a tag, so that their replies are kept.
+
+        Players are chosen evenly; or if `skewed`, the Nth about 1/N as often as the first.
+        """
         template, shape = Template(case.request, encode), (BATCH // case.items, case.items)
         tags = itertools.cycle([True, *[None] * (_TAG_EVERY - 1)])
         while True:
             # Without repeats, which a batch would answer once.
             chosen = self.random.choice(self.players, shape, replace=False)
+            if skewed:
+                chosen = (self.players ** (chosen / self.players)).astype(chosen.dtype) - 1
             matches, points = self._new_matches(chosen.size), self._points(self.random, chosen.size)
             for body in template.fill(chosen, matches, points):
                 yield Call(template.path, body, 0, next(tags))
@@ -167,7 +174,7 @@ class Driver:
 
 def saturate(generator: Generator, calls: Iterator[Call], callers: int, seconds: float) -> Outcome:
     """A closed loop, after a short one that opens the service's own connections."""
-    generator.closed_loop(calls, callers=callers // 4, seconds=seconds * _WARM_UP_SHARE)
+    generator.closed_loop(calls, callers=callers // 4 or 1, seconds=seconds * _WARM_UP_SHARE)
     return generator.closed_loop(calls, callers=callers, seconds=seconds)
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 import prometheus_client as prometheus
@@ -64,6 +64,22 @@ cache_lookups = prometheus.Counter(
 )
 cache_misses = prometheus.Counter("rankband_cache_misses", "Those that missed.", ["cache"])
 stale_replies = prometheus.Counter("rankband_stale_replies", "Replies that were marked stale.")
+
+
+class _Given(Collector):
+    def __init__(self, families: Iterable[prometheus.Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[prometheus.Metric]:
+        return self._families
+
+
+def as_text(families: Iterable[prometheus.Metric], **labels: str) -> bytes:
+    """In Prometheus's format, with `labels` added to every sample."""
+    families = list(families)
+    for family in families if labels else ():
+        family.samples = [one._replace(labels=one.labels | labels) for one in family.samples]
+    return prometheus.generate_latest(_Given(families))
 
 
 def count_error(call: str, error: RankbandError) -> None:

@@ -3,14 +3,15 @@
 import asyncio
 import errno
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from prometheus_client import Metric
+from prometheus_client import REGISTRY, Metric
 
 from coordinator.gauges import shared_gauges
 from coordinator.leader.cycle import Leader
+from rankband import metrics
 from rankband.archive.columns import RANKS
 from rankband.archive.store import Store
 from rankband.errors import FailedPrecondition
@@ -25,6 +26,7 @@ from shard_router.http.server import serving_http
 from shard_router.router import Router
 from shard_router.transport.connections import Connections
 from shard_router.transport.keyless import KeylessGate
+from shard_router.transport.siblings import SharedMetrics, Worker
 from shard_router.transport.tls import KeyPair
 
 _CALLS_FINISH_SECONDS = 5.0
@@ -38,6 +40,24 @@ class Port(NamedTuple):
     number: int
     # What to change if it cannot be used.
     setting: str
+
+
+class Listeners(NamedTuple):
+    grpc: socket.socket
+    http: socket.socket
+
+    def ports(self) -> tuple[int, int]:
+        return self.grpc.getsockname()[1], self.http.getsockname()[1]
+
+    def close(self) -> None:
+        for listener in self:
+            listener.close()
+
+
+@contextmanager
+def listening(grpc_port: Port, http_port: Port) -> Iterator[Listeners]:
+    with listen(http_port) as http, listen(grpc_port) as grpc:
+        yield Listeners(grpc, http)
 
 
 def listen(port: Port) -> socket.socket:
@@ -67,36 +87,43 @@ def _listener(address: Any, family: socket.AddressFamily) -> socket.socket:
 async def serving(
     router: Router,
     is_ready: Callable[[], bool],
-    ports: tuple[Port, Port],
+    listeners: Listeners,
     tls: KeyPair | None = None,
     leader: Leader | None = None,
     also_plain: socket.socket | None = None,
+    worker: Worker | None = None,
 ) -> AsyncIterator[tuple[int, int]]:
     """Takes calls on gRPC and HTTP, and gives their ports. Calls in progress may finish.
 
     `also_plain` is one more listener for gRPC, without TLS.
     """
-    grpc_port, http_port = ports
+    bound = listeners.ports()
 
-    def gauges() -> list[Metric]:
-        return [*shared_gauges(router.backends, leader), *router_gauges(router)]
+    def families() -> list[Metric]:
+        gauges = *shared_gauges(router.backends, leader), *router_gauges(router)
+        return [*REGISTRY.collect(), *gauges]
+
+    shared = SharedMetrics(worker, families) if worker else None
+
+    async def metrics_text() -> bytes:
+        return await shared.of_all() if shared else metrics.as_text(families())
 
     async with AsyncExitStack() as stack:
-        http_listener = stack.enter_context(listen(http_port))
-        grpc_listener = stack.enter_context(listen(grpc_port))
-        bound = grpc_listener.getsockname()[1], http_listener.getsockname()[1]
+        if shared:
+            stack.callback((await shared.serve()).close)
         tasks, health = Tasks(), Tasks()
         stack.push_async_callback(tasks.stop)
         api = Api(router, is_ready, tasks)
         gate = KeylessGate(api)
         connections = stack.enter_context(Connections(gate.is_known))
         server = GrpcServer(api, gate, connections)
+        routes = api_routes(api, gate)
         await stack.enter_async_context(
-            serving_http(http_listener, is_ready, gauges, tls, api_routes(api, gate), connections)
+            serving_http(listeners.http, is_ready, metrics_text, tls, routes, connections)
         )
         await server.start()
         stack.push_async_callback(server.stop, _CALLS_FINISH_SECONDS)
-        await server.listen(grpc_listener, tls)
+        await server.listen(listeners.grpc, tls)
         if also_plain:
             await server.listen(also_plain, None)
         stack.push_async_callback(health.stop)

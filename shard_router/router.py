@@ -12,6 +12,7 @@ from rankband import limits
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import NotFound, Unavailable, UnknownLeaderboard, quoted
+from rankband.index.recent_keys import RecentKeys
 from rankband.index.versions import ChangeCache
 from rankband.ledger.catalog.feed import Catalog, Changes, Head
 from rankband.ledger.catalog.rows import unknown_leaderboard
@@ -60,7 +61,7 @@ class Router:
         self._live_readers: dict[int, dict[Slot, Reader]] = {}
         self._frozen_readers: LRUCache[tuple[Leaderboard, Slot], Reader] = LRUCache(_FROZEN_READERS)
         self._archive_cache = Cache()
-        self._change_cache = ChangeCache()
+        self._change_cache, self._recent_keys = ChangeCache(), RecentKeys()
         self._lookups = Batcher(self._look_up, tasks, _LOOKUPS_PER_BATCH)
         self.names = ProfileCache(backends.ledger.profiles, tasks)
         self.metadata = Metadata(backends, tasks)
@@ -199,7 +200,10 @@ class Router:
         source: Source = EmptySource(self.following)
         if board.is_indexed:
             source = IndexSource(
-                self.live(leaderboard, board), self.following, self.backends.is_cluster
+                self.live(leaderboard, board),
+                self.following,
+                self._recent_keys,
+                self.backends.is_cluster,
             )
             readers = self._live_readers.setdefault(leaderboard.id, {})
             return readers.setdefault(board.slot, reader_of(source, False, board.id))
@@ -223,6 +227,7 @@ class Router:
                 self._frozen_readers.popitem()[1].source.is_outdated = True
             self._shared.stale_cache.forget()
             self._shared.tops.clear()
+            self._recent_keys.forget()
             for forget in self.on_forgetting:
                 forget()
         if not all(changes.notices):

@@ -27,6 +27,9 @@ class Member:
     # Where other routers reach it, and the SHA-256 of the token that it shows them.
     address: str = ""
     token_digest: str = ""
+    # Workers of one router share its address, and a folder in which they reach each other.
+    worker: int = 0
+    worker_folder: str = ""
     # What a leader tells operators: the work that keeps failing, with why; and what is running.
     failures: tuple[str, ...] = ()
     running: tuple[Running, ...] = ()

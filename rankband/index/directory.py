@@ -1,7 +1,8 @@
-"""Finds players: their key in the directory first, then that key in its band.
+"""Finds players: their key first, and then that key in its band.
 
-A write can move a player between the two steps. Those players are looked up again with the query
-pinned, so that both steps are of one version.
+A recent key is tried before the directory's. A write can also move a player between the directory
+and the band. Those players are looked up again with the query pinned, so that both steps are of
+one version.
 """
 
 from bisect import bisect_left
@@ -10,41 +11,50 @@ from itertools import pairwise
 
 from rankband.index.query import Query
 from rankband.index.ranks import ranks_of
+from rankband.index.recent_keys import RecentKeys
 from rankband.index.replicas import NotLoaded
 from rankband.index.slices import read_slices
 from rankband.model.ranking import BoardSlice, RankedKey, Window, around
 
+# Looks for players in the bands of their keys, and gives those of the keys that are not there.
+_Attempt = Callable[[Mapping[bytes, bytes]], Awaitable[dict[bytes, bytes]]]
+
 
 async def find_ranks(
-    query: Query, players: Sequence[bytes], after_directory: Callable[[], None], one_reply: bool
+    query: Query,
+    recent: RecentKeys,
+    players: Sequence[bytes],
+    after_directory: Callable[[], None],
+    one_reply: bool,
 ) -> dict[bytes, RankedKey]:
     """The rank of each player who is on the board. Those of `one_reply` agree with each other."""
     width = query.table.prefix_bytes
     found: dict[bytes, RankedKey] = {}
 
-    async def attempt(players: Sequence[bytes]) -> dict[bytes, bytes]:
-        keys = await query.keys_of(players)
+    async def attempt(keys: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         after_directory()
         held, absent = await ranks_of(query, keys.values())
         found.update({ranked_key[0][width:]: ranked_key for ranked_key in held})
         return {key[width:]: key for key, _, _ in absent}
 
-    await _look_up(query, attempt, players)
+    await _look_up(query, recent, attempt, players)
     if one_reply and len(query.versions) > 1 and not _agree(found.values(), query.group_bytes):
         found.clear()
         query.pin()
-        await _look_up(query, attempt, players)
+        await _look_up(query, recent, attempt, players)
     return found
 
 
 async def find_windows(
-    query: Query, asked: Sequence[tuple[bytes, int]], after_directory: Callable[[], None]
+    query: Query,
+    recent: RecentKeys,
+    asked: Sequence[tuple[bytes, int]],
+    after_directory: Callable[[], None],
 ) -> dict[tuple[bytes, int], Window]:
     """The window of each (player, neighbors a side) whose player is on the board."""
     found: dict[tuple[bytes, int], Window] = {}
 
-    async def attempt(asked: Sequence[tuple[bytes, int]]) -> dict[tuple[bytes, int], bytes]:
-        keys = await query.keys_of([player for player, _ in asked])
+    async def attempt(keys: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         after_directory()
         ranked, moved = [one for one in asked if one[0] in keys], {}
         wanted = [around(keys[player], side) for player, side in ranked]
@@ -53,22 +63,24 @@ async def find_windows(
             if own := _find_key(key, board_slice):
                 found[one] = Window(own, board_slice)
             else:
-                moved[one] = key
+                moved[one[0]] = key
         return moved
 
-    await _look_up(query, attempt, asked)
+    await _look_up(query, recent, attempt, [player for player, _ in asked])
     return found
 
 
-async def _look_up[Asked](
-    query: Query,
-    attempt: Callable[[Sequence[Asked]], Awaitable[Mapping[Asked, bytes]]],
-    asked: Sequence[Asked],
+async def _look_up(
+    query: Query, recent: RecentKeys, attempt: _Attempt, players: Sequence[bytes]
 ) -> None:
-    """An attempt gives the keys that were in the directory, and not in their bands."""
-    if moved := await attempt(asked):
+    generation = query.table.generation
+    guessed = recent.recall(generation, players)
+    if guessed and not (players := list(await attempt(guessed))):
+        return
+    recent.remember(generation, keys := await query.keys_of(players))
+    if moved := await attempt(keys):
         query.pin()
-        for key in (await attempt(list(moved))).values():
+        for key in (await attempt(await query.keys_of(list(moved)))).values():
             node = query.node_of(query.table.band_of(key))
             raise NotLoaded(node, "a band disagrees with the directory; rebuild the board")
 

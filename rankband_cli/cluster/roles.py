@@ -6,9 +6,12 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+
+from prometheus_client import REGISTRY
 
 from coordinator.backends import Backends
 from coordinator.gauges import shared_gauges
@@ -18,6 +21,7 @@ from coordinator.registry import LayoutRegistry, roster_from
 from coordinator.topology import Member
 from coordinator.topology.kazoo_session import Ensemble
 from coordinator.topology.zookeeper import ZooKeeperTopology
+from rankband import metrics
 from rankband.archive.store import RehearsalStore, Store
 from rankband.client.wire import credentials_for
 from rankband.clock import Clock
@@ -31,9 +35,19 @@ from rankband.model.roster import NodeEntry, NodeState, Roster
 from rankband.settings import join_address, reachable_name
 from rankband.tasks import Tasks
 from rankband_cli.cluster.config import Config
-from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
+from rankband_cli.wiring import (
+    Listeners,
+    Port,
+    listen,
+    listening,
+    missing_from,
+    save_first_key,
+    serving,
+    wait_until,
+)
 from shard_router.http.server import serving_http
 from shard_router.router import Router
+from shard_router.transport.siblings import Worker, socket_path
 from shard_router.transport.tls import KeyPair
 from shard_router.write.forwarding import Peers
 
@@ -61,12 +75,20 @@ class RunningCoordinator:
 
 @asynccontextmanager
 async def run_router(
-    config: Config, read_only: bool = False, clock: Clock | None = None
+    config: Config,
+    read_only: bool = False,
+    clock: Clock | None = None,
+    listeners: Listeners | None = None,
+    worker: Worker | None = None,
 ) -> AsyncIterator[RunningRouter]:
+    """A `worker` shares its `listeners` with others."""
     config.require_safe_listening()
     token = new_secret()
     digest = "" if read_only else digest_of(token).hex()
     me = replace(_member(config, "router"), routes=True, writes=not read_only, token_digest=digest)
+    if worker:
+        name = f"{me.name}-{worker.number}" if config.name else me.name
+        me = replace(me, name=name, worker=worker.number, worker_folder=worker.folder)
     async with (
         _open_backends(config, me, clock) as (backends, topology, tasks),
         AsyncExitStack() as stack,
@@ -87,8 +109,11 @@ async def run_router(
         def is_ready() -> bool:
             return not draining and router.can_answer()
 
-        ports = _grpc_port(config), _http_port(config)
-        bound = await stack.enter_async_context(serving(router, is_ready, ports, _key_pair(config)))
+        listeners = listeners or stack.enter_context(listeners_for(config))
+        for_siblings = stack.enter_context(_listen_as(worker)) if worker else None
+        bound = await stack.enter_async_context(
+            serving(router, is_ready, listeners, _key_pair(config), None, for_siblings, worker)
+        )
         if not read_only:
             topology.me = replace(me, address=_advertised_address(config, bound[0]))
         topology.join()
@@ -121,13 +146,13 @@ async def run_coordinator(
         stack.push_async_callback(candidate.stop)
         candidate.start()
         topology.join()
+
+        async def metrics_text() -> bytes:
+            gauges = shared_gauges(backends, candidate.leader)
+            return metrics.as_text([*REGISTRY.collect(), *gauges])
+
         await stack.enter_async_context(
-            serving_http(
-                listener,
-                lambda: topology.connected,
-                lambda: shared_gauges(backends, candidate.leader),
-                _key_pair(config),
-            )
+            serving_http(listener, lambda: topology.connected, metrics_text, _key_pair(config))
         )
         await wait_until(lambda: topology.connected, _JOINING_SECONDS)
         yield RunningCoordinator(candidate, backends, listener.getsockname()[1])
@@ -229,8 +254,17 @@ def _member(config: Config, role: str) -> Member:
     return Member(name, zone=config.zone or "")
 
 
-def _grpc_port(config: Config) -> Port:
-    return Port(config.listen.host, config.listen.grpc_port, "listen.grpc_port")
+def listeners_for(config: Config) -> AbstractContextManager[Listeners]:
+    config.require_safe_listening()
+    grpc_port = Port(config.listen.host, config.listen.grpc_port, "listen.grpc_port")
+    return listening(grpc_port, _http_port(config))
+
+
+def _listen_as(worker: Worker) -> socket.socket:
+    path = socket_path(worker.folder, worker.number, "grpc")
+    # A worker that was killed has left its own.
+    Path(path).unlink(missing_ok=True)
+    return socket.create_server(path, family=socket.AF_UNIX)
 
 
 def _http_port(config: Config) -> Port:

@@ -16,11 +16,13 @@ from rankband_cli.cluster.roles import (
     run_coordinator,
     run_router,
 )
+from rankband_cli.cluster.workers import run_workers
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
 from rankband_cli.local.cluster import LocalCluster, run_local_cluster
 from rankband_cli.output import count, print_table, printable
 from rankband_cli.running import run_until_signalled
+from rankband_cli.wiring import Listeners
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _FIRST_PORT = click.IntRange(0, 65534)
@@ -39,18 +41,31 @@ _config_option = click.option(
 @click.option(
     "--read-only", is_flag=True, help="Offer no write or admin call: for the public side."
 )
-def router(path: Path | None, read_only: bool) -> None:
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="Run this many routers on the same ports. One uses a little over one core.",
+)
+def router(path: Path | None, read_only: bool, workers: int) -> None:
     """Run one of a cluster's routers, which take the calls. SIGTERM drains it."""
     config = load_config(path)
 
-    async def announce(running: RunningRouter) -> None:
-        name, host = running.router.backends.topology.me.name, config.listen.host
-        click.echo(
-            f"{name} is ready: gRPC on {join_address(host, running.grpc_port)},"
-            f" HTTP on {join_address(host, running.http_port)}"
-        )
+    def say_ready(name: str, *ports: int) -> None:
+        grpc, http = (join_address(config.listen.host, port) for port in ports)
+        click.echo(f"{name} is ready: gRPC on {grpc}, HTTP on {http}")
 
-    run_until_signalled(run_router(config, read_only), announce)
+    async def announce(running: RunningRouter) -> None:
+        say_ready(running.router.backends.topology.me.name, running.grpc_port, running.http_port)
+
+    async def announce_all(listeners: Listeners) -> None:
+        say_ready(f"{config.name or 'A router'} with {workers} workers", *listeners.ports())
+
+    if workers == 1:
+        run_until_signalled(run_router(config, read_only), announce)
+    else:
+        run_until_signalled(run_workers(config, read_only, workers), announce_all)
 
 
 @click.command()

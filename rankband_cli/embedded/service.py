@@ -24,7 +24,15 @@ from rankband.tasks import Tasks
 from rankband_cli import data_folder
 from rankband_cli.embedded.children import Children
 from rankband_cli.local.programs import find_node_program
-from rankband_cli.wiring import Port, listen, missing_from, save_first_key, serving, wait_until
+from rankband_cli.wiring import (
+    Port,
+    listen,
+    listening,
+    missing_from,
+    save_first_key,
+    serving,
+    wait_until,
+)
 from shard_router.router import Router
 from shard_router.transport.tls import KeyPair
 from shard_router.write.forwarding import Peers
@@ -79,9 +87,9 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
             raise FailedPrecondition(
                 f"this folder has moved into a cluster; to serve it all the same, delete {moved}"
             )
-        for port in ports:
-            # Before anything is changed.
-            listen(port).close()
+        # Before anything is changed.
+        with listening(*ports):
+            pass
         program = settings.node_program or await find_node_program()
 
         # SQLite gives its side files the mode of this one.
@@ -121,8 +129,9 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         local = None
         if settings.tls or settings.host != HOST:
             local = stack.enter_context(listen(Port(HOST, 0, "")))
+        listeners = stack.enter_context(listening(*ports))
         grpc_port, http_port = await stack.enter_async_context(
-            serving(router, leader.is_ready, ports, settings.tls, leader, local)
+            serving(router, leader.is_ready, listeners, settings.tls, leader, local)
         )
         local_port = local.getsockname()[1] if local else grpc_port
         try:

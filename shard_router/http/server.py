@@ -2,13 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, cast
 
 import uvicorn
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
-from prometheus_client.registry import Collector
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -23,16 +22,6 @@ from shard_router.transport.tls import KeyPair
 
 _NO_STORE = {"Cache-Control": "no-store"}
 
-Gauges = Callable[[], Iterable[Metric]]
-
-
-class _Now(Collector):
-    def __init__(self, gauges: Gauges) -> None:
-        self._gauges = gauges
-
-    def collect(self) -> Iterable[Metric]:
-        return self._gauges()
-
 
 class _Server(uvicorn.Server):
     @contextmanager
@@ -45,7 +34,7 @@ class _Server(uvicorn.Server):
 async def serving_http(
     listener: socket.socket,
     is_ready: Callable[[], bool],
-    gauges: Gauges,
+    metrics_text: Callable[[], Awaitable[bytes]],
     tls: KeyPair | None = None,
     routes: Sequence[BaseRoute] = (),
     connections: Connections | None = None,
@@ -61,8 +50,7 @@ async def serving_http(
         return PlainTextResponse("not ready\n", 503, _NO_STORE)
 
     async def metrics(_: Request) -> Response:
-        text = generate_latest() + generate_latest(_Now(gauges))
-        return Response(text, 200, _NO_STORE, CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await metrics_text(), 200, _NO_STORE, CONTENT_TYPE_PLAIN_0_0_4)
 
     health = Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)
     # Without Starlette's application around it, whose layers cost as much as a rank.

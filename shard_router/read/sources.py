@@ -9,6 +9,7 @@ from rankband.archive.read import FrozenBoard
 from rankband.batcher import LetNextStart
 from rankband.index.directory import find_ranks, find_windows
 from rankband.index.query import Query
+from rankband.index.recent_keys import RecentKeys
 from rankband.index.slices import read_slices
 from rankband.model.ranking import BoardSlice, RankedKey, Wanted, Window
 from shard_router.feed_follower import FeedFollower
@@ -69,9 +70,12 @@ class Source(ABC):
 
 
 class IndexSource(Source):
-    def __init__(self, live: LiveBoard, following: FeedFollower, is_cluster: bool) -> None:
+    def __init__(
+        self, live: LiveBoard, following: FeedFollower, recent: RecentKeys, is_cluster: bool
+    ) -> None:
         super().__init__(following, live.leaderboard.partitions_by_server)
         self._live = live
+        self._recent = recent
         self._is_cluster = is_cluster
 
     def known_state(self) -> object:
@@ -97,13 +101,13 @@ class IndexSource(Source):
         self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
     ) -> Awaitable[FoundRanks]:
         async def ask(query: Query) -> FoundRanks:
-            return await find_ranks(query, players, halfway, one_reply), query.total
+            return await find_ranks(query, self._recent, players, halfway, one_reply), query.total
 
         return self._live.read(ask)
 
     def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]:
         async def ask(query: Query) -> Windows:
-            return await find_windows(query, asked, halfway), query.total
+            return await find_windows(query, self._recent, asked, halfway), query.total
 
         return self._live.read(ask)
 

@@ -21,7 +21,7 @@ from rankband.model.recording import Outcome
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from shard_router.live_board import LiveBoard
-from shard_router.write.forwarding import Parcel, Peers, Ranks, Written
+from shard_router.write.forwarding import Parcel, Peers, Ranks, Reach, Written
 
 # An event changes a standing on each of its boards. On SQLite, all other commits wait meanwhile.
 _STANDINGS_PER_COMMIT = 5_000
@@ -32,7 +32,7 @@ _APPLY_PATIENCE_SECONDS = 2.0
 class _Submission(NamedTuple):
     events: Sequence[Event]
     wants_ranks: bool
-    may_forward: bool
+    reach: Reach
 
 
 class Writer:
@@ -80,7 +80,7 @@ class Writer:
 
     async def _submit_at_once(self, events: Sequence[Event], wants_ranks: bool) -> Written:
         # A backfill needs to hear which boards to thaw.
-        how = wants_ranks, not events[0].scope.backfill
+        how = wants_ranks, Reach.NOWHERE if events[0].scope.backfill else Reach.ANYWHERE
         if len(self._queues) == 1:
             self._admit(self._leaderboard.servers[0])
             return await self._enqueue(0, _Submission(events, *how))
@@ -103,7 +103,7 @@ class Writer:
         return [outcomes[index] for index in range(len(events))], ranks
 
     def take_forwarded(self, parcel: Parcel) -> Awaitable[Written]:
-        submission = _Submission(parcel.events, parcel.wants_ranks, may_forward=False)
+        submission = _Submission(parcel.events, parcel.wants_ranks, parcel.reach)
         return self._enqueue(parcel.partition, submission)
 
     def _enqueue(self, partition: int, submission: _Submission) -> Awaitable[Written]:
@@ -114,15 +114,14 @@ class Writer:
     ) -> list[Written]:
         leaderboard, written = self._leaderboard, None
         events = [event for submission in submissions for event in submission.events]
-        if all(one.may_forward for one in submissions) and self._peers.preferred(
-            leaderboard, partition
-        ):
+        reach = min(submission.reach for submission in submissions)
+        if self._peers.preferred(leaderboard, partition, reach):
             wants_ranks = any(submission.wants_ranks for submission in submissions)
             parcel = Parcel(leaderboard.id, leaderboard.incarnation, partition, events, wants_ranks)
             async with self._forwarding[partition]:
                 let_next_start()
                 # Asked again, since the batch before this one may have found the peer gone.
-                if peer := self._peers.preferred(leaderboard, partition):
+                if peer := self._peers.preferred(leaderboard, partition, reach):
                     written = await self._peers.forward(peer, parcel)
                     metrics.forwarded_batches.labels("failed" if written is None else "taken").inc()
         if written is None:

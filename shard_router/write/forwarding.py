@@ -9,6 +9,7 @@ shared secret to configure, and a router that leaves loses the right.
 import hashlib
 import time
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from rankband.model.events import Event, Scope
 from rankband.model.recording import Counted, Outcome
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
+from shard_router.transport.siblings import socket_path
 
 SERVICE, METHOD, TOKEN_HEADER = "rankband.peers.Partitions", "Write", "authorization"
 # Longer than a router waits for its nodes.
@@ -39,12 +41,22 @@ Ranks = dict[int, dict[bytes, int]]
 Written = tuple[list[Outcome], Ranks]
 
 
+class Reach(IntEnum):
+    """How far some events may still be passed on."""
+
+    NOWHERE = 0
+    # A call to a router's address comes to any of its workers.
+    SIBLINGS = 1
+    ANYWHERE = 2
+
+
 class Parcel(NamedTuple):
     leaderboard_id: int
     incarnation: bytes
     partition: int
     events: Sequence[Event]
     wants_ranks: bool
+    reach: Reach = Reach.NOWHERE
 
 
 class Peers:
@@ -59,15 +71,17 @@ class Peers:
         self._shunned_until: dict[str, float] = {}
         topology.on_members = self._forget_the_departed
 
-    def preferred(self, leaderboard: Leaderboard, partition: int) -> Member | None:
+    def preferred(self, leaderboard: Leaderboard, partition: int, reach: Reach) -> Member | None:
         """By rendezvous hashing, so that only a departed router's partitions move. None: this."""
         me, now = self._topology.me, time.monotonic()
-        if not me.address:
+        if not (me.address and reach):
             return None
         others = (
             one
             for one in self._topology.members
-            if one.address not in ("", me.address) and self._shunned_until.get(one.id, 0) < now
+            if one.address
+            and (self._is_sibling(one) or (reach == Reach.ANYWHERE and one.address != me.address))
+            and self._shunned_until.get(one.id, 0) < now
         )
         chosen = max((me, *others), key=lambda one: _weight(one, leaderboard, partition))
         return None if chosen is me else chosen
@@ -75,11 +89,9 @@ class Peers:
     async def forward(self, to: Member, parcel: Parcel) -> Written | None:
         """None if that failed, which it may have done after committing."""
         if to.id not in self._channels:
-            self._channels[to.id] = (
-                grpc.aio.secure_channel(to.address, self._tls, _OPTIONS)
-                if self._tls
-                else grpc.aio.insecure_channel(to.address, _OPTIONS)
-            )
+            self._channels[to.id] = self._channel_to(to)
+        if to.worker and not self._is_sibling(to):
+            parcel = parcel._replace(reach=Reach.SIBLINGS)
         call: Any = self._channels[to.id].unary_unary(f"/{SERVICE}/{METHOD}")
         try:
             reply = await call(
@@ -97,6 +109,19 @@ class Peers:
     async def close(self) -> None:
         while self._channels:
             await self._channels.popitem()[1].close()
+
+    def _is_sibling(self, other: Member) -> bool:
+        return other.worker > 0 and other.worker_folder == self._topology.me.worker_folder
+
+    def _channel_to(self, to: Member) -> grpc.aio.Channel:
+        if self._is_sibling(to):
+            # Or the path would be sent as the host's name.
+            options = [*_OPTIONS, ("grpc.default_authority", "localhost")]
+            path = socket_path(to.worker_folder, to.worker, "grpc")
+            return grpc.aio.insecure_channel(f"unix:{path}", options)
+        if self._tls:
+            return grpc.aio.secure_channel(to.address, self._tls, _OPTIONS)
+        return grpc.aio.insecure_channel(to.address, _OPTIONS)
 
     def _forget_the_departed(self) -> None:
         present = {one.id for one in self._topology.members}
@@ -131,5 +156,6 @@ def _unpack_written(packed: bytes) -> Written:
 
 
 def _weight(router: Member, leaderboard: Leaderboard, partition: int) -> bytes:
-    named = b"%b %d %b" % (leaderboard.incarnation, partition, router.address.encode())
+    place = router.address.encode(), router.worker
+    named = b"%b %d %b %d" % (leaderboard.incarnation, partition, *place)
     return hashlib.blake2b(named, digest_size=8).digest()

@@ -150,7 +150,7 @@ async def test_leaderboards_that_a_player_is_not_on_cost_nothing(site, transacti
     assert await boards[3].listing() == []
     await site.api.UnbanPlayer(player_id="rare")
     await site.api.ErasePlayer(player_id="rare")
-    assert names_in(transactions)["fence_partition"] == 5
+    assert sum(("fence_partition", 0) in one for one in list(transactions.values())) == 5
     assert not (await boards[3].history("rare")).events
 
 

@@ -264,9 +264,8 @@ async def test_erasing_leaves_no_trace_and_frozen_ranks_stand(site, tmp_path, ti
 
     await api.ErasePlayer(player_id=GONE)
     assert await traces(site, tmp_path / "data") == []
-    assert GONE not in str(
-        [vars(one) for one in (site.router.names, site.router._shared.stale_cache)]
-    )
+    caches = site.router.names, site.router._shared.stale_cache, site.router._recent_keys
+    assert GONE not in str(list(map(vars, caches)))
     retries = [old[1], event(GONE, 1, "today"), event(GONE, 7, "late first try", at)]
     assert (await board.submit_all(retries, backfill=True)).duplicates == 3
     assert (await other.submit(GONE, 1, match="stamped")).duplicate

@@ -1,5 +1,8 @@
 import pytest
 
+from rankband.index import recent_keys
+from rankband.index.query import Query
+
 from support.harness import refused
 from support.marks import long_on_a_cluster
 
@@ -49,6 +52,29 @@ async def test_an_offset_past_the_end_is_an_empty_page(board):
 async def test_a_player_who_is_not_on_the_board_is_told_its_size(board):
     replies = await board.rank("x"), await board.rank("x", neighbors=2), await board.ranks(["x"])
     assert [reply.board.total_players for reply in replies] == [30] * 3
+
+
+@pytest.mark.parametrize("neighbors", [0, 2])
+async def test_a_recent_key_saves_the_directory_and_never_misleads(board, monkeypatch, neighbors):
+    asked, keys_of = [], Query.keys_of
+    monkeypatch.setattr(recent_keys, "_SECONDS", 600)
+    monkeypatch.setattr(
+        Query, "keys_of", lambda query, who: asked.append(who) or keys_of(query, who)
+    )
+
+    async def look():
+        asked.clear()
+        entry = (await board.rank("mover", neighbors=neighbors)).entry
+        return entry.rank, entry.score, len(asked)
+
+    await board.submit("mover", -1)
+    assert [await look(), await look()] == [(31, -1, 1), (31, -1, 0)]
+    await board.submit("mover", 10**6 + 1)
+    assert [await look(), await look()] == [(1, 10**6, 1), (1, 10**6, 0)]
+    await board.submit("rival", 10**7)
+    assert await look() == (2, 10**6, 0)
+    await board.api.BanPlayer(leaderboard=board.name, player_id="mover")
+    assert await look() == (0, 0, 1)
 
 
 async def test_no_player_is_listed_twice(board):

@@ -11,6 +11,7 @@ import pytest
 from rankband.index.apply import send_batches
 from rankband.index.directory import find_ranks, find_windows
 from rankband.index.query import Query
+from rankband.index.recent_keys import RecentKeys
 from rankband.index.slices import read_slices
 from rankband.index.versions import Versions
 from rankband.model.changes import START, Batch, cursors_of, next_cursor
@@ -172,6 +173,7 @@ async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch,
         return [numbered(keys.values(), query.group_bytes) for keys in boards]
 
     monkeypatch.setattr(Query, "_replies", move_on_first)
+    recent = RecentKeys()
     for _ in range(40):
         query = new_query(site, board, itertools.chain(*batches))
         size, key = rng.choice((1, 4, 25)), rng.choice(everyone.ranked_keys)[0]
@@ -190,7 +192,9 @@ async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch,
         assert slices in possible or not is_pinned
 
         query = new_query(site, board, itertools.chain(*batches))
-        windows = await find_windows(query, [(one, size) for one in players[::9]], lambda: None)
+        windows = await find_windows(
+            query, recent, [(one, size) for one in players[::9]], lambda: None
+        )
         possible = sorts()
         for own, board_slice in windows.values():
             assert own in board_slice.ranked_keys
@@ -199,7 +203,9 @@ async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch,
             ]
 
         query = new_query(site, board, itertools.chain(*batches))
-        found = await find_ranks(query, rng.sample(players, 3 * size // 2), lambda: None, True)
+        found = await find_ranks(
+            query, recent, rng.sample(players, 3 * size // 2), lambda: None, True
+        )
         possible = sorts()
         assert set(found.values()) <= set().union(*possible)
         for one, other in itertools.pairwise(sorted(found.values())):

@@ -146,7 +146,7 @@ def test_every_import_arrives_whole():
 @pytest.mark.long
 def test_every_variation_is_measured():
     figures = figures_of(run("variations", *BRIEFLY))
-    assert_ratios_follow_from_the_rates(figures, 15)
+    assert_ratios_follow_from_the_rates(figures, 16)
     assert "rank, 4 neighbors a side, on a frozen board" in figures
 
 
@@ -155,7 +155,7 @@ def test_another_version_is_run_through_its_own_executable(tmp_path):
     other, asked = tmp_path / "rankband", tmp_path / "asked"
     other.write_text(f'#!/bin/sh\necho "$1" >> {asked}\nexec {shlex.join(RANKBAND)} "$@"\n')
     other.chmod(0o700)
-    assert_ratios_follow_from_the_rates(figures_of(run("versions", other, *BRIEFLY)), 7)
+    assert_ratios_follow_from_the_rates(figures_of(run("versions", other, *BRIEFLY)), 11)
     assert asked.read_text() == "serve\n"
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from importlib.resources import files
 
 import asyncpg
 import greenback
@@ -9,6 +10,7 @@ import pytest
 
 from rankband.errors import FailedPrecondition, NotFound, Unavailable
 from rankband.ledger.catalog.feed import Catalog
+from rankband.ledger.database import statements_of
 from rankband.ledger.postgres import database, setup
 from rankband.model.events import Event
 from rankband.model.rules import complete_rules
@@ -279,3 +281,10 @@ async def test_callers_that_wait_for_locks_leave_connections_for_others(opened, 
             await book.commit((next(one for one in players if of(one.encode())), "m", 1))
         blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted"
         assert 0 < (await sql(urls[0], blocked))[0][0] <= min(locked, 4)
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
+def test_no_statement_hides_another(dialect):
+    folder = files("rankband.ledger") / "sql"
+    sources = [one for at in (folder, folder / dialect) for one in at.iterdir() if one.is_file()]
+    assert sum(one.read_text().count("-- name: ") for one in sources) == len(statements_of(dialect))

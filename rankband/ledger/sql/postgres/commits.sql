@@ -63,19 +63,19 @@ WITH accepted AS (
         AS given (commit, wanted, number, stamp)
     WHERE leaderboard = wanted AND partition = number AND {is_accepted}
 ), insert_events AS (
-    INSERT INTO events ({event_columns})
-    SELECT {event_columns} FROM unnest(
+    INSERT INTO events ({whole_event})
+    SELECT {whole_event} FROM unnest(
         ?11::integer[], ?12::bigint[], ?13::integer[], ?14::bytea[], ?15::bigint[], ?16::bigint[],
         ?17::bigint[], ?18::text[], ?19::text[], ?20::text[], ?21::bytea[], ?22::integer[]
-    ) AS given (commit, {event_columns})
+    ) AS given (commit, {whole_event})
     WHERE {is_accepted}
     {or_update_event}
 ), save_standings AS (
-    INSERT INTO standings ({standing_columns})
-    SELECT {standing_columns} FROM unnest(
+    INSERT INTO standings ({whole_standing})
+    SELECT {whole_standing} FROM unnest(
         ?23::integer[], ?24::bigint[], ?25::integer[],
         ?26::bytea[], ?27::bytea[], ?28::bytea[], ?29::integer[]
-    ) AS given (commit, {standing_columns})
+    ) AS given (commit, {whole_standing})
     WHERE {is_accepted}
     {or_update_standing}
 ), delete_standing AS (

@@ -55,7 +55,7 @@ FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number), LATERAL (
     WHERE leaderboard = ?2 AND partition = ?3 AND identity = wanted LIMIT 1
 ) AS found;
 
--- name: event_columns
+-- name: whole_event
 leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
 region, metadata, counts;
 
@@ -64,7 +64,7 @@ ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET
     boards = excluded.boards, counts = excluded.counts;
 
 -- name: insert_events
-INSERT INTO events ({event_columns})
+INSERT INTO events ({whole_event})
 SELECT ?10::bigint, ?11::integer, * FROM unnest(
     ?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[],
     ?7::text[], ?8::bytea[], ?9::integer[]
@@ -96,7 +96,7 @@ FROM unnest(?1::bytea[]) AS wanted, LATERAL (
     WHERE board = ?2 AND partition = ?3 AND player = wanted LIMIT 1
 ) AS found;
 
--- name: standing_columns
+-- name: whole_standing
 board, partition, player, prefix, match, moved;
 
 -- name: or_update_standing
@@ -104,7 +104,7 @@ ON CONFLICT (board, partition, player) DO UPDATE SET
     prefix = excluded.prefix, match = excluded.match, moved = excluded.moved;
 
 -- name: save_standings
-INSERT INTO standings ({standing_columns})
+INSERT INTO standings ({whole_standing})
 SELECT ?5::bigint, ?6::integer, * FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::integer[])
 {or_update_standing};
 
