@@ -5,12 +5,13 @@ from contextlib import AsyncExitStack, nullcontext
 import pytest
 
 from coordinator.leader.cycle import Leader
+from rankband.ledger.postgres.setup import open_postgres
 from rankband_cli.local import servers as local_servers
 
 from support.clusters import cluster
 from support.harness import Command, StillClock, running, serving
 from support.marks import mark_long_cases
-from support.servers import Servers
+from support.servers import PASSWORD, Servers, new_database
 
 MONDAY_NOON = "2026-08-03T12:00Z"
 
@@ -145,3 +146,21 @@ def rankband(tmp_path_factory):
     """The command line, against a `rankband serve` process."""
     with serving("--data-dir", tmp_path_factory.mktemp("data")) as process:
         yield Command(f"127.0.0.1:{process.grpc_port}")
+
+
+@pytest.fixture
+async def opened():
+    """Opens ledgers on PostgreSQL, as a process would."""
+    async with AsyncExitStack() as stack:
+
+        async def opened(urls, password=PASSWORD, **options):
+            ledger = await open_postgres(urls, password, **options)
+            stack.push_async_callback(ledger.close)
+            return ledger
+
+        yield opened
+
+
+@pytest.fixture
+async def urls(servers):
+    return [await new_database(await servers.shared("postgres", n)) for n in range(2)]

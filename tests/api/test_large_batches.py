@@ -12,8 +12,9 @@ async def test_no_commit_changes_more_than_5000_standings(api, monkeypatch):
     board, sizes, commit = await api.create(periods=kinds, regions=["eu"]), [], committer.record
 
     def noting(reads, catalog, events, *more):
+        recorded = commit(reads, catalog, events, *more)
         sizes.append(len(events))
-        return commit(reads, catalog, events, *more)
+        return recorded
 
     monkeypatch.setattr(committer, "record", noting)
     events = [event(f"p{n % 1_000}", n, region="eu") for n in range(1_100)]

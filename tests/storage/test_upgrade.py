@@ -34,6 +34,7 @@ RELEASED_MIGRATIONS = {
         "b8cb1988498b0bac",
         "01c256b41fc4b9a4",
         "2ebe6f5bc502b4e6",
+        "57c0b6b62d5eccdb",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.
