@@ -229,7 +229,8 @@ async def test_no_changed_byte_gives_a_wrong_answer(site, archive, changes):
                 whole[:at] + bytes([whole[at] ^ 1 << chance.randrange(8)]) + whole[at + 1 :]
             )
             try:
-                assert read() == right
+                # Off the loop, or a cluster's leader would lose its ZooKeeper session meanwhile.
+                assert await asyncio.to_thread(read) == right
             except DataLoss:
                 caught += 1
         path.write_bytes(whole)
