@@ -9,6 +9,7 @@ import pytest
 from rankband.clock import DAY_US
 from rankband.errors import NotFound
 from rankband.ledger.catalog.feed import Catalog
+from rankband.ledger.commit.known_events import stored_events
 from rankband.ledger.players import suspects
 from rankband.ledger.postgres import optimistic
 from rankband.model.events import Event, Scope
@@ -270,3 +271,12 @@ async def test_the_copy_of_the_blocklist_mends_itself(router, urls, monkeypatch)
         await suspects.copy_suspects(router.ledger.servers, 1)
         assert await sql(urls[1], "SELECT count(*) FROM suspects") == [(5,)]
     assert await router.scores(leaderboard) == {}
+
+
+@pytest.mark.parametrize("region", ["NULL", 'a"b\\', " {é,\u2028}\U0001f600 ", "\\u0041\\n"])
+async def test_any_regions_name_and_any_score_are_stored_as_given(router, region):
+    leaderboard = await router.create("game", regions=[region])
+    await router.warm_up(leaderboard, region)
+    await router.commit(leaderboard, ("a", "m", -(2**63)), region=region)
+    [stored] = (await stored_events(router.ledger.servers, leaderboard, [b"a\xffm"])).values()
+    assert (stored.region, stored.points) == (region, -(2**63))

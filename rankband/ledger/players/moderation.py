@@ -12,13 +12,13 @@ from functools import partial
 from typing import NamedTuple
 
 from rankband.errors import Unavailable
+from rankband.ledger.catalog.rows import boards_with_ids
 from rankband.ledger.database import Database, Transaction
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.players import blocklist
 from rankband.ledger.players.player_rows import (
     EVENTS_PER_STEP,
     PlayerRows,
-    boards_among,
     identity_range,
 )
 from rankband.ledger.servers import Servers
@@ -186,7 +186,7 @@ class Moderation:
         return await self.boards_among((await self._read(leaderboard, player, {})).refold.standings)
 
     def boards_among(self, ids: Iterable[int]) -> Awaitable[list[Board]]:
-        return self._servers.home.scan(partial(boards_among, ids))
+        return self._servers.home.scan(partial(boards_with_ids, ids=list(ids)))
 
     def begin_erasing(self, player: bytes, now: int) -> Awaitable[int]:
         def edit(tx: Transaction) -> int:

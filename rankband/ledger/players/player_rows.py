@@ -66,7 +66,7 @@ class PlayerRows:
         self.tx.change("purge_events", *where, self._first, self._first + match)
 
     def boards(self, ids: Collection[int]) -> list[Board]:
-        return self._read_home(partial(boards_among, ids)) if ids else []
+        return self._read_home(partial(rows.boards_with_ids, ids=ids)) if ids else []
 
     def is_banned(self) -> bool:
         return self._read_home(
@@ -114,10 +114,6 @@ class PlayerRows:
     def _read_home[T](self, work: Work[T]) -> T:
         server = self._leaderboard.servers[self._partition]
         return self._servers.read_home_from(self.tx, server, work)
-
-
-def boards_among(ids: Iterable[int], tx: Transaction) -> list[Board]:
-    return list(map(rows.board_from, tx.rows("boards_among", json.dumps(list(ids)))))
 
 
 def identity_range(player: bytes) -> tuple[bytes, bytes]:

@@ -27,6 +27,7 @@ from rankband.ledger.postgres.transaction import (
     STATEMENTS,
     Connection,
     PostgresTransaction,
+    with_literals,
 )
 from rankband.ledger.priority import urgently
 
@@ -191,6 +192,7 @@ class PostgresDatabase:
         self, name: str, values: Sequence[Any], leaderboard_id: int | None
     ) -> Row:
         """A statement that is a transaction of its own, for one leaderboard or for many."""
+        values = with_literals(name, values)
         with self._translating_errors():
             async with self._pool.connection(self._lanes.of_commits(leaderboard_id)) as connection:
                 return tuple((await connection.fetch(STATEMENTS[name], *values))[0])

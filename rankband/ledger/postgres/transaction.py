@@ -6,10 +6,12 @@ greenback suspends them at each statement.
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
 from typing import Any
 
 import asyncpg
+import orjson
 from greenback import await_
 
 from rankband.ledger.database import (
@@ -38,6 +40,22 @@ def _numbered(statement: str) -> str:
 
 
 STATEMENTS = {name: _numbered(text) for name, text in statements_of("postgres").items()}
+
+
+@cache
+def _literal_places(name: str) -> list[int]:
+    return [int(one) - 1 for one in re.findall(r"\$(\d+)::text::\w+\[\]", STATEMENTS[name])]
+
+
+def with_literals(name: str, values: Sequence[Any]) -> list[Any]:
+    """asyncpg takes five times as long over a long array as this does.
+
+    JSON quotes text as PostgreSQL's arrays do, but for control characters, which names never have.
+    """
+    values = list(values)
+    for place in _literal_places(name):
+        values[place] = f"{{{orjson.dumps(values[place])[1:-1].decode()}}}"
+    return values
 
 
 class PostgresTransaction(Transaction):
@@ -83,5 +101,5 @@ class PostgresTransaction(Transaction):
 
     async def send_writes(self) -> None:
         if self.writes:
-            arguments = arguments_of({0: self.writes})
+            arguments = with_literals("write_partitions", arguments_of({0: self.writes}))
             await self.connection.execute(STATEMENTS["write_partitions"], *arguments)

@@ -5,7 +5,7 @@ boards.id, leaderboard, kind, period, state, revision, archive, region;
 SELECT {board_columns} FROM boards WHERE id = ?;
 
 -- name: boards_with_ids
-SELECT {board_columns} FROM boards WHERE id IN ({given_ids});
+SELECT {board_columns} FROM boards WHERE id IN ({given_ids}) ORDER BY id;
 
 -- name: boards_in_use
 SELECT {board_columns} FROM boards WHERE state != 'frozen';

@@ -9,9 +9,6 @@ WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
     AND (played_at, identity) < (?5, ?6)
 ORDER BY played_at DESC, identity DESC LIMIT ?7;
 
--- name: boards_among
-SELECT {board_columns} FROM boards WHERE id IN ({given_ids}) ORDER BY id;
-
 -- name: standings_of_player
 SELECT board, prefix, match, moved FROM standings
 WHERE board IN ({given_ids}) AND partition = ?2 AND player = ?3;

@@ -1,4 +1,5 @@
 -- The two statements of a commit without a lock. Each serves many commits at once.
+-- An array that is cast from text is sent as a literal: see `with_literals`.
 
 -- name: prefetch
 -- ?1-2 are partitions, ?3-4 their events, ?5 digests of players, ?6-7 heads, ?8-9 their players.
@@ -15,8 +16,8 @@ SELECT
     ),
     (
         SELECT {events_as_json}
-        FROM unnest(?3::integer[], ?4::bytea[]) WITH ORDINALITY AS given (place, wanted, number),
-        LATERAL (
+        FROM unnest(?3::text::integer[], ?4::bytea[])
+            WITH ORDINALITY AS given (place, wanted, number), LATERAL (
             SELECT * FROM events
             WHERE leaderboard = (?1)[place] AND partition = (?2)[place] AND identity = wanted
             LIMIT 1
@@ -33,7 +34,7 @@ SELECT
     ),
     ARRAY(
         SELECT (place, {standings_as_chunk})
-        FROM unnest(?8::integer[], ?9::bytea[]) AS given (place, wanted), LATERAL (
+        FROM unnest(?8::text::integer[], ?9::bytea[]) AS given (place, wanted), LATERAL (
             SELECT prefix, match, moved FROM standings
             WHERE board = (?6)[place] AND partition = (?7)[place] AND player = wanted LIMIT 1
         ) AS found
@@ -65,16 +66,17 @@ WITH accepted AS (
 ), insert_events AS (
     INSERT INTO events ({whole_event})
     SELECT {whole_event} FROM unnest(
-        ?11::integer[], ?12::bigint[], ?13::integer[], ?14::bytea[], ?15::bigint[], ?16::bigint[],
-        ?17::bigint[], ?18::text[], ?19::text[], ?20::text[], ?21::bytea[], ?22::integer[]
+        ?11::text::integer[], ?12::text::bigint[], ?13::text::integer[], ?14::bytea[],
+        ?15::text::bigint[], ?16::text::bigint[], ?17::text::bigint[], ?18::text::text[],
+        ?19::text::text[], ?20::text::text[], ?21::bytea[], ?22::text::integer[]
     ) AS given (commit, {whole_event})
     WHERE {is_accepted}
     {or_update_event}
 ), save_standings AS (
     INSERT INTO standings ({whole_standing})
     SELECT {whole_standing} FROM unnest(
-        ?23::integer[], ?24::bigint[], ?25::integer[],
-        ?26::bytea[], ?27::bytea[], ?28::bytea[], ?29::integer[]
+        ?23::text::integer[], ?24::text::bigint[], ?25::text::integer[],
+        ?26::bytea[], ?27::bytea[], ?28::bytea[], ?29::text::boolean[]::integer[]
     ) AS given (commit, {whole_standing})
     WHERE {is_accepted}
     {or_update_standing}
