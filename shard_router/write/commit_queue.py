@@ -24,7 +24,7 @@ from shard_router.live_board import LiveBoard
 from shard_router.write.forwarding import Parcel, Peers, Ranks, Reach, Written
 
 # An event changes a standing on each of its boards. On SQLite, all other commits wait meanwhile.
-_STANDINGS_PER_COMMIT = 5_000
+_STANDINGS_PER_COMMIT = 2_000
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
 

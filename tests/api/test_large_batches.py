@@ -7,7 +7,7 @@ from support.marks import long_on_a_cluster
 
 
 @long_on_a_cluster
-async def test_no_commit_changes_more_than_5000_standings(api, monkeypatch):
+async def test_no_commit_changes_more_than_2000_standings(api, monkeypatch):
     kinds = [f"PERIOD_{one}" for one in ("ALL_TIME", "DAILY", "WEEKLY", "MONTHLY", "SEASON")]
     board, sizes, commit = await api.create(periods=kinds, regions=["eu"]), [], committer.record
 
@@ -17,9 +17,9 @@ async def test_no_commit_changes_more_than_5000_standings(api, monkeypatch):
         return recorded
 
     monkeypatch.setattr(committer, "record", noting)
-    events = [event(f"p{n % 1_000}", n, region="eu") for n in range(1_100)]
+    events = [event(f"p{n % 400}", n, region="eu") for n in range(440)]
     reply = await board.submit_all([*events, events[0], event("", 1)], return_results=True)
-    assert sizes == [500, 500, 101]
-    assert (reply.accepted, reply.duplicates, reply.failures[0].index) == (1_100, 1, 1_101)
-    places = [(one.results[0].score, one.results[0].rank) for one in reply.results[:1_100]]
-    assert (places[0], places[999], places[1_099]) == ((0, 500), (999, 1), (1_198, 1))
+    assert sizes == [200, 200, 41]
+    assert (reply.accepted, reply.duplicates, reply.failures[0].index) == (440, 1, 441)
+    places = [(one.results[0].score, one.results[0].rank) for one in reply.results[:440]]
+    assert (places[0], places[399], places[439]) == ((0, 200), (399, 1), (478, 1))
