@@ -81,20 +81,25 @@ class Generations:
             if problem not in broken and nodes.is_up(problem.node):
                 raise problem
 
-    async def rebuild(self) -> tuple[BandTable, int]:
+    async def rebuild(self, as_of: Layout | None = None) -> tuple[BandTable, int]:
         """Loads a new generation with the edges on record. Gives it and its number of players."""
         edges, planned = await self.backends.ledger.boards.edges(self.leaderboard, self.board)
         players = await self.count_players()
         table = self.plan(edges, max(players, planned))
-        await self.switch_to(table, players, record_edges=False)
+        await self.switch_to(table, players, record_edges=False, as_of=as_of)
         return table, players
 
-    async def switch_to(self, table: BandTable, players: int, record_edges: bool = True) -> None:
-        """Loads `table` while the current generation serves, then switches by compare-and-set."""
-        backends, old = self.backends, self.layout().current
+    async def switch_to(
+        self, table: BandTable, players: int, record_edges: bool = True, as_of: Layout | None = None
+    ) -> None:
+        """Loads `table` while the current generation serves, then switches by compare-and-set.
+
+        It takes over from any other load; but given `as_of`, not from one that has begun since.
+        """
+        backends, old = self.backends, (as_of or self.layout()).current
         backends.nodes.require_up(table.nodes)
         async with backends.placement.room_for(table, players, table.nodes):
-            await self._change(lambda layout: layout.start_loading(table, old))
+            await self._change(lambda layout: layout.start_loading(table, old, as_of))
             try:
                 await self._load_new(table, is_awaited=old is None and players <= SMALL_BOARD)
                 if record_edges:

@@ -34,17 +34,18 @@ class BoardOpener:
         if self._asked_at is None:
             self._asked_at = now
         generations = Generations(backends, leaderboard, self._board)
-        patience = _WAIT_FOR_THE_LEADER_SECONDS if backends.topology.leader else 0
-        if generations.layout().loading or self._attempt:
+        patience = _WAIT_FOR_THE_LEADER_SECONDS if backends.topology.leader or self._attempt else 0
+        if generations.layout().loading:
             patience = _WAIT_FOR_A_LOAD_SECONDS
         if now - self._asked_at >= patience and (not self._attempt or self._attempt.done()):
             self._asked_at = now
             self._attempt = self._tasks.start(f"opening {generations}", self._open(generations))
 
     async def _open(self, generations: Generations) -> None:
-        is_small = await generations.count_players() <= SMALL_BOARD
+        # A load that begins from now on has a live loader, and two would keep undoing each other.
         layout = generations.layout()
+        is_small = await generations.count_players() <= SMALL_BOARD
         if not layout.current and (
             is_small or not (self._backends.topology.leader or layout.loading)
         ):
-            await generations.rebuild()
+            await generations.rebuild(as_of=layout)

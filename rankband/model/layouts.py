@@ -26,8 +26,11 @@ class Layout:
     loading: BandTable | None = None
     retired: tuple[BandTable, ...] = ()
 
-    def start_loading(self, table: BandTable, to_replace: BandTable | None) -> Layout:
+    def start_loading(
+        self, table: BandTable, to_replace: BandTable | None, as_of: Layout | None = None
+    ) -> Layout:
         _require(self.current is to_replace)
+        _require(as_of is None or self.loading is None or self.loading is as_of.loading)
         return replace(self.abandon(self.loading), loading=table)
 
     def abandon(self, table: BandTable | None) -> Layout:

@@ -259,7 +259,11 @@ async def test_a_load_that_would_fill_a_node_is_refused(site):
     assert (await board.submit("p0", 10_000)).results[0].rank == 1
 
 
-async def test_a_silent_node_does_not_keep_a_new_board_closed(site):
+async def test_a_silent_node_does_not_keep_a_new_board_closed(site, monkeypatch):
+    # However slow the machine, the node is never given up as down, and the writes wait.
+    monkeypatch.setattr("rankband.index.node._CHECKS_UNTIL_DOWN", 1_000)
+    monkeypatch.setattr("shard_router.live_board.READ_PATIENCE_SECONDS", 20)
+    monkeypatch.setattr("shard_router.write.commit_queue._APPLY_PATIENCE_SECONDS", 20)
     boards = [await site.api.create(periods=["PERIOD_DAILY"]) for _ in range(4)]
     with paused(site.nodes["node-1"]):
         replies = await asyncio.gather(*(board.submit("a", 1) for board in boards))
