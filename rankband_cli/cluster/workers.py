@@ -1,7 +1,6 @@
 """Runs several routers on the same ports, and starts again any that dies."""
 
 import asyncio
-import itertools
 import logging
 import multiprocessing
 import os
@@ -77,8 +76,10 @@ class _Child:
     async def keep_running(self) -> None:
         while True:
             await self._wait()
-            for failures in itertools.count():
-                await asyncio.sleep(min(_FIRST_PAUSE_SECONDS * 4**failures, _LONGEST_PAUSE_SECONDS))
+            pause = _FIRST_PAUSE_SECONDS
+            while True:
+                await asyncio.sleep(pause)
+                pause = min(4 * pause, _LONGEST_PAUSE_SECONDS)
                 if self._is_stopping:
                     return
                 code = self._process.exitcode

@@ -35,6 +35,7 @@ from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 
 # A commit of more events and standings goes alone, so that others do not wait for it.
+_ROWS_PER_SMALL_COMMIT = 200
 _ROWS_PER_SHARED_STATEMENT = 1_000
 _PULSE_OVERDUE_US = (PULSE_SECONDS + 1) * SECOND_US
 
@@ -68,7 +69,7 @@ class _SharedStatement[Item, Result]:
         self._batcher = Batcher(self._run_shared, tasks, _ROWS_PER_SHARED_STATEMENT)
 
     async def submit(self, item: Item, leaderboard_id: int, rows: int) -> Result:
-        if rows < _ROWS_PER_SHARED_STATEMENT:
+        if rows <= _ROWS_PER_SMALL_COMMIT:
             return await self._batcher.submit(item, rows)
         return (await self._run([item], leaderboard_id))[0]
 
