@@ -3,6 +3,9 @@
 //   rankband create wins
 //   npm install
 //   RANKBAND_KEY=$(rankband keys create --role write) node client.js
+//
+// For TLS, RANKBAND_CA_FILE names the authority that signed the service's certificate.
+import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import grpc from "@grpc/grpc-js";
@@ -17,7 +20,11 @@ const definition = loader.loadSync("rankband/v1/leaderboard.proto", {
 });
 const { LeaderboardService } = grpc.loadPackageDefinition(definition).rankband.v1;
 const address = process.env.RANKBAND_ADDRESS ?? "127.0.0.1:7420";
-const client = new LeaderboardService(address, grpc.credentials.createInsecure());
+const ca = process.env.RANKBAND_CA_FILE;
+const credentials = ca
+  ? grpc.credentials.createSsl(readFileSync(ca))
+  : grpc.credentials.createInsecure();
+const client = new LeaderboardService(address, credentials);
 const key = new grpc.Metadata();
 key.set("authorization", `Bearer ${process.env.RANKBAND_KEY}`);
 

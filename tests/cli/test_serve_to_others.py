@@ -1,6 +1,9 @@
 """`rankband serve --host`, on a second loopback address that stands for the network."""
 
+import os
+import shutil
 import ssl
+import subprocess
 
 import httpx
 import psutil
@@ -10,7 +13,7 @@ import trustme
 from rankband import Client, event
 from rankband.errors import Unavailable
 
-from support.harness import Command, serving
+from support.harness import ROOT, Command, serving
 
 HOST, KEY = "127.0.0.2", "a-preset-key"
 
@@ -18,7 +21,7 @@ HOST, KEY = "127.0.0.2", "a-preset-key"
 @pytest.fixture
 def pems(tmp_path):
     authority = trustme.CA()
-    issued = authority.issue_cert(HOST)
+    issued = authority.issue_cert(HOST, "localhost")
     files = [tmp_path / name for name in ("ca.pem", "certificate.pem", "key.pem")]
     blobs = authority.cert_pem, issued.cert_chain_pems[0], issued.private_key_pem
     for blob, file in zip(blobs, files, strict=True):
@@ -42,6 +45,25 @@ def test_others_use_tls_and_local_commands_still_find_it(pems, tmp_path):
         sockets = psutil.Process(process.pid).net_connections()
         hosts = [one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN]
         assert sorted(hosts) == ["127.0.0.1", HOST, HOST]
+
+
+@pytest.mark.long
+def test_the_node_example_works_over_tls(pems, tmp_path):
+    ca, certificate, key = pems
+    shutil.copytree(ROOT / "proto", tmp_path / "proto")
+    example = shutil.copytree(ROOT / "examples/node", tmp_path / "examples/node")
+    subprocess.run(["npm", "install", "--no-audit", "--ignore-scripts"], cwd=example, check=True)
+    options = "--data-dir", tmp_path / "data", "--tls-certificate", certificate, "--tls-key", key
+    with serving(*options, env={"RANKBAND_ADMIN_KEY": KEY}) as process:
+        Command("")("create", "wins", *options[:2])
+        address = f"localhost:{process.grpc_port}"
+        env = {"RANKBAND_ADDRESS": address, "RANKBAND_KEY": KEY, "RANKBAND_CA_FILE": str(ca)}
+        run = {"cwd": example, "env": os.environ | env, "text": True, "timeout": 60}
+        assert subprocess.check_output(["node", "client.js"], **run).splitlines() == [
+            "recorded: 9007199254740993, rank 1",
+            "around: [ 'zoé' ]",
+            "top: [ '1 zoé' ]",
+        ]
 
 
 def test_an_unsafe_or_half_given_setup_is_refused_before_anything_is_made(pems, tmp_path):
