@@ -21,6 +21,8 @@ WAITING_PER_ROLE = 100
 PATIENCE_SECONDS = 60.0
 _SECONDS_PER_REPLY = 1.0
 _LEAST_REST_SECONDS = 0.25
+# A write takes dozens of turns of the event loop, and must not wait for a reply in each.
+_PAUSE_SECONDS = 0.002
 
 
 class Exporting:
@@ -115,7 +117,7 @@ class Exporting:
         )
         async with self._encoding_turn:
             # Other calls run between any two replies, however many exports there are.
-            await asyncio.sleep(0)
+            await asyncio.sleep(_PAUSE_SECONDS)
             page = copy.replies.page(BoardSlice(ranked_keys, copy.players, False, False), names)
             return pb.ExportBoardResponse(
                 board=page.board, entries=page.entries
