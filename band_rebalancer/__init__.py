@@ -1,1 +1,1 @@
-"""Plans the bands of a board, and loads them from the ledger onto the nodes."""
+"""Plans the bands of a board and where they lie, and loads them onto the nodes."""

@@ -1,21 +1,28 @@
-"""Loads replicas of a generation from a ledger snapshot, and catches them up.
+"""Loads replicas, from the nodes that serve the board or else from the ledger, and catches them up.
 
-Opening a board, repair, rebuild and rebalance are all this one operation. A new generation takes no
-live batches before the switch, so nodes do not apply every write twice during a load.
+Opening a board, repair, moving shards, rebuild and rebalance are all this one operation. A new
+replica takes no live batches before the switch, so nodes do not apply every write twice meanwhile.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Collection
 
+from band_rebalancer.copying import copy
+from band_rebalancer.filling import Filling, Sent, confirm
+from band_rebalancer.source import NoCopyLeft, Source
+from rankband.errors import Unavailable
 from rankband.index import replicas
-from rankband.index.apply import catch_up, send_batches
+from rankband.index.apply import catch_up, send_batches, steps_of
 from rankband.index.node import Nodes
 from rankband.ledger.chunks import Chunk
 from rankband.ledger.standings import StandingStore
 from rankband.model.bands import BandTable
 from rankband.model.boards import Board
-from rankband.model.changes import CURSOR_BYTES, Batch
+from rankband.model.changes import Batch
 from rankband.model.rules import Leaderboard
+
+log = logging.getLogger(__name__)
 
 # A read may wait behind one chunk on each of its trips.
 _CHUNK_PLAYERS = 500
@@ -34,31 +41,26 @@ async def load(
     table: BandTable,
     names: Collection[str],
     used: bool,
+    source: Source | None,
 ) -> None:
     """`used` replicas are emptied first. The caller keeps the board's batches from being pruned."""
-    async with ledger.starting_point(leaderboard, board) as snapshot:
-        state = token = await replicas.claim(nodes, table, names, snapshot.version, used)
-        # A chunk is a batch that leaves the cursor where it is.
-        cursor = snapshot.version[:CURSOR_BYTES]
-        in_flight, number = nodes.run("apply", {}), 0
-        size = max(_CHUNK_PLAYERS, _CHUNK_PLAYERS_PER_NODE * len(names))
-        # In order, each key is added beside the last, so the node finds its place in cache.
-        async for chunk in _in_turn(snapshot.best_first_by_server(size)):
-            # The state counts the chunks, so a node that missed one refuses all that follow.
-            number += 1
-            previous, state = state, b"%b:%d" % (token, number)
-            batch = Batch(0, cursor, cursor, [], chunk.sort_keys())
-            await replicas.in_state(in_flight, previous)
-            in_flight = send_batches(nodes, table, [batch], names, previous, state)
-        await replicas.in_state(in_flight, state)
+    where, state = (nodes, ledger, leaderboard, board, table, names), b""
+    if source:
+        try:
+            state = await copy(nodes, source, table, names, used)
+        except NoCopyLeft as why:
+            log.info("%s cannot be copied (%s); reading the ledger", leaderboard.name, why)
+    if not (is_copied := bool(state)):
+        state = await _fill_from_the_ledger(*where, used or source is not None)
 
-    where = nodes, ledger, leaderboard, board, table, names
     for _ in range(_CATCH_UP_ROUNDS):
         _, keys_sent, problems = await catch_up(*where, state)
         if problems:
             raise problems[0]
         if keys_sent <= _NEARLY_CAUGHT_UP_KEYS:
             break
+    if source and is_copied and not await ledger.has_had(leaderboard, board, source.newest):
+        raise Unavailable("the ledger was set back while the board was being copied")
     if used:
         # Routers have been acknowledging writes without these copies. Once they wait for them
         # again, one more round leaves none that a read could miss.
@@ -66,6 +68,30 @@ async def load(
         for problem in (await catch_up(*where, state)).problems:
             raise problem
     await _change_state(nodes, table, names, state, replicas.READY)
+
+
+async def _fill_from_the_ledger(
+    nodes: Nodes,
+    ledger: StandingStore,
+    leaderboard: Leaderboard,
+    board: Board,
+    table: BandTable,
+    names: Collection[str],
+    used: bool,
+) -> bytes:
+    """Gives the state that the replicas are left in."""
+    async with ledger.starting_point(leaderboard, board) as snapshot:
+        claimed = await replicas.claim(nodes, table, names, snapshot.version, used)
+        filling, in_flight = Filling(nodes, table, claimed, names), list[Sent]()
+        size = max(_CHUNK_PLAYERS, _CHUNK_PLAYERS_PER_NODE * len(names))
+        # In order, each key is added beside the last, so the node finds its place in cache.
+        async for chunk in _in_turn(snapshot.best_first_by_server(size)):
+            # A chunk is a batch without cursors, which leaves the version as it is.
+            steps = steps_of(table, Batch(0, b"", b"", [], chunk.sort_keys()), names)
+            await confirm(in_flight)
+            in_flight = filling.send(steps)
+        await confirm(in_flight)
+        return await filling.finish()
 
 
 async def _change_state(

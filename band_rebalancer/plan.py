@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rankband.model.bands import BandTable
+from rankband.model.bands import BandTable, node_of
 from rankband.model.roster import NodeEntry
 
 Prefixes = NDArray[np.bytes_]
@@ -22,13 +22,14 @@ _BANDS_PER_NODE = 8
 # Small enough that a bucket stays a listpack while the board grows several times over.
 _PLAYERS_PER_BUCKET = 48
 _BUCKET_GROWTH = 8
-_WORST_SKEW = 1.5
+# With several copies a node holds bands of several parts of the board, which evens it out.
+_WORST_SKEW, _WORST_SKEW_WITH_COPIES = 1.5, 1.2
 _WORTHWHILE_GAIN = 0.9
 
 
 class Sample(NamedTuple):
     players: int
-    # Everyone on a small board, and a random share of a large one.
+    # Everyone on a small board, and evenly spaced players of a large one.
     prefixes: Prefixes
     # That of the first player outside the top SMALL_BOARD, which a sample is too thin to find.
     after_the_top: bytes | None = None
@@ -103,12 +104,17 @@ def make_table(
     nodes: Sequence[NodeEntry],
     copies: int,
     first_node: int,
+    old_buckets: int = 1,
 ) -> BandTable:
     """Neighbors lie on different nodes. `first_node` keeps small boards from sharing one."""
     everywhere = place_copies(nodes, copies)
-    count = min(len(edges) + 1, len(nodes))
+    # A shard is what can be moved by itself, so a node gets several.
+    bands = len(edges) + 1
+    count = len(nodes) * min(bands // len(nodes), _BANDS_PER_NODE) or bands
     shards = tuple(everywhere[(first_node + shard) % len(nodes)] for shard in range(count))
-    buckets = count * max(math.ceil(players / _PLAYERS_PER_BUCKET / count), 1)
+    buckets = max(math.ceil(players / _PLAYERS_PER_BUCKET), count)
+    # An old bucket is then copied whole, or into a few new ones.
+    buckets = old_buckets * round(buckets / old_buckets) or buckets
     return BandTable(generation, prefix_bytes, tuple(edges), shards, buckets, len(nodes))
 
 
@@ -142,10 +148,11 @@ def place_copies(nodes: Sequence[NodeEntry], copies: int) -> list[tuple[str, ...
 
 
 def skew(table: BandTable, band_sizes: Sequence[int], nodes: int) -> float:
-    """The fullest shard's players, as a multiple of an even share."""
-    step = len(table.shards)
-    fullest = max(sum(band_sizes[shard::step]) for shard in range(step))
-    return fullest * nodes / max(sum(band_sizes), 1)
+    """The fullest node's players, as a multiple of an even share."""
+    step, held = len(table.shards), Counter[str]()
+    for number, shard in enumerate(table.shards):
+        held.update(dict.fromkeys(map(node_of, shard), sum(band_sizes[number::step])))
+    return max(held.values()) * nodes / max(held.total(), 1)
 
 
 def is_outgrown(table: BandTable, players: int, nodes: int) -> bool:
@@ -157,8 +164,9 @@ def is_outgrown(table: BandTable, players: int, nodes: int) -> bool:
 
 def needs_rebalance(table: BandTable, band_sizes: Sequence[int], nodes: int) -> bool:
     players = sum(band_sizes)
+    worst = _WORST_SKEW if table.copies == 1 else _WORST_SKEW_WITH_COPIES
     return players > SMALL_BOARD and (
-        is_outgrown(table, players, nodes) or skew(table, band_sizes, nodes) > _WORST_SKEW
+        is_outgrown(table, players, nodes) or skew(table, band_sizes, nodes) > worst
     )
 
 
@@ -171,6 +179,6 @@ def is_worth_moving(
     return skew(new, after, nodes) < _WORTHWHILE_GAIN * skew(old, before, nodes)
 
 
-def range_of_each(bounds: Sequence[bytes], prefixes: Prefixes) -> NDArray[np.intp]:
+def range_of_each(bounds: Sequence[bytes] | Prefixes, prefixes: Prefixes) -> NDArray[np.intp]:
     """For each prefix, how many of the bounds (edges or boundaries) are at or before it."""
-    return np.searchsorted(np.array(bounds, dtype=prefixes.dtype), prefixes, side="right")
+    return np.searchsorted(np.asarray(bounds, dtype=prefixes.dtype), prefixes, side="right")

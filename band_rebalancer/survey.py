@@ -1,50 +1,68 @@
-"""What a board looks like in the ledger, learned by streaming it in bounded memory."""
+"""What a board looks like, learned from the index at a cost that does not grow with its players."""
 
-from collections.abc import AsyncIterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, batched
 
-import numpy as np
+from band_rebalancer.plan import SMALL_BOARD, Sample, as_prefixes
+from band_rebalancer.source import Source
+from rankband.index.query import Extent, Query
+from rankband.index.slices import read_slices
+from rankband.model.ranking import BoardSlice, Wanted
 
-from band_rebalancer.plan import SMALL_BOARD, Sample, as_bytes, as_prefixes, range_of_each
-from rankband.index.query import Extent
-from rankband.ledger.chunks import Chunk
-
-SAMPLE_SIZE = 200_000
-
-
-async def sample_board(chunks: AsyncIterator[Chunk], width: int) -> Sample:
-    """Keeps everyone up to SAMPLE_SIZE, and from there on halves the share that it keeps."""
-    random = np.random.default_rng(0)
-    best = as_prefixes(b"", width)
-    kept, size, share, players = [best], 0, 1.0, 0
-    async for chunk in chunks:
-        prefixes = as_prefixes(chunk.prefixes, width)
-        players += len(prefixes)
-        kept.append(prefixes[random.random(len(prefixes)) < share])
-        size += len(kept[-1])
-        if size > SAMPLE_SIZE:
-            kept = [np.concatenate(kept)[random.random(size) < 0.5]]
-            size, share = len(kept[0]), share / 2
-        contenders = prefixes[prefixes < best[-1]] if len(best) > SMALL_BOARD else prefixes
-        best = np.sort(np.concatenate([best, contenders]), kind="stable")[: SMALL_BOARD + 1]
-    has_top = len(best) > SMALL_BOARD and best[0] != best[-1]
-    return Sample(players, np.concatenate(kept), as_bytes(best[-1:])[0] if has_top else None)
+# They are evenly spaced, so these place an edge to within 2% of a band.
+_LEAST_SAMPLES, _SAMPLES_PER_BAND = 20_000, 50
+_SAMPLES_PER_READ = 1_000
+_SLICES_PER_READ = 200
 
 
-async def measure_ranges(
-    chunks: AsyncIterator[Chunk], width: int, *cuts: Sequence[bytes]
-) -> list[list[Extent]]:
-    """For each list of bounds, the exact size and outermost prefixes of the ranges between them."""
-    measured = [[Extent(0, b"", b"")] * (len(bounds) + 1) for bounds in cuts]
-    async for chunk in chunks:
-        prefixes = np.sort(as_prefixes(chunk.prefixes, width))
-        for bounds, extents in zip(cuts, measured, strict=True):
-            ranges, firsts, sizes = np.unique(
-                range_of_each(bounds, prefixes), return_index=True, return_counts=True
-            )
-            bests, worsts = as_bytes(prefixes[firsts]), as_bytes(prefixes[firsts + sizes - 1])
-            for at, size, best, worst in zip(ranges, sizes.tolist(), bests, worsts, strict=True):
-                known = extents[at]
-                extents[at] = Extent(
-                    known.players + size, min(known.best or best, best), max(known.worst, worst)
-                )
+async def sample_board(source: Source, bands: int) -> Sample:
+    width, sizes = source.table.prefix_bytes, await band_sizes(source)
+    starts = [0, *accumulate(sizes)]
+
+    async def ask(band: int, indexes: Sequence[int], query: Query) -> bytes:
+        name = query.source_of(band)
+        return bytes((await query.ask("sample", {name: (band, width, indexes)}))[name].values[0])
+
+    async def prefixes_at(indexes: list[int]) -> bytes:
+        found = []
+        for band, start in enumerate(starts[:-1]):
+            own = indexes[bisect_left(indexes, start) : bisect_left(indexes, starts[band + 1])]
+            for some in batched((at - start for at in own), _SAMPLES_PER_READ, strict=False):
+                found.append(await source.read(partial(ask, band, some)))
+        return b"".join(found)
+
+    players = starts[-1]
+    count = min(players, max(_LEAST_SAMPLES, _SAMPLES_PER_BAND * bands))
+    joined = await prefixes_at([number * players // count for number in range(count)])
+    after_the_top = await prefixes_at([SMALL_BOARD])
+    has_top = after_the_top > joined[:width]
+    prefixes = as_prefixes(joined, width)
+    return Sample(players if joined else 0, prefixes, after_the_top if has_top else None)
+
+
+async def band_sizes(source: Source) -> list[int]:
+    return [extent.players for extent in await source.read(Query.extents)]
+
+
+async def measure_ranges(query: Query, *cuts: Sequence[bytes]) -> list[list[Extent]]:
+    """For each list of edges, the exact size and outermost keys of the ranges between them."""
+    query.pin()
+    beyond_all, measured = b"\xff" * (query.table.prefix_bytes + 1), []
+    for edges in cuts:
+        wanted = [Wanted(edge, 0, 1) for edge in (b"", *edges)]
+        wanted += (Wanted(edge, 1, 0) for edge in (*edges, beyond_all))
+        slices: list[BoardSlice] = []
+        for some in batched(wanted, _SLICES_PER_READ, strict=False):
+            slices += await read_slices(query, some)
+        count = len(edges) + 1
+        measured.append(list(map(_extent, slices[:count], slices[count:], strict=True)))
     return measured
+
+
+def _extent(first: BoardSlice, last: BoardSlice) -> Extent:
+    for (best, _, start), (worst, _, end) in zip(first.ranked_keys, last.ranked_keys, strict=False):
+        if start <= end:
+            return Extent(end - start + 1, best, worst)
+    return Extent(0, b"", b"")

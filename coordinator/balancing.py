@@ -2,20 +2,19 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import suppress
 from typing import NamedTuple
 
-from band_rebalancer import plan
-from band_rebalancer.survey import measure_ranges, sample_board
+from band_rebalancer import moves, plan
+from band_rebalancer.source import NoCopyLeft
+from band_rebalancer.survey import band_sizes, measure_ranges, sample_board
 from coordinator.generations import Generations
 from rankband.errors import RankbandError
-from rankband.index.copies import Copies
 from rankband.index.query import Extent, Query
 from rankband.ledger.catalog.rows import StagedPlan
-from rankband.ledger.standings import Snapshot
 from rankband.model.bands import BandTable
-from rankband.model.changes import START
 from rankband.model.periods import ALL_TIME
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
@@ -57,22 +56,15 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
         staged.by_operator and staged.period_start >= leaderboard.calendar.named(board.period).start
     ):
         return
-    async with _snapshot(generations) as snapshot:
-        edges = await _choose_edges(generations, snapshot)
-    await _stage(generations, edges, snapshot.players, by_operator=False)
+    await _stage(generations, *await _choose_edges(generations), by_operator=False)
 
 
 async def rebalance_if_needed(generations: Generations) -> tuple[float, bool | None]:
     """The skew that is left, and whether it moved the board; None if that needed no plan."""
-    table, nodes = generations.current(), generations.backends.nodes
-    leaderboard, node_count = (
-        generations.leaderboard,
-        len(generations.backends.placement.candidates()),
-    )
-    floor, sources = START * leaderboard.partitions, Copies(nodes).choose(table)
-    counts = await Query(nodes, leaderboard, table, floor, sources).counts()
-    if not plan.needs_rebalance(table, counts.band_sizes(), node_count):
-        return plan.skew(table, counts.band_sizes(), node_count), None
+    table, node_count = generations.current(), len(generations.backends.placement.candidates())
+    sizes = await band_sizes(generations.source())
+    if not plan.needs_rebalance(table, sizes, node_count):
+        return plan.skew(table, sizes, node_count), None
     players, old, before, new, after = await _propose(generations, 0)
     if not plan.is_worth_moving(old, _sizes(before), new, _sizes(after), node_count):
         return plan.skew(old, _sizes(before), node_count), False
@@ -93,21 +85,26 @@ async def keep_whole(generations: Generations) -> None:
             # The copies that are left must serve meanwhile.
             await generations.repair()
             raise
-    else:
+    if table:
         await generations.repair()
     if placement.is_outdated(generations.current()):
         await _move(generations)
 
 
 async def _move(generations: Generations) -> None:
-    old, node_count = generations.current(), len(generations.backends.placement.candidates())
-    if old.planned_nodes == node_count or await generations.count_players() <= plan.SMALL_BOARD:
-        await generations.rebuild()
-    else:
-        async with _snapshot(generations) as snapshot:
-            edges = await _choose_edges(generations, snapshot)
-        await generations.switch_to(generations.plan(edges, snapshot.players), snapshot.players)
-    log.info("%s: moved to %s", generations, ", ".join(generations.current().nodes))
+    """Only the shards that must; or all, if that would leave the nodes uneven or fragmented."""
+    old, placement = generations.current(), generations.backends.placement
+    nodes, players = placement.candidates(), await generations.count_players()
+    revision = secrets.token_hex(4)
+    table = await asyncio.to_thread(moves.move_shards, old, nodes, placement.copies, revision)
+    if moves.is_fragmented(table):
+        table = generations.plan(old.edges, players)
+    if players > plan.SMALL_BOARD and moves.is_uneven(table, nodes):
+        # Edges come from the index. Where that has lost a shard, they can wait until it is whole.
+        with suppress(NoCopyLeft):
+            table = generations.plan(*await _choose_edges(generations))
+    await generations.switch_to(table, players, record_edges=table.edges != old.edges)
+    log.info("%s: moved to %s", generations, ", ".join(table.nodes))
 
 
 def describe_bands(
@@ -127,30 +124,28 @@ def describe_bands(
     ]
 
 
-def _snapshot(generations: Generations) -> AbstractAsyncContextManager[Snapshot]:
-    return generations.backends.ledger.standings.snapshot(
-        generations.leaderboard, generations.board
-    )
-
-
 async def _choose_edges(
-    generations: Generations, snapshot: Snapshot, bands: int = 0, keep_band_count: bool = True
-) -> list[bytes]:
-    old, nodes = generations.current(), len(generations.backends.placement.candidates())
-    sample = await sample_board(snapshot.chunks(), old.prefix_bytes)
-    at_least = old.band_count if keep_band_count else 1
-    bands = bands or plan.choose_band_count(sample.players, nodes, at_least)
-    return await asyncio.to_thread(plan.plan_edges, sample, bands, nodes)
+    generations: Generations, bands: int = 0, keep_band_count: bool = True
+) -> tuple[list[bytes], int]:
+    """With the number of players that they are for."""
+    source, nodes = generations.source(), len(generations.backends.placement.candidates())
+    at_least = source.table.band_count if keep_band_count else 1
+    bands = bands or plan.choose_band_count(await source.read(Query.count), nodes, at_least)
+    sample = await sample_board(source, bands)
+    return await asyncio.to_thread(plan.plan_edges, sample, bands, nodes), sample.players
 
 
 async def _propose(generations: Generations, bands: int, keep_band_count: bool = True) -> _Proposal:
-    """New edges, and a second pass over the board to measure both the old bands and the new."""
-    old = generations.current()
-    async with _snapshot(generations) as snapshot:
-        edges = await _choose_edges(generations, snapshot, bands, keep_band_count)
-        before, after = await measure_ranges(snapshot.chunks(), old.prefix_bytes, old.edges, edges)
-    new = generations.plan(edges, snapshot.players)
-    return _Proposal(snapshot.players, old, before, new, after)
+    """New edges, with what the old bands and the new hold at one moment."""
+    old, (edges, _) = (
+        generations.current(),
+        await _choose_edges(generations, bands, keep_band_count),
+    )
+    before, after = await generations.source().read(
+        lambda query: measure_ranges(query, old.edges, edges)
+    )
+    players = sum(_sizes(before))
+    return _Proposal(players, old, before, generations.plan(edges, players), after)
 
 
 async def _stage(

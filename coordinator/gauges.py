@@ -47,6 +47,6 @@ def shared_gauges(backends: Backends, leader: Leader | None) -> Iterator[GaugeMe
         yield gauge("work_failing", "Those that are being retried.", len(leader.workers.failures))
         yield gauge(
             "skew",
-            "The worst board's fullest shard over an even share.",
+            "The worst board's fullest node over an even share.",
             leader.upkeep.worst_skew(),
         )

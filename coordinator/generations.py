@@ -3,18 +3,19 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from zlib import crc32
 
 from band_rebalancer.load import load
 from band_rebalancer.plan import SMALL_BOARD, make_table
+from band_rebalancer.source import Source
 from coordinator.backends import Backends
 from rankband.errors import Unavailable
 from rankband.index import replicas
 from rankband.index.apply import catch_up
 from rankband.index.connection import NodeDown, ReplicaProblem
-from rankband.model.bands import BandTable
+from rankband.model.bands import BandTable, node_of
 from rankband.model.boards import Board
 from rankband.model.layouts import Layout, layout_name
 from rankband.model.rules import Leaderboard
@@ -55,11 +56,21 @@ class Generations:
         first_node += crc32(self.board.region.encode())
         width, where = leaderboard.key_format.prefix_bytes, placement.candidates()
         generation = self.backends.owner + secrets.token_hex(8)
-        return make_table(generation, width, edges, players, where, placement.copies, first_node)
+        old_buckets = old.buckets if (old := self.layout().current) else 1
+        how = where, placement.copies, first_node, old_buckets
+        return make_table(generation, width, edges, players, *how)
+
+    def source(self) -> Source:
+        return Source(*self._where, self.current())
 
     async def catch_up(self) -> list[ReplicaProblem]:
         """Sends the current generation the batches that it lacks. Gives where that failed."""
-        return (await catch_up(*self._where, self.current())).problems
+        table = self.current()
+        problems = (await catch_up(*self._where, table)).problems
+        if outdated := [one.replica for one in problems if isinstance(one, replicas.Outdated)]:
+            await replicas.convert(self.backends.nodes, table, outdated)
+            problems = (await catch_up(*self._where, table)).problems
+        return problems
 
     async def repair(self) -> None:
         """Catches up or reloads the replica of each node that is up."""
@@ -72,36 +83,46 @@ class Generations:
         if broken := [one for one in problems if isinstance(one, replicas.NotLoaded)]:
             # The embedded service's nodes are empty at every start.
             level = logging.WARNING if self.backends.is_cluster else logging.DEBUG
-            log.log(level, "%s: %s; loading from the ledger", self, ", ".join(map(str, broken)))
-            names = [problem.node for problem in broken]
+            log.log(level, "%s: %s; loading it again", self, ", ".join(map(str, broken)))
+            names = {problem.replica for problem in broken}
             await replicas.claim(nodes, table, names, b"")
             async with self.backends.placement.room_for(table, await self.count_players(), names):
-                await load(*self._where, table, names, used=True)
+                has_copies = not any(map(names.issuperset, table.shards))
+                await load(*self._where, table, names, True, self.source() if has_copies else None)
         for problem in problems:
             if problem not in broken and nodes.is_up(problem.node):
                 raise problem
 
     async def rebuild(self, as_of: Layout | None = None) -> tuple[BandTable, int]:
-        """Loads a new generation with the edges on record. Gives it and its number of players."""
+        """Loads a new generation from the ledger, with the edges on record. With its players."""
         edges, planned = await self.backends.ledger.boards.edges(self.leaderboard, self.board)
         players = await self.count_players()
         table = self.plan(edges, max(players, planned))
-        await self.switch_to(table, players, record_edges=False, as_of=as_of)
+        await self.switch_to(table, players, record_edges=False, as_of=as_of, may_copy=False)
         return table, players
 
     async def switch_to(
-        self, table: BandTable, players: int, record_edges: bool = True, as_of: Layout | None = None
+        self,
+        table: BandTable,
+        players: int,
+        record_edges: bool = True,
+        as_of: Layout | None = None,
+        may_copy: bool = True,
     ) -> None:
-        """Loads `table` while the current generation serves, then switches by compare-and-set.
+        """Loads `table` while the current one serves, then switches by compare-and-set.
 
         It takes over from any other load; but given `as_of`, not from one that has begun since.
         """
         backends, old = self.backends, (as_of or self.layout()).current
-        backends.nodes.require_up(table.nodes)
-        async with backends.placement.room_for(table, players, table.nodes):
+        names = set(table.replicas) - replicas.shared_by(table, old)
+        source = Source(*self._where, old) if old and may_copy else None
+        backends.nodes.require_up(map(node_of, names))
+        async with backends.placement.room_for(table, players, names):
             await self._change(lambda layout: layout.start_loading(table, old, as_of))
             try:
-                await self._load_new(table, is_awaited=old is None and players <= SMALL_BOARD)
+                if names:
+                    loading = load(*self._where, table, names, False, source)
+                    await self._wait_for(loading, table, old is None and players <= SMALL_BOARD)
                 if record_edges:
                     await backends.ledger.boards.save_edges(self.board, table.edges, players)
                 await self._change(lambda layout: layout.switch_to(table))
@@ -112,14 +133,14 @@ class Generations:
                     )
                 raise
         if old:
-            await replicas.retire(backends.nodes, [old])
+            await replicas.retire(backends.nodes, [old], table)
             with suppress(Unavailable):
                 await catch_up(*self._where, table)
 
-    async def _load_new(self, table: BandTable, is_awaited: bool) -> None:
+    async def _wait_for(self, work: Awaitable[None], table: BandTable, is_awaited: bool) -> None:
         """Callers wait for a new board, so its load does not wait out a silent node."""
         nodes = self.backends.nodes
-        loading = asyncio.ensure_future(load(*self._where, table, table.nodes, used=False))
+        loading = asyncio.ensure_future(work)
         try:
             while is_awaited and table.copies > 1 and not loading.done():
                 for name in table.nodes:

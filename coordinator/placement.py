@@ -1,8 +1,4 @@
-"""Which nodes new generations go on, and which boards must move because the nodes have changed.
-
-A board moves as a whole. The ledger is not sorted by band, so loading one node's share would read
-as much, and a band table that never changes is simple to follow.
-"""
+"""Which nodes new generations go on, and which boards must move because the nodes have changed."""
 
 import asyncio
 import time
@@ -13,7 +9,7 @@ from contextlib import asynccontextmanager
 from band_rebalancer import plan
 from rankband.errors import FailedPrecondition, Unavailable
 from rankband.index.node import Node, Nodes
-from rankband.model.bands import BandTable
+from rankband.model.bands import BandTable, node_of
 from rankband.model.roster import NodeEntry, NodeState
 
 # The wait before replacing the last copy of a shard, which only has to outlast a quick restart.
@@ -55,7 +51,7 @@ class Placement:
     def has_lost_nodes(self, table: BandTable) -> bool:
         nodes = self._nodes.by_name
         return any(name not in nodes or self._is_dead(nodes[name]) for name in table.nodes) or any(
-            all(self._is_dead(nodes[name], last_copy=True) for name in shard)
+            all(self._is_dead(nodes[node_of(name)], last_copy=True) for name in shard)
             for shard in table.shards
         )
 
@@ -69,7 +65,8 @@ class Placement:
         copies = min(self.copies, len(eligible))
         zones = min(copies, len({plan.zone_of(node.entry) for node in eligible.values()}))
         return (table.band_count > 1 and table.planned_nodes != len(eligible)) or any(
-            len(shard) != copies or len({plan.zone_of(eligible[n].entry) for n in shard}) < zones
+            len(shard) != copies
+            or len({plan.zone_of(eligible[node_of(name)].entry) for name in shard}) < zones
             for shard in table.shards
         )
 
@@ -79,8 +76,10 @@ class Placement:
     ) -> AsyncIterator[None]:
         """A load that filled a node would stop the boards that it already serves."""
         per_shard = players * _BYTES_PER_PLAYER // len(table.shards)
-        needs = Counter({name: per_shard * len(table.shards_on[name]) for name in names})
-        nodes = [self._nodes.by_name[name] for name in names]
+        needs = Counter[str]()
+        for replica in names:
+            needs[node_of(replica)] += per_shard * len(table.shards_on[replica])
+        nodes = [self._nodes.by_name[name] for name in needs]
         await asyncio.gather(*(node.read_info() for node in nodes if needs[node.name]))
         for node in nodes:
             if node.memory_limit:

@@ -1,6 +1,7 @@
-"""Gathers the calls that arrive while the previous batch is at work. There is no timer."""
+"""Gathers the calls that arrive while the previous batch is at work. A lone call never waits."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -9,6 +10,8 @@ from rankband.errors import Overloaded
 from rankband.tasks import Tasks
 
 LetNextStart = Callable[[], None]
+# The event loop times nothing shorter.
+_SHORTEST_WAIT_SECONDS = 0.001
 
 
 class Batcher[Item, Result]:
@@ -34,6 +37,9 @@ class Batcher[Item, Result]:
         self._queued_weight = 0
         self._turns, self._turns_taken = turns, 0
         self._is_starting = False
+        # While calls overlap, batches that are not full start at least this far apart.
+        self.pace_seconds = 0.0
+        self._started_at, self._running, self._calls_overlap = 0.0, 0, False
         self._new_future = asyncio.get_running_loop().create_future
 
     def submit(self, item: Item, weight: int = 1) -> asyncio.Future[Result]:
@@ -43,6 +49,8 @@ class Batcher[Item, Result]:
             return future
         self._queue.append((item, weight, future))
         self._queued_weight += weight
+        if self._running:
+            self._calls_overlap = True
         if not self._is_starting:
             self._start_next()
         return future
@@ -55,6 +63,9 @@ class Batcher[Item, Result]:
             self._tasks.start("batch", self._run_batch())
 
     async def _run_batch(self) -> None:
+        self._running += 1
+        if self.pace_seconds:
+            await self._keep_pace()
         items, futures, total = [], [], 0
         while self._queue and total < self._max_weight:
             item, weight, future = self._queue.popleft()
@@ -78,6 +89,7 @@ class Batcher[Item, Result]:
         except Exception as error:
             results = [error] * len(items)
         let_next_start()
+        self._running -= 1
         for future, result in zip(futures, results, strict=True):
             if future.done():
                 continue
@@ -85,3 +97,10 @@ class Batcher[Item, Result]:
                 future.set_exception(result)
             else:
                 future.set_result(result)
+
+    async def _keep_pace(self) -> None:
+        wait = self._started_at + self.pace_seconds - time.monotonic()
+        is_full = self._queued_weight >= self._max_weight
+        if self._calls_overlap and wait >= _SHORTEST_WAIT_SECONDS and not is_full:
+            await asyncio.sleep(wait)
+        self._started_at, self._calls_overlap = time.monotonic(), len(self._queue) > 1

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 
 from rankband.errors import RankbandError
@@ -69,6 +69,16 @@ class Alarm:
             async with asyncio.timeout(seconds):
                 await self._rung.wait()
         self._rung.clear()
+
+
+async def together[T](work: Iterable[Awaitable[T]]) -> list[T]:
+    """Like gather, but the first error also cancels the rest."""
+    tasks = list(map(asyncio.ensure_future, work))
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def complain(name: str, error: BaseException) -> None:

@@ -5,17 +5,22 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 
 from coordinator.gauges import gauge
+from rankband.model.bands import node_of
 from shard_router.router import Router
 
 
 def router_gauges(router: Router) -> Iterator[GaugeMetricFamily]:
     lag, absent = (dict.fromkeys(router.backends.nodes.by_name, 0) for _ in range(2))
     for live in router.live_boards():
-        for name in lag.keys() & (live.table.nodes if live.table else ()):
-            if (behind := live.lag.get(name, 0)) is None or not router.backends.nodes.is_up(name):
-                absent[name] += 1
+        out = set()
+        for replica in live.table.replicas if live.table else ():
+            name, behind = node_of(replica), live.lag.get(replica, 0)
+            if behind is None or not router.backends.nodes.is_up(name):
+                out.add(name)
             else:
                 lag[name] = max(lag[name], behind)
+        for name in out & absent.keys():
+            absent[name] += 1
     yield gauge(
         "node_lag_batches",
         "Most batches that a node lacked on a board, when last swept.",

@@ -24,7 +24,7 @@ from rankband.model.changes import (
     Batch,
     advanced,
     batches_behind,
-    cursors_of,
+    cursor_at,
     furthest,
     reaches,
 )
@@ -67,7 +67,7 @@ class LiveBoard:
         self._history = Versions(backends.ledger.standings, leaderboard, board, changes, tasks)
         self._in_use: BandTable | None = None
         self.is_gone = False
-        # By node, as of the last sweep. None where the replica was not serving.
+        # By replica, as of the last sweep. None where the replica was not serving.
         self.lag: dict[str, int | None] = {}
         self.leaderboard = leaderboard
         self.board = board
@@ -103,7 +103,7 @@ class LiveBoard:
         else:
             versions = await self._versions(*sent)
             at = batch.partition
-            if gaps := [n for n, one in versions.items() if cursors_of(one)[at] != batch.cursor]:
+            if gaps := [n for n, one in versions.items() if cursor_at(one, at) != batch.cursor]:
                 with suppress(Unavailable):
                     await self._catch_up(sent.table, gaps)
             if self.table is sent.table:
@@ -117,7 +117,7 @@ class LiveBoard:
         while (table := await self._table_to_use()) and table is not swept:
             floor, swept = self.floor, table
             versions = await self._versions(table, send_batches(self._nodes, table, []))
-            self.lag = dict.fromkeys(table.nodes)
+            self.lag = dict.fromkeys(table.replicas)
             self.lag |= {name: batches_behind(one, floor) for name, one in versions.items()}
             if lagging := [name for name, one in versions.items() if not reaches(one, floor)]:
                 with suppress(Unavailable):
@@ -180,15 +180,15 @@ class LiveBoard:
         """A new board gets its first generation in a few milliseconds."""
         if self.table is None and any(node.up for node in self._nodes.by_name.values()):
             with suppress(Unavailable):
-                await self.read(Query.counts)
+                await self.read(Query.count)
 
     async def _table_to_use(self) -> BandTable | None:
-        """Before it uses a new generation, a router stops the old one and takes in all that it had.
+        """Before it uses a new table, a router stops the old one and takes in all that it had.
 
-        So no write is acknowledged on one generation and then missed by a read of the other.
+        So no write is acknowledged on one table and then missed by a read of the other.
         """
         while (layout := self._backends.registry.layout(self._name)).current is not self._in_use:
-            for version in await replicas.retire(self._nodes, layout.retired):
+            for version in await replicas.retire(self._nodes, layout.retired, layout.current):
                 self.floor = furthest(self.floor, version)
             self._in_use = layout.current
         return self._in_use

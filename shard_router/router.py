@@ -17,6 +17,7 @@ from rankband.index.versions import ChangeCache
 from rankband.ledger.catalog.feed import Catalog, Changes, Head
 from rankband.ledger.catalog.rows import unknown_leaderboard
 from rankband.ledger.jobs import JobKind
+from rankband.model.bands import node_of
 from rankband.model.boards import Board, Slot
 from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
@@ -115,7 +116,10 @@ class Router:
         tables = [
             layout.current for layout in self.backends.registry.layouts.values() if layout.current
         ]
-        readable = sum(all(any(map(nodes.is_up, shard)) for shard in one.shards) for one in tables)
+        readable = sum(
+            all(any(nodes.is_up(node_of(name)) for name in shard) for shard in one.shards)
+            for one in tables
+        )
         return 2 * readable > len(tables) or (not tables and any(map(nodes.is_up, nodes.by_name)))
 
     def writer(self, leaderboard: Leaderboard) -> Writer:

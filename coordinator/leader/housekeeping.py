@@ -11,7 +11,7 @@ from rankband.index import orphan_keys, replicas
 from rankband.index.connection import ReplicaProblem
 from rankband.index.node import Node
 from rankband.ledger.catalog.feed import Catalog
-from rankband.model.bands import BandTable
+from rankband.model.bands import BandTable, node_of
 from rankband.model.layouts import Layout, layout_name
 
 # Routers take their floor from a generation that they leave, until the feed has told them more.
@@ -44,9 +44,12 @@ class Housekeeping:
     async def _drop(self, name: str, table: BandTable) -> None:
         """A node that is down keeps the table on the list, until it returns or is removed."""
         nodes, done = self._backends.nodes, self._dropped_from[table]
-        left = (nodes.by_name.keys() & table.nodes) - done
-        if reachable := set(filter(nodes.is_up, left)):
-            await replicas.drop(nodes, table, reachable)
+        layout = self._backends.registry.layout(name)
+        if table not in layout.retired:
+            return
+        left = {one for one in table.replicas if node_of(one) in nodes.by_name} - done
+        if reachable := {one for one in left if nodes.is_up(node_of(one))}:
+            await replicas.drop(nodes, table, reachable, layout.current)
             done |= reachable
         if left == reachable:
             await self._backends.registry.change_layout(name, partial(Layout.forget, dropped=table))
@@ -67,13 +70,13 @@ class Housekeeping:
 
     async def _sweep(self, node: Node) -> None:
         known: set[str] = set()
-        async for found in orphan_keys.keys_by_generation(node, self._backends.owner):
+        async for found in orphan_keys.keys_by_root(node, self._backends.owner):
             if found.keys() - known:
-                # A generation is on record before its first key exists, so this settles it.
+                # A replica is on record before its first key exists, so this settles it.
                 await self._catalog.refresh()
                 layouts = self._backends.registry.layouts.values()
                 tables = (t for one in layouts for t in (one.current, one.loading, *one.retired))
-                known = {table.generation for table in tables if table}
+                known = {replicas.root_of(t, name) for t in tables if t for name in t.replicas}
             if unknown := [key for name in found.keys() - known for key in found[name]]:
                 await orphan_keys.remove(node, unknown)
 

@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from functools import partial
 
+from band_rebalancer.plan import SMALL_BOARD
 from coordinator import balancing
 from coordinator.generations import Generations
 from coordinator.leader.board_runner import BoardRunner
@@ -28,7 +29,7 @@ class Upkeep:
         self._skews: dict[int, float] = {}
 
     def request_freeze(self, board_id: int) -> None:
-        self._request(board_id, "freezing", self._freeze)
+        self._runner.request(self._workers.closings, board_id, "closing", self._close)
 
     def worst_skew(self) -> float:
         """Among large boards, when each was last looked at."""
@@ -79,7 +80,8 @@ class Upkeep:
             await repair(Generations(self._backends, leaderboard, freezer.board))
             await freezer.delete_earlier_revisions()
 
-    async def _freeze(self, generations: Generations, revisions: bool = False) -> None:
+    async def _close(self, generations: Generations) -> None:
+        """Seals a board. A small one is frozen at once, and a large one waits its turn."""
         leaderboard, board = generations.leaderboard, generations.board
         if is_closed_early(leaderboard, board, self._backends.clock()):
             await self._reopen(generations)
@@ -91,7 +93,17 @@ class Upkeep:
                 self._timers.postpone_closing(board.id, now, until=sealed)
                 return
             board = sealed
-        await Freezer(self._backends, leaderboard, board).finish(revisions)
+        if await generations.count_players() > SMALL_BOARD:
+            self._request(board.id, "freezing", self._freeze)
+        else:
+            await Freezer(self._backends, leaderboard, board).finish()
+
+    async def _freeze(self, generations: Generations, revisions: bool = False) -> None:
+        leaderboard, board = generations.leaderboard, generations.board
+        if is_closed_early(leaderboard, board, self._backends.clock()):
+            await self._reopen(generations)
+        else:
+            await Freezer(self._backends, leaderboard, board).finish(revisions)
 
     async def _plan(self, due_at: int, generations: Generations) -> None:
         if generations.board.is_indexed:

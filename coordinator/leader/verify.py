@@ -4,10 +4,14 @@ The two sides are read at slightly different moments. A difference is therefore 
 change batch since the start of the check removed or added the very key in question.
 """
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import accumulate, batched
+from typing import Any
 
-from band_rebalancer.survey import measure_ranges
+import numpy as np
+
+from band_rebalancer.plan import as_prefixes, range_of_each
 from coordinator.generations import Generations
 from rankband import limits
 from rankband.errors import Unavailable, quoted
@@ -15,11 +19,12 @@ from rankband.index.apply import catch_up, count_deltas
 from rankband.index.query import Query
 from rankband.index.ranks import ranks_of
 from rankband.index.replicas import NotLoaded
-from rankband.model.bands import Counts
-from rankband.model.changes import Batch, cursors_of
+from rankband.index.scans import scan
+from rankband.model.bands import node_of
+from rankband.model.changes import Batch, cursor_at, cursors_of
 from rankband.v1 import admin_pb2 as pb
 
-_KEYS_PER_SCAN = 50
+_BUCKETS_PER_SCAN = 50
 
 
 class Verification:
@@ -35,25 +40,26 @@ class Verification:
 
     async def run(self) -> pb.VerifyResponse:
         leaderboard, board, table = self._leaderboard, self._board, self._table
+        counts = np.zeros(len(table.segment_bands), np.int64)
+        boundaries = np.array(table.boundaries, f"S{table.prefix_bytes}")
         async with self._ledger.snapshot(leaderboard, board) as snapshot:
-            [segments] = await measure_ranges(
-                snapshot.chunks(), table.prefix_bytes, table.boundaries
-            )
-        counts = [segment.players for segment in segments]
-        self._report.players = sum(counts)
+            async for chunk in snapshot.chunks():
+                prefixes = as_prefixes(chunk.prefixes, table.prefix_bytes)
+                counts += np.bincount(range_of_each(boundaries, prefixes), minlength=len(counts))
+        self._report.players = int(counts.sum())
         self._cursors = cursors_of(snapshot.version)
         # The first copy of every shard, then the second, and so on.
         queries = [
-            Query(self._nodes, leaderboard, table, snapshot.version, sources)
+            Query(self._nodes, leaderboard, table, snapshot.version, dict(enumerate(sources)))
             for sources in zip(*table.shards, strict=True)
         ]
         try:
             caught_up = await catch_up(self._nodes, self._ledger, leaderboard, board, table)
             if caught_up.problems:
                 raise caught_up.problems[0]
-            await self._check_counts(queries[0], counts)
+            await self._check_counts(queries[0], counts.tolist())
             await self._check_nothing_is_missing(queries)
-            for name in table.nodes:
+            for name in table.replicas:
                 await self._check_nothing_is_extra(queries[0], name)
         except NotLoaded as problem:
             self._note(str(problem))
@@ -61,24 +67,34 @@ class Verification:
 
     async def _check_counts(self, query: Query, counts_at_start: list[int]) -> None:
         table = self._table
-        answers = await query.ask("extents", {name: table.bands_on(name) for name in table.nodes})
-        batches = await self._new_batches()
-        for name, answer in answers.items():
-            expected, cursors = list(counts_at_start), cursors_of(answer.version)
-            for batch in batches:
-                if batch.cursor <= cursors[batch.partition]:
-                    for segment, delta in count_deltas(table, batch).items():
-                        expected[segment] += delta
-            pairs = zip(table.segment_bands, answer.counts.segments, expected, strict=True)
-            for band, cached, true in pairs:
-                if cached != true:
-                    self._note(
-                        f"{name} counts {cached} players in a part of band {band}, not {true}"
-                    )
-            true_sizes = Counts(table, expected).band_sizes()
-            for band, (size, _, _) in zip(table.bands_on(name), answer.values, strict=True):
-                if size != (true := true_sizes[band]):
-                    self._note(f"band {band} on {name} holds {size} players, not {true}")
+        bands = {name: table.bands_in(table.shards_on[name]) for name in table.replicas}
+        given = {name: [query.addresses[name][band] for band in bands[name]] for name in bands}
+        starts, extents = await query.ask("starts", given), await query.ask("extents", bands)
+        deltas = [(batch, count_deltas(table, batch)) for batch in await self._new_batches()]
+
+        @cache
+        def before_segment(version: bytes) -> list[int]:
+            counts = list(counts_at_start)
+            for batch, by_segment in deltas:
+                if batch.cursor <= cursor_at(version, batch.partition):
+                    for segment, delta in by_segment.items():
+                        counts[segment] += delta
+            return [0, *accumulate(counts)]
+
+        for name, (version, total, values, _) in starts.items():
+            node, before = node_of(name), before_segment(version)
+            if total != before[-1]:
+                self._note(f"{node} counts {total} players on the board, not {before[-1]}")
+            for band, start in zip(bands[name], values, strict=True):
+                for kept, segment in zip(start, table.start_segments(band), strict=True):
+                    if kept != (true := before[segment]):
+                        self._note(f"{node} counts {kept} players before band {band}, not {true}")
+        for name, (version, _, values, _) in extents.items():
+            before = before_segment(version)
+            ends = [before[table.segment_of(edge)] for edge in table.edges] + before[-1:]
+            for band, (size, _, _) in zip(bands[name], values, strict=True):
+                if size != (true := ends[band] - before[table.start_segments(band)[0]]):
+                    self._note(f"band {band} on {node_of(name)} holds {size} players, not {true}")
 
     async def _check_nothing_is_missing(self, queries: Sequence[Query]) -> None:
         async for chunk in self._ledger.scan(self._leaderboard, self._board):
@@ -91,14 +107,21 @@ class Verification:
 
     async def _check_nothing_is_extra(self, query: Query, name: str) -> None:
         table = self._table
-        async for scanned in _scan(query, name, "ZSCAN", "b", table.bands_on(name)):
-            for band, key, score in scanned:
+        node, shards = node_of(name), table.shards_on[name]
+
+        async def ask(steps: list[Any]) -> list[Any]:
+            return (await query.ask("scan", {name: steps}))[name].values
+
+        async for [(band, flat)] in scan(ask, "ZSCAN", "b", table.bands_in(shards), 1):
+            for key, score in batched(flat, 2, strict=True):
                 if float(score) or table.band_of(key) != band:
                     self._note(f"{self._describe(key)} is out of order in band {band}")
-            await self._expect_in_ledger([key for _, key, _ in scanned], f"a band on {name}")
-        async for scanned in _scan(query, name, "HSCAN", "d", table.buckets_on(name)):
-            keys = [prefix + player for _, player, prefix in scanned]
-            await self._expect_in_ledger(keys, f"the directory on {name}")
+            await self._expect_in_ledger(flat[::2], f"a band on {node}")
+        buckets = (bucket for shard in shards for bucket in table.buckets_in(shard))
+        async for scanned in scan(ask, "HSCAN", "d", buckets, _BUCKETS_PER_SCAN):
+            entries = (one for _, flat in scanned for one in batched(flat, 2, strict=True))
+            keys = [prefix + player for player, prefix in entries]
+            await self._expect_in_ledger(keys, f"the directory on {node}")
 
     async def _expect_in_ledger(self, keys: list[bytes], where: str) -> None:
         players = sorted({key[self._table.prefix_bytes :] for key in keys})
@@ -139,23 +162,3 @@ class Verification:
         self._report.problem_count += 1
         if len(self._report.problems) < limits.REPORTED_PROBLEMS:
             self._report.problems.append(problem)
-
-
-async def _scan(
-    query: Query, name: str, command: str, kind: str, numbers: Iterable[int]
-) -> AsyncIterator[list[tuple[int, bytes, bytes]]]:
-    """Every (band, member, score) or (bucket, player, prefix) on a node, some at a time."""
-    # A step of a band's scan is large; a bucket is small, so several are taken together.
-    together = 1 if kind == "b" else _KEYS_PER_SCAN
-    remaining = iter(numbers)
-    while cursors := dict.fromkeys(islice(remaining, together), b"0"):
-        while cursors:
-            steps = [(command, f"{kind}{number}", cursor) for number, cursor in cursors.items()]
-            answer = (await query.ask("scan", {name: steps}))[name]
-            results = list(zip(cursors, answer.values, strict=True))
-            yield [
-                (number, member, value)
-                for number, (_, flat) in results
-                for member, value in zip(flat[::2], flat[1::2], strict=True)
-            ]
-            cursors = {number: cursor for number, (cursor, _) in results if cursor != b"0"}

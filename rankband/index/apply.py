@@ -2,17 +2,22 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rankband.index.connection import ReplicaProblem
+from rankband.index.counts import cells_of
 from rankband.index.node import NodeReplies, Nodes
-from rankband.index.replicas import READY, NotLoaded, root_of, sort_out
+from rankband.index.replicas import READY, NotLoaded, heading_of, sort_out
 from rankband.ledger.standings import StandingStore
-from rankband.model.bands import BandTable
+from rankband.model.bands import BandTable, node_of
 from rankband.model.boards import Board
-from rankband.model.changes import CURSOR_BYTES, Batch, cursors_of, reaches
+from rankband.model.changes import CURSOR_BYTES, Batch, cursor_at, cursors_of, reaches
 from rankband.model.rules import Leaderboard
+from rankband.tasks import together
+
+# What apply.lua does to one replica for one batch.
+Step = tuple[Any, ...]
 
 
 class CaughtUp(NamedTuple):
@@ -30,13 +35,29 @@ def send_batches(
     state: bytes = READY,
     next_state: bytes | None = None,
 ) -> NodeReplies:
-    """Queues batches on the table's nodes, or on some. Each replies with its state and version."""
-    names = table.nodes if names is None else names
-    steps = [_steps(table, batch, names) for batch in batches]
-    head = state, next_state or state, table.prefix_bytes
-    calls = {name: (root_of(table, name), *head, [step[name] for step in steps]) for name in names}
+    """Queues batches on the table's replicas, or on some. Each gives its state and version."""
+    names = table.replicas if names is None else names
+    steps = [steps_of(table, batch, names) for batch in batches]
+    by_replica = {name: [step[name] for step in steps] for name in names}
+    return send_steps(nodes, table, by_replica, state, next_state or state)
+
+
+def send_steps(
+    nodes: Nodes,
+    table: BandTable,
+    steps: Mapping[str, Sequence[Step]],
+    state: bytes,
+    next_state: bytes,
+) -> NodeReplies:
+    head = state, next_state, table.prefix_bytes
+    calls = {name: (*heading_of(table, name), *head, some) for name, some in steps.items()}
     # A slow copy is left behind only while it serves, and only if there is another.
     return nodes.run("apply", calls, impatient=state == READY and table.copies > 1)
+
+
+def copying_step(bands: Sequence[Any], buckets: Sequence[Any]) -> Step:
+    """Adds [band, keys, ...] and [bucket, [player, prefix, ...], ...], and counts nothing."""
+    return 0, b"", b"", (), (), bands, buckets
 
 
 async def catch_up(
@@ -49,18 +70,17 @@ async def catch_up(
     state: bytes = READY,
 ) -> CaughtUp:
     """Brings replicas to where the ledger is at this call."""
-    sent, problems = 0, list[ReplicaProblem]()
+    sent, problems = 0, dict[str, ReplicaProblem]()
 
     async def apply(batches: Sequence[Batch], names: Collection[str] | None) -> dict[str, bytes]:
         good, bad = await sort_out(send_batches(nodes, table, batches, names, state), state)
-        problems.extend(bad)
+        for problem in bad:
+            problems.setdefault(problem.replica, problem)
         return {name: version for name, (_, version) in good.items()}
 
-    versions = await apply([], names)
-    # Read after the nodes' versions, so that a node that is ahead of this is ahead of the ledger.
-    goal = await ledger.version(leaderboard, board)
-    for partition, head in enumerate(cursors_of(goal)):
-        cursors = {name: cursors_of(version)[partition] for name, version in versions.items()}
+    async def follow(partition: int, head: bytes) -> None:
+        nonlocal sent
+        cursors = {name: cursor_at(version, partition) for name, version in versions.items()}
         lagging = {name: cursor for name, cursor in cursors.items() if cursor != head}
         while lagging:
             cursor = min(lagging.values())
@@ -69,48 +89,57 @@ async def catch_up(
                 sent += sum(len(batch.added) for batch in batches)
                 moved = await apply(batches, alike)
             else:
+                for name in alike:
+                    why = f"the replica of {node_of(name)} cannot be caught up from the ledger"
+                    problems[name] = NotLoaded(name, why)
                 # Its position may look recent enough to a reader, so it must refuse from now on.
                 await send_batches(nodes, table, [], alike, state, b"lost").each()
-                why = "cannot be caught up from the ledger"
-                problems += (NotLoaded(name, f"the replica of {name} {why}") for name in alike)
                 moved = {}
             for name in alike:
                 del lagging[name]
-                if name not in moved:
-                    del versions[name]
-                elif not reaches(reached := cursors_of(moved[name])[partition], head):
-                    lagging[name] = reached
-    return CaughtUp(goal, sent, problems)
+                if name in moved and not reaches(at := cursor_at(moved[name], partition), head):
+                    lagging[name] = at
+
+    versions = await apply([], names)
+    # Read after the nodes' versions, so that a node that is ahead of this is ahead of the ledger.
+    goal = await ledger.version(leaderboard, board)
+    distinct = set(versions.values())
+    await together(
+        follow(partition, head)
+        for partition, head in enumerate(cursors_of(goal))
+        if any(cursor_at(version, partition) != head for version in distinct)
+    )
+    return CaughtUp(goal, sent, list(problems.values()))
 
 
 def count_deltas(table: BandTable, batch: Batch) -> dict[int, int]:
     return _deltas(_by_segment(table, batch.removed), _by_segment(table, batch.added))
 
 
-def _steps(table: BandTable, batch: Batch, names: Collection[str]) -> dict[str, tuple[Any, ...]]:
-    """Every node gets a step, if only to keep its counts and its cursor."""
+def steps_of(table: BandTable, batch: Batch, names: Collection[str]) -> dict[str, Step]:
+    """Every replica gets a step, if only to keep its counts and its cursor."""
     removed, added = _by_segment(table, batch.removed), _by_segment(table, batch.added)
-    deltas, width = _deltas(removed, added), table.prefix_bytes
-    keys = batch.added or batch.removed
-    entries = table.deal_directory([key[width:] for key in keys], keys)
-    parts = _by_shard(table, removed), _by_shard(table, added), entries
-    guard = batch.partition * CURSOR_BYTES, batch.previous, batch.cursor
+    width, shards, keys = table.prefix_bytes, table.shards, batch.added or batch.removed
+    # By replica: what leaves its bands, what joins them, and its directory's entries.
+    work: dict[str, tuple[list[Any], ...]] = defaultdict(lambda: ([], [], []))
+    for part, segments in enumerate((removed, added)):
+        for segment, some in segments.items():
+            band = table.segment_bands[segment]
+            # In order, one key's walk down the skip list warms the node's CPU cache for the next.
+            some.sort()
+            for name in shards[band % len(shards)]:
+                work[name][part].extend((band, some))
+    for shard, entries in table.deal_directory([key[width:] for key in keys], keys).items():
+        for name in shards[shard]:
+            work[name][2].extend(entries)
+    changes = cells_of(table).changes(_deltas(removed, added))
+    guard, leaving = (batch.partition * CURSOR_BYTES, batch.previous, batch.cursor), not batch.added
     return {
-        name: (
-            *guard,
-            *(_joined(part, table.shards_on[name]) for part in parts),
-            deltas,
-            not batch.added,
-        )
+        name: (*guard, changes[name], *work[name], leaving)
+        if name in work
+        else (*guard, changes[name])
         for name in names
     }
-
-
-def _joined(by_shard: list[list[Any]], shards: Sequence[int]) -> list[Any]:
-    joined = by_shard[shards[0]]
-    for shard in shards[1:]:
-        joined = joined + by_shard[shard]
-    return joined
 
 
 def _by_segment(table: BandTable, keys: list[bytes]) -> dict[int, list[bytes]]:
@@ -119,16 +148,6 @@ def _by_segment(table: BandTable, keys: list[bytes]) -> dict[int, list[bytes]]:
     for key in keys:
         segments[bisect_right(boundaries, key)].append(key)
     return segments
-
-
-def _by_shard(table: BandTable, segments: dict[int, list[bytes]]) -> list[list[Any]]:
-    shards: list[list[Any]] = [[] for _ in table.shards]
-    for segment, keys in segments.items():
-        band = table.segment_bands[segment]
-        # In order, one key's walk down the skip list warms the node's CPU cache for the next.
-        keys.sort()
-        shards[band % len(shards)] += band, keys
-    return shards
 
 
 def _deltas(removed: dict[int, list[bytes]], added: dict[int, list[bytes]]) -> dict[int, int]:

@@ -10,6 +10,7 @@ from typing import Any, cast
 import hiredis
 
 from rankband.errors import Unavailable
+from rankband.model.bands import node_of
 
 SCRIPTS = {
     name: (files(__package__) / "lua" / f"{name}.lua").read_bytes()
@@ -24,9 +25,9 @@ _Command = tuple[Any, ...]
 class ReplicaProblem(Unavailable):
     """One node cannot serve its replica of a board. Another copy may."""
 
-    def __init__(self, node: str, message: str) -> None:
+    def __init__(self, replica: str, message: str) -> None:
         super().__init__(message)
-        self.node = node
+        self.replica, self.node = replica, node_of(replica)
 
 
 class NodeError(ReplicaProblem):

@@ -81,8 +81,8 @@ async def _look_up(
     if moved := await attempt(keys):
         query.pin()
         for key in (await attempt(await query.keys_of(list(moved)))).values():
-            node = query.node_of(query.table.band_of(key))
-            raise NotLoaded(node, "a band disagrees with the directory; rebuild the board")
+            source = query.source_of(query.table.band_of(key))
+            raise NotLoaded(source, "a band disagrees with the directory; rebuild the board")
 
 
 def _agree(ranked_keys: Iterable[RankedKey], group_bytes: int) -> bool:

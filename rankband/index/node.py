@@ -14,6 +14,7 @@ from typing import Any
 import msgpack
 
 from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeDown, NodeError, Refusal
+from rankband.model.bands import node_of
 from rankband.model.roster import NodeEntry, NodeState, Roster, split_address
 from rankband.tasks import Tasks
 
@@ -286,6 +287,8 @@ class Nodes:
         self.by_name: dict[str, Node] = {}
         self._tasks = tasks
         self._links: dict[str, asyncio.Task[None]] = {}
+        # Lua's cmsgpack does not know MessagePack's binary type.
+        self._pack = msgpack.Packer(use_bin_type=False).pack
 
     def follow(self, roster: Roster) -> None:
         wanted = {name: one for name, one in roster.items() if one.state is not NodeState.REMOVED}
@@ -316,15 +319,14 @@ class Nodes:
     def run(
         self, script: str, arguments: Mapping[str, Any], impatient: bool = False
     ) -> NodeReplies:
-        """Queues a script on each of some nodes at once, before anything is awaited.
+        """Queues a script for each of some replicas at once, before anything is awaited.
 
         The impatient wait about half a second for a silent node, and then not at all.
         """
         digest = DIGESTS[script]
         futures: dict[str, Awaitable[Any] | None] = {}
         for name, argument in arguments.items():
-            # Lua's cmsgpack does not know MessagePack's binary type.
-            packed, node = msgpack.packb(argument, use_bin_type=False), self.by_name.get(name)
+            packed, node = self._pack(argument), self.by_name.get(node_of(name))
             futures[name] = (
                 node.send("EVALSHA", digest, 0, packed, impatient=impatient) if node else None
             )

@@ -1,4 +1,4 @@
-"""Keys of generations that nobody has on record any more.
+"""Keys of replicas that nobody has on record any more.
 
 A node that restarts from an old snapshot brings them back, and a deposed leader can leave some.
 """
@@ -12,15 +12,15 @@ from rankband.index.node import Node
 _KEYS_PER_STEP = 1_000
 
 
-async def keys_by_generation(node: Node, owner: str) -> AsyncIterator[dict[str, list[bytes]]]:
+async def keys_by_root(node: Node, owner: str) -> AsyncIterator[dict[str, list[bytes]]]:
     """A few at a time. Only of one ledger's generations, since another may share the server."""
     cursor = b"0"
     while True:
-        pattern = f"rb:{owner}*:{node.name}:*"
+        pattern = f"rb:{owner}*:{node.name}[:+]*"
         cursor, keys = await _ask(node, "SCAN", cursor, "MATCH", pattern, "COUNT", _KEYS_PER_STEP)
         found: dict[str, list[bytes]] = {}
         for key in keys:
-            found.setdefault(key.split(b":")[1].decode(), []).append(key)
+            found.setdefault(key.rpartition(b":")[0].decode() + ":", []).append(key)
         yield found
         if cursor == b"0":
             return

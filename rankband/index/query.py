@@ -7,15 +7,13 @@ query is *pinned*: it takes the version of its next answer, and all others are c
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import msgpack
-
+from rankband.index.counts import cells_of
 from rankband.index.node import Nodes
-from rankband.index.replicas import READY, Behind, in_state, root_of
+from rankband.index.replicas import READY, Behind, heading_of, in_state
 from rankband.index.versions import Versions
-from rankband.model.bands import BandTable, Counts
+from rankband.model.bands import BandTable, node_of
 from rankband.model.changes import reaches
 from rankband.model.differences import Difference
 from rankband.model.rules import Leaderboard
@@ -23,7 +21,8 @@ from rankband.model.rules import Leaderboard
 
 class Answer(NamedTuple):
     version: bytes
-    counts: Counts
+    # The players on the board at that version.
+    total: int
     values: list[Any]
     # Set where the query is pinned to another version.
     difference: Difference | None
@@ -46,109 +45,118 @@ class Query:
         leaderboard: Leaderboard,
         table: BandTable,
         floor: bytes,
-        sources: Sequence[str],
+        sources: Mapping[int, str],
         history: Versions | None = None,
     ) -> None:
         """It can be pinned only with a `history`."""
         self._history = history
-        self._is_pinned = False
-        self._pinned_to = b""
+        self.is_pinned = False
+        self.pinned_to = b""
         self._nodes = nodes
         self._floor = floor
         self._sources = sources
         self.table = table
+        self.addresses = cells_of(table).addresses
         # 0 where tied players do not share a rank.
         self.group_bytes = leaderboard.key_format.group_bytes if leaderboard.shares_ties else 0
         # The most players that any answer knew of, so that no rank exceeds it.
         self.total = 0
         self.versions: set[bytes] = set()
 
-    def node_of(self, band: int) -> str:
-        return self._sources[band % len(self._sources)]
+    def source_of(self, band: int) -> str:
+        return self._sources[band % len(self.table.shards)]
 
     def pin(self) -> None:
-        self._is_pinned = True
+        self.is_pinned = True
 
     def agree(self, one: Answer, other: Answer) -> bool:
         """Whether two answers to one question are of one version, once they are corrected."""
-        return bool(self._pinned_to) or one.version == other.version
+        return bool(self.pinned_to) or one.version == other.version
 
     async def ask(self, question: str, given: Mapping[str, Sequence[Any]]) -> dict[str, Answer]:
         answers = {}
         replies, differences = await self._replies(question, given)
-        for name, (_, version, packed, values) in replies.items():
-            counts, difference = _unpack_counts(self.table, packed), differences.get(version)
-            self.total = max(self.total, counts.total + (difference.growth if difference else 0))
-            answers[name] = Answer(version, counts, values, difference)
+        for name, (_, version, total, values) in replies.items():
+            difference = differences.get(version)
+            self.total = max(self.total, total + (difference.growth if difference else 0))
+            answers[name] = Answer(version, total, values, difference)
         return answers
 
     async def keys_of(self, players: Sequence[bytes]) -> dict[bytes, bytes]:
         """The directory's key for each player who has one."""
         given: dict[str, list[Any]] = defaultdict(list)
-        for name, some in zip(
-            self._sources, self.table.deal_directory(players, players), strict=True
-        ):
-            if some:
-                given[name] += some
-        replies, differences = await self._replies("prefixes", given)
+        for shard, some in self.table.deal_directory(players, players).items():
+            given[self._sources[shard]] += some
         keys: dict[bytes, bytes] = {}
-        for name, (_, version, _, prefixes) in replies.items():
+        answers = await self.ask("prefixes", given or {self._sources[0]: []})
+        for name, (_, _, prefixes, difference) in answers.items():
             asked = given[name][1::2]
             found = {
                 one: prefix + one for one, prefix in zip(asked, prefixes, strict=True) if prefix
             }
-            if difference := differences.get(version):
+            if difference:
                 found = {
                     one: key for one in asked if (key := difference.key_of(one, found.get(one)))
                 }
             keys |= found
-        if not keys:
-            # No band will be asked, and so none will give the total.
-            await self.counts()
         return keys
 
-    async def counts(self) -> Counts:
-        [answer] = (await self.ask("state", {self._sources[0]: []})).values()
-        return answer.counts
+    async def count(self) -> int:
+        """The players on the board."""
+        await self.ask("total", {self._sources[0]: []})
+        return self.total
+
+    async def starts(self) -> list[int]:
+        """The players before each band, and then the total. This visits every shard."""
+        table, starts = self.table, [0] * (self.table.band_count + 1)
+        bands = self._all_bands()
+        given = {name: [self.addresses[name][band] for band in bands[name]] for name in bands}
+        for name, (_, total, values, difference) in (await self.ask("starts", given)).items():
+            starts[-1] = total + (difference.growth if difference else 0)
+            for band, (before, _) in zip(bands[name], values, strict=True):
+                shift = difference.shift(table.bounds_of(band)[0]) if difference else 0
+                starts[band] = before + shift
+        return starts
 
     async def extents(self) -> list[Extent]:
-        given: dict[str, list[int]] = defaultdict(list)
-        for band in range(self.table.band_count):
-            given[self.node_of(band)].append(band)
+        bands = self._all_bands()
         extents = {
             band: Extent(*values)
-            for name, answer in (await self.ask("extents", given)).items()
-            for band, values in zip(given[name], answer.values, strict=True)
+            for name, answer in (await self.ask("extents", bands)).items()
+            for band, values in zip(bands[name], answer.values, strict=True)
         }
         return [extents[band] for band in sorted(extents)]
+
+    def _all_bands(self) -> dict[str, list[int]]:
+        bands: dict[str, list[int]] = defaultdict(list)
+        for band in range(self.table.band_count):
+            bands[self.source_of(band)].append(band)
+        return bands
 
     async def _replies(
         self, question: str, given: Mapping[str, Sequence[Any]]
     ) -> tuple[dict[str, list[Any]], dict[bytes, Difference]]:
-        """By node, and what corrects them by version."""
+        """By replica, and what corrects them by version."""
         table, head = self.table, (question, self.group_bytes)
-        calls = {name: (root_of(table, name), *head, some) for name, some in given.items()}
+        calls = {name: (*heading_of(table, name), *head, some) for name, some in given.items()}
         replies = await in_state(self._nodes.run("read", calls, impatient=table.copies > 1), READY)
         for name, (_, version, _, _) in replies.items():
-            if not reaches(version, self._floor):
-                raise Behind(name, f"{name} is behind the ledger")
-            self.versions.add(version)
-        return replies, await self._differences(replies) if self._is_pinned else {}
+            if version not in self.versions:
+                if not reaches(version, self._floor):
+                    raise Behind(name, f"{node_of(name)} is behind the ledger")
+                self.versions.add(version)
+        return replies, await self._differences(replies) if self.is_pinned else {}
 
     async def _differences(self, replies: Mapping[str, list[Any]]) -> dict[bytes, Difference]:
         names = {version: name for name, (_, version, _, _) in replies.items()}
-        self._pinned_to = self._pinned_to or next(iter(names), b"")
-        names.pop(self._pinned_to, None)
+        self.pinned_to = self.pinned_to or next(iter(names), b"")
+        names.pop(self.pinned_to, None)
         found = await asyncio.gather(*(self._difference(*one) for one in names.items()))
         return dict(zip(names, found, strict=True))
 
     async def _difference(self, version: bytes, name: str) -> Difference:
         assert self._history
-        if (difference := await self._history.difference(version, self._pinned_to)) is None:
-            raise Behind(name, f"no batches of the ledger lead from {name} to the other nodes")
+        if (difference := await self._history.difference(version, self.pinned_to)) is None:
+            why = f"no batches of the ledger lead from {node_of(name)} to the other nodes"
+            raise Behind(name, why)
         return difference
-
-
-@lru_cache(maxsize=64)
-def _unpack_counts(table: BandTable, packed: bytes) -> Counts:
-    return Counts(table, msgpack.unpackb(packed))

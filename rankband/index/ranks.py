@@ -19,14 +19,16 @@ async def ranks_of(query: Query, keys: Iterable[bytes]) -> tuple[list[RankedKey]
     given: dict[str, list[Any]] = defaultdict(list)
     for band, some in by_band.items():
         some.sort()
-        given[query.node_of(band)] += band, some
+        name = query.source_of(band)
+        given[name] += query.addresses[name][band], some
 
     held: list[RankedKey] = []
     absent: list[RankedKey] = []
-    for name, (_, counts, values, difference) in (await query.ask("ranks", given)).items():
+    for name, (_, _, values, difference) in (await query.ask("ranks", given)).items():
         numbers = iter(values)
-        for band in given[name][::2]:
-            first = counts.before_band[band] + 1
+        for band, _, _ in given[name][::2]:
+            start = next(numbers), next(numbers)
+            first = start[0] + 1
             for key, index, better in zip(by_band[band], numbers, numbers, strict=False):
                 position = first + (index if index >= 0 else -1 - index)
                 if not shares_ties:
@@ -34,7 +36,7 @@ async def ranks_of(query: Query, keys: Iterable[bytes]) -> tuple[list[RankedKey]
                 elif better:
                     rank = first + better
                 else:
-                    rank = counts.before_group(band, key, 0) + 1
+                    rank = table.count_better(band, start, key, 0) + 1
                 is_held = index >= 0
                 if difference:
                     is_held = difference.holds(key, is_held)

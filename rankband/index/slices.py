@@ -3,19 +3,24 @@
 A slice is of one version of the board. If its bands answer at several, the query is pinned.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from rankband.errors import Unavailable
 from rankband.index.query import Answer, Query
 from rankband.index.replicas import NotLoaded
+from rankband.model.bands import BandTable
 from rankband.model.ranking import BoardSlice, RankedKey, Wanted
 
 _FIRST_MARGIN = 4
 # A read that needs more than this in one round has fallen far behind the board, and starts over.
 _MOST_MARGIN = 50_000
+# What `Query.starts` last gave. It tells which bands to ask, and their answers confirm it.
+_LAST_STARTS = WeakKeyDictionary[BandTable, list[int]]()
 
 
 class _Piece(NamedTuple):
@@ -23,6 +28,9 @@ class _Piece(NamedTuple):
 
     band: int
     answer: Answer
+    before_band: int
+    before_group: int
+    band_size: int
     anchor_index: int
     first_index: int
     better_than_first: int
@@ -30,41 +38,68 @@ class _Piece(NamedTuple):
 
 
 async def read_slices(query: Query, wanted: Sequence[Wanted]) -> list[BoardSlice]:
-    """Most slices lie in one band and take one round. The others take two, at any depth."""
-    table = query.table
-    searches = [_Search(query, one) for one in wanted]
-    pending = searches
+    """Most slices lie in one band and take one round. Most others take two, at any depth."""
+    starts = _LAST_STARTS.get(query.table, [])
+    searches = pending = [_Search(query, one, starts) for one in wanted]
+    starts_are_fresh = starts_are_exact = False
     while pending:
-        given: dict[str, list[Any]] = defaultdict(list)
-        for search in pending:
-            reach = search.reach
-            for band in search.bands:
-                given[query.node_of(band)].append((band, table.band_segments[band], *reach))
-        answers = await query.ask("pieces", given)
-        values = {name: iter(answer.values) for name, answer in answers.items()}
-        for search in pending:
-            names = [(band, query.node_of(band)) for band in search.bands]
-            search.take([_Piece(band, answers[name], *next(values[name])) for band, name in names])
+        pieces_are_exact = query.is_pinned
+        await _ask_bands(query, pending)
         pending = [search for search in pending if search.board_slice is None]
         if sum(search.margin for search in pending) > _MOST_MARGIN:
             raise Unavailable("it changes faster than it is read")
+        lost = [search for search in pending if search.lacks_bands]
+        while lost := [search for search in lost if not search.add_bands(starts)]:
+            if starts_are_exact:
+                if not pieces_are_exact:
+                    break
+                source = query.source_of(lost[0].bands[-1])
+                raise NotLoaded(source, "a band disagrees with its count; rebuild the board")
+            if starts_are_fresh:
+                query.pin()
+            starts_are_fresh, starts_are_exact = True, query.is_pinned
+            # Those of several versions may be out of order.
+            starts = _LAST_STARTS[query.table] = list(accumulate(await query.starts(), max))
     return [search.board_slice for search in searches if search.board_slice is not None]
+
+
+async def _ask_bands(query: Query, searches: Sequence[_Search]) -> None:
+    given: dict[str, list[Any]] = defaultdict(list)
+    for search in searches:
+        for band in search.bands:
+            name = query.source_of(band)
+            given[name].append((query.addresses[name][band], *search.reach))
+    answers = await query.ask("pieces", given)
+    values = {name: iter(answer.values) for name, answer in answers.items()}
+    for search in searches:
+        names = [(band, query.source_of(band)) for band in search.bands]
+        search.take([_Piece(band, answers[name], *next(values[name])) for band, name in names])
+
+
+def _bands_between(starts: Sequence[int], start: int, stop: int) -> set[int]:
+    """The bands that hold the players from index `start` up to `stop`."""
+    first = max(bisect_right(starts, start) - 1, 0)
+    end = min(bisect_left(starts, stop), len(starts) - 1)
+    return {band for band in range(first, end) if starts[band] < starts[band + 1]}
 
 
 class _Search:
     """Widens what it asks for until that covers what is wanted."""
 
-    def __init__(self, query: Query, wanted: Wanted) -> None:
+    def __init__(self, query: Query, wanted: Wanted, starts: Sequence[int]) -> None:
         self._query = query
         self._wanted = wanted
-        anchor = wanted.anchor
-        # Any node's counts say where an index lies; the top band is the best guess.
-        self._home = query.table.band_of(anchor) if isinstance(anchor, bytes) else 0
-        self.bands = [self._home]
+        anchor, before, after, _ = wanted
+        if isinstance(anchor, bytes):
+            self._home = query.table.band_of(anchor)
+            self.bands = [self._home]
+        else:
+            self.bands = sorted(_bands_between(starts, anchor - before, anchor + after)) or [0]
         self.reach = wanted[:3]
         # Keys to spare on each side, for those that a correction takes away.
         self.margin = 0
         self.board_slice: BoardSlice | None = None
+        self.lacks_bands = False
 
     def take(self, pieces: list[_Piece]) -> None:
         """Takes a piece of each of `bands`, and either sets `board_slice` or asks for more."""
@@ -73,37 +108,59 @@ class _Search:
             home = max(pieces, key=lambda piece: len(piece.keys))
         else:
             home = pieces[self.bands.index(self._home)]
-        counts, difference = home.answer.counts, home.answer.difference
-        at = counts.before_band[home.band] + home.anchor_index
+        _, total, _, difference = home.answer
+        at = home.before_band + home.anchor_index
         if difference is None:
-            start, stop = wanted.bounds(at, counts.total)
-            first = counts.before_band[home.band] + home.first_index
+            start, stop = wanted.bounds(at, total)
+            first = home.before_band + home.first_index
             if start >= stop or (first == start and first + len(home.keys) == stop):
                 # Nearly always, one band has it all.
-                self.board_slice = BoardSlice.of(self._number(home), start, stop, counts.total)
+                self.board_slice = BoardSlice.of(self._number(home), start, stop, total)
                 return
         else:
-            counts = counts.corrected(difference)
+            total += difference.growth
             at += difference.shift(wanted.anchor) if isinstance(wanted.anchor, bytes) else 0
-            start, stop = wanted.bounds(at, counts.total)
+            start, stop = wanted.bounds(at, total)
 
-        needed = counts.bands_between(start, stop)
-        useful = [piece for piece in pieces if piece.band in needed]
-        if len(useful) < len(needed):
-            self.bands = sorted(needed.union(self.bands))
-        elif not all(self._query.agree(piece.answer, home.answer) for piece in useful):
+        self._bounds, self._home_span = (start, stop), self._span(home)
+        shares = [min(end, stop) - max(first, start) for first, end in map(self._span, pieces)]
+        useful = [piece for piece, share in zip(pieces, shares, strict=True) if share > 0]
+        self.lacks_bands = False
+        if not all(self._query.agree(piece.answer, home.answer) for piece in useful):
             self._query.pin()
+        elif sum(share for share in shares if share > 0) < stop - start:
+            self.lacks_bands = True
         else:
             runs = [self._corrected(piece) for piece in useful]
             ranked_keys = [
                 ranked_key for run in runs for ranked_key in run if start < ranked_key[2] <= stop
             ]
             if len(ranked_keys) == max(stop - start, 0):
-                self.board_slice = BoardSlice.of(ranked_keys, start, stop, counts.total)
+                self.board_slice = BoardSlice.of(ranked_keys, start, stop, total)
                 return
             if self.reach == self._full_reach():
                 self._widen_margin(pieces)
         self.reach = self._full_reach()
+
+    def add_bands(self, starts: Sequence[int]) -> bool:
+        """False if, by these starts, it has all the bands that it needs."""
+        start, stop = self._bounds
+        if starts and isinstance(self._wanted.anchor, bytes):
+            # The board has moved since, but the bands beside this one are much as they were.
+            start += starts[self._home] - self._home_span[0]
+            stop += starts[self._home + 1] - self._home_span[1]
+        more = _bands_between(starts, start, stop).difference(self.bands)
+        self.bands = sorted(more.union(self.bands))
+        return bool(more)
+
+    def _span(self, piece: _Piece) -> tuple[int, int]:
+        """The indexes on the board that the piece's band has, once they are corrected."""
+        first, end = piece.before_band, piece.before_band + piece.band_size
+        if difference := piece.answer.difference:
+            low, high = self._query.table.bounds_of(piece.band)
+            first += difference.shift(low)
+            end += difference.growth if high is None else difference.shift(high)
+        return first, end
 
     def _full_reach(self) -> tuple[bytes | int, int, int]:
         anchor, before, after, slide = self._wanted
@@ -114,8 +171,8 @@ class _Search:
     def _widen_margin(self, pieces: list[_Piece]) -> None:
         corrected = [(one.keys, one.answer.difference) for one in pieces if one.answer.difference]
         if not corrected:
-            node = self._query.node_of(pieces[-1].band)
-            raise NotLoaded(node, "a band disagrees with its count; rebuild the board")
+            source = self._query.source_of(pieces[-1].band)
+            raise NotLoaded(source, "a band disagrees with its count; rebuild the board")
         if isinstance(self._wanted.anchor, int):
             # A node finds an index by its own counts, and so is off by as much as the board moved.
             shifts = (abs(difference.shift(keys[0])) for keys, difference in corrected if keys)
@@ -124,38 +181,37 @@ class _Search:
 
     def _number(self, piece: _Piece) -> list[RankedKey]:
         """By its own node's counts."""
-        band, counts, keys = piece.band, piece.answer.counts, piece.keys
-        first, group_bytes = (
-            counts.before_band[band] + piece.first_index + 1,
-            self._query.group_bytes,
-        )
+        band, _, before, before_group, _, _, first_index, better, keys = piece
+        first, group_bytes = before + first_index + 1, self._query.group_bytes
         if not group_bytes or not keys:
             return [(key, position, position) for position, key in enumerate(keys, first)]
-        rank = counts.before_group(band, keys[0], piece.better_than_first) + 1
+        rank = self._query.table.count_better(band, (before, before_group), keys[0], better) + 1
         return _ranked(keys, rank, first, group_bytes)
 
     def _corrected(self, piece: _Piece) -> list[RankedKey]:
         """The ranks in the piece's range of keys, at the version that the query is pinned to."""
-        band, (_, counts, _, difference), _, first_index, better, were = piece
+        band, (*_, difference), before, before_group, size, _, first_index, better, were = piece
         if difference is None:
             return self._number(piece)
-        edges, group_bytes = (b"", *self._query.table.edges, None), self._query.group_bytes
-        if not were and counts.band_size(band):
+        if not were and size:
             return []
-        low = were[0] if were and first_index else edges[band] or b""
-        ends_the_band = first_index + len(were) >= counts.band_size(band)
-        high = edges[band + 1] if ends_the_band else were[-1] + b"\0"
+        table, group_bytes = self._query.table, self._query.group_bytes
+        low, high = table.bounds_of(band)
+        if were and first_index:
+            low = were[0]
+        if were and first_index + len(were) < size:
+            high = were[-1] + b"\0"
         if not (keys := difference.keys_between(low, high, were)):
             return []
         first_index = first_index if were else 0
-        first = counts.before_band[band] + first_index + difference.shift(low) + 1
+        first = before + first_index + difference.shift(low) + 1
         if not group_bytes:
             return [(key, position, position) for position, key in enumerate(keys, first)]
         group = keys[0][:group_bytes]
         if not (were and were[0].startswith(group)):
             better = first_index + bisect_left(were, group)
-        rank = counts.before_group(band, keys[0], better) + difference.shift(group) + 1
-        return _ranked(keys, rank, first, group_bytes)
+        beaten_by = table.count_better(band, (before, before_group), keys[0], better)
+        return _ranked(keys, beaten_by + difference.shift(group) + 1, first, group_bytes)
 
 
 def _ranked(keys: list[bytes], rank: int, first: int, group_bytes: int) -> list[RankedKey]:

@@ -16,10 +16,11 @@ from rankband.ledger.chunks import Chunk, merged
 from rankband.ledger.database import Row, Run, Transaction
 from rankband.ledger.servers import ROWS_PER_DELETE, Servers
 from rankband.model.boards import Board
-from rankband.model.changes import START, Batch, position_of
+from rankband.model.changes import START, Batch, cursors_of, position_of
 from rankband.model.events import ID_SEPARATOR
 from rankband.model.fold import Standing
 from rankband.model.rules import Leaderboard
+from rankband.tasks import together
 
 _CHUNK_PLAYERS = 4_000
 # Reads wait while a node applies these.
@@ -178,6 +179,16 @@ class StandingStore:
             ]
 
         return self._servers.of(leaderboard, partition).read(read)
+
+    async def has_had(self, leaderboard: Leaderboard, board: Board, version: bytes) -> bool:
+        """Whether the board is at `version`, or its batches since then are on record."""
+
+        async def leads_on(partition: int, cursor: bytes, head: bytes) -> bool:
+            after = partial(self.batches_after, leaderboard, board, partition)
+            return cursor == head or bool(await after(cursor))
+
+        cursors, heads = cursors_of(version), cursors_of(await self.version(leaderboard, board))
+        return all(await together(map(leads_on, range(len(heads)), cursors, heads, strict=True)))
 
     async def prune_batches(
         self, server: int, through_tick: int, pinned_boards: Collection[int]

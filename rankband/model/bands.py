@@ -1,31 +1,45 @@
 """A board's band table: where its keys are cut, and which nodes hold each piece."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
 from operator import ne
 from typing import Any
 from zlib import crc32
 
-from rankband.model.differences import Difference
 from rankband.model.keys import TIME_BYTES
+
+# How many players stand before a band, and before the tie group that its edge cuts.
+BandStart = tuple[int, int]
+
+
+def node_of(replica: str) -> str:
+    """A replica has its node's name, and after a plus sign that of the revision that added it."""
+    return replica.partition("+")[0]
 
 
 @dataclass(frozen=True, eq=False)
 class BandTable:
-    """One generation of a board's index. Band 0 is the best; edge n starts band n + 1."""
+    """One generation of a board's index. Band 0 is the best; edge n starts band n + 1.
+
+    A *revision* of it has the same bands and buckets, with some shards on other nodes.
+    """
 
     generation: str
     prefix_bytes: int
     edges: tuple[bytes, ...]
-    # The nodes that hold a copy of each *shard*. Bands and buckets are dealt round the shards.
+    # The replicas that hold a copy of each *shard*. Bands and buckets are dealt round the shards.
     shards: tuple[tuple[str, ...], ...]
     # The directory is this many small hashes.
     buckets: int
     # How many nodes there were to choose from.
     planned_nodes: int
+    revision: str = ""
+    previous_revision: str = ""
+    # By replica, the shards that it held in earlier revisions. It goes on counting for them.
+    given_up: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @property
     def band_count(self) -> int:
@@ -36,13 +50,20 @@ class BandTable:
         return len(self.shards[0])
 
     @cached_property
+    def replicas(self) -> tuple[str, ...]:
+        return tuple(sorted(self.shards_on))
+
+    @cached_property
     def nodes(self) -> tuple[str, ...]:
-        return tuple(sorted({name for shard in self.shards for name in shard}))
+        return tuple(sorted(set(map(node_of, self.shards_on))))
 
     @cached_property
     def shards_on(self) -> dict[str, list[int]]:
-        shards = list(enumerate(self.shards))
-        return {name: [number for number, shard in shards if name in shard] for name in self.nodes}
+        held: dict[str, list[int]] = {}
+        for number, shard in enumerate(self.shards):
+            for replica in shard:
+                held.setdefault(replica, []).append(number)
+        return held
 
     @cached_property
     def boundaries(self) -> tuple[bytes, ...]:
@@ -61,10 +82,16 @@ class BandTable:
         """The band of each *segment*, the range of keys between two boundaries."""
         return (0, *(self.band_of(boundary) for boundary in self.boundaries))
 
-    @cached_property
-    def band_segments(self) -> tuple[int, ...]:
-        """The first segment of each band."""
-        return (0, *(self.segment_of(edge) for edge in self.edges))
+    def start_segments(self, band: int) -> tuple[int, int]:
+        """The segments that begin at a band's edge, and at the tie group that this cuts."""
+        if not band:
+            return 0, 0
+        return self.segment_of(self.edges[band - 1]), self.segment_of(self.edge_groups[band - 1])
+
+    def bounds_of(self, band: int) -> tuple[bytes, bytes | None]:
+        """Its keys are from the first up to the second, or to the end."""
+        edges = self.edges
+        return edges[band - 1] if band else b"", edges[band] if band < len(edges) else None
 
     def band_of(self, key: bytes) -> int:
         return bisect_right(self.edges, key)
@@ -72,64 +99,40 @@ class BandTable:
     def segment_of(self, key: bytes) -> int:
         return bisect_right(self.boundaries, key)
 
+    def count_better(self, band: int, start: BandStart, key: bytes, better_in_band: int) -> int:
+        """The players who beat `key` outright, given how many of them are in its band."""
+        if band and not better_in_band and key.startswith(self.edge_groups[band - 1]):
+            return start[1]
+        return start[0] + better_in_band
+
     def count_crossings(self, removed: Sequence[bytes], added: Sequence[bytes]) -> int:
         """`added` starts with the successors of `removed`, in the same order."""
         band_of = partial(bisect_right, self.edges)
         return sum(map(ne, map(band_of, removed), map(band_of, added), strict=False))
 
-    def nodes_of(self, band: int) -> tuple[str, ...]:
+    def replicas_of(self, band: int) -> tuple[str, ...]:
         return self.shards[band % len(self.shards)]
 
-    def deal_directory(self, players: Iterable[bytes], values: Iterable[bytes]) -> list[list[Any]]:
-        """For each shard, [bucket, value, bucket, value, ...] of the players that it holds."""
+    def nodes_of(self, band: int) -> tuple[str, ...]:
+        return tuple(map(node_of, self.replicas_of(band)))
+
+    def deal_directory(
+        self, players: Iterable[bytes], values: Iterable[bytes]
+    ) -> dict[int, list[Any]]:
+        """By shard, [bucket, value, bucket, value, ...] of the players that it holds."""
         buckets, count = self.buckets, len(self.shards)
-        shares: list[list[Any]] = [[] for _ in range(count)]
+        shares: dict[int, list[Any]] = defaultdict(list)
         for checksum, value in zip(map(crc32, players), values, strict=True):
             bucket = checksum % buckets
             shares[bucket % count] += bucket, value
         return shares
 
-    def bands_on(self, node: str) -> list[int]:
-        return [band for band in range(self.band_count) if node in self.nodes_of(band)]
+    def shards_ever_on(self, replica: str) -> list[int]:
+        return [*self.shards_on[replica], *self.given_up.get(replica, ())]
 
-    def buckets_on(self, node: str) -> Iterator[int]:
-        for shard in self.shards_on[node]:
-            yield from range(shard, self.buckets, len(self.shards))
+    def bands_in(self, shards: Iterable[int]) -> list[int]:
+        step = len(self.shards)
+        return sorted(band for shard in shards for band in range(shard, self.band_count, step))
 
-
-class Counts:
-    """How many players stand before each band, by one node's counts of the segments."""
-
-    def __init__(self, table: BandTable, segments: Sequence[int]) -> None:
-        self.segments = segments
-        self._table = table
-        self._before_segment = [0, *accumulate(segments)]
-        self.total = self._before_segment[-1]
-        # One more than there are bands: the last is the total.
-        self.before_band = [*(self._before_segment[s] for s in table.band_segments), self.total]
-
-    def corrected(self, difference: Difference) -> Counts:
-        shifts = pairwise([0, *map(difference.shift, self._table.boundaries), difference.growth])
-        sizes = zip(self.segments, shifts, strict=True)
-        return Counts(self._table, [size + end - start for size, (start, end) in sizes])
-
-    def band_size(self, band: int) -> int:
-        return self.before_band[band + 1] - self.before_band[band]
-
-    def band_sizes(self) -> list[int]:
-        return [after - before for before, after in pairwise(self.before_band)]
-
-    def bands_between(self, start: int, stop: int) -> set[int]:
-        """The bands that hold the players from index `start` up to `stop`."""
-        if start >= stop:
-            return set()
-        first, last = (bisect_right(self.before_band, at) - 1 for at in (start, stop - 1))
-        return {band for band in range(first, last + 1) if self.band_size(band)}
-
-    def before_group(self, band: int, key: bytes, better_in_band: int) -> int:
-        """The players who beat `key` outright, given how many of them are in its band."""
-        if band and not better_in_band:
-            group = self._table.edge_groups[band - 1]
-            if key.startswith(group):
-                return self._before_segment[self._table.segment_of(group)]
-        return self.before_band[band] + better_in_band
+    def buckets_in(self, shard: int) -> range:
+        return range(shard, self.buckets, len(self.shards))

@@ -6,6 +6,7 @@ Both are bytes, which Lua compares without arithmetic.
 """
 
 import os
+from functools import lru_cache
 from typing import NamedTuple
 
 from rankband.model.keys import cut
@@ -41,6 +42,10 @@ def cursors_of(version: bytes) -> list[bytes]:
     return cut(version, CURSOR_BYTES)
 
 
+def cursor_at(version: bytes, partition: int) -> bytes:
+    return version[partition * CURSOR_BYTES : (partition + 1) * CURSOR_BYTES]
+
+
 def advanced(version: bytes, partition: int, cursor: bytes) -> bytes:
     """`version`, brought forward to `cursor` if it is behind it."""
     at = partition * CURSOR_BYTES
@@ -60,6 +65,8 @@ def batches_behind(version: bytes, floor: bytes) -> int:
     return sum(max(position_of(need) - position_of(have), 0) for have, need in pairs)
 
 
+# Most nodes answer a read at the same version.
+@lru_cache(maxsize=64)
 def reaches(version: bytes, floor: bytes) -> bool:
     """Whether every partition is at the floor's very batch, or past it."""
     return version == floor or all(

@@ -10,8 +10,8 @@ from rankband.model.bands import BandTable
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
 
-# One object for each generation, so that tables compare by identity and keep what they derive.
-_TABLES: WeakValueDictionary[str, BandTable] = WeakValueDictionary()
+# One object for each revision, so that tables compare by identity and keep what they derive.
+_TABLES: WeakValueDictionary[tuple[str, str], BandTable] = WeakValueDictionary()
 
 
 def layout_name(leaderboard: Leaderboard, board: Board) -> str:
@@ -74,14 +74,14 @@ def _require(unchanged: bool) -> None:
 def _as_json(value: BandTable | bytes) -> Any:
     if isinstance(value, bytes):
         return value.hex()
-    _TABLES.setdefault(value.generation, value)
+    _TABLES.setdefault((value.generation, value.revision), value)
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def _table_from(found: dict[str, Any]) -> BandTable:
-    generation = found["generation"]
-    return _TABLES.get(generation) or _TABLES.setdefault(
-        generation,
+    generation, revision = name = found["generation"], found.get("revision", "")
+    return _TABLES.get(name) or _TABLES.setdefault(
+        name,
         BandTable(
             generation,
             found["prefix_bytes"],
@@ -89,5 +89,8 @@ def _table_from(found: dict[str, Any]) -> BandTable:
             tuple(map(tuple, found["shards"])),
             found["buckets"],
             found["planned_nodes"],
+            revision,
+            found.get("previous_revision", ""),
+            found.get("given_up", {}),
         ),
     )

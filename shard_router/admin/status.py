@@ -14,6 +14,7 @@ from rankband.index.apply import send_batches
 from rankband.index.connection import NodeError
 from rankband.index.query import Query
 from rankband.index.replicas import READY, keys_written
+from rankband.model.bands import node_of
 from rankband.model.boards import Board
 from rankband.model.changes import batches_behind
 from rankband.model.roster import NodeState
@@ -108,12 +109,17 @@ async def describe_board(
     )
     live = router.live(leaderboard, board)
     if table := live.table:
-        floor = live.floor
-        for name, reply in (await send_batches(router.backends.nodes, table, []).each()).items():
-            share = status.shares.add(node=name)
-            if not isinstance(reply, NodeError) and reply[0] == READY:
-                share.serving, share.lag_batches = True, batches_behind(reply[1], floor)
-                share.keys_written = await keys_written(router.backends.nodes, table, name)
+        floor, nodes = live.floor, router.backends.nodes
+        shares = {name: status.shares.add(node=name, serving=True) for name in table.nodes}
+        replies = await send_batches(nodes, table, []).each()
+        written = await asyncio.gather(*(keys_written(nodes, table, name) for name in replies))
+        for (name, reply), keys in zip(replies.items(), written, strict=True):
+            share = shares[node_of(name)]
+            if isinstance(reply, NodeError) or reply[0] != READY:
+                share.serving = False
+            else:
+                share.lag_batches = max(share.lag_batches, batches_behind(reply[1], floor))
+                share.keys_written += keys
 
     async def ask(query: Query) -> None:
         status.bands.extend(describe_bands(leaderboard, query.table, await query.extents()))

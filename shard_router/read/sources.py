@@ -85,7 +85,7 @@ class IndexSource(Source):
         """Another router may have acknowledged a write that the feed has yet to bring."""
 
         async def ask(query: Query) -> object:
-            await query.counts()
+            await query.count()
             return _state_of(query)
 
         return await self._live.read(ask) if self._is_cluster else self.known_state()

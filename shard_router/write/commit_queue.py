@@ -27,6 +27,9 @@ from shard_router.write.forwarding import Parcel, Peers, Ranks, Reach, Written
 _STANDINGS_PER_COMMIT = 2_000
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
+# A commit visits every node of its boards. Under load, a leaderboard's commits are spaced so that
+# all its partitions together make one visit in this time.
+_SECONDS_PER_VISIT, _SLOWEST_PACE_SECONDS = 0.0005, 0.02
 
 
 class _Submission(NamedTuple):
@@ -118,6 +121,7 @@ class Writer:
         if self._peers.preferred(leaderboard, partition, reach):
             wants_ranks = any(submission.wants_ranks for submission in submissions)
             parcel = Parcel(leaderboard.id, leaderboard.incarnation, partition, events, wants_ranks)
+            self._queues[partition].pace_seconds = 0
             async with self._forwarding[partition]:
                 let_next_start()
                 # Asked again, since the batch before this one may have found the peer gone.
@@ -128,9 +132,15 @@ class Writer:
             with metrics.commit_seconds.time():
                 commit = await self._commit(leaderboard, partition, events, self._clock())
             metrics.commit_events.observe(len(events))
+            self._queues[partition].pace_seconds = self._pace_after(commit)
             let_next_start()
             written = commit.outcomes, await self._index(partition, commit, submissions)
         return [(own, written[1]) for own in _shared_out(written[0], submissions)]
+
+    def _pace_after(self, commit: Commit) -> float:
+        tables = (self._live_board(change.update.board).table for change in commit.changes)
+        nodes = max((len(table.nodes) for table in tables if table), default=0)
+        return min(nodes * len(self._queues) * _SECONDS_PER_VISIT, _SLOWEST_PACE_SECONDS)
 
     async def _index(self, partition: int, commit: Commit, submissions: list[_Submission]) -> Ranks:
         outcomes, changes = commit

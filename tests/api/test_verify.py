@@ -1,7 +1,8 @@
 from unittest.mock import AsyncMock, patch
 
-import msgpack
 import pytest
+
+from rankband.index.counts import cells_of
 
 from support.harness import refused
 from support.marks import long_unless
@@ -26,16 +27,18 @@ async def tamper(site, board, how):
     root = site.root(board, node)
     band = root + "b0"
     [key] = await site.redis(node, "ZRANGE", band, 0, 0)
-    dealt = zip(table.shards, table.deal_directory([b"p299"], [b""]), strict=True)
-    [(holder, bucket)] = [(shard[-1], share[0]) for shard, share in dealt if share]
+    [(shard, (bucket, _))] = table.deal_directory([b"p299"], [b""]).items()
+    holder = table.shards[shard][-1]
     entry = f"{site.root(board, holder)}d{bucket}"
+    counter = table.nodes_of(1)[-1]
+    miscounted = cells_of(table).packed(counter, [0, 100, 101, 200, 200, 300])
     ghost = key[:16] + b"ghost"
     commands = {
         "member removed": [(node, "ZREM", band, key)],
         "member swapped": [(node, "ZREM", band, key), (node, "ZADD", band, 0, ghost)],
         "member reordered": [(node, "ZADD", band, 1, key)],
         "junk member": [(node, "ZADD", band, 0, "x")],
-        "count": [(node, "HSET", root + "meta", "counts", msgpack.packb([100, 0, 101, 0, 99]))],
+        "count": [(counter, "HSET", site.root(board, counter) + "meta", "cells", miscounted)],
         "entry removed": [(holder, "HDEL", entry, "p299")],
         "entry changed": [(holder, "HSET", entry, "p299", bytes(16))],
         "entry added": [(holder, "HSET", entry, "ghost", key[:16])],
@@ -52,7 +55,7 @@ async def tamper(site, board, how):
         ("member swapped", "player 'ghost' with score 299 is in a band"),
         ("member reordered", "player 'p299' with score 299 is out of order"),
         ("junk member", "the malformed key 78"),
-        ("count", "counts 101 players in a part of band 1, not 100"),
+        ("count", "counts 101 players before band 1, not 100"),
         ("entry removed", "player 'p299' with score 299 is missing from the directory"),
         ("entry changed", "player 'p299' with score 9223372036854775807 is in the directory"),
         ("entry added", "player 'ghost' with score 299 is in the directory"),

@@ -50,7 +50,10 @@ def new_query(site, board, batches=()):
     versions = Versions(site.ledger.standings, leaderboard, inner, {}, site.router._tasks)
     for batch in batches:
         versions.remember(batch)
-    floor, sources = START * leaderboard.partitions, [name for (name,) in table.shards]
+    floor, sources = (
+        START * leaderboard.partitions,
+        dict(enumerate(name for (name,) in table.shards)),
+    )
     return Query(site.backends.nodes, leaderboard, table, floor, sources, versions)
 
 
@@ -228,7 +231,7 @@ async def test_a_directory_that_lags_a_ban(site, others, neighbors):
         ].ranked_keys
     ]
     # The last band's, whose directory entry is on the first shard.
-    cheat = next(key[16:] for key in keys[::-1] if table.deal_directory([key[16:]], [key])[0])
+    cheat = next(key[16:] for key in keys[::-1] if 0 in table.deal_directory([key[16:]], [key]))
     ban = Batch(0, live.floor, next_cursor(live.floor), keys[others:], [])
     await send_batches(site.backends.nodes, table, [ban], table.shards[1] + table.shards[2]).each()
     live._history.remember(ban)

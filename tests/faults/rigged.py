@@ -25,8 +25,8 @@ ROUTER_TRAPS = {
     "between apply and acknowledgement": (AFTER, "shard_router.live_board:LiveBoard.confirm"),
 }
 LOADING_TRAPS = {
-    "load: claimed": (BEFORE, "band_rebalancer.load:_in_turn"),
-    "load: a chunk is sent": (AFTER, "rankband.ledger.chunks:Chunk.sort_keys"),
+    "load: claimed": (AFTER, "band_rebalancer.filling:Filling.__init__"),
+    "load: a chunk is sent": (AFTER, "band_rebalancer.filling:Filling.send"),
     "load: catching up": (BEFORE, "band_rebalancer.load:catch_up"),
     "load: loaded": (AFTER, "coordinator.generations:load"),
     "switch: in its transaction": (AFTER, "rankband.model.layouts:Layout.switch_to"),
@@ -109,7 +109,7 @@ def set_trap_between_remove_and_add(trap):
             added = {key[table.prefix_bytes :]: key for key in batch.added}
             for old in batch.removed:
                 new = added.get(old[table.prefix_bytes :], old)
-                left, joined = (set(table.nodes_of(table.band_of(key))) for key in (old, new))
+                left, joined = (set(table.replicas_of(table.band_of(key))) for key in (old, new))
                 if left - joined:
                     await send_batches(live._nodes, table, [batch], left - joined).each()
                     spring(trap)
@@ -135,7 +135,7 @@ def remove(safeguard):
         edit_the_script(b"sub(version, offset + 1, offset + #previous) == previous", b"true")
     elif safeguard == "count update":
         # Loads still count, or no board would have a player.
-        edit_the_script(b"pairs(deltas)", b"pairs(state == 'ready' and {} or deltas)")
+        edit_the_script(b"if changes[1] then", b"if changes[1] and state ~= 'ready' then")
     elif safeguard == "stale mark":
         assert feed_follower._SILENCE_SECONDS
         feed_follower._SILENCE_SECONDS = 60

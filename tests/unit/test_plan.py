@@ -3,8 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from band_rebalancer import survey
 from band_rebalancer.plan import (
+    Sample,
+    as_bytes,
     as_prefixes,
     choose_band_count,
     is_worth_moving,
@@ -16,7 +17,6 @@ from band_rebalancer.plan import (
     range_of_each,
     skew,
 )
-from rankband.ledger.chunks import Chunk
 from rankband.model.keys import KeyFormat
 from rankband.model.roster import NodeEntry
 
@@ -86,24 +86,6 @@ def test_the_default_band_count(players, bands):
     assert choose_band_count(players, 3) == bands
 
 
-async def test_a_sample_is_bounded_and_fair_to_the_whole_stream(monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_SIZE", 10_000)
-    everyone = prefixes(range(100_000), [0] * 100_000)
-
-    async def chunks():
-        for part in np.split(everyone, 50):
-            yield Chunk(b"", part.tobytes())
-
-    players, sample, after_the_top = await survey.sample_board(chunks(), 16)
-    edges = quantile_edges(sample, [1] * 4)
-    [extents] = await survey.measure_ranges(chunks(), 16, edges)
-    assert (players, after_the_top) == (100_000, ENCODE(89_999, 0, 0))
-    assert 4_000 < len(sample) <= 10_000
-    assert [extent.players for extent in extents] == sizes(edges, everyone)
-    assert all(23_500 < extent.players < 26_500 for extent in extents)
-    assert (extents[0].best, extents[-1].worst) == (ENCODE(99_999, 0, 0), ENCODE(0, 0, 0))
-
-
 SHAPES = {
     "uniform": lambda random, n: random.integers(0, 10**6, n),
     "log-normal": lambda random, n: random.lognormal(5, 1.2, n).astype(int),
@@ -114,17 +96,14 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 @long_unless(lambda shape: shape in ("Zipf", "60% share a score"))
-async def test_a_million_players_fill_the_nodes_evenly(shape):
+def test_a_million_players_fill_the_nodes_evenly(shape):
     random, players = np.random.default_rng(7), 1_000_000
     fields = np.column_stack([SHAPES[shape](random, players), random.integers(0, 10**11, players)])
     masks = np.array(KeyFormat(True, None).masks, np.uint64)
     everyone = as_prefixes((fields.view(np.uint64) ^ masks).astype(">u8").tobytes(), 16)
 
-    async def chunks():
-        for part in np.split(everyone, 250):
-            yield Chunk(b"", part.tobytes())
-
-    sample = await survey.sample_board(chunks(), 16)
+    in_order = np.sort(everyone)
+    sample = Sample(players, in_order[::50], as_bytes(in_order[10_000:10_001])[0])
     for nodes, bands in [(3, 24), (3, 12), (3, 4), (3, 7), (4, 32), (8, 64)]:
         edges = plan_edges(sample, bands, nodes)
         held = sizes(edges, everyone)

@@ -3,7 +3,7 @@
 -- With no flags above, a node refuses to start it for whatever makes it refuse writes.
 
 local needed = {
-  {'HMGET', 'f'}, {'HGET', 'f'}, {'HSET', 'f', 'v'}, {'HDEL', 'f'}, {'HINCRBY', 'f', '1'},
+  {'HMGET', 'f'}, {'HGET', 'f'}, {'HSET', 'f', 'v'}, {'HDEL', 'f'}, {'HSCAN', '0'},
   {'ZADD', '0', 'm'}, {'ZREM', 'm'}, {'ZRANK', 'm'}, {'ZRANGE', '0', '0'}, {'ZLEXCOUNT', '-', '+'},
   {'ZCARD'}, {'UNLINK'},
 }

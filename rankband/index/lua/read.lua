@@ -1,14 +1,28 @@
 #!lua flags=no-writes
--- Answers one question about a replica, along with the version and counts that the answer is of.
+-- Answers one question about a replica, along with the version and total that the answer is of.
+-- An *address* is a band's number and its two marks; see counts.py.
 
-local root, question, group_bytes, given = unpack(cmsgpack.unpack(ARGV[1]))
+local root, revision, previous_revision, question, group_bytes, given =
+  unpack(cmsgpack.unpack(ARGV[1]))
 local call, sub = redis.call, string.sub
 local bands, directory = root .. 'b', root .. 'd'
+local CELL, CELL_BYTES = '<i5', 5
 
-local state, version, packed_counts =
-  unpack(call('HMGET', root .. 'meta', 'state', 'version', 'counts'))
+local state, found_revision, version, cells =
+  unpack(call('HMGET', root .. 'meta', 'state', 'revision', 'version', 'cells'))
 if state ~= 'ready' then
   return cmsgpack.pack({state or 'missing', ''})
+elseif found_revision ~= revision and found_revision ~= previous_revision then
+  return cmsgpack.pack({found_revision and 'retired' or 'outdated', ''})
+end
+
+local function before_mark(mark)
+  local players, cell_at, both = 0, struct.unpack, bit.band
+  while mark > 0 do
+    players = players + cell_at(CELL, cells, mark * CELL_BYTES + 1)
+    mark = both(mark, mark - 1)
+  end
+  return players
 end
 
 local function count_before(band, bound)
@@ -28,76 +42,82 @@ local function count_better(band, key)
 end
 
 local answers, n = {}, 0
-local questions = {}
-
-function questions.state() end
 
 -- Given bucket, player, ...: each player's key prefix, or false.
-function questions.prefixes()
-  -- They grow with the cluster, and the question that follows this one brings them.
-  packed_counts = ''
+if question == 'prefixes' then
   for i = 1, #given, 2 do
     n = n + 1
     answers[n] = call('HGET', directory .. given[i], given[i + 1])
   end
-end
 
--- Given band, keys, ...: each key's index in its band, then count_better.
+-- Given address, keys, ...: the band's start; then each key's index in it, and count_better.
 -- A key that is not there gives -1 minus the index that it would have.
-function questions.ranks()
+elseif question == 'ranks' then
   for i = 1, #given, 2 do
-    local band = bands .. given[i]
+    local address, start = given[i], n + 1
+    local band, needs_group = bands .. address[1], false
+    answers[start], answers[start + 1], n = before_mark(address[2]), 0, n + 2
     for _, key in ipairs(given[i + 1]) do
+      local better = count_better(band, key)
       answers[n + 1] = call('ZRANK', band, key) or -1 - count_before(band, key)
-      answers[n + 2] = count_better(band, key)
-      n = n + 2
+      answers[n + 2], n, needs_group = better, n + 2, needs_group or better == 0
     end
-  end
-end
-
--- Given {band, its first segment, anchor, before, after}, ...: the band's part of the keys around
--- an anchor, which is a key or an index on the whole board.
-function questions.pieces()
-  local before_segment
-  local function before_band(segment)
-    if not before_segment then
-      before_segment = {0}
-      for i, count in ipairs(cmsgpack.unpack(packed_counts)) do
-        before_segment[i + 1] = before_segment[i] + count
-      end
-    end
-    return before_segment[segment + 1]
+    if needs_group then answers[start + 1] = before_mark(address[3]) end
   end
 
+-- Given {address, anchor, before, after}, ...: the band's start and size, and its part of the keys
+-- around an anchor, which is a key or an index on the whole board.
+elseif question == 'pieces' then
+  local known = {}
   for i, wanted in ipairs(given) do
-    local band, anchor = bands .. wanted[1], wanted[3]
+    local address, anchor = wanted[1], wanted[2]
+    local band = bands .. address[1]
+    local facts = known[band]
+      or {before_mark(address[2]), before_mark(address[3]), call('ZCARD', band)}
+    known[band] = facts
     local at
     if type(anchor) == 'number' then
-      at = anchor - before_band(wanted[2])
+      at = anchor - facts[1]
     else
       at = call('ZRANK', band, anchor) or count_before(band, anchor)
     end
-    local first, last = math.max(at - wanted[4], 0), at + wanted[5] - 1
+    local first, last = math.max(at - wanted[3], 0), at + wanted[4] - 1
     local keys = last >= first and call('ZRANGE', band, first, last) or {}
-    answers[i] = {at, first, keys[1] and count_better(band, keys[1]) or 0, keys}
+    local better = keys[1] and count_better(band, keys[1]) or 0
+    answers[i] = {facts[1], facts[2], facts[3], at, first, better, keys}
   end
-end
+
+-- Given address, ...: each band's start.
+elseif question == 'starts' then
+  for i, address in ipairs(given) do
+    answers[i] = {before_mark(address[2]), before_mark(address[3])}
+  end
 
 -- Given band, ...: its size, best key and worst key.
-function questions.extents()
+elseif question == 'extents' then
   for i, number in ipairs(given) do
     local band = bands .. number
     local best, worst = call('ZRANGE', band, 0, 0), call('ZRANGE', band, -1, -1)
     answers[i] = {call('ZCARD', band), best[1] or '', worst[1] or ''}
   end
-end
+
+-- Given a band, a length and indexes: that many bytes of the key at each, joined.
+elseif question == 'sample' then
+  local band, found = bands .. given[1], {}
+  for _, index in ipairs(given[3]) do
+    found[#found + 1] = sub(call('ZRANGE', band, index, index)[1] or '', 1, given[2])
+  end
+  answers[1] = table.concat(found)
+
+-- Given a band, two bounds as ZRANGE takes them, and a limit: the keys between them.
+elseif question == 'range' then
+  answers = call('ZRANGE', bands .. given[1], given[2], given[3], 'BYLEX', 'LIMIT', 0, given[4])
 
 -- Given {command, name, cursor}, ...: a step of each ZSCAN or HSCAN.
-function questions.scan()
+elseif question == 'scan' then
   for i, step in ipairs(given) do
-    answers[i] = call(step[1], root .. step[2], step[3], 'COUNT', 2000)
+    answers[i] = call(step[1], root .. step[2], step[3], 'COUNT', '1000')
   end
 end
 
-questions[question]()
-return cmsgpack.pack({state, version, packed_counts, answers})
+return cmsgpack.pack({state, version, (struct.unpack(CELL, cells)), answers})
