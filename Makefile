@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Or each of pytest's workers would compile everything again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster test test-long install lint generate benchmark \
+.PHONY: demo cluster test test-long install lint types generate benchmark \
 	faults recovery distance overload soak capacity
 
 demo: .venv/installed
@@ -25,13 +25,15 @@ test-long: $(TOOLS)/installed
 
 install: .venv/installed
 
-lint: $(TOOLS)/installed
+lint: $(TOOLS)/installed types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(TOOLS)/bin/buf lint
 	$(BIN)/python tools/generate.py --check
+
+types: .venv/dev-installed
+	$(BIN)/mypy
 
 # `make benchmark CASE=--help` lists the cases.
 CASE ?= life

@@ -18,8 +18,8 @@ _SLICES_PER_READ = 200
 
 
 async def sample_board(source: Source, bands: int) -> Sample:
-    width, sizes = source.table.prefix_bytes, await band_sizes(source)
-    starts = [0, *accumulate(sizes)]
+    width = source.table.prefix_bytes
+    starts = [0, *accumulate(extent.players for extent in await source.read(Query.extents))]
 
     async def ask(band: int, indexes: Sequence[int], query: Query) -> bytes:
         name = query.source_of(band)
@@ -40,10 +40,6 @@ async def sample_board(source: Source, bands: int) -> Sample:
     has_top = after_the_top > joined[:width]
     prefixes = as_prefixes(joined, width)
     return Sample(players if joined else 0, prefixes, after_the_top if has_top else None)
-
-
-async def band_sizes(source: Source) -> list[int]:
-    return [extent.players for extent in await source.read(Query.extents)]
 
 
 async def measure_ranges(query: Query, *cuts: Sequence[bytes]) -> list[list[Extent]]:

@@ -5,11 +5,12 @@ import logging
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from band_rebalancer import moves, plan
 from band_rebalancer.source import NoCopyLeft
-from band_rebalancer.survey import band_sizes, measure_ranges, sample_board
+from band_rebalancer.survey import measure_ranges, sample_board
 from coordinator.generations import Generations
 from rankband.errors import RankbandError
 from rankband.index.query import Extent, Query
@@ -62,7 +63,8 @@ async def stage_next_period(generations: Generations, unless_made_since: int) ->
 async def rebalance_if_needed(generations: Generations) -> tuple[float, bool | None]:
     """The skew that is left, and whether it moved the board; None if that needed no plan."""
     table, node_count = generations.current(), len(generations.backends.placement.candidates())
-    sizes = await band_sizes(generations.source())
+    starts = await generations.source().read(Query.starts)
+    sizes = [end - start for start, end in pairwise(starts)]
     if not plan.needs_rebalance(table, sizes, node_count):
         return plan.skew(table, sizes, node_count), None
     players, old, before, new, after = await _propose(generations, 0)

@@ -115,12 +115,12 @@ async def left_joining(nodes: Nodes, table: BandTable) -> list[ReplicaProblem]:
     return [NotLoaded(name, f"the replica of {node_of(name)} was left joining") for name in joining]
 
 
-async def keys_written(nodes: Nodes, table: BandTable, name: str) -> int:
+async def keys_written(nodes: Nodes, table: BandTable, name: str) -> int | None:
     node = nodes.by_name.get(node_of(name))
     found = node and await node.send(
         "HGET", root_of(table, name) + "meta", "written", impatient=True
     )
-    return int(found) if isinstance(found, bytes) else 0
+    return int(found) if isinstance(found, bytes) else None
 
 
 async def retire(

@@ -21,6 +21,7 @@ from rankband.model.roster import NodeState
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
+from shard_router.admin.partitions import warn_of_few_partitions
 from shard_router.router import Router
 
 _Status = pb.GetStatusResponse
@@ -28,19 +29,24 @@ _Status = pb.GetStatusResponse
 
 async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) -> _Status:
     backends, topology = router.backends, router.backends.topology
-    boards = await asyncio.gather(
-        *(
-            describe_board(router, leaderboard, board, patient=False)
-            for leaderboard in leaderboards
-            for board in router.catalog.boards_of(leaderboard.id)
-            if board.is_indexed
-        )
-    )
+    indexed = [
+        (leaderboard, board)
+        for leaderboard in leaderboards
+        for board in router.catalog.boards_of(leaderboard.id)
+        if board.is_indexed
+    ]
+    boards = await asyncio.gather(*(describe_board(router, *one, patient=False) for one in indexed))
     status = _Status(
         version=version("rankband"), boards=boards, nodes=await describe_nodes(backends)
     )
     if doubt := doubt_of(backends.clock):
         status.warnings.append(_describe_doubt(doubt, backends.is_cluster))
+    sized = [
+        (leaderboard, table, described.players)
+        for (leaderboard, board), described in zip(indexed, boards, strict=True)
+        if (table := router.live(leaderboard, board).table)
+    ]
+    status.warnings.extend(await warn_of_few_partitions(router, sized))
     if leader := topology.leader:
         status.failing_work.extend(leader.failures)
         for name, step, done, total in leader.running:
@@ -119,7 +125,7 @@ async def describe_board(
                 share.serving = False
             else:
                 share.lag_batches = max(share.lag_batches, batches_behind(reply[1], floor))
-                share.keys_written += keys
+                share.keys_written += keys or 0
 
     async def ask(query: Query) -> None:
         status.bands.extend(describe_bands(leaderboard, query.table, await query.extents()))

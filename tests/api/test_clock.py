@@ -153,6 +153,7 @@ async def test_serve_doubts_a_jump(tmp_path, skew):
         await check_that_a_jump_is_doubted(site, move_clock)
 
 
+@pytest.mark.long
 async def test_a_cluster_doubts_a_jump_of_postgres_and_agrees_on_the_time(
     servers, tmp_path, skew, monkeypatch
 ):

@@ -238,6 +238,7 @@ async def test_no_changed_byte_gives_a_wrong_answer(site, archive, changes):
 
 
 @long_on_a_cluster
+@pytest.mark.long
 async def test_freezing_and_a_rank_take_little_memory(site, monkeypatch):
     board = await played(site, 60_000)
     leaderboard, inner = site.inside(board)

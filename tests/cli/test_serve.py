@@ -168,6 +168,7 @@ async def test_a_new_preset_replaces_the_admin_key(tmp_path):
     assert "RANKBAND_ADMIN_KEY" in fails_to_serve(tmp_path, RANKBAND_ADMIN_KEY="two words")
 
 
+@pytest.mark.long
 def test_commands_find_the_right_service_and_keep_its_key_for_it(tmp_path):
     with serving("--data-dir", tmp_path / "one", env=KEY) as one:
         run("create", "first")

@@ -201,6 +201,7 @@ async def test_a_leader_takes_its_term_back_from_a_coordinator_that_was_paused(s
     assert len((await board.rebalance(3)).after) == 3
 
 
+@pytest.mark.long
 async def test_without_zookeeper_all_goes_on_and_a_wiped_one_is_filled_again(servers, tmp_path):
     clock = StillClock("2026-08-03T12:00Z")
     async with cluster(servers, tmp_path, clock, own=["zookeeper"]) as site:
@@ -355,6 +356,7 @@ async def test_a_job_says_that_nobody_leads_and_is_done_later(servers, tmp_path,
         await eventually(lambda: site.table(board).band_count == 3)
 
 
+@pytest.mark.long
 async def test_a_frozen_board_is_stale_too_while_the_ledger_is_silent(servers, tmp_path):
     """It may have been corrected meanwhile."""
     async with cluster(servers, tmp_path, own=["postgres"]) as site:

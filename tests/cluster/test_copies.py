@@ -118,6 +118,7 @@ async def test_a_node_that_is_soon_back_is_loaded_where_it_was(servers, tmp_path
         assert (site.table(board), await board.problems()) == (table, [])
 
 
+@pytest.mark.long
 async def test_nodes_are_added_drained_and_removed_under_load(site):
     board, api = await (await site.api.create()).fill(11_000), site.api
     await eventually(lambda: site.table(board).band_count > 1)

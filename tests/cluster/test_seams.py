@@ -252,6 +252,7 @@ async def test_a_band_that_has_lost_a_key_gives_no_wrong_answer(site, monkeypatc
     assert (await board.rank("p4")).entry.rank == 1
 
 
+@pytest.mark.long
 async def test_replies_agree_with_themselves_under_uneven_delays(servers, tmp_path, monkeypatch):
     # Both routers and all callers share one loop, which on a busy machine would pass for an outage.
     monkeypatch.setattr(feed_follower, "_SILENCE_SECONDS", 30)

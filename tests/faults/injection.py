@@ -32,7 +32,7 @@ class Injector:
     def __init__(self, site, clients):
         self.site, self.clients, self.history = site, clients, clients.history
         self._shuffler = random.Random(f"{self.history.seed} faults")
-        self._deck = deque()
+        self._deck, self._moves = deque(), set()
         self._furthest_skew, self._setting_the_time = 0, asyncio.Lock()
 
     def kinds(self):
@@ -67,6 +67,11 @@ class Injector:
             kinds[f"connections to {name} cut"] = partial(self.cut, victims[name])
             kinds[f"connections to {name} stalled"] = partial(self.stall, victims[name])
         if site.is_cluster:
+            for trap in rigged.MOVING_TRAPS:
+                kinds[trap] = partial(self.trap, trap, self._move)
+            for trap in rigged.SOURCE_TRAPS:
+                meanwhile = partial(self._fail_a_source, trap.removeprefix("copy: a source "))
+                kinds[trap] = partial(self.trap, trap, self._move, meanwhile=meanwhile)
             kinds["node refuses writes"] = self.refuse_writes
             kinds["ZooKeeper sessions expired"] = self.expire_sessions
             kinds["a router sees only a copy that nobody else reaches"] = self.split
@@ -97,6 +102,7 @@ class Injector:
                 for _ in range(3 if self.site.is_cluster else 2):
                     lanes.create_task(lane())
             if is_enough():
+                await asyncio.gather(*self._moves)
                 return
             await asyncio.sleep(0 if only else AFTERMATH_SECONDS + _CALM_SECONDS)
 
@@ -128,8 +134,33 @@ class Injector:
                 await part.kill() if number == signal.SIGKILL else part.signal(number)
                 await _a_while(rng)
 
-    async def trap(self, name, provoke, rng, recorded):
-        trap, number = self.site.traps / name, rng.choice(_SIGNALS)
+    async def _move(self, rng):
+        """Goes on when it is cancelled, so that the node comes back."""
+        moving = asyncio.create_task(self.clients.drain(rng))
+        self._moves.add(moving)
+        moving.add_done_callback(self._moves.discard)
+        await asyncio.shield(moving)
+
+    async def _fail_a_source(self, fault, leader, rng):
+        """The leader stands still in the middle of a copy, and then goes on with it."""
+        node = rng.choice([one for one in self.site.nodes if not one.turn.locked()] or [None])
+        if node is None:
+            return
+        async with self._having([node]):
+            if fault == "is emptied":
+                async with node.client() as client:
+                    await client.flushall()
+            elif fault == "dies":
+                await node.kill()
+            others = [role for role in self.site.roles if role is not leader]
+            with self.site.proxies[node].barring(others if fault == "lags" else []):
+                await asyncio.sleep(rng.uniform(0, 0.8))
+                leader.signal(signal.SIGCONT)
+                await _a_while(rng)
+
+    async def trap(self, name, provoke, rng, recorded, meanwhile=None):
+        trap = self.site.traps / name
+        number = signal.SIGSTOP if meanwhile else rng.choice(_SIGNALS)
         if trap.exists():
             raise NothingHappened
         (self.site.traps / "new").write_text(str(int(number)))
@@ -156,7 +187,7 @@ class Injector:
                 async with self._having(victims):
                     for victim in victims:
                         await victim.until_still()
-                    await _a_while(rng)
+                    await (meanwhile(*victims, rng) if meanwhile and victims else _a_while(rng))
 
     async def command(self, command, rng, recorded):
         node = rng.choice(self.site.nodes)

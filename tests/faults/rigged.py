@@ -34,6 +34,14 @@ LOADING_TRAPS = {
     "drop: halfway": (AFTER, "rankband.index.replicas:_unlink"),
     "drop: done": (AFTER, "rankband.index.replicas:drop"),
 }
+MOVING_TRAPS = {
+    "move: copied": (AFTER, "band_rebalancer.load:copy"),
+    "move: committed": (BEFORE, "rankband.index.replicas:retire"),
+}
+SOURCE_TRAPS = {
+    f"copy: a source {fault}": (AFTER, "band_rebalancer.copying:confirm")
+    for fault in ("dies", "is emptied", "lags")
+}
 FREEZING_TRAPS = {
     "freeze: sealed": (BEFORE, "coordinator.leader.freezing:Freezer._publish"),
     "freeze: writing": (AFTER, "rankband.archive.write:_Numbering.of"),
@@ -51,9 +59,9 @@ def main():
         remove(mutation)
     traps = {} if command[0] == "coordinator" else ROUTER_TRAPS
     if command[0] != "router":
-        traps = traps | LOADING_TRAPS | FREEZING_TRAPS
+        traps = traps | LOADING_TRAPS | MOVING_TRAPS | SOURCE_TRAPS | FREEZING_TRAPS
     for trap, (when, target) in traps.items():
-        set_trap(functools.partial(spring, Path(folder, trap)), when, target)
+        set_trap(functools.partial(spring, Path(folder, trap)), when, target, trap in MOVING_TRAPS)
     set_trap_between_remove_and_add(Path(folder, BETWEEN_REMOVE_AND_ADD))
     resolve_name("rankband_cli.main:main")(command)
 
@@ -75,24 +83,25 @@ def spring(trap):
     signal.raise_signal(number)
 
 
-def set_trap(spring, when, target):
+def set_trap(spring, when, target, only_in_a_move):
     module, _, path = target.partition(":")
     owner_name, _, attribute = path.rpartition(".")
     owner = resolve_name(f"{module}:{owner_name}")
     original = getattr(owner, attribute)
 
-    def spring_if(moment, result=None):
-        if moment == when:
+    def spring_if(moment, arguments, result=None):
+        # Both functions of a move take the new table third.
+        if moment == when and not (only_in_a_move and not arguments[2].revision):
             spring()
         return result
 
     def plain(*arguments, **options):
-        spring_if(BEFORE)
-        return spring_if(AFTER, original(*arguments, **options))
+        spring_if(BEFORE, arguments)
+        return spring_if(AFTER, arguments, original(*arguments, **options))
 
     async def awaited(*arguments, **options):
-        spring_if(BEFORE)
-        return spring_if(AFTER, await original(*arguments, **options))
+        spring_if(BEFORE, arguments)
+        return spring_if(AFTER, arguments, await original(*arguments, **options))
 
     setattr(owner, attribute, awaited if inspect.iscoroutinefunction(original) else plain)
 

@@ -49,6 +49,7 @@ def leftovers(rankband):
     return re.findall(r"loadtest-\w+", rankband("list").stdout)
 
 
+@pytest.mark.long
 def test_a_scenario_with_baselines_on_a_named_service(rankband, tmp_path):
     result = rankband.json(
         *("loadtest", "50m-dau", "--scale", "0.0002", "--duration", "2s", "--generators", 2),

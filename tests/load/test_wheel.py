@@ -8,6 +8,7 @@ import zipfile
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 
@@ -23,6 +24,7 @@ def installed_with(requirements, extras=()):
             yield from installed_with(found.requires or (), wanted.extras)
 
 
+@pytest.mark.long
 def test_the_wheel_lacks_the_benchmarks_and_imports_without_dev_dependencies(tmp_path):
     site, libraries = tmp_path / "site", Path(sysconfig.get_path("purelib"))
     [built] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])

@@ -157,6 +157,7 @@ async def rankband_adopt(site, urls, *options):
     return await asyncio.to_thread(CliRunner().invoke, main, ["adopt", *options], env=env)
 
 
+@pytest.mark.long
 async def test_a_restored_dump_cannot_harm_the_live_cluster(servers, tmp_path):
     def files():
         return {path: path.read_bytes() for path in (tmp_path / "archive").glob("*-*/*/*")}

@@ -113,6 +113,7 @@ def test_the_compose_file_has_no_secret_built_in(missing):
     assert f"set {missing} in .env" in done.stderr
 
 
+@pytest.mark.long
 async def test_the_product_runs_on_the_settings_that_the_compose_file_passes(servers, tmp_path):
     done = compose(**dict.fromkeys(SECRETS, PASSWORD))
     assert not done.stderr
