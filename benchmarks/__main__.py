@@ -2,7 +2,7 @@
 
 import click
 
-from benchmarks import calls, hot_node, importing, life, many_boards, overload, rates, variations
+from benchmarks import bands, calls, importing, life, many_boards, overload, rates, variations
 from benchmarks.capacity.command import capacity
 from benchmarks.soak.command import soak
 
@@ -17,7 +17,7 @@ main = click.Group(
         rates.tls,
         rates.versions,
         many_boards.many,
-        hot_node.hot_node,
+        bands.bands,
         overload.overload,
         soak,
         capacity,

@@ -1,5 +1,6 @@
 """The board that most cases run on, and the options that choose it."""
 
+import time
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -9,10 +10,19 @@ import click
 from loadtest.driver import BANDS, BATCH, BATCH_CALLERS, Driver
 from loadtest.generator.wire import Generator, Outcome
 from loadtest.players import spread_scores
-from loadtest.service import Service
+from loadtest.service import RANKBAND, Service
+from rankband import Client
+from rankband.v1 import admin_pb2 as admin
 
 cluster_option = click.option("--cluster", is_flag=True, help="On `local-cluster`, not `serve`.")
-_LONGEST_WARMING_SECONDS = 600
+program_option = click.option(
+    "--program",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True),
+    callback=lambda _, __, path: [path] if path else RANKBAND,
+    help="Another version's `rankband` command, to measure instead.",
+)
+_LONGEST_WARMING_SECONDS = _LONGEST_CHORE_SECONDS = 600
+_DROPPING_SECONDS = 2.5
 
 
 def players_option(default: int) -> Callable[[Any], Any]:
@@ -37,6 +47,16 @@ def warm_up(driver: Driver, service: Service, events_each: int) -> None:
         seconds=_LONGEST_WARMING_SECONDS,
     )
     without_failures(outcome)
+
+
+def wait_for_the_leader(client: Client) -> None:
+    """Its own work, or the dropping of old bands, would be charged to what is measured next."""
+    deadline = time.monotonic() + _LONGEST_CHORE_SECONDS
+    time.sleep(_DROPPING_SECONDS)
+    while work := client.call(admin.GetStatusRequest()).running_work:
+        if time.monotonic() > deadline:
+            raise click.ClickException(f"the leader is still {work[0].name}")
+        time.sleep(_DROPPING_SECONDS)
 
 
 def without_failures(outcome: Outcome) -> Outcome:

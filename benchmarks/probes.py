@@ -2,6 +2,7 @@
 
 import asyncio
 import tomllib
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -40,22 +41,25 @@ class Probes:
         config = service.folder / "cluster.toml"
         self._cluster = tomllib.loads(config.read_text()) if config.exists() else None
         with service.client() as client:
-            self._nodes = client.call(admin.ListNodesRequest()).nodes
+            self._nodes = [one for one in client.call(admin.ListNodesRequest()).nodes if one.up]
 
     @property
     def ledger_url(self) -> str:
         assert self._cluster, "only a cluster's ledger is a server"
         return str(self._cluster["ledger"]["servers"][0])
 
-    def node_totals(self) -> dict[str, float]:
-        """The numbers of INFO, and `keys`, each summed over the nodes."""
-        totals: dict[str, float] = {}
+    def node_counters(self) -> list[Counter[str]]:
+        """For each node the numbers of INFO, `keys`, and its scripts' `calls` and `usec`."""
+        counters = []
         for entry in self._nodes:
             with self._connect(entry) as node:
-                for name, value in (node.info() | {"keys": node.dbsize()}).items():
-                    if isinstance(value, int | float):
-                        totals[name] = totals.get(name, 0) + value
-        return totals
+                info = node.info("all") | {"keys": node.dbsize()}
+            info |= info.get("cmdstat_evalsha", {})
+            counters.append(Counter({k: v for k, v in info.items() if isinstance(v, int | float)}))
+        return counters
+
+    def node_totals(self) -> Counter[str]:
+        return sum(self.node_counters(), Counter())
 
     def ask_ledger(self, statement: str) -> Any:
         """The first value that it gives, if any."""

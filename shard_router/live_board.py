@@ -1,6 +1,7 @@
 """A router's hold on one board's index: it applies commits, and reads nothing older than them."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
@@ -36,6 +37,8 @@ from shard_router.board_opener import BoardOpener
 # How long reads wait, from the start of an outage, for a node to return or a replica to be loaded.
 READ_PATIENCE_SECONDS = 2.0
 _RETRY_SECONDS = 0.005
+# A sweep visits every node, and a read that meets a gap does not wait for one.
+_SWEEP_SECONDS_PER_REPLICA = 0.05
 
 
 class BoardGone(Unavailable):
@@ -73,6 +76,7 @@ class LiveBoard:
         self.board = board
         # What every answer must include: this router's commits, and the others' from the feed.
         self.floor = START * leaderboard.partitions
+        self.written_at = -math.inf
         self._catching_up = asyncio.Lock()
         self._sweep_is_due = self._is_sweeping = False
         self._outage_began = self._last_failure = -READ_PATIENCE_SECONDS
@@ -83,7 +87,9 @@ class LiveBoard:
 
     def raise_floor(self, partition: int, cursor: bytes) -> bool:
         before, self.floor = self.floor, advanced(self.floor, partition, cursor)
-        return self.floor != before
+        if has_risen := self.floor != before:
+            self.written_at = time.monotonic()
+        return has_risen
 
     async def send(self, batch: Batch) -> Sent | None:
         """Queues a batch on the nodes. Reads from now on are queued behind it."""
@@ -130,6 +136,7 @@ class LiveBoard:
                 while self._sweep_is_due:
                     self._sweep_is_due = False
                     await self.sweep()
+                    await asyncio.sleep(min(len(self.lag) * _SWEEP_SECONDS_PER_REPLICA, 2))
             finally:
                 self._is_sweeping = False
 

@@ -11,6 +11,11 @@ from benchmarks.capacity.measurements import Cost, Footprint, Setup
 from benchmarks.probes import Probes, cpu_seconds, memory_mib
 from loadtest.service import OwnService
 
+# A cursor starts with the number of batches so far.
+_COMMITS = (
+    "SELECT sum(('x' || encode(substr(cursor, 1, 8), 'hex'))::bit(64)::bigint)::bigint FROM heads"
+)
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -19,6 +24,7 @@ class Reading:
     # A closed socket takes its counters with it, so they are compared one by one.
     sockets: dict[Cost, dict[str, int]]
     log_position: str
+    commits: int
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Used:
     seconds: float
     costs: dict[Cost, float]
     page_image_bytes: float
+    commits: int
 
 
 class Counters:
@@ -58,9 +65,11 @@ class Counters:
             Cost.ROUTER_CPU: 1e6 * cpu_seconds(pids["router"]),
             Cost.NODE_CPU: 1e6 * (nodes["used_cpu_user"] + nodes["used_cpu_sys"]),
             Cost.LEDGER_CPU: 1e6 * cpu_seconds(pids["postgres"]),
+            Cost.SCRIPTS: nodes["calls"],
             Cost.NODE_BYTES: nodes["total_net_input_bytes"] + nodes["total_net_output_bytes"],
         }
-        return Reading(time.monotonic(), totals, sockets, position)
+        commits = self._probes.ask_ledger(_COMMITS)
+        return Reading(time.monotonic(), totals, sockets, position, commits)
 
     def since(self, before: Reading) -> Used:
         """Without the callers' bytes: their connections have closed by now."""
@@ -70,7 +79,7 @@ class Counters:
             earlier = before.sockets[cost]
             costs[cost] = sum(total - earlier.get(ends, 0) for ends, total in sockets.items())
         costs[Cost.LOG_BYTES], images = self._logged(before.log_position, now.log_position)
-        return Used(now.at - before.at, costs, images)
+        return Used(now.at - before.at, costs, images, now.commits - before.commits)
 
     def footprint(self, setup: Setup) -> Footprint:
         def table_bytes(name: str) -> int:

@@ -9,8 +9,9 @@ from pydantic import TypeAdapter
 ROUTERS = 2
 COPIES = 2
 CALLERS_PER_ROUTER = 128
-# Two of the loads. The machines are worked out from these; the others are there to compare.
+BANDS_PER_NODE = 8
 WRITES, MIX = "SubmitScore", "the scenario's mix"
+REBALANCE = "a rebalance"
 
 
 class Cost(StrEnum):
@@ -19,15 +20,12 @@ class Cost(StrEnum):
     ROUTER_CPU = "routers, µs"
     NODE_CPU = "nodes, µs"
     LEDGER_CPU = "ledger, µs"
+    SCRIPTS = "scripts run"
     CALLER_BYTES = "to callers, B"
     PEER_BYTES = "between routers, B"
     NODE_BYTES = "to nodes, B"
     LEDGER_BYTES = "to the ledger, B"
     LOG_BYTES = "WAL records, B"
-
-    @property
-    def unit(self) -> str:
-        return self.rpartition(" ")[2]
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,6 @@ class Setup:
     nodes: int
     partitions: int
     players: int
-    routers: int = ROUTERS
 
     @property
     def copies(self) -> int:
@@ -46,8 +43,9 @@ class Setup:
 class Load:
     calls_per_second: float
     costs: dict[Cost, float]
-    # Whole pages in the WAL, for each call. They follow the checkpoints, so they are not fitted.
+    # Whole pages in the WAL, for each call. They follow the checkpoints.
     page_image_bytes: float
+    commits_per_second: float
 
 
 @dataclass(frozen=True)
@@ -59,13 +57,26 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Rebalance:
-    players: int
-    players_per_second: float
-    # These are for each player.
+class Move:
+    """A rebalance, or a change of nodes."""
+
+    seconds: float
+    # Of all nodes together, over what they held before.
+    peak_memory: float
+    # These are for each player on the board.
     node_micros: float
-    ledger_micros: float
+    leader_micros: float
     network_bytes: float
+
+
+@dataclass(frozen=True)
+class HotNode:
+    """The busiest node of a daily board in its first minutes, where a win is worth one point."""
+
+    share_of_inserts: float
+    # What it spends on each beyond what the average node does.
+    write_micros: float
+    rank_micros: float
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,8 @@ class Measurement:
     setup: Setup
     loads: dict[str, Load]
     footprint: Footprint
-    rebalance: Rebalance
+    moves: dict[str, Move]
+    hot_node: HotNode | None
 
 
 _FILE = TypeAdapter(list[Measurement])

@@ -1,123 +1,95 @@
-"""Grows one board on a local cluster, and measures it at each size on the way."""
+"""Starts a local cluster with one board, and measures it."""
 
 import itertools
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 
-import click
 import numpy as np
 
-from benchmarks.boards import without_failures
+from benchmarks.boards import wait_for_the_leader, without_failures
 from benchmarks.capacity.counters import Counters
+from benchmarks.capacity.hot_node import measure_hot_node
 from benchmarks.capacity.measurements import (
+    BANDS_PER_NODE,
     CALLERS_PER_ROUTER,
     MIX,
+    ROUTERS,
     WRITES,
     Cost,
     Load,
     Measurement,
-    Rebalance,
     Setup,
 )
-from benchmarks.hot_node import BANDS_PER_NODE
+from benchmarks.capacity.moves import measure_moves
 from loadtest.driver import Driver
 from loadtest.generator import wire
 from loadtest.players import as_ids, draw_points, spread_scores
-from loadtest.service import OwnService, own_service
-from rankband import Client, limits
-from rankband.v1 import admin_pb2 as admin
+from loadtest.service import own_service
+from rankband import limits
 
 # How many calls of each load there are in one turn of the mix.
 MIX_CALLS = {WRITES: 2, "GetRank": 2, "GetRank, 4 neighbors a side": 1, "GetTop 10": 1}
-# A board is measured at this multiple of its size when it was planned. At eight it is planned anew.
-GROWTH = 4
 # The median of these leaves out a pruning or a checkpoint that falls in one of them.
 _RUNS = 3
-_LONGEST_CHORE_SECONDS = 600
 
 
-def measure(sizes: Sequence[Setup], run_seconds: float) -> Iterator[Measurement]:
-    """The setups differ only in their players, which rise."""
+def measure(
+    setup: Setup, run_seconds: float, program: Sequence[str], with_moves: bool, with_hot_node: bool
+) -> Measurement:
     with (
-        own_service(cluster=True, nodes=sizes[0].nodes) as service,
-        service.client(timeout=120) as client,
+        own_service(cluster=True, nodes=setup.nodes, program=program) as service,
+        service.client(timeout=600) as client,
     ):
-        cluster = _Cluster(service, client, sizes[0].partitions, run_seconds)
-        yield from map(cluster.measure, sizes)
+        counters, generator = Counters(service), wire.Generator(service.target())
+        client.create("stock", partitions=setup.partitions)
+        driver = Driver(client, "stock", points=draw_points)
+        _fill(driver, setup.players)
+        driver.rebalance(BANDS_PER_NODE * setup.nodes)
+        wait_for_the_leader(client)
+        counters.flush_ledger()
 
-
-class _Cluster:
-    def __init__(
-        self, service: OwnService, client: Client, partitions: int, run_seconds: float
-    ) -> None:
-        self._client, self._run_seconds = client, run_seconds
-        self._counters = Counters(service)
-        client.create("stock", partitions=partitions)
-        self._driver = Driver(client, "stock", points=draw_points)
-        self._generator = wire.Generator(service.target())
-
-    def measure(self, setup: Setup) -> Measurement:
-        self._grow_to(setup.players // GROWTH)
-        rebalance = self._rebalance(setup)
-        self._grow_to(setup.players)
-        self._wait_for_the_leader()
-        self._counters.flush_ledger()
         names = "submit", "rank", "rank, 4 neighbors a side", "top 10"
-        sources = (self._driver.calls(self._driver.cases[name]) for name in names)
-        calls = dict(zip(MIX_CALLS, sources, strict=True))
+        calls = dict(zip(MIX_CALLS, (driver.calls(driver.cases[n]) for n in names), strict=True))
         turn = [calls[name] for name, count in MIX_CALLS.items() for _ in range(count)]
         calls = {MIX: map(next, itertools.cycle(turn)), **calls}
-        loads = {name: self._load(setup, some) for name, some in calls.items()}
-        return Measurement(setup, loads, self._counters.footprint(setup), rebalance)
+        loads = {name: _load(counters, generator, one, run_seconds) for name, one in calls.items()}
+        footprint = counters.footprint(setup)
+        hot_node = measure_hot_node(service, client, run_seconds) if with_hot_node else None
+        moves = measure_moves(service, driver, setup) if with_moves else {}
+        return Measurement(setup, loads, footprint, moves, hot_node)
 
-    def _grow_to(self, players: int) -> None:
-        """Newcomers go in the order of their ids, so that neighbors in the ledger share a page."""
-        if not len(numbers := np.arange(self._driver.players, players)):
-            return
-        count = -(-len(numbers) // limits.BATCH_EVENTS)
-        # The first eight digits, as a number, sort far faster than the ids.
-        starts = [as_ids(some).view(">u8")[:, 0].copy() for some in np.array_split(numbers, count)]
-        batches = np.array_split(numbers[np.argsort(np.concatenate(starts))], count)
-        self._driver.fill(spread_scores(players, 0), batches)
 
-    def _rebalance(self, setup: Setup) -> Rebalance:
-        self._wait_for_the_leader()
-        before, players = self._counters.read(), self._driver.players
-        self._driver.rebalance(BANDS_PER_NODE * setup.nodes)
-        used = self._counters.since(before)
-        return Rebalance(
-            players,
-            players / used.seconds,
-            node_micros=used.costs[Cost.NODE_CPU] / players,
-            ledger_micros=used.costs[Cost.LEDGER_CPU] / players,
-            network_bytes=(used.costs[Cost.NODE_BYTES] + used.costs[Cost.LEDGER_BYTES]) / players,
-        )
+def _fill(driver: Driver, players: int) -> None:
+    """In the order of their ids, which the ledger takes fastest."""
+    numbers, count = np.arange(players), -(-players // limits.BATCH_EVENTS)
+    # The first eight digits, as a number, sort far faster than the ids.
+    starts = [as_ids(some).view(">u8")[:, 0].copy() for some in np.array_split(numbers, count)]
+    driver.fill(
+        spread_scores(players, 0), np.array_split(np.argsort(np.concatenate(starts)), count)
+    )
 
-    def _load(self, setup: Setup, calls: Iterator[wire.Call]) -> Load:
-        callers = CALLERS_PER_ROUTER * setup.routers
-        # Opens the routers' connections to each other and to the ledger.
-        self._generator.closed_loop(calls, callers=callers, seconds=self._run_seconds / 4)
-        runs = [self._run(calls, callers) for _ in range(_RUNS)]
-        return Load(
-            statistics.median(run.calls_per_second for run in runs),
-            {cost: statistics.median(run.costs[cost] for run in runs) for cost in Cost},
-            statistics.median(run.page_image_bytes for run in runs),
-        )
 
-    def _run(self, calls: Iterator[wire.Call], callers: int) -> Load:
-        before = self._counters.read()
-        outcome = self._generator.closed_loop(calls, callers=callers, seconds=self._run_seconds)
-        used = self._counters.since(before)
+def _load(
+    counters: Counters, generator: wire.Generator, calls: Iterator[wire.Call], seconds: float
+) -> Load:
+    callers = CALLERS_PER_ROUTER * ROUTERS
+
+    def run() -> Load:
+        before = counters.read()
+        outcome = generator.closed_loop(calls, callers=callers, seconds=seconds)
+        used = counters.since(before)
         answered = len(without_failures(outcome).timings)
         totals = used.costs | {Cost.CALLER_BYTES: outcome.sent_bytes + outcome.received_bytes}
         costs = {cost: total / answered for cost, total in totals.items()}
-        return Load(outcome.per_second, costs, used.page_image_bytes / answered)
+        commits = used.commits / answered * outcome.per_second
+        return Load(outcome.per_second, costs, used.page_image_bytes / answered, commits)
 
-    def _wait_for_the_leader(self) -> None:
-        """A rebalance of its own would be charged to whatever was being measured."""
-        deadline = time.monotonic() + _LONGEST_CHORE_SECONDS
-        while work := self._client.call(admin.GetStatusRequest()).running_work:
-            if time.monotonic() > deadline:
-                raise click.ClickException(f"the leader is still {work[0].name}")
-            time.sleep(0.25)
+    # Opens the routers' connections to each other and to the ledger.
+    generator.closed_loop(calls, callers=callers, seconds=seconds / 4)
+    runs = [run() for _ in range(_RUNS)]
+    return Load(
+        statistics.median(one.calls_per_second for one in runs),
+        {cost: statistics.median(one.costs[cost] for one in runs) for cost in Cost},
+        statistics.median(one.page_image_bytes for one in runs),
+        statistics.median(one.commits_per_second for one in runs),
+    )

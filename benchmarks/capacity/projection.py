@@ -1,36 +1,25 @@
-"""Works out the machines for a demand, from the model and the largest board measured. No I/O."""
+"""Works out the machines for a demand from three measured setups. No I/O."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchmarks.capacity.measurements import COPIES, MIX, ROUTERS, WRITES, Cost, Measurement, Setup
-from benchmarks.capacity.model import Model
-from benchmarks.hot_node import NOON, QUARTER_PAST_MIDNIGHT
-
-# The busiest node's share of inserts, given the number of nodes and the part of the day gone by.
-HottestShare = Callable[[int, float], float]
+from benchmarks.capacity.measurements import COPIES, MIX, REBALANCE, Cost, Measurement
+from shard_router.admin.partitions import STANDINGS_PER_PARTITION
 
 GIB = 1 << 30
 # How much of a core or a link is planned for, and how much of a machine's memory.
 BUSY_SHARE, MEMORY_SHARE = 0.6, 0.75
-# It is loaded again if it is lost, so a larger one is a longer wait.
-NODE_BYTES = 16 * GIB
 # A rebalance holds the board twice.
 _GENERATIONS = 2
-# More nodes than memory needs are tried, since each has one thread.
-_NODE_MULTIPLES = 1, 1.5, 2, 3, 4, 6, 8
-_MOST_BOARDS = 16
 
 
 class Demand(NamedTuple):
     calls_per_second: float
     write_share: float
+    # Of reads about one player.
+    rank_share: float
     players: int
-
-    def share_of(self, boards: int) -> Demand:
-        return Demand(self.calls_per_second / boards, self.write_share, self.players // boards)
 
 
 class Machine(NamedTuple):
@@ -41,7 +30,7 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True)
 class Tier:
-    """What all processes of one kind use together."""
+    """What all processes on one kind of machine use together."""
 
     busy_cores: float
     memory_bytes: float
@@ -63,104 +52,66 @@ class Tier:
 
 @dataclass(frozen=True)
 class Projection:
-    setup: Setup
+    routers: int
+    nodes: int
+    partitions: int
     tiers: dict[str, Tier]
     # A node has one thread, so over 1 it falls behind.
-    hottest_node_cores: dict[str, float]
+    node_cores: dict[str, float]
     rebalance_seconds: float
-    standings_bytes: float
     event_bytes_per_hour: float
     log_bytes_per_second: float
 
-    @property
-    def fits(self) -> bool:
-        return self.hottest_node_cores["at noon"] <= BUSY_SHARE
-
-
-def split_to_fit(
-    measurements: Sequence[Measurement], demand: Demand, hottest_share: HottestShare
-) -> tuple[int, Projection] | None:
-    """The fewest equal boards that each fit, and what one of them needs."""
-    for boards in range(2, _MOST_BOARDS + 1):
-        if (projection := project(measurements, demand.share_of(boards), hottest_share)).fits:
-            return boards, projection
-    return None
-
 
 def project(
-    measurements: Sequence[Measurement], demand: Demand, hottest_share: HottestShare
+    wide: Measurement, small: Measurement, large: Measurement, demand: Demand
 ) -> Projection:
-    model, largest = Model(measurements), max(measurements, key=lambda one: one.setup.players)
-    footprint, rebalance = largest.footprint, largest.rebalance
-    rate, players = demand.calls_per_second, demand.players
-    writes_per_second = rate * demand.write_share
-    index_bytes = players * COPIES * _GENERATIONS * footprint.node_bytes_per_copy
+    """A call costs what it does on `wide`, times its rise from `small` to `large`.
 
-    def with_nodes(nodes: int) -> Setup:
-        # Costs depend on the routers for each partition, which are two however many there are.
-        return Setup(nodes, partitions=1, players=players)
+    Those two differ only in their players. The projected cluster has the nodes of `wide`.
+    """
+    assert wide.hot_node
+    rate, players, nodes = demand.calls_per_second, demand.players, wide.setup.nodes
+    writes_per_second, footprint = rate * demand.write_share, large.footprint
 
-    def mean_cores(nodes: int) -> float:
-        return rate * model.predict(with_nodes(nodes), MIX)[Cost.NODE_CPU] / 1e6 / nodes
+    def used(cost: Cost) -> float:
+        growth = large.loads[MIX].costs[cost] / small.loads[MIX].costs[cost]
+        return rate * wide.loads[MIX].costs[cost] * max(growth, 1)
 
-    def hottest_cores(nodes: int, part_of_day: float) -> float:
-        # Where every node holds everything, a write's cost is all in its keys. Only that is uneven.
-        key_cores = (
-            writes_per_second * model.predict(with_nodes(COPIES), WRITES)[Cost.NODE_CPU] / 1e6
-        )
-        # Beside the hottest shard, the node holds copies of ordinary ones.
-        share = min(hottest_share(nodes, part_of_day) + (COPIES - 1) / nodes, 1)
-        return key_cores / COPIES * share + max(mean_cores(nodes) - key_cores / nodes, 0)
-
-    fewest = max(math.ceil(index_bytes / NODE_BYTES), COPIES)
-    choices = [math.ceil(fewest * multiple) for multiple in _NODE_MULTIPLES]
-    nodes = min(
-        [count for count in choices if hottest_cores(count, NOON) <= BUSY_SHARE]
-        or [count for count in choices if mean_cores(count) <= BUSY_SHARE]
-        or [min(choices, key=mean_cores)]
-    )
-
-    used = {cost: rate * each for cost, each in model.predict(with_nodes(nodes), MIX).items()}
-    router_cores = used[Cost.ROUTER_CPU] / 1e6
-    routers = math.ceil(router_cores / BUSY_SHARE)
-    moved = rebalance.players_per_second
-    node_load_cores = moved * rebalance.node_micros / 1e6
-    load_bytes = moved * rebalance.network_bytes
-    # What one router sends to another is on the links of both.
-    router_links = Cost.CALLER_BYTES, Cost.NODE_BYTES, Cost.LEDGER_BYTES, *[Cost.PEER_BYTES] * 2
-    standings_bytes = players * footprint.standing_bytes
-    at_noon = hottest_cores(nodes, NOON)
+    rebalance = large.moves[REBALANCE]
+    moved = large.setup.players / rebalance.seconds
+    router_cores, node_cores = used(Cost.ROUTER_CPU) / 1e6, used(Cost.NODE_CPU) / 1e6
+    routers, load_cores = math.ceil(router_cores / BUSY_SHARE), moved * rebalance.node_micros / 1e6
+    # What one process sends to another is on the links of both.
+    links = Cost.CALLER_BYTES, Cost.LEDGER_BYTES, *[Cost.PEER_BYTES, Cost.NODE_BYTES] * 2
+    hot_micros = wide.hot_node.write_micros * demand.write_share
+    hot_micros += wide.hot_node.rank_micros * demand.rank_share
     return Projection(
-        replace(with_nodes(nodes), partitions=math.ceil(routers / ROUTERS), routers=routers),
+        routers,
+        nodes,
+        math.ceil(writes_per_second / STANDINGS_PER_PARTITION),
         tiers={
-            "routers": Tier(
-                router_cores,
-                routers * footprint.router_memory_bytes,
-                sum(used[link] for link in router_links),
-                routers,
-            ),
-            "nodes": Tier(
-                used[Cost.NODE_CPU] / 1e6 + node_load_cores,
-                index_bytes,
-                used[Cost.NODE_BYTES] + load_bytes,
-                nodes,
+            # Routers need cores and nodes memory, so they share machines.
+            "routers and nodes": Tier(
+                router_cores + node_cores + load_cores,
+                routers * footprint.router_memory_bytes
+                + players * COPIES * _GENERATIONS * footprint.node_bytes_per_copy,
+                sum(map(used, links)) + moved * rebalance.network_bytes,
+                routers + nodes,
             ),
             # The standings were in memory when the costs were measured, so they must stay there.
             "ledger": Tier(
-                (used[Cost.LEDGER_CPU] + moved * rebalance.ledger_micros) / 1e6,
-                standings_bytes,
-                used[Cost.LEDGER_BYTES] + load_bytes,
+                used(Cost.LEDGER_CPU) / 1e6,
+                players * footprint.standing_bytes,
+                used(Cost.LEDGER_BYTES),
             ),
         },
-        hottest_node_cores={
-            "with even writes": mean_cores(nodes),
-            "at noon": at_noon,
-            # A load fills one band at a time.
-            "at noon, in a rebalance": at_noon + node_load_cores / COPIES,
-            "at 00:15 on a daily board": hottest_cores(nodes, QUARTER_PAST_MIDNIGHT),
+        node_cores={
+            "each node": node_cores / nodes,
+            "each node in a rebalance": (node_cores + load_cores) / nodes,
+            "the busiest node at 00:15": node_cores / nodes + rate * hot_micros / 1e6,
         },
         rebalance_seconds=players / moved,
-        standings_bytes=standings_bytes,
         event_bytes_per_hour=3600 * writes_per_second * footprint.event_bytes,
-        log_bytes_per_second=used[Cost.LOG_BYTES] + rate * largest.loads[MIX].page_image_bytes,
+        log_bytes_per_second=used(Cost.LOG_BYTES) + rate * large.loads[MIX].page_image_bytes,
     )

@@ -1,9 +1,8 @@
-"""The measurements, the checks and the projection as Markdown."""
+"""The measurements and the projection as Markdown."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
-from benchmarks.capacity import model
 from benchmarks.capacity.measurements import CALLERS_PER_ROUTER, MIX, Cost, Measurement
 from benchmarks.capacity.projection import GIB, Demand, Machine, Projection
 from benchmarks.markdown import table
@@ -13,11 +12,12 @@ _SETUP = "nodes", "partitions", "players"
 
 def measured(measurements: Sequence[Measurement]) -> Iterator[str]:
     ordered = sorted(measurements, key=lambda one: (one.setup.players, *_setup(one)))
-    loads = "calls/s", *Cost, "WAL pages, B"
+    loads = "calls/s", *Cost, "WAL pages, B", "commits/s"
 
     def costs(one: Measurement, name: str) -> list[float]:
         load = one.loads[name]
-        return [load.calls_per_second, *(load.costs[cost] for cost in Cost), load.page_image_bytes]
+        each = (load.costs[cost] for cost in Cost)
+        return [load.calls_per_second, *each, load.page_image_bytes, load.commits_per_second]
 
     largest = ordered[-1]
     yield f"### Measured: each call, with {_describe(largest)}\n"
@@ -31,36 +31,15 @@ def measured(measurements: Sequence[Measurement]) -> Iterator[str]:
         [*_SETUP, *each, "a router, B"],
         ([*_setup(one), *astuple(one.footprint)] for one in ordered),
     )
-    yield "### Measured: a rebalance, and its cost for each player\n"
-    yield table(
-        [*_SETUP, "players/s", "nodes, µs", "ledger, µs", "network, B"],
-        ([*_setup(one)[:2], *astuple(one.rebalance)] for one in ordered),
-    )
-
-
-def fitted(measurements: Sequence[Measurement]) -> Iterator[str]:
-    fit = model.Model(measurements)
-    yield f"### Fitted: one call of {MIX}\n"
-    yield f"Doublings count from {fit.fewest_players:,} players.\n"
-    yield table(["", *model.TERMS], ([cost, *fit.weights[MIX, cost].tolist()] for cost in Cost))
-
-
-def checked(left_out: Measurement, measurements: Sequence[Measurement]) -> Iterator[str]:
-    errors = model.errors_without(left_out, measurements)
-    yield f"### Checked: predicting {_describe(left_out)} from the others\n"
-    yield table(
-        ["error", *Cost],
-        (
-            [name, *(f"{by_cost[cost]:+.0%}" if cost in by_cost else "" for cost in Cost)]
-            for name, by_cost in errors.items()
-        ),
-    )
-    sizes = [abs(error) for by_cost in errors.values() for error in by_cost.values()]
-    within = sum(size <= model.TOLERANCE for size in sizes)
-    yield (
-        f"{within} of {len(sizes)} costs are within {model.TOLERANCE:.0%}. For {MIX}, which the"
-        f" projection uses, the worst error is {max(map(abs, errors[MIX].values())):.0%}.\n"
-    )
+    for one in ordered:
+        if one.moves:
+            yield f"### Measured: moving a board, with {_describe(one)}\n"
+            heads = "seconds", "peak memory", "nodes, µs a player", "the leader, µs", "network, B"
+            yield table(["", *heads], ([name, *astuple(move)] for name, move in one.moves.items()))
+        if one.hot_node:
+            yield f"### Measured: the busiest of {one.setup.nodes} nodes, on a new daily board\n"
+            columns = "share of inserts", "extra µs a write", "extra µs a rank"
+            yield table(columns, [astuple(one.hot_node)])
 
 
 def projected(projection: Projection, demand: Demand, machine: Machine) -> Iterator[str]:
@@ -84,13 +63,11 @@ def projected(projection: Projection, demand: Demand, machine: Machine) -> Itera
     yield table(
         ["", "projected"],
         [
-            ["partitions", projection.setup.partitions],
-            *(
-                [f"the hottest node {when}, cores", f"{cores:.2f}{': too many' * (cores > 1)}"]
-                for when, cores in projection.hottest_node_cores.items()
-            ),
+            ["routers", projection.routers],
+            ["nodes", projection.nodes],
+            ["partitions", projection.partitions],
+            *([f"{which}, of its core", f"{x:.0%}"] for which, x in projection.node_cores.items()),
             ["a rebalance, minutes", projection.rebalance_seconds / 60],
-            ["standings on disk, GiB", projection.standings_bytes / GIB],
             ["events on disk, GiB an hour", projection.event_bytes_per_hour / GIB],
             ["WAL just after a checkpoint, MB/s", projection.log_bytes_per_second / 1e6],
         ],

@@ -59,7 +59,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         # Each command, the future of its reply, and whether its sender is impatient.
         self.unanswered: deque[tuple[_Command, asyncio.Future[Any], bool]] = deque()
-        self.silent_checks = 0
+        self.silent_checks = self.idle_checks = 0
         self.on_refusal: Callable[[], None] = lambda: None
         self.closed = self._loop.create_future()
 
@@ -95,6 +95,7 @@ class Connection(asyncio.Protocol):
         if self.transport.is_closing():
             future.set_result(NodeDown(self._name))
         else:
+            self.idle_checks = 0
             self.unanswered.append((command, future, impatient))
             self.transport.write(hiredis.pack_command(command))
 

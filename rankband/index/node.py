@@ -27,6 +27,8 @@ _CHECKS_UNTIL_DOWN = 12
 # INFO and the check of writes cost a node many times what PING does, and
 # every process asks every node.
 _CHECKS_PER_INFO = 8
+# Only a connection on which nothing else has been asked for this long.
+_CHECKS_PER_PING = 4
 _CONNECT_SECONDS = 3.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
@@ -224,9 +226,12 @@ class Node:
                     break
                 if not self.responsive:
                     connection.release("is not answering", only_impatient=True)
-                is_thorough = next(rounds) == 0
-                asked = connection.send(_INFO if is_thorough else ("PING",))
-                asked.add_done_callback(lambda reply: self._note_info(reply.result()))
+                connection.idle_checks += 1
+                if is_thorough := next(rounds) == 0:
+                    asked = connection.send(_INFO)
+                    asked.add_done_callback(lambda reply: self._note_info(reply.result()))
+                elif connection.idle_checks >= _CHECKS_PER_PING:
+                    connection.send(("PING",))
                 if is_thorough or self.problem:
                     self._check_writes(connection, refusal)
             return refusal.result() if refusal.done() else f"{self.name} is down"

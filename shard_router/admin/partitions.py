@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from band_rebalancer.plan import SMALL_BOARD
+from coordinator.backends import Backends
 from rankband import limits
 from rankband.errors import quoted
 from rankband.index.replicas import keys_written
-from rankband.model.bands import BandTable
 from rankband.model.rules import Leaderboard
-from shard_router.router import Router
+from shard_router.live_board import LiveBoard
 
 # A second. One router commits them all, and this leaves it room for its other calls.
 STANDINGS_PER_PARTITION = 5_000
@@ -20,18 +20,20 @@ _SAMPLE_SECONDS = 0.5
 
 
 async def warn_of_few_partitions(
-    router: Router, boards: Sequence[tuple[Leaderboard, BandTable, int]]
+    backends: Backends, boards: Sequence[tuple[LiveBoard, int]]
 ) -> list[str]:
-    """Given each board's table and players. It watches the nodes' counts of keys for a moment."""
-    nodes = router.backends.nodes
-    large = {leaderboard for leaderboard, _, players in boards if players > SMALL_BOARD}
+    """Given each board's players. It watches the nodes' counts of keys for a moment."""
+    nodes, lately = backends.nodes, time.monotonic() - _SAMPLE_SECONDS
+    busy = {
+        live.leaderboard for live, size in boards if size > SMALL_BOARD and live.written_at > lately
+    }
     watched = [
-        (leaderboard, table, name)
-        for leaderboard, table, _ in boards
-        if leaderboard in large
+        (live.leaderboard, table, name)
+        for live, _ in boards
+        if live.leaderboard in busy and (table := live.table)
         for name in table.replicas
     ]
-    if not (watched and router.backends.is_cluster):
+    if not (watched and backends.is_cluster):
         return []
 
     async def count() -> tuple[float, list[int | None]]:

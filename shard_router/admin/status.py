@@ -41,12 +41,8 @@ async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) 
     )
     if doubt := doubt_of(backends.clock):
         status.warnings.append(_describe_doubt(doubt, backends.is_cluster))
-    sized = [
-        (leaderboard, table, described.players)
-        for (leaderboard, board), described in zip(indexed, boards, strict=True)
-        if (table := router.live(leaderboard, board).table)
-    ]
-    status.warnings.extend(await warn_of_few_partitions(router, sized))
+    sized = [(router.live(*one), told.players) for one, told in zip(indexed, boards, strict=True)]
+    status.warnings.extend(await warn_of_few_partitions(backends, sized))
     if leader := topology.leader:
         status.failing_work.extend(leader.failures)
         for name, step, done, total in leader.running:

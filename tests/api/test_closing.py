@@ -61,7 +61,7 @@ async def test_a_shorter_grace_closes_every_board_for_good(site):
     await board.submit("a", 1, region="eu")
     await site.move_clock("2026-08-04T01:00Z")
     # The leader has not got round to it when the grace is raised again.
-    async with site.occupied(site.leader.workers.upkeep):
+    async with site.occupied(site.leader.workers.closings):
         for seconds in (60, 86_400):
             await update(board, grace={"seconds": seconds})
             for region in ("", "eu", "na"):

@@ -155,7 +155,7 @@ async def test_an_ended_board_that_its_nodes_have_lost_is_frozen_and_not_loaded(
     board = await played(site)
     rows, (leaderboard, inner) = await board.rows(), site.inside(board)
     await eventually(lambda: site.leader.workers.is_idle)
-    monkeypatch.setattr(site.leader.workers.upkeep, "free_workers", 0)
+    monkeypatch.setattr(site.leader.workers.closings, "free_workers", 0)
     await site.move_clock(AFTER_THE_GRACE)
     await site.ledger.boards.seal(leaderboard, inner, site.backends.clock())
     await site.let_the_leader_work()

@@ -11,6 +11,7 @@ from coordinator.generations import Generations
 from rankband import limits
 from rankband.errors import Unavailable
 from rankband.index import replicas
+from rankband.index.replicas import shared_by
 from rankband.model.layouts import layout_name
 from shard_router.write import forwarding
 
@@ -87,7 +88,7 @@ async def nothing(*_):
 
 
 class Unhelpful:
-    retire = staticmethod(nothing)
+    retire, shared_by = staticmethod(nothing), staticmethod(shared_by)
 
 
 async def test_each_partition_is_committed_by_its_preferred_router(site, monkeypatch):

@@ -180,7 +180,7 @@ async def test_a_score_that_changes_during_a_load(site, monkeypatch, job):
 async def test_a_spoiled_load_is_never_switched_to(site, board, monkeypatch, trouble):
     spoiled = []
 
-    async def spoil(nodes, table, names, version, used):
+    async def spoil(nodes, table, names, version, *_):
         spoiled.append(table)
         if trouble == "node flushed":
             await site.redis("node-1", "FLUSHALL")

@@ -111,9 +111,11 @@ def test_a_service_that_cannot_start_says_why():
 
 
 @pytest.mark.long
-def test_a_young_board_has_the_hottest_node():
-    figures = figures_of(run("hot-node"))
-    assert min(figures["at 00:15"]) > figures["at noon"][0] > figures["at noon"][1] > 100 / 8
+def test_a_lone_call_sends_no_more_on_many_bands():
+    figures = figures_of(run("bands", "--players", 5_000, "--calls", 50))
+    for call in ("rank", "submit"):
+        few, _, ratio = figures[f"{call}, bytes"]
+        assert (few > 2 * 24, ratio < 1.25) == (True, True)
 
 
 @pytest.mark.long
