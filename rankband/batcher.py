@@ -39,6 +39,8 @@ class Batcher[Item, Result]:
         self._is_starting = False
         # While calls overlap, batches that are not full start at least this far apart.
         self.pace_seconds = 0.0
+        # How long the last batch took to get its turn in the event loop.
+        self.loop_lag_seconds = 0.0
         self._started_at, self._running, self._calls_overlap = 0.0, 0, False
         self._new_future = asyncio.get_running_loop().create_future
 
@@ -60,9 +62,10 @@ class Batcher[Item, Result]:
         if self._turns_taken < turns and self._queue and not self._is_starting:
             self._turns_taken += 1
             self._is_starting = True
-            self._tasks.start("batch", self._run_batch())
+            self._tasks.start("batch", self._run_batch(time.monotonic()))
 
-    async def _run_batch(self) -> None:
+    async def _run_batch(self, due_at: float) -> None:
+        self.loop_lag_seconds = time.monotonic() - due_at
         self._running += 1
         if self.pace_seconds:
             await self._keep_pace()

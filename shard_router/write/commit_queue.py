@@ -27,9 +27,9 @@ from shard_router.write.forwarding import Parcel, Peers, Ranks, Reach, Written
 _STANDINGS_PER_COMMIT = 2_000
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
-# A commit visits every node of its boards. Under load, a leaderboard's commits are spaced so that
-# all its partitions together make one visit in this time.
-_SECONDS_PER_VISIT, _SLOWEST_PACE_SECONDS = 0.0005, 0.02
+# A commit visits every node of its boards, so commits are paced by nodes times partitions.
+_FREE_VISITS, _MOST_VISITS = 4, 40
+_SECONDS_PER_VISIT, _SLOWEST_PACE_SECONDS = 0.0005, 0.1
 
 
 class _Submission(NamedTuple):
@@ -132,15 +132,18 @@ class Writer:
             with metrics.commit_seconds.time():
                 commit = await self._commit(leaderboard, partition, events, self._clock())
             metrics.commit_events.observe(len(events))
-            self._queues[partition].pace_seconds = self._pace_after(commit)
+            self._queues[partition].pace_seconds = self._pace_after(commit, partition)
             let_next_start()
             written = commit.outcomes, await self._index(partition, commit, submissions)
         return [(own, written[1]) for own in _shared_out(written[0], submissions)]
 
-    def _pace_after(self, commit: Commit) -> float:
+    def _pace_after(self, commit: Commit, partition: int) -> float:
         tables = (self._live_board(change.update.board).table for change in commit.changes)
         nodes = max((len(table.nodes) for table in tables if table), default=0)
-        return min(nodes * len(self._queues) * _SECONDS_PER_VISIT, _SLOWEST_PACE_SECONDS)
+        visits = min(max(nodes * len(self._queues) - _FREE_VISITS, 0), _MOST_VISITS)
+        # A router that is short of time gains more by larger commits than its callers lose.
+        each = max(_SECONDS_PER_VISIT, 2 * self._queues[partition].loop_lag_seconds)
+        return min(visits * each, _SLOWEST_PACE_SECONDS)
 
     async def _index(self, partition: int, commit: Commit, submissions: list[_Submission]) -> Ranks:
         outcomes, changes = commit

@@ -45,6 +45,24 @@ async def test_a_migration_runs_once_and_a_newer_schema_is_refused(opened, urls,
         await opened(urls)
 
 
+async def test_a_migration_waits_for_an_older_release_that_it_cannot_disconnect(
+    opened, urls, monkeypatch
+):
+    await opened(urls)
+    await sql(urls[0], f"CREATE ROLE older LOGIN PASSWORD '{PASSWORD}'")
+    settings = {"application_name": "rankband"}
+    older = await asyncpg.connect(
+        urls[0], user="older", password=PASSWORD, server_settings=settings
+    )
+    monkeypatch.setattr(setup, "_MIGRATIONS", [*setup._MIGRATIONS, "SELECT 1"])
+    with pytest.raises(FailedPrecondition, match="as the role 'older'; stop its routers"):
+        await opened(urls)
+    assert await sql(urls[0], "SELECT version FROM format") == [(len(setup._MIGRATIONS) - 1,)]
+    await older.close()
+    await opened(urls)
+    assert await sql(urls[0], "SELECT version FROM format") == [(len(setup._MIGRATIONS),)]
+
+
 async def test_servers_that_are_not_the_ledgers_are_refused(opened, urls, servers):
     await opened(urls)
     empty, foreign = [await new_database(await servers.shared("postgres")) for _ in range(2)]

@@ -155,6 +155,11 @@ async def _prepare(
         if is_migrating:
             # An older release must not write on. It checks the format when it connects again.
             _ask(tx, "SELECT pg_stat_clear_snapshot()")
+            for (role,) in tx.rows("roles_of_other_sessions"):
+                raise FailedPrecondition(
+                    f"{name} must be migrated, and an older Rankband uses it as the role {role!r};"
+                    " stop its routers and coordinators first"
+                )
             tx.rows("end_other_sessions")
         return membership
 

@@ -205,6 +205,11 @@ SELECT
 SELECT count(*) FROM pg_stat_activity
 WHERE datname = current_database() AND application_name = 'rankband' AND pid != pg_backend_pid();
 
+-- name: roles_of_other_sessions
+-- A role may end only its own.
+SELECT usename::text FROM pg_stat_activity
+WHERE datname = current_database() AND usename != current_user AND application_name = 'rankband';
+
 -- name: end_other_sessions
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user AND application_name = 'rankband';
