@@ -41,11 +41,11 @@ class Workers:
     def __init__(self, tasks: Tasks) -> None:
         # Why each piece of work that is being retried failed.
         self.failures: dict[_Key, str] = {}
+        # The first lane has the first pick of a board, and one that is frozen needs no repair.
+        self.closings = Lane(8)
         self.repairs, self.jobs, self.upkeep = Lane(16), Lane(4), Lane(2)
         # An import can bring thousands of backfills, which must not keep an operator waiting.
         self.backfills, self.moderation, self.reopenings = Lane(4), Lane(16), Lane(4)
-        # Sealing, and freezing a small board, mostly wait for the ledger.
-        self.closings = Lane(8)
         self._lanes = [lane for lane in vars(self).values() if isinstance(lane, Lane)]
         self._tasks = tasks
         self.busy: dict[Subject, str] = {}

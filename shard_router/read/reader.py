@@ -26,6 +26,8 @@ from shard_router.read.stale_cache import Reading, StaleCache
 _CALLS_PER_BATCH = 128
 _ENTRIES_PER_BATCH = 1_000
 _TURNS = 2
+# Nothing after a usual top, and some milliseconds after a long one.
+_PAUSE_SECONDS_PER_ENTRY = 4e-6
 # What a cached top takes beside its bytes.
 _OVERHEAD_BYTES = 512
 _LOOKUPS, _MISSES = metrics.cache_lookups.labels("top"), metrics.cache_misses.labels("top")
@@ -211,7 +213,7 @@ class Reader:
                 tops[limit] = _CachedTop(encoded, state, version, at)
                 if limit != outdated[-1]:
                     # A thousand lengths at once would hold up every other board.
-                    await asyncio.sleep(0)
+                    await asyncio.sleep(limit * _PAUSE_SECONDS_PER_ENTRY)
         for limit, top in tops.items():
             top.current_at = at
             self._top_cache.pop(self._tops.get(limit, top), None)
