@@ -107,17 +107,19 @@ async def _band_chunks(
 async def _directory_chunks(
     source: Source, shard: int, at_once: int, table: BandTable, targets: Sequence[Sequence[str]]
 ) -> _Chunks:
-    old, scanned_on = source.table, ""
+    old, scanned_on, connection = source.table, "", 0
 
     async def ask(steps: list[Any]) -> list[Any]:
-        # A cursor means nothing to another copy. If this one fails, they start from the beginning.
-        may_go_on = any(cursor != b"0" for _, _, cursor in steps)
+        # A cursor means nothing to another copy, or to a node that may have restarted.
+        is_continued = any(cursor != b"0" for _, _, cursor in steps)
 
         async def attempt(query: Query) -> list[Any]:
-            nonlocal may_go_on, scanned_on
-            given = steps if may_go_on else [(command, key, b"0") for command, key, _ in steps]
-            scanned_on, may_go_on = scanned_on if may_go_on else query.source_of(shard), False
-            return (await query.ask("scan", {scanned_on: given}))[scanned_on].values
+            nonlocal steps, is_continued, scanned_on, connection
+            if not (is_continued and source.connections_to(scanned_on) == connection):
+                steps = [(command, key, b"0") for command, key, _ in steps]
+                scanned_on = query.source_of(shard)
+            is_continued, connection = False, source.connections_to(scanned_on)
+            return (await query.ask("scan", {scanned_on: steps}))[scanned_on].values
 
         return await source.read(attempt)
 

@@ -12,7 +12,7 @@ from rankband.index.query import Query
 from rankband.index.replicas import Behind
 from rankband.index.versions import ChangeCache, Versions
 from rankband.ledger.standings import StandingStore
-from rankband.model.bands import BandTable
+from rankband.model.bands import BandTable, node_of
 from rankband.model.boards import Board
 from rankband.model.changes import furthest
 from rankband.model.rules import Leaderboard
@@ -42,6 +42,10 @@ class Source:
         self.floor = b""
         # Nor has any been newer than this.
         self.newest = b""
+
+    def connections_to(self, replica: str) -> int:
+        node = self._nodes.by_name.get(node_of(replica))
+        return node.connections_made if node else 0
 
     async def read[T](self, ask: Callable[[Query], Awaitable[T]]) -> T:
         """Runs `ask` until it succeeds, on another copy or after a catch-up, while there is one."""

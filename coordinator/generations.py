@@ -81,6 +81,9 @@ class Generations:
         problems = await self.catch_up()
         problems += await replicas.left_joining(nodes, table)
         if broken := [one for one in problems if isinstance(one, replicas.NotLoaded)]:
+            if any(isinstance(one, replicas.Retired) for one in broken):
+                # Another leader may have revised the table, and these replicas may be serving it.
+                await self._change(lambda layout: layout.confirm(table))
             # The embedded service's nodes are empty at every start.
             level = logging.WARNING if self.backends.is_cluster else logging.DEBUG
             log.log(level, "%s: %s; loading it again", self, ", ".join(map(str, broken)))

@@ -37,7 +37,7 @@ class Batcher[Item, Result]:
         self._queued_weight = 0
         self._turns, self._turns_taken = turns, 0
         self._is_starting = False
-        # While calls overlap, batches that are not full start at least this far apart.
+        # While calls overlap, small batches start at least this far apart.
         self.pace_seconds = 0.0
         # How long the last batch took to get its turn in the event loop.
         self.loop_lag_seconds = 0.0
@@ -103,7 +103,7 @@ class Batcher[Item, Result]:
 
     async def _keep_pace(self) -> None:
         wait = self._started_at + self.pace_seconds - time.monotonic()
-        is_full = self._queued_weight >= self._max_weight
-        if self._calls_overlap and wait >= _SHORTEST_WAIT_SECONDS and not is_full:
+        is_small = 4 * self._queued_weight < self._max_weight
+        if self._calls_overlap and wait >= _SHORTEST_WAIT_SECONDS and is_small:
             await asyncio.sleep(wait)
         self._started_at, self._calls_overlap = time.monotonic(), len(self._queue) > 1

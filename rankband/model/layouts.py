@@ -44,6 +44,10 @@ class Layout:
         _require(self.loading is table)
         return Layout(table, None, replace(self, loading=None).retire_all().retired)
 
+    def confirm(self, table: BandTable) -> Layout:
+        _require(self.current is table)
+        return self
+
     def retire_all(self) -> Layout:
         return Layout(retired=(*self.retired, *filter(None, (self.current, self.loading))))
 

@@ -9,10 +9,13 @@ import pytest
 
 from band_rebalancer import copying, load
 from band_rebalancer.filling import Filling
+from coordinator.generations import Generations
+from rankband.errors import Unavailable
 from rankband.index.apply import send_batches
 from rankband.index.query import Query
 from rankband.index.replicas import Retired, root_of
 from rankband.model.changes import START, Batch, next_cursor
+from rankband.model.layouts import layout_name
 
 from support.clusters import cluster
 from support.harness import event, eventually, paused
@@ -192,6 +195,50 @@ async def test_a_replica_that_has_given_up_shards_refuses_a_router_that_has_not_
     assert {reply[0] for reply in replies.values()} == {b"retired"}
 
 
+async def test_a_leader_that_has_not_heard_of_a_move_empties_no_replica(site, board, monkeypatch):
+    layout = site.backends.registry.layout(layout_name(*site.inside(board)))
+    await drain(site, board)
+    before, stale = await keys_held(site), Generations(site.backends, *site.inside(board))
+    monkeypatch.setattr(stale, "layout", lambda: layout)
+    with pytest.raises(Unavailable, match="changed by someone else"):
+        await stale.repair()
+    assert (await keys_held(site), await board.problems()) == (before, [])
+
+
+@pytest.mark.parametrize("fault", ["none", "emptied", "restarted"])
+async def test_a_large_bucket_is_copied_whole_whatever_becomes_of_its_source(
+    site, monkeypatch, fault
+):
+    board = await (await site.api.create()).fill(5_000)
+    old, ask, seen = site.table(board), Query.ask, []
+
+    async def failing_after_a_step(query, question, given):
+        answers = await ask(query, question, given)
+        if question == "scan" and not seen:
+            seen.extend(given)
+            bucket = root_of(old, name := seen[0]) + "d0"
+            if fault == "emptied":
+                await site.redis(name, "FLUSHALL")
+            elif fault == "restarted":
+                # Only a new process orders a hash anew.
+                saved = {k: await site.redis(name, "DUMP", k) for k in await keys_on(name)}
+                site.nodes[name].kill()
+                await site.nodes[name].restart()
+                for key, value in saved.items():
+                    await site.redis(name, "RESTORE", key, 0, value)
+                await eventually(site.leader.backends.nodes.all_up)
+                assert await site.redis(name, "HLEN", bucket) == 5_000
+        return answers
+
+    def keys_on(name):
+        return site.redis(name, "KEYS", "*")
+
+    monkeypatch.setattr(Query, "ask", failing_after_a_step)
+    monkeypatch.setattr(copying, "_LEAST_STREAMS", 1)
+    await board.rebalance(2)
+    assert (old.buckets, len(seen), await board.problems()) == (1, 1, [])
+
+
 async def test_nodes_of_0_4_are_converted_without_a_load(site, board, monkeypatch):
     table, page = site.table(board), await board.top(limit=1000)
     encode = site.inside(board)[0].key_format.encode
@@ -239,8 +286,12 @@ async def test_status_says_when_a_leaderboard_needs_more_partitions(site, monkey
     monkeypatch.setattr("shard_router.admin.partitions.SMALL_BOARD", 10)
     board = await (await site.api.create()).fill(100)
     assert (await site.api.GetStatus()).warnings == []
-    asking = asyncio.ensure_future(site.api.GetStatus())
-    while not asking.done():
+
+    async def is_warned_under_writes():
         await board.fill(100)
-    [warning] = asking.result().warnings
-    assert f"{board.name!r} has 1 partition" in warning
+        asking = asyncio.ensure_future(site.api.GetStatus())
+        while not asking.done():
+            await board.fill(100)
+        return f"{board.name!r} has 1 partition," in "".join(asking.result().warnings)
+
+    await eventually(is_warned_under_writes)

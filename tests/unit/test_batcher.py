@@ -70,13 +70,13 @@ async def test_no_work_is_done_for_a_caller_who_left_while_queued():
     assert (await batcher.submit(3), seen) == (30, [[3]])
 
 
-async def test_a_pace_holds_back_only_calls_that_overlap_in_a_batch_that_is_not_full(monkeypatch):
-    batcher, seen, go_on = recording_batcher(max_weight=3)
+async def test_a_pace_holds_back_only_small_batches_of_calls_that_overlap(monkeypatch):
+    batcher, seen, go_on = recording_batcher(max_weight=10)
     batcher.pace_seconds, waits, sleep = 100, [], asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(len(seen)) or sleep(0))
     go_on.set()
     for lone in (1, 2, 3):
         await batcher.submit(lone)
     assert waits == []
-    await asyncio.gather(*map(batcher.submit, range(4, 12)))
-    assert (seen[3:], waits) == ([[4, 5, 6], [7, 8, 9], [10, 11]], [5])
+    await asyncio.gather(*map(batcher.submit, range(22)))
+    assert (list(map(len, seen[3:])), waits) == ([10, 10, 2], [5])
