@@ -28,6 +28,8 @@ from rankband.tasks import together
 # A read may wait behind one chunk of each stream.
 _CHUNK_KEYS = 1_000
 _LEAST_STREAMS, _NODES_PER_STREAM = 3, 4
+# Several small boards are often copied at once, and each is soon done with one stream.
+_PLAYERS_PER_STREAM = 250_000
 
 # Each time, a step for some replicas, and how many keys or entries it has.
 _Chunks = AsyncIterator[tuple[dict[str, Step], int]]
@@ -66,7 +68,7 @@ async def copy(
                 made.done = min(made.done + chunk[1], made.total)
 
     streams = max(len(table.nodes) // _NODES_PER_STREAM, _LEAST_STREAMS)
-    await together(stream() for _ in range(streams))
+    await together(stream() for _ in range(min(streams, 1 + players // _PLAYERS_PER_STREAM)))
     return await filling.finish()
 
 

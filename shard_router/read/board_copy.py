@@ -17,7 +17,7 @@ from rankband.model.rules import Leaderboard
 from shard_router.read.replies import ReplyBuilder
 from shard_router.router import Asked, Router
 
-_PLAYERS_PER_STEP = 4 * limits.PAGE_ENTRIES
+_PLAYERS_PER_STEP = limits.PAGE_ENTRIES
 # For the row group that is being read. The router's own cache is left to other callers.
 _CACHE_BYTES = 16 << 20
 _ATTEMPTS = 3

@@ -44,6 +44,7 @@ async def site(shared):
 @pytest.fixture
 async def board(site, monkeypatch):
     monkeypatch.setattr(copying, "_CHUNK_KEYS", 20)
+    monkeypatch.setattr(copying, "_PLAYERS_PER_STREAM", 100)
     board = await site.api.create(partitions=2)
     await board.submit_all([event(f"p{n}", n // 7) for n in range(PLAYERS)])
     await board.rebalance(16)
@@ -234,7 +235,6 @@ async def test_a_large_bucket_is_copied_whole_whatever_becomes_of_its_source(
         return site.redis(name, "KEYS", "*")
 
     monkeypatch.setattr(Query, "ask", failing_after_a_step)
-    monkeypatch.setattr(copying, "_LEAST_STREAMS", 1)
     await board.rebalance(2)
     assert (old.buckets, len(seen), await board.problems()) == (1, 1, [])
 
