@@ -29,7 +29,7 @@ class Upkeep:
         self._skews: dict[int, float] = {}
 
     def request_freeze(self, board_id: int) -> None:
-        self._runner.request(self._workers.closings, board_id, "closing", self._close)
+        self._runner.request(self._workers.closings, board_id, "freezing", self._close)
 
     def worst_skew(self) -> float:
         """Among large boards, when each was last looked at."""
