@@ -78,7 +78,7 @@ async def _read_counts(
     """A version; and the players before each segment that these replicas need, then the total."""
     query.pin()
     bands = table.bands_in({shard for name in names for shard in table.shards_ever_on(name)})
-    segments = {segment for band in bands for segment in table.start_segments(band)} - {0}
+    segments = {segment for band in bands for segment in table.counted_segments(band)} - {0}
     before = [0] * len(table.segment_bands) + [await query.count()]
     for some in batched(segments, _CHUNK_KEYS, strict=False):
         _, absent = await ranks_of(query, [table.boundaries[segment - 1] for segment in some])

@@ -9,6 +9,7 @@ from band_rebalancer.plan import SMALL_BOARD, Sample, as_prefixes
 from band_rebalancer.source import Source
 from rankband.index.query import Extent, Query
 from rankband.index.slices import read_slices
+from rankband.model.keys import beyond_all
 from rankband.model.ranking import BoardSlice, Wanted
 
 # They are evenly spaced, so these place an edge to within 2% of a band.
@@ -45,10 +46,10 @@ async def sample_board(source: Source, bands: int) -> Sample:
 async def measure_ranges(query: Query, *cuts: Sequence[bytes]) -> list[list[Extent]]:
     """For each list of edges, the exact size and outermost keys of the ranges between them."""
     query.pin()
-    beyond_all, measured = b"\xff" * (query.table.prefix_bytes + 1), []
+    end, measured = beyond_all(query.table.prefix_bytes), []
     for edges in cuts:
         wanted = [Wanted(edge, 0, 1) for edge in (b"", *edges)]
-        wanted += (Wanted(edge, 1, 0) for edge in (*edges, beyond_all))
+        wanted += (Wanted(edge, 1, 0) for edge in (*edges, end))
         slices: list[BoardSlice] = []
         for some in batched(wanted, _SLICES_PER_READ, strict=False):
             slices += await read_slices(query, some)

@@ -2,7 +2,17 @@
 
 import click
 
-from benchmarks import bands, calls, importing, life, many_boards, overload, rates, variations
+from benchmarks import (
+    bands,
+    calls,
+    groups,
+    importing,
+    life,
+    many_boards,
+    overload,
+    rates,
+    variations,
+)
 from benchmarks.capacity.command import capacity
 from benchmarks.soak.command import soak
 
@@ -18,6 +28,7 @@ main = click.Group(
         rates.versions,
         many_boards.many,
         bands.bands,
+        groups.groups,
         overload.overload,
         soak,
         capacity,

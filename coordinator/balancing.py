@@ -113,8 +113,9 @@ def describe_bands(
     leaderboard: Leaderboard, table: BandTable, extents: Sequence[Extent]
 ) -> list[pb.RebalanceResponse.Band]:
     """An empty band shows the scores at its edges."""
-    decode, edges = leaderboard.key_format.decode, table.edges
-    bounds = [*edges[:1], *edges, *edges[-1:]] or [leaderboard.key_format.encode(0, 0, 0)] * 2
+    key_format, edges = leaderboard.key_format, table.edges
+    decode, zero = key_format.decode, bytes(key_format.head_bytes) + key_format.encode(0, 0, 0)
+    bounds = [*edges[:1], *edges, *edges[-1:]] or [zero, zero]
     return [
         pb.RebalanceResponse.Band(
             best_score=decode(best or bounds[band])[0],

@@ -27,7 +27,8 @@ _period_option = click.option(
     "--period",
     default="",
     help="A kind such as daily, for its current period, or a period such as 2026-08-03,"
-    " 2026-W32, 2026-08 or season-4. Default: the leaderboard's first kind.",
+    " 2026-W32, 2026-08, season-4 or round-2027-01-08T18:00."
+    " Default: the leaderboard's first kind.",
 )
 _region_option = click.option("--region", default="", help="Default: the global board.")
 
@@ -35,6 +36,13 @@ _region_option = click.option("--region", default="", help="Default: the global 
 def board_options(command: Callable[..., None]) -> Callable[..., None]:
     """--period and --region, under the names that the client's methods and BoardRef take."""
     return _period_option(_region_option(command))
+
+
+def ranking_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The same, with --group and --totals."""
+    group = click.option("--group", default="", help="One group, or a league's cohort.")
+    totals = click.option("--totals", is_flag=True, help="The ranking of the groups themselves.")
+    return board_options(group(totals(command)))
 
 
 def credential_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -20,7 +20,9 @@ from rankband.v1.leaderboard_pb2 import BoardRef
 from rankband_cli.embedded.service import Service
 
 _LEADERBOARD = "arena"
-_PLAYERS = 50_000
+_LEAGUE = "ladder"
+_DIVISIONS = "bronze", "silver", "gold"
+_PLAYERS, _LEAGUE_PLAYERS = 50_000, 300
 _BANDS = 12
 _TIERS = {"diamond": 0.02, "gold": 5, "silver": 25, "bronze": 100}
 _MATCHES_PER_SECOND = 200
@@ -28,9 +30,10 @@ _ROUNDS_PER_SECOND = 10
 
 
 async def play_demo(service: Service) -> None:
-    game = Game(_LEADERBOARD, _PLAYERS)
+    game, league = Game(_LEADERBOARD, _PLAYERS), Game(_LEAGUE, _LEAGUE_PLAYERS)
     with Client(f"{HOST}:{service.grpc_port}", service.admin_key) as client:
         await asyncio.to_thread(_set_up, client, game)
+        await asyncio.to_thread(_set_up_league, client, league)
         click.echo(_advice(service, game))
         # The game ends if someone deletes its leaderboard.
         with suppress(NotFound):
@@ -38,6 +41,7 @@ async def play_demo(service: Service) -> None:
                 matches = game.more_matches(_MATCHES_PER_SECOND // _ROUNDS_PER_SECOND)
                 with suppress(Unavailable):
                     await asyncio.to_thread(client.call, matches)
+                    await asyncio.to_thread(client.call, league.more_matches(1))
                 await asyncio.sleep(1 / _ROUNDS_PER_SECOND)
 
 
@@ -48,6 +52,15 @@ def _set_up(client: Client, game: Game) -> None:
         client.call(game.first_matches(start, start + limits.BATCH_EVENTS))
     board = BoardRef(leaderboard=_LEADERBOARD)
     client.call(admin_pb2.RebalanceRequest(board=board, bands=_BANDS, now=True))
+
+
+def _set_up_league(client: Client, game: Game) -> None:
+    """It plays one season, so that the second has two divisions."""
+    league = admin_pb2.League(divisions=_DIVISIONS, cohort_size=20, promote=5, demote=5)
+    client.create(_LEAGUE, public=True, periods=["season"], league=league)
+    client.call(game.first_matches(0, _LEAGUE_PLAYERS))
+    client.rollover(_LEAGUE, "season-1")
+    client.call(game.first_matches(0, _LEAGUE_PLAYERS))
 
 
 def _advice(service: Service, game: Game) -> str:
@@ -61,6 +74,8 @@ def _advice(service: Service, game: Game) -> str:
         f"rank {_LEADERBOARD} {game.players[0]} --neighbors 3",
         f"submit {_LEADERBOARD} you 250",
         f"top {_LEADERBOARD} --period daily",
+        f"groups {_LEAGUE}",
+        f"rank {_LEAGUE} {game.players[0]} --neighbors 100",
         f"status {_LEADERBOARD}",
         f"rebalance {_LEADERBOARD} --bands {2 * _BANDS}",
         f"verify {_LEADERBOARD}",
@@ -70,6 +85,7 @@ def _advice(service: Service, game: Game) -> str:
             f"\nRankband is ready: gRPC on {address}, HTTP on {HOST}:{service.http_port}",
             f"{_PLAYERS:,} generated players are playing on `{_LEADERBOARD}`, in {_BANDS} bands.",
             f"\nThe board:    {pages}/boards/{_LEADERBOARD}",
+            f"A league:     {pages}/boards/{_LEAGUE}",
             f"The console:  {pages}/console#key={quote(service.admin_key, safe='')}\n",
             "In another terminal, in this folder, try:\n",
             *(f"  {rankband} {command}{where}" for command in commands),

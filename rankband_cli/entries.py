@@ -22,29 +22,44 @@ def print_entries(
     first_columns: Mapping[str, list[str]] = {},
 ) -> None:
     zone, has_subscores = ZoneInfo(form.time_zone), any(entry.subscore for entry in entries)
+    since = f"Since ({zone})"
     columns = {
         **first_columns,
         ">Rank": [f"{'→ ' * (e.player_id == marked)}{e.rank:,}" for e in entries],
-        "Player": [entry.player_id or "(erased)" for entry in entries],
+        "Group" if board.ref.group_totals else "Player": [
+            entry.player_id or "(erased)" for entry in entries
+        ],
         "Name": [entry.display_name for entry in entries],
-        ">Score": [format_score(entry.score, form.decimals) for entry in entries],
+        ">Score": [score_text(entry, form) for entry in entries],
         ">Subscore": [str(entry.subscore) * has_subscores for entry in entries],
         "Tier": [entry.tier for entry in entries],
-        f"Since ({zone})": [format_time(e.achieved_at, zone) for e in entries],
+        "Move": [move_text(entry) for entry in entries],
+        since: [format_time(e.achieved_at, zone) * e.HasField("achieved_at") for e in entries],
         "Match": [entry.match_id for entry in entries],
         "Metadata": [entry.metadata for entry in entries],
     }
     if entries:
-        print_columns(columns, optional=["Name", "Subscore", "Tier", "Match", "Metadata"])
+        print_columns(
+            columns, optional=["Name", "Subscore", "Tier", "Move", since, "Match", "Metadata"]
+        )
     print_board(board, zone)
+
+
+def score_text(entry: pb.Entry, form: pb.GetFormatResponse) -> str:
+    return "-" if entry.unscored else format_score(entry.score, form.decimals)
+
+
+def move_text(entry: pb.Entry) -> str:
+    return pb.Move.Name(entry.move).removeprefix("MOVE_").lower() if entry.move else ""
 
 
 def print_board(board: pb.BoardInfo, zone: ZoneInfo) -> None:
     ref = board.ref
     named = ", ".join(
-        filter(None, (ref.leaderboard, ref.period * (ref.period != "all"), ref.region))
+        filter(None, (ref.leaderboard, ref.period * (ref.period != "all"), ref.region, ref.group))
     )
-    about = f"{count(board.total_players, 'player')} on {printable(named)}"
+    noun = "group" if ref.group_totals else "player"
+    about = f"{count(board.total_players, noun)} on {printable(named)}"
     if board.frozen:
         about += " (frozen)"
     elif board.HasField("ends_at"):

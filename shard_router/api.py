@@ -13,9 +13,11 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from rankband import limits, metrics
+from rankband import metrics
 from rankband.errors import InvalidArgument, RankbandError, Unauthenticated, UnknownLeaderboard
 from rankband.model.access import NOBODY, ApiKey, Role
+from rankband.model.groups import NO_GROUP, Group
+from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
@@ -27,7 +29,8 @@ from shard_router.admission import Room
 from shard_router.auth import require, require_within_limit
 from shard_router.leaderboard_service import LeaderboardService
 from shard_router.read.export import Exporting
-from shard_router.read.page_tokens import page_size
+from shard_router.read.groups import group_in, require_groups
+from shard_router.read.page_tokens import entries_in_a_page
 from shard_router.read.watching import Watching
 from shard_router.router import Router
 from shard_router.write.find_events import find_events
@@ -47,6 +50,8 @@ _READS = {
     "GetDistribution",
     "WatchTop",
     "ExportBoard",
+    "ListGroups",
+    "GetPlayerGroups",
 }
 _READER = replace(NOBODY, role=Role.READ)
 
@@ -155,7 +160,8 @@ class Api:
         replies: AsyncGenerator[bytes | None]
         if isinstance(request, pb.ExportBoardRequest):
             role = self.router.keys.key_for(authorization).role
-            replies = self._exporting.export(self._boards.board(request.board, role), role)
+            board = self._boards.board(request.board, role)
+            replies = self._exporting.export(board, _streamed_group(board[0], request), role)
         else:
             replies = self._watch(request, bool(authorization))
         async with aclosing(replies):
@@ -166,13 +172,14 @@ class Api:
     def _watch(self, request: pb.WatchTopRequest, has_key: bool) -> AsyncGenerator[bytes | None]:
         top = pb.GetTopRequest(board=request.board, limit=request.limit)
         # A leaderboard that is made anew is another one, and its watch must not be shared.
-        name = self.router.catalog.named(top.board.leaderboard).id, top.SerializeToString()
-        entries = page_size(top.limit, limits.PAGE_ENTRIES, limits.DEFAULT_PAGE_ENTRIES)
+        leaderboard = self.router.catalog.named(top.board.leaderboard)
+        name = leaderboard.id, top.SerializeToString()
+        entries = entries_in_a_page(leaderboard, top.limit)
         read = partial(self._boards.GetTop, top, _READER)
         return self.watching.watch(name, read, entries, has_key)
 
     async def _check_stream(self, request: Any, key: ApiKey) -> bytes:
-        self._boards.board(request.board, key.role)
+        _streamed_group(self._boards.board(request.board, key.role)[0], request)
         return b""
 
     async def _administer(self, name: str, request: Any, key: ApiKey) -> Reply:
@@ -198,3 +205,13 @@ class Api:
 
         self._tasks.start(name, run())
         return await done
+
+
+def _streamed_group(leaderboard: Leaderboard, request: Any) -> Group:
+    ref = request.board
+    if isinstance(request, pb.ExportBoardRequest) and (
+        request.all_groups or (leaderboard.needs_group and not (ref.group or ref.group_totals))
+    ):
+        require_groups(leaderboard, ref)
+        return NO_GROUP
+    return group_in(leaderboard, ref)

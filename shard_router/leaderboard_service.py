@@ -4,18 +4,23 @@ import asyncio
 from collections.abc import Awaitable, Iterator
 
 from rankband import limits
+from rankband.clock import set_time
 from rankband.errors import Aborted, InvalidArgument, RankbandError, code_of, quoted
 from rankband.model.access import ApiKey, Role
-from rankband.model.periods import ALL_TIME, KINDS
+from rankband.model.groups import Group
+from rankband.model.periods import ALL_TIME, KINDS, NEVER
 from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.auth import require
 from shard_router.read.distribution import read_distribution
 from shard_router.read.friends import rank_friends
-from shard_router.read.page_tokens import page_size, read_token
+from shard_router.read.groups import group_in, groups_of_player, list_groups, require_groups, resume
+from shard_router.read.page_tokens import entries_in_a_page, group_of_token, read_token
 from shard_router.read.reader import Reader
+from shard_router.read.replies import name_group
 from shard_router.router import Asked, Router
+from shard_router.write.joining import join
 from shard_router.write.submit import Submitting
 
 
@@ -36,13 +41,19 @@ class LeaderboardService:
             require(key.role, Role.ADMIN)
         return self._submitting.many(request)
 
+    def Join(self, request: pb.JoinRequest, key: ApiKey) -> Awaitable[pb.JoinResponse]:
+        return join(self._router, request)
+
     async def GetRank(self, request: pb.GetRankRequest, key: ApiKey) -> pb.GetRankResponse | bytes:
-        board = self.board(request.board, key.role)
+        board = self.board(ref := request.board, key.role)
+        group = group_in(board[0], ref, True)
         player = check_id("player_id", request.player_id.encode())
         if neighbors := request.neighbors:
             check_at_most("neighbors", neighbors, limits.NEIGHBORS)
         reader = await self._router.reader(board)
-        reply = await (reader.window(player, neighbors) if neighbors else reader.rank(player))
+        reply = await (
+            reader.window(player, group, neighbors) if neighbors else reader.rank(player, group)
+        )
         if request.include_metadata:
             reply = pb.GetRankResponse.FromString(reply) if isinstance(reply, bytes) else reply
             await self._router.metadata.add_to([reply.entry, *reply.window], reader, reply.board)
@@ -50,19 +61,23 @@ class LeaderboardService:
 
     async def GetRanks(self, request: pb.GetRanksRequest, key: ApiKey) -> pb.GetRanksResponse:
         board = self.board(request.board, key.role)
+        group = group_in(board[0], request.board)
         players = check_ids("player_ids", request.player_ids)
-        return await self._ranks(board, players, request.include_metadata)
+        return await self._ranks(board, group, players, request.include_metadata)
 
     async def GetTop(self, request: pb.GetTopRequest, key: ApiKey) -> pb.GetTopResponse | bytes:
-        board = self.board(request.board, key.role)
-        limit = page_size(request.limit, limits.PAGE_ENTRIES, limits.DEFAULT_PAGE_ENTRIES)
+        board = self.board(ref := request.board, key.role)
+        limit = entries_in_a_page(board[0], request.limit)
         reply: pb.GetTopResponse | bytes
         if request.page_token:
-            reader, wanted = await self._after_token(request, board[0], limit)
-            reply = await reader.page(wanted)
+            reader, group, wanted = await self._after_token(request, board[0], limit)
+            reply = await reader.page(group, wanted)
         else:
-            reader, offset = await self._router.reader(board), request.offset
-            reply = await (reader.page(Wanted(offset, 0, limit)) if offset else reader.top(limit))
+            group, offset = group_in(board[0], ref), request.offset
+            reader = await self._router.reader(board)
+            reply = await (
+                reader.page(group, Wanted(offset, 0, limit)) if offset else reader.top(group, limit)
+            )
         if request.include_metadata:
             if isinstance(reply, bytes):
                 return await self._router.metadata.add_to_top(reply, reader)
@@ -71,32 +86,62 @@ class LeaderboardService:
 
     async def GetFormat(self, request: pb.GetFormatRequest, key: ApiKey) -> pb.GetFormatResponse:
         leaderboard = self._readable(request.leaderboard, key.role)
-        rules = leaderboard.rules
-        return pb.GetFormatResponse(
+        rules, calendar = leaderboard.rules, leaderboard.calendar
+        reply = pb.GetFormatResponse(
             decimals=rules.decimals,
             time_zone=rules.time_zone,
-            periods=leaderboard.calendar.kinds,
+            periods=calendar.kinds,
             regions=rules.regions,
             tiers=[tier.name for tier in rules.tiers],
+            has_groups=leaderboard.has_groups,
+            needs_group=leaderboard.needs_group,
+            group_totals=rules.group_totals,
+            divisions=rules.league.divisions,
+            join_required=rules.join_required,
+            max_attempts=rules.max_attempts,
         )
+        if (start := calendar.next_round_start(self._router.backends.clock())) != NEVER:
+            set_time(reply.next_round_starts_at, start)
+        return reply
 
     async def GetFriendsBoard(
         self, request: pb.GetFriendsBoardRequest, key: ApiKey
     ) -> pb.GetFriendsBoardResponse:
-        board = self.board(request.board, key.role)
+        leaderboard, _, _ = board = self.board(request.board, key.role)
+        group = group_in(leaderboard, request.board, of_one_player=True)
         player = check_id("player_id", request.player_id.encode())
         players = [player, *check_ids("friend_ids", request.friend_ids)]
         if request.use_profile_friends:
             require(key.role, Role.WRITE)
             players += (await self._router.backends.ledger.profiles.friends_of([player]))[0]
-        found = await self._ranks(board, list(dict.fromkeys(players)), request.include_metadata)
-        return rank_friends(board[0], found)
+        if leaderboard.league and not group.tag:
+            own = await (await self._router.reader(board)).rank(player, group)
+            group = leaderboard.grouping.named(own.board.ref.group.encode())
+        distinct = list(dict.fromkeys(players))
+        found = await self._ranks(board, group, distinct, request.include_metadata)
+        return rank_friends(leaderboard, group, found)
 
     async def GetDistribution(
         self, request: pb.GetDistributionRequest, key: ApiKey
     ) -> pb.GetDistributionResponse:
-        reader = await self._router.reader(self.board(request.board, key.role))
-        return await read_distribution(reader, request)
+        board = self.board(request.board, key.role)
+        group = group_in(board[0], request.board)
+        return await read_distribution(await self._router.reader(board), group, request)
+
+    async def ListGroups(self, request: pb.ListGroupsRequest, key: ApiKey) -> pb.ListGroupsResponse:
+        board, after = resume(self.board(request.board, key.role), request.page_token)
+        require_groups(board[0], request.board)
+        return await list_groups(await self._router.reader(board), after, request.limit)
+
+    async def GetPlayerGroups(
+        self, request: pb.GetPlayerGroupsRequest, key: ApiKey
+    ) -> pb.GetPlayerGroupsResponse:
+        board, after = resume(self.board(request.board, key.role), request.page_token)
+        require_groups(board[0], request.board)
+        player = check_id("player_id", request.player_id.encode())
+        return await groups_of_player(
+            await self._router.reader(board), player, after, request.limit
+        )
 
     async def GetPlayerRanks(
         self, request: pb.GetPlayerRanksRequest, key: ApiKey
@@ -106,15 +151,18 @@ class LeaderboardService:
         check_at_most("boards, with their earlier periods", count, limits.BATCH_BOARDS)
         reply, reads = pb.GetPlayerRanksResponse(), []
 
-        async def read(board: Asked, result: pb.GetPlayerRanksResponse.Result) -> None:
+        async def read(
+            board: Asked, group: Group, result: pb.GetPlayerRanksResponse.Result
+        ) -> None:
             try:
                 reader = await self._router.reader(board)
-                found = await reader.rank(player)
+                found = await reader.rank(player, group)
                 if request.include_metadata:
                     await self._router.metadata.add_to([found.entry], reader, found.board)
             except RankbandError as error:
                 ref = result.board.ref
                 ref.leaderboard, ref.period, ref.region = board[0].name, board[1].name, board[2]
+                name_group(ref, group.name)
                 result.code, result.message = code_of(error), str(error)
             else:
                 result.board.CopyFrom(found.board)
@@ -125,8 +173,10 @@ class LeaderboardService:
             await self._router.following.refresh()
         for ref in request.boards:
             try:
-                boards = _and_earlier(self.board(ref, key.role), request.earlier_periods)
-                reads += [(board, reply.results.add()) for board in boards]
+                asked = self.board(ref, key.role)
+                group = group_in(asked[0], ref, of_one_player=True)
+                boards = _and_earlier(asked, request.earlier_periods)
+                reads += [(board, group, reply.results.add()) for board in boards]
             except RankbandError as error:
                 reply.results.add(board={"ref": ref}, code=code_of(error), message=str(error))
         rooms = self._router.rooms
@@ -138,17 +188,17 @@ class LeaderboardService:
         return self._router.resolve(self._readable(ref.leaderboard, role), ref)
 
     async def _ranks(
-        self, board: Asked, players: list[bytes], include_metadata: bool
+        self, board: Asked, group: Group, players: list[bytes], include_metadata: bool
     ) -> pb.GetRanksResponse:
         reader = await self._router.reader(board)
-        reply = await reader.ranks(players)
+        reply = await reader.ranks(players, group)
         if include_metadata:
             await self._router.metadata.add_to(reply.entries, reader, reply.board)
         return reply
 
     async def _after_token(
         self, request: pb.GetTopRequest, leaderboard: Leaderboard, limit: int
-    ) -> tuple[Reader, Wanted]:
+    ) -> tuple[Reader, Group, Wanted]:
         if request.offset:
             raise InvalidArgument("offset and page_token cannot be used together")
         period, region, revision, forward, key = read_token(leaderboard, request.page_token)
@@ -156,12 +206,15 @@ class LeaderboardService:
             raise InvalidArgument(f"page_token is of {quoted(period)}, not of board.period")
         if request.board.region not in ("", region):
             raise InvalidArgument("page_token is of another region than board.region")
+        group, ref = group_of_token(leaderboard, key), request.board
+        if (ref.group or ref.group_totals) and group_in(leaderboard, ref) != group:
+            raise InvalidArgument("page_token is of another group than board names")
         board = self._router.resolve(leaderboard, pb.BoardRef(period=period, region=region))
         reader = await self._router.reader(board)
         if revision != reader.replies.revision:
             raise Aborted(f"{period} has been corrected since that page; start from the top again")
         # No key lies between a key and itself with a zero byte added.
-        return reader, Wanted(key + b"\0", 0, limit) if forward else Wanted(key, limit, 0)
+        return reader, group, Wanted(key + b"\0", 0, limit) if forward else Wanted(key, limit, 0)
 
     def _readable(self, name: str, role: Role) -> Leaderboard:
         catalog = self._router.catalog

@@ -160,7 +160,7 @@ class LiveBoard:
                 try:
                     sources = self._copies.choose(table)
                     where = self._nodes, self.leaderboard, table, floor, sources
-                    answer = await ask(Query(*where, self._history))
+                    answer = await ask(Query(*where, self._history, in_groups=True))
                     if has_waited:
                         self._last_failure = -READ_PATIENCE_SECONDS
                     return answer

@@ -6,7 +6,7 @@ from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.ledger.players.profiles import ProfileChange
-from rankband.model.events import FLAGGED
+from rankband.model.events import FLAGGED, ID_SEPARATOR
 from rankband.model.rules import check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.read.page_tokens import open_token, page_size, seal_token
@@ -92,6 +92,7 @@ async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHi
             metadata=stored.metadata.decode(),
             flagged=bool(stored.state & FLAGGED),
             counted=stored.counts,
+            groups=[name.decode() for name in stored.groups.split(ID_SEPARATOR) if name],
         )
         set_time(event.played_at, stored.played_at)
     if len(page) > limit:

@@ -203,17 +203,13 @@ class Router:
             return reader_of(EmptySource(self.following), frozen=board)
         source: Source = EmptySource(self.following)
         if board.is_indexed:
-            source = IndexSource(
-                self.live(leaderboard, board),
-                self.following,
-                self._recent_keys,
-                self.backends.is_cluster,
-            )
+            live = self.live(leaderboard, board)
+            source = IndexSource(live, self.following, self._recent_keys, self.backends)
             readers = self._live_readers.setdefault(leaderboard.id, {})
             return readers.setdefault(board.slot, reader_of(source, False, board.id))
         if archived := board.archived:
             where = self.backends.archive, self._archive_cache, leaderboard, archived
-            source = ArchiveSource(partial(FrozenBoard, *where), archived.players, self.following)
+            source = ArchiveSource(partial(FrozenBoard, *where), self.following)
         reader = reader_of(source, True, board.id, board.revision)
         self._frozen_readers[leaderboard, board.slot] = reader
         return reader

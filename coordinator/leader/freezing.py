@@ -7,17 +7,22 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from coordinator.backends import Backends
 from coordinator.generations import Generations
 from rankband.archive.read import Cache, FrozenBoard, check_archive, fingerprint
 from rankband.archive.store import damaged, folder_of
-from rankband.archive.write import revision_prefix, write_archive
+from rankband.archive.write import GROUP_ROWS, revision_prefix, write_archive
 from rankband.errors import DataLoss, FailedPrecondition, RankbandError, Unavailable
+from rankband.ledger.leagues.results import save_moves
 from rankband.ledger.standings import Snapshot
 from rankband.model.boards import Archived, Board, State
 from rankband.model.changes import START
 from rankband.model.fold import Standing
+from rankband.model.keys import TAG_BYTES
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 
@@ -112,7 +117,20 @@ class Freezer:
             expected += fingerprint(chunk.sort_keys())
         archived = await write_archive(self._backends.archive, self._leaderboard, board, snapshot)
         await self._check(archived, expected)
+        if self._leaderboard.league:
+            await self._save_moves(archived)
         return archived
+
+    async def _save_moves(self, archived: Archived) -> None:
+        where = self._backends.archive, Cache(0), self._leaderboard, archived
+        runs = (await asyncio.to_thread(FrozenBoard, *where)).ranked_runs(b"", GROUP_ROWS)
+        save = partial(save_moves, self._ledger.servers, self._leaderboard, self.board.period)
+        unfinished: list[bytes] = []
+        while run := await asyncio.to_thread(next, runs, None):
+            by_tag = groupby(unfinished + [key for key, _, _ in run], itemgetter(slice(TAG_BYTES)))
+            *cohorts, unfinished = (list(keys) for _, keys in by_tag)
+            await save(cohorts)
+        await save([unfinished])
 
     async def _check(self, archived: Archived | None, expected: int) -> None:
         store, found = self._backends.archive, 0

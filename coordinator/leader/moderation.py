@@ -13,10 +13,10 @@ from rankband import progress
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.errors import DataLoss, UnknownLeaderboard
 from rankband.ledger.jobs import Job, PlayerJob
-from rankband.ledger.players.moderation import Refolded
+from rankband.ledger.players.player_rows import Placed
 from rankband.model.boards import Board, State
 from rankband.model.changes import cursors_of
-from rankband.model.fold import Standing
+from rankband.model.groups import TOTALS
 from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard
 from rankband.model.stand_ins import stand_in_between
@@ -26,6 +26,7 @@ InTurn = Callable[[int, Duty], Awaitable[None]]
 
 _POLL_SECONDS = 0.05
 _AT_A_TIME = 3
+_CACHE_BYTES = 16 << 20
 
 
 class PlayerCase:
@@ -41,15 +42,16 @@ class PlayerCase:
 
     async def refold(self, leaderboards: Sequence[Leaderboard]) -> int:
         """Live boards first, since revisions take long. Gives the number of revisions."""
-        over: dict[int, Refolded] = {}
+        over: dict[int, list[Placed]] = {}
 
         async def refold_one(leaderboard: Leaderboard) -> None:
             only = self._request.board_ids
-            for one in await self._moderation.refold(leaderboard, self._player, only):
-                if one.board.is_indexed:
-                    await self._catch_up(Generations(self._backends, leaderboard, one.board))
+            placed = await self._moderation.refold(leaderboard, self._player, only)
+            for board in {one.board for one in placed if one.board.is_indexed}:
+                await self._catch_up(Generations(self._backends, leaderboard, board))
+            for one in placed:
                 if one.board.state is not State.LIVE:
-                    over[one.board.id] = one
+                    over.setdefault(one.board.id, []).append(one)
 
         if len(leaderboards) > 1:
             leaderboards = await self._moderation.leaderboards_of(self._player, leaderboards)
@@ -93,16 +95,15 @@ class PlayerCase:
             raise damage
 
     async def _revise(
-        self, refolded: dict[int, Refolded], revised: list[Board], generations: Generations
+        self, refolded: dict[int, list[Placed]], revised: list[Board], generations: Generations
     ) -> None:
         leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
-        width, revision = leaderboard.key_format.prefix_bytes, freezer.board.revision
-        board, standing = refolded[freezer.board.id]
-        if board != freezer.board:
-            standing = await self._refold(generations)
+        placed, revision = refolded[freezer.board.id], freezer.board.revision
+        if any(one.board != freezer.board for one in placed):
+            placed = await self._refold(generations)
         if freezer.board.state is State.FROZEN:
-            key = await self._archived_key(leaderboard, freezer.board)
-            if (key and key[:width]) == (standing and standing[0]):
+            keys = {standing[0] + member for _, member, standing in placed if standing}
+            if keys == set(await self._archived_keys(leaderboard, freezer.board)):
                 return
             await freezer.thaw()
             await self._refold(generations)
@@ -144,13 +145,13 @@ class PlayerCase:
             return
         leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
         await freezer.finish(revisions_too=True)
-        if key := await self._archived_key(leaderboard, board := freezer.board):
-            stand_in = b""
-            # Otherwise the row is a rebuild's, from the events that were not yet erased.
+        if keys := await self._archived_keys(leaderboard, board := freezer.board):
+            stand_ins = dict.fromkeys(keys, b"")
+            # Otherwise the rows are a rebuild's, from the events that were not yet erased.
             if board.id not in self._request.replaced_on:
-                stand_in = await asyncio.to_thread(self._stand_in_for, leaderboard, board, key)
+                stand_ins = await asyncio.to_thread(self._stand_ins_for, leaderboard, board, keys)
             await freezer.thaw()
-            await self._moderation.replace(leaderboard, freezer.board, self._player, stand_in, key)
+            await self._moderation.replace(leaderboard, freezer.board, self._player, stand_ins)
             await freezer.finish(revisions_too=True)
         await freezer.delete_earlier_revisions()
 
@@ -172,44 +173,50 @@ class PlayerCase:
         await freezer.finish()
         return freezer
 
-    async def _refold(self, generations: Generations) -> Standing | None:
+    async def _refold(self, generations: Generations) -> list[Placed]:
         only = [generations.board.id]
-        refolded = await self._moderation.refold(generations.leaderboard, self._player, only)
-        return refolded[0].standing if refolded else None
+        return await self._moderation.refold(generations.leaderboard, self._player, only)
 
     async def _catch_up(self, generations: Generations) -> None:
         if generations.layout().current:
             await generations.catch_up()
 
-    async def _archived_key(self, leaderboard: Leaderboard, board: Board) -> bytes | None:
-        def read() -> bytes | None:
-            ranked_key = self._open(leaderboard, board).ranks([self._player]).get(self._player)
-            return ranked_key[0] if ranked_key else None
+    async def _archived_keys(self, leaderboard: Leaderboard, board: Board) -> list[bytes]:
+        def read() -> list[bytes]:
+            grouping, frozen = leaderboard.grouping, self._open(leaderboard, board)
+            found = frozen.ranks(frozen.members_between(*grouping.member_range(self._player)))
+            # A group may have the player's name.
+            return [key for key, _, _ in found.values() if grouping.name_in(key) != TOTALS]
 
-        return await asyncio.to_thread(read) if board.archived else None
+        return await asyncio.to_thread(read) if board.archived else []
 
-    def _stand_in_for(self, leaderboard: Leaderboard, board: Board, key: bytes) -> bytes:
-        """Where ties are not shared, the ids of players equal in score and time decide ranks."""
-        width = leaderboard.key_format.prefix_bytes
+    def _stand_ins_for(
+        self, leaderboard: Leaderboard, board: Board, keys: Sequence[bytes]
+    ) -> dict[bytes, bytes]:
+        """The ids of players equal in score and time can decide ranks, and a league's moves."""
+        is_order_free = leaderboard.shares_ties and not leaderboard.league
+        width, frozen = leaderboard.key_format.prefix_bytes, self._open(leaderboard, board)
         # An event counts once on a leaderboard, so each board needs a stand-in of its own.
         token = f"{self._request.token}-{board.id}"
-        if leaderboard.shares_ties:
-            return stand_in_between(None, None, token)
-        rivals = [
-            other[width:]
-            for other, _, _ in self._open(leaderboard, board)
-            .board_slice(Wanted(key, 2, 3))
-            .ranked_keys
+
+        def stand_in_for(key: bytes) -> bytes:
+            near = () if is_order_free else frozen.board_slice(Wanted(key, 2, 3)).ranked_keys
+            equals = (other[width:] for other, _, _ in near if other[:width] == key[:width])
             # An attempt that was cut short may have put this very stand-in there.
-            if other[:width] == key[:width] and not other.endswith(token.encode())
-        ]
-        before = max((one for one in rivals if one < self._player), default=None)
-        after = min((one for one in rivals if one > self._player), default=None)
-        return stand_in_between(before, after, token)
+            rivals = [
+                one
+                for one in map(leaderboard.grouping.player_of, equals)
+                if not one.endswith(token.encode())
+            ]
+            before = max((one for one in rivals if one < self._player), default=None)
+            after = min((one for one in rivals if one > self._player), default=None)
+            return stand_in_between(before, after, token)
+
+        return {key: stand_in_for(key) for key in sorted(keys)}
 
     def _open(self, leaderboard: Leaderboard, board: Board) -> FrozenBoard:
         assert board.archived is not None
-        return FrozenBoard(self._backends.archive, Cache(0), leaderboard, board.archived)
+        return FrozenBoard(self._backends.archive, Cache(_CACHE_BYTES), leaderboard, board.archived)
 
 
 async def _a_few_at_a_time[T](

@@ -117,7 +117,7 @@ class Timers:
             del self._reviewing[id]
         leaderboards = list(filter(None, map(self._catalog.leaderboards.get, due)))
         for one in leaderboards:
-            self._reviewing[one.id] = min(period.end for period in current_periods(one, now))
+            self._reviewing[one.id] = one.calendar.next_change(now)
         return leaderboards
 
     def review_again(self, leaderboards: Iterable[Leaderboard], now: int) -> None:
@@ -142,7 +142,9 @@ class Timers:
 
 def current_periods(leaderboard: Leaderboard, now: int) -> list[Period]:
     calendar = leaderboard.calendar
-    return [calendar.current(kind, now) for kind in calendar.kinds if kind != ALL_TIME]
+    periods = (calendar.current(kind, now) for kind in calendar.kinds if kind != ALL_TIME)
+    # The current round may be over.
+    return [period for period in periods if now < period.end]
 
 
 def is_closed_early(leaderboard: Leaderboard, board: Board, now: int) -> bool:

@@ -86,14 +86,14 @@ class Verification:
             if total != before[-1]:
                 self._note(f"{node} counts {total} players on the board, not {before[-1]}")
             for band, start in zip(bands[name], values, strict=True):
-                for kept, segment in zip(start, table.start_segments(band), strict=True):
+                for kept, segment in zip(start, table.counted_segments(band), strict=True):
                     if kept != (true := before[segment]):
                         self._note(f"{node} counts {kept} players before band {band}, not {true}")
         for name, (version, _, values, _) in extents.items():
             before = before_segment(version)
             ends = [before[table.segment_of(edge)] for edge in table.edges] + before[-1:]
             for band, (size, _, _) in zip(bands[name], values, strict=True):
-                if size != (true := ends[band] - before[table.start_segments(band)[0]]):
+                if size != (true := ends[band] - before[table.counted_segments(band)[0]]):
                     self._note(f"band {band} on {node_of(name)} holds {size} players, not {true}")
 
     async def _check_nothing_is_missing(self, queries: Sequence[Query]) -> None:
@@ -156,7 +156,9 @@ class Verification:
         if len(key) <= width:
             return f"the malformed key {key.hex()}"
         score = self._leaderboard.key_format.decode(key)[0]
-        return f"player {quoted(key[width:])} with score {score}"
+        grouping = self._leaderboard.grouping
+        where = f" in {quoted(name)}" if (name := grouping.name_in(key)) else ""
+        return f"player {quoted(grouping.player_of(key[width:]))}{where} with score {score}"
 
     def _note(self, problem: str) -> None:
         self._report.problem_count += 1

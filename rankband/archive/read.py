@@ -4,7 +4,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import batched, groupby
 from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
@@ -16,7 +16,8 @@ from rankband.archive.store import Store, damaged, decoding
 from rankband.errors import FailedPrecondition
 from rankband.model.boards import Archived
 from rankband.model.fold import Standing
-from rankband.model.ranking import BoardSlice, RankedKey, Wanted, Window, around
+from rankband.model.keys import GROUP_END
+from rankband.model.ranking import BoardSlice, RankedKey, Sizes, Wanted, Window, around
 from rankband.model.rules import Leaderboard
 
 _CACHE_BYTES = 256 << 20
@@ -60,12 +61,12 @@ class ArchiveFile:
     ) -> None:
         self._store = store
         self._cache = cache
-        self._key_format = leaderboard.key_format
+        self._leaderboard = leaderboard
         self._digest = archived.ranks_digest if kind == RANKS else archived.directory_digest
         self.name = archived.stem + kind
         self._parquet: Any = None
         self._metadata, self.manifest = cache.get((self.name, -1), self._read_footer)
-        self._columns = columns.READ_COLUMNS[kind] + [columns.STAND_IN] * (self.manifest.format > 1)
+        self._columns = columns.read_columns(leaderboard, kind, self.manifest.format)
 
     def group(self, number: int) -> Rows:
         return self._cache.get((self.name, number), lambda: self.read(number, self._columns)[0])
@@ -82,7 +83,7 @@ class ArchiveFile:
                     pre_buffer=False,
                 )
             table = self._parquet.read_row_group(number, names, use_threads=False)
-            rows = Rows(self._key_format, table)
+            rows = Rows(self._leaderboard, table)
         if rows.checksum() != self.manifest.checksums[number]:
             raise damaged(self.name, f"row group {number} fails its checksum")
         return rows, table
@@ -111,28 +112,69 @@ class FrozenBoard:
         self._leaderboard = leaderboard
         self._open = partial(ArchiveFile, store, cache, leaderboard, archived)
         self._ranks = self._open(RANKS)
-        self._total = archived.players
+        self._spans = {b"": (0, archived.players)}
+        self._tag_bytes = leaderboard.key_format.tag_bytes
 
     def ranks(self, players: Iterable[bytes]) -> dict[bytes, RankedKey]:
         """Both files are visited in order, so each row group is decoded once at most."""
         width, found = self._leaderboard.key_format.prefix_bytes, {}
         for key in sorted(self._keys_of(players)):
-            at = self._index_of(key)
-            [found[key[width:]]] = self._between(at, at + 1)
+            at, (low, _) = self._index_of(key), self._span_of(key[: self._tag_bytes])
+            [found[key[width:]]] = self._between(at, at + 1, low)
         return found
 
     def windows(self, asked: Sequence[tuple[bytes, int]]) -> dict[tuple[bytes, int], Window]:
         ranked_keys = self.ranks(player for player, _ in asked)
         return {
-            (player, side): Window(own, self.board_slice(around(own[0], side)))
+            (player, side): Window(own, self.board_slice(around(own[0], side, self._tag_bytes)))
             for player, side in asked
             if (own := ranked_keys.get(player))
         }
 
     def board_slice(self, wanted: Wanted) -> BoardSlice:
-        at = self._index_of(wanted.anchor) if isinstance(wanted.anchor, bytes) else wanted.anchor
-        start, stop = wanted.bounds(at, self._total)
-        return BoardSlice.of(self._between(start, stop), start, stop, self._total)
+        (low, high), anchor = self._span_of(wanted.tag), wanted.anchor
+        at = self._index_of(anchor) - low if isinstance(anchor, bytes) else anchor
+        start, stop = wanted.bounds(at, high - low)
+        return BoardSlice.of(self._between(low + start, low + stop, low), start, stop, high - low)
+
+    def sizes(self, tags: Iterable[bytes]) -> Sizes:
+        """Those of these groups, and of all that have been read."""
+        for tag in sorted(tags):
+            self._span_of(tag)
+        sizes = {tag: high - low for tag, (low, high) in self._spans.items()}
+        return sizes | {b"": 0} if self._tag_bytes else sizes
+
+    def first_keys(self, start: bytes, limit: int) -> list[bytes]:
+        """A key of each of the next groups from `start` on."""
+        keys, total = list[bytes](), self._spans[b""][1]
+        while len(keys) < limit and (at := self._index_of(start)) < total:
+            keys.append(self._between(at, at + 1, 0)[0][0])
+            start = keys[-1][: self._tag_bytes] + GROUP_END
+        return keys
+
+    def members_between(self, low: bytes, high: bytes) -> Iterator[bytes]:
+        """In a range of one player's."""
+        directory = self._open(DIRECTORY)
+        first = columns.directory_order(self._leaderboard, low)
+        firsts, end = directory.manifest.firsts, first.removesuffix(low) + high
+        for number in range(max(bisect_right(firsts, first) - 1, 0), bisect_left(firsts, end)):
+            rows = directory.group(number)
+            start, stop = (
+                bisect_left(range(rows.count), one, key=rows.member) for one in (low, high)
+            )
+            yield from map(rows.member, range(start, stop))
+
+    def ranked_runs(self, tag: bytes, size: int) -> Iterator[list[RankedKey]]:
+        """One group in order, or with no tag all of them, `size` keys at a time at most."""
+        start, stop = self._span_of(tag)
+        while start < stop:
+            number, first = divmod(start, self._ranks.manifest.group_rows)
+            rows, table = self._ranks.read(number)
+            end = min(first + stop - start, rows.count)
+            numbers = rows.ranks.tolist(), table["position"].to_pylist()
+            ranked_keys = list(zip(rows.keys(), *numbers, strict=True))[first:end]
+            yield from map(list, batched(ranked_keys, size, strict=False))
+            start += end - first
 
     def standings(self) -> Iterator[dict[bytes, Standing]]:
         width = self._leaderboard.key_format.prefix_bytes
@@ -146,7 +188,7 @@ class FrozenBoard:
     def matches(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         """The match behind each of the keys that is on the board."""
         found = {}
-        for number, some in groupby(sorted(keys), self._group_of):
+        for number, some in groupby(sorted(keys), self._row_group_of):
             rows, table = self._ranks.read(number)
             matches = table["match_id"]
             for key in some:
@@ -156,32 +198,39 @@ class FrozenBoard:
         return found
 
     def _keys_of(self, players: Iterable[bytes]) -> Iterator[bytes]:
-        directory, partition_of = self._open(DIRECTORY), self._leaderboard.partition_of
-        for order, player in sorted(
-            {(columns.directory_order(partition_of(player), player), player) for player in players}
-        ):
+        directory, order_of = (
+            self._open(DIRECTORY),
+            partial(columns.directory_order, self._leaderboard),
+        )
+        for order, player in sorted({(order_of(player), player) for player in players}):
             if (number := bisect_right(directory.manifest.firsts, order) - 1) >= 0:
                 rows = directory.group(number)
-                row = bisect_left(range(rows.count), player, key=rows.player)
-                if row < rows.count and rows.player(row) == player:
+                row = bisect_left(range(rows.count), player, key=rows.member)
+                if row < rows.count and rows.member(row) == player:
                     yield rows.key(row)
 
-    def _group_of(self, key: bytes) -> int:
+    def _span_of(self, tag: bytes) -> tuple[int, int]:
+        if tag not in self._spans:
+            self._spans[tag] = self._index_of(tag), self._index_of(tag + GROUP_END)
+        return self._spans[tag]
+
+    def _row_group_of(self, key: bytes) -> int:
         return max(bisect_right(self._ranks.manifest.firsts, key) - 1, 0)
 
     def _index_of(self, key: bytes) -> int:
-        rows = self._ranks.group(number := self._group_of(key))
+        rows = self._ranks.group(number := self._row_group_of(key))
         first = number * self._ranks.manifest.group_rows
         return first + bisect_left(range(rows.count), key, key=rows.key)
 
-    def _between(self, start: int, stop: int) -> list[RankedKey]:
+    def _between(self, start: int, stop: int, low: int) -> list[RankedKey]:
+        """`low` is the index at which their group starts."""
         ranked_keys: list[RankedKey] = []
         while start < stop:
             number, first = divmod(start, self._ranks.manifest.group_rows)
             rows = self._ranks.group(number)
             for row in range(first, min(first + stop - start, rows.count)):
                 start += 1
-                ranked_keys.append((rows.key(row), rows.ranks[row], start))
+                ranked_keys.append((rows.key(row), rows.ranks[row], start - low))
         return ranked_keys
 
 

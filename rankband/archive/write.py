@@ -5,7 +5,6 @@ import math
 import secrets
 from collections.abc import AsyncIterator, Generator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from rankband.archive.store import Store, folder_of
 from rankband.ledger.chunks import Chunk
 from rankband.ledger.standings import Snapshot
 from rankband.model.boards import Archived, Board
+from rankband.model.numbering import Numbering
 from rankband.model.rules import Leaderboard
 
 # A read decodes a whole row group, and opening a file decodes a footer that lists them all.
@@ -73,42 +73,21 @@ def _writer(
     manifest: Manifest,
 ) -> Generator[None, Chunk | None]:
     """Takes a chunk for each row group, then None. Fills in the manifest."""
-    schema = columns.SCHEMAS[kind].with_metadata(labels)
-    numbering = _Numbering(leaderboard)
+    schema = columns.schema_of(leaderboard, kind).with_metadata(labels)
+    numbering = Numbering(leaderboard)
     settings = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": True}
     with store.creating(stem + kind) as file, pq.ParquetWriter(file, schema, **settings) as parquet:
         while chunk := (yield):
-            values = columns.standing_columns(leaderboard.key_format, chunk)
+            values = columns.standing_columns(leaderboard, chunk)
             if kind == RANKS:
-                values |= numbering.of(values["score"], values["subscore"])
+                values["rank"], values["position"] = numbering.of(chunk.prefixes)
                 values["match_id"] = chunk.matches()
                 values["moved"] = np.frombuffer(chunk.moved.encode(), "S1") == b"1"
             table = pa.table(values, schema)
             parquet.write_table(table, row_group_size=len(table))
-            rows = Rows(leaderboard.key_format, table)
-            player = rows.player(0)
-            in_directory = columns.directory_order(leaderboard.partition_of(player), player)
+            rows = Rows(leaderboard, table)
+            in_directory = columns.directory_order(leaderboard, rows.member(0))
             manifest.firsts.append(rows.key(0) if kind == RANKS else in_directory)
             manifest.checksums.append(rows.checksum())
         parquet.add_key_value_metadata({columns.MANIFEST_KEY: manifest.encode()})
     yield
-
-
-class _Numbering:
-    """Ranks and positions for a board that comes in pieces."""
-
-    def __init__(self, leaderboard: Leaderboard) -> None:
-        self._shares_ties = leaderboard.shares_ties
-        self._numbered = 0
-        self._last: tuple[int, int] | None = None
-        self._last_rank = 0
-
-    def of(self, scores: Any, subscores: Any) -> dict[str, Any]:
-        ranks = positions = np.arange(self._numbered + 1, self._numbered + len(scores) + 1)
-        if self._shares_ties:
-            differs = (scores[1:] != scores[:-1]) | (subscores[1:] != subscores[:-1])
-            starts_group = np.append((scores[0], subscores[0]) != self._last, differs)
-            ranks = np.maximum.accumulate(np.where(starts_group, positions, self._last_rank))
-        self._numbered += len(scores)
-        self._last, self._last_rank = (scores[-1], subscores[-1]), int(ranks[-1])
-        return {"rank": ranks, "position": positions}

@@ -73,6 +73,7 @@ def event(
     metadata: str = "",
     flagged: bool = False,
     only_periods: Sequence[str] = (),
+    groups: Sequence[str] = (),
 ) -> pb.ScoreEvent:
     """Without `match` it gets a new id: the client's retries are then safe, but yours are not."""
     made = pb.ScoreEvent(
@@ -84,6 +85,7 @@ def event(
         metadata=metadata,
         flagged=flagged,
         only_periods=_listed(only_periods),
+        groups=_listed(groups),
     )
     if played_at:
         set_time(made.played_at, _micros(played_at))
@@ -140,27 +142,35 @@ def submit_many(
 
 def top(
     leaderboard: str,
-    limit: int = 10,
+    limit: int = 0,
     *,
     period: str = "",
     region: str = "",
+    group: str = "",
+    totals: bool = False,
     offset: int = 0,
     page_token: str = "",
     metadata: bool = False,
 ) -> Steps[pb.GetTopResponse]:
-    """One page of a board."""
+    """One page of a board. Without a limit it has 10 entries, or in a league the whole cohort."""
     request = pb.GetTopRequest(
         limit=limit, offset=offset, page_token=page_token, include_metadata=metadata
     )
-    return call(_on(request, leaderboard, period, region))
+    return call(_on(request, leaderboard, period, region, group, totals))
 
 
 def entries(
-    leaderboard: str, *, period: str = "", region: str = "", metadata: bool = False
+    leaderboard: str,
+    *,
+    period: str = "",
+    region: str = "",
+    group: str = "",
+    totals: bool = False,
+    metadata: bool = False,
 ) -> Pages[pb.Entry]:
     """A whole board, best first. On a live one, a player who moves may be missed or met again."""
     request = pb.GetTopRequest(limit=limits.PAGE_ENTRIES, include_metadata=metadata)
-    return _pages(_on(request, leaderboard, period, region), "entries")
+    return _pages(_on(request, leaderboard, period, region, group, totals), "entries")
 
 
 def rank(
@@ -170,11 +180,13 @@ def rank(
     neighbors: int = 0,
     period: str = "",
     region: str = "",
+    group: str = "",
+    totals: bool = False,
     metadata: bool = False,
 ) -> Steps[pb.GetRankResponse]:
     """A player's standing. `reply.HasField("entry")` says whether they are on the board."""
     request = pb.GetRankRequest(player_id=player, neighbors=neighbors, include_metadata=metadata)
-    return call(_on(request, leaderboard, period, region))
+    return call(_on(request, leaderboard, period, region, group, totals))
 
 
 def ranks(
@@ -183,6 +195,8 @@ def ranks(
     *,
     period: str = "",
     region: str = "",
+    group: str = "",
+    totals: bool = False,
     metadata: bool = False,
 ) -> Steps[pb.GetRanksResponse]:
     """Any number of players' standings."""
@@ -190,7 +204,7 @@ def ranks(
     distinct = dict.fromkeys(_listed(players))
     for some in list(batched(distinct, limits.BATCH_PLAYERS, strict=False)) or [()]:
         request = pb.GetRanksRequest(player_ids=some, include_metadata=metadata)
-        whole.MergeFrom((yield _on(request, leaderboard, period, region)))
+        whole.MergeFrom((yield _on(request, leaderboard, period, region, group, totals)))
         # The rest must be of the same board, even past midnight.
         period = whole.board.ref.period
     return whole
@@ -203,6 +217,8 @@ def friends(
     *,
     period: str = "",
     region: str = "",
+    group: str = "",
+    totals: bool = False,
     metadata: bool = False,
 ) -> Steps[pb.GetFriendsBoardResponse]:
     """A player among `friends`; or without them, among those of their profile."""
@@ -212,7 +228,7 @@ def friends(
         use_profile_friends=friends is None,
         include_metadata=metadata,
     )
-    return call(_on(request, leaderboard, period, region))
+    return call(_on(request, leaderboard, period, region, group, totals))
 
 
 def standings(
@@ -221,13 +237,20 @@ def standings(
     *,
     period: str = "",
     region: str = "",
+    group: str = "",
+    totals: bool = False,
     earlier_periods: int = 0,
     metadata: bool = False,
 ) -> Steps[pb.GetPlayerRanksResponse]:
     """One player's standing on any number of leaderboards, and in periods before this one."""
     whole, size = pb.GetPlayerRanksResponse(), max(limits.BATCH_BOARDS // (1 + earlier_periods), 1)
     for some in batched(_listed(leaderboards), size, strict=False):
-        boards = [pb.BoardRef(leaderboard=one, period=period, region=region) for one in some]
+        boards = [
+            pb.BoardRef(
+                leaderboard=one, period=period, region=region, group=group, group_totals=totals
+            )
+            for one in some
+        ]
         request = pb.GetPlayerRanksRequest(
             player_id=player,
             boards=boards,
@@ -246,22 +269,66 @@ def distribution(
     top_percents: Sequence[float] = (),
     period: str = "",
     region: str = "",
+    group: str = "",
+    totals: bool = False,
 ) -> Steps[pb.GetDistributionResponse]:
     """A histogram of the scores, and what it takes to be in the top so many percent."""
     request = pb.GetDistributionRequest(buckets=buckets, bounds=bounds, top_percents=top_percents)
-    return call(_on(request, leaderboard, period, region))
+    return call(_on(request, leaderboard, period, region, group, totals))
 
 
 def watch(
-    leaderboard: str, limit: int = 10, *, period: str = "", region: str = ""
+    leaderboard: str,
+    limit: int = 0,
+    *,
+    period: str = "",
+    region: str = "",
+    group: str = "",
+    totals: bool = False,
 ) -> Stream[pb.WatchTopResponse]:
     """The top now and whenever it changes. It goes on through another router if one is lost."""
-    return Stream(_on(pb.WatchTopRequest(limit=limit), leaderboard, period, region))
+    return Stream(_on(pb.WatchTopRequest(limit=limit), leaderboard, period, region, group, totals))
 
 
-def export(leaderboard: str, *, period: str = "", region: str = "") -> Stream[pb.Entry]:
+def export(
+    leaderboard: str,
+    *,
+    period: str = "",
+    region: str = "",
+    group: str = "",
+    totals: bool = False,
+    all_groups: bool = False,
+) -> Stream[pb.Entry]:
     """A whole board at one moment, best first. If it is cut off, it raises."""
-    return _Export(_on(pb.ExportBoardRequest(), leaderboard, period, region))
+    return _Export(
+        _on(
+            pb.ExportBoardRequest(all_groups=all_groups), leaderboard, period, region, group, totals
+        )
+    )
+
+
+def groups(leaderboard: str, *, period: str = "", region: str = "") -> Pages[pb.BoardInfo]:
+    """A board's groups or cohorts, each with its `ref.group` and `total_players`."""
+    request = pb.ListGroupsRequest(limit=limits.LIST_ENTRIES)
+    return _pages(_on(request, leaderboard, period, region), "groups")
+
+
+def groups_of(
+    leaderboard: str, player: str, *, period: str = "", region: str = ""
+) -> Pages[pb.GetPlayerGroupsResponse.Result]:
+    """The groups that a player is in, with their standing in each."""
+    request = pb.GetPlayerGroupsRequest(player_id=player, limit=limits.LIST_ENTRIES)
+    return _pages(_on(request, leaderboard, period, region), "results")
+
+
+def join(
+    leaderboard: str, player: str, *, division: str = "", pool: str = ""
+) -> Steps[pb.JoinResponse]:
+    """Enters a player for the current period, and in a league seats them."""
+    request = pb.JoinRequest(
+        leaderboard=leaderboard, player_id=player, division=division, pool=pool
+    )
+    return call(request)
 
 
 def history(leaderboard: str, player: str) -> Pages[pb.GetHistoryResponse.Event]:
@@ -294,7 +361,7 @@ def create(
     order: Order = "high_first",
     subscore_order: Order | None = None,
     ties: Literal["shared", "earliest"] = "shared",
-    periods: Sequence[Literal["all", "daily", "weekly", "monthly", "season"]] = ("all",),
+    periods: Sequence[Literal["all", "daily", "weekly", "monthly", "season", "round"]] = (),
     time_zone: str = "UTC",
     grace: timedelta | None = None,
     season_start: datetime | None = None,
@@ -304,8 +371,17 @@ def create(
     decimals: int = 0,
     public: bool = False,
     partitions: int = 1,
+    grouping: Literal["none", "beside_global", "only"] = "none",
+    group_totals: bool = False,
+    league: admin.League | None = None,
+    schedule: admin.Schedule | None = None,
+    join_required: bool = False,
+    max_attempts: int = 0,
 ) -> Steps[admin.Leaderboard]:
-    """Creates a leaderboard. Repeating it with the same rules changes nothing."""
+    """Creates a leaderboard. Repeating it with the same rules changes nothing.
+
+    Without `periods` it is all-time, or with a `schedule`, in rounds.
+    """
     # Protobuf takes names for enums and a timedelta for a Duration, which its stubs do not say.
     rules: admin.Leaderboard = cast(Any, admin.Leaderboard)(
         id=leaderboard,
@@ -324,6 +400,12 @@ def create(
         decimals=decimals,
         public=public,
         partitions=partitions,
+        grouping=f"GROUPING_{grouping.upper()}",
+        group_totals=group_totals,
+        league=league,
+        schedule=schedule,
+        join_required=join_required,
+        max_attempts=max_attempts,
     )
     if season_start:
         set_time(rules.season_start, _micros(season_start))
@@ -337,7 +419,7 @@ def boards(leaderboard: str, *, kind: str = "") -> Pages[admin.ListBoardsRespons
 
 
 def rollover(leaderboard: str, season: str) -> Steps[admin.RolloverResponse]:
-    """Ends a season, such as "season-4", now."""
+    """Ends a season, such as "season-4", or a round, now."""
     return call(admin.RolloverRequest(leaderboard=leaderboard, period=season))
 
 
@@ -387,9 +469,12 @@ def _pages(request: Any, field: str) -> Pages[Any]:
         request.page_token = reply.next_page_token
 
 
-def _on(request: Any, leaderboard: str, period: str, region: str) -> Any:
+def _on(
+    request: Any, leaderboard: str, period: str, region: str, group: str = "", totals: bool = False
+) -> Any:
     board = request.board
     board.leaderboard, board.period, board.region = leaderboard, period, region
+    board.group, board.group_totals = group, totals
     return request
 
 

@@ -57,7 +57,7 @@ def send_steps(
 
 def copying_step(bands: Sequence[Any], buckets: Sequence[Any]) -> Step:
     """Adds [band, keys, ...] and [bucket, [player, prefix, ...], ...], and counts nothing."""
-    return 0, b"", b"", (), (), bands, buckets
+    return 0, b"", b"", (), (), bands, buckets, ()
 
 
 async def catch_up(
@@ -119,9 +119,9 @@ def count_deltas(table: BandTable, batch: Batch) -> dict[int, int]:
 def steps_of(table: BandTable, batch: Batch, names: Collection[str]) -> dict[str, Step]:
     """Every replica gets a step, if only to keep its counts and its cursor."""
     removed, added = _by_segment(table, batch.removed), _by_segment(table, batch.added)
-    width, shards, keys = table.prefix_bytes, table.shards, batch.added or batch.removed
-    # By replica: what leaves its bands, what joins them, and its directory's entries.
-    work: dict[str, tuple[list[Any], ...]] = defaultdict(lambda: ([], [], []))
+    width, shards = table.prefix_bytes, table.shards
+    # By replica: what leaves its bands and joins them, and what joins its directory and leaves it.
+    work: dict[str, tuple[list[Any], ...]] = defaultdict(lambda: ([], [], [], []))
     for part, segments in enumerate((removed, added)):
         for segment, some in segments.items():
             band = table.segment_bands[segment]
@@ -129,17 +129,13 @@ def steps_of(table: BandTable, batch: Batch, names: Collection[str]) -> dict[str
             some.sort()
             for name in shards[band % len(shards)]:
                 work[name][part].extend((band, some))
-    for shard, entries in table.deal_directory([key[width:] for key in keys], keys).items():
-        for name in shards[shard]:
-            work[name][2].extend(entries)
+    for part, keys in (2, batch.added), (3, batch.leavers(width)):
+        for shard, entries in table.deal_directory([key[width:] for key in keys], keys).items():
+            for name in shards[shard]:
+                work[name][part].extend(entries)
     changes = cells_of(table).changes(_deltas(removed, added))
-    guard, leaving = (batch.partition * CURSOR_BYTES, batch.previous, batch.cursor), not batch.added
-    return {
-        name: (*guard, changes[name], *work[name], leaving)
-        if name in work
-        else (*guard, changes[name])
-        for name in names
-    }
+    guard = batch.partition * CURSOR_BYTES, batch.previous, batch.cursor
+    return {name: (*guard, changes[name], *work.get(name, ())) for name in names}
 
 
 def _by_segment(table: BandTable, keys: list[bytes]) -> dict[int, list[bytes]]:

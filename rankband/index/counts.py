@@ -5,11 +5,13 @@ tree over them, with the total in cell 0. So a write changes, and a rank reads, 
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rankband.model.bands import BandTable
+from rankband.model.keys import tag_bytes_in
 
 CELL_BYTES = 5
 
@@ -18,19 +20,22 @@ class Cells:
     """Those of all the replicas of a table."""
 
     def __init__(self, table: BandTable) -> None:
-        # By replica and band: the band, and the marks of its BandStart. The scripts take these.
-        self.addresses: dict[str, dict[int, tuple[int, ...]]] = {}
+        # By replica and band: the band, the marks of its counted segments, and with groups the
+        # tags at its two ends. The scripts take these.
+        self.addresses: dict[str, dict[int, tuple[Any, ...]]] = {}
+        tags = table.edge_tags if tag_bytes_in(table.prefix_bytes) else ()
         self._segments = len(table.segment_bands)
         # Each cell's number, and the segments that it counts: from the one up to the other.
         cells: list[tuple[int, int, int]] = []
         self._rows: dict[str, slice] = {}
         for replica in table.replicas:
             bands = table.bands_in(table.shards_ever_on(replica))
-            starts = {band: table.start_segments(band) for band in bands}
+            starts = {band: table.counted_segments(band) for band in bands}
             marks = sorted({0}.union(*starts.values()))
             number_of = {segment: number for number, segment in enumerate(marks)}.__getitem__
             self.addresses[replica] = {
-                band: (band, *map(number_of, starts[band])) for band in bands
+                band: (band, *map(number_of, starts[band]), *tags[band : band + 2])
+                for band in bands
             }
             self._rows[replica] = slice(len(cells), len(cells) + len(marks))
             cells.append((0, 0, self._segments))

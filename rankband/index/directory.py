@@ -38,7 +38,7 @@ async def find_ranks(
         return {key[width:]: key for key, _, _ in absent}
 
     await _look_up(query, recent, attempt, players)
-    if one_reply and len(query.versions) > 1 and not _agree(found.values(), query.group_bytes):
+    if one_reply and len(query.versions) > 1 and not _agree(found.values(), query):
         found.clear()
         query.pin()
         await _look_up(query, recent, attempt, players)
@@ -57,7 +57,7 @@ async def find_windows(
     async def attempt(keys: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         after_directory()
         ranked, moved = [one for one in asked if one[0] in keys], {}
-        wanted = [around(keys[player], side) for player, side in ranked]
+        wanted = [around(keys[player], side, query.tag_bytes) for player, side in ranked]
         for one, board_slice in zip(ranked, await read_slices(query, wanted), strict=True):
             key = keys[one[0]]
             if own := _find_key(key, board_slice):
@@ -85,12 +85,15 @@ async def _look_up(
             raise NotLoaded(source, "a band disagrees with the directory; rebuild the board")
 
 
-def _agree(ranked_keys: Iterable[RankedKey], group_bytes: int) -> bool:
+def _agree(ranked_keys: Iterable[RankedKey], query: Query) -> bool:
     """Whether one board could have them all. Players who are far apart nearly always pass."""
+    tie_bytes, tag_bytes = query.tie_bytes, query.tag_bytes
     for (key, rank, position), (next_key, next_rank, next_position) in pairwise(
         sorted(ranked_keys)
     ):
-        are_tied = group_bytes and key[:group_bytes] == next_key[:group_bytes]
+        if key[:tag_bytes] != next_key[:tag_bytes]:
+            continue
+        are_tied = tie_bytes and key[:tie_bytes] == next_key[:tie_bytes]
         if next_position <= position or (next_rank != rank if are_tied else next_rank <= position):
             return False
     return True

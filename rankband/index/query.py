@@ -16,6 +16,7 @@ from rankband.index.versions import Versions
 from rankband.model.bands import BandTable, node_of
 from rankband.model.changes import reaches
 from rankband.model.differences import Difference
+from rankband.model.ranking import Sizes
 from rankband.model.rules import Leaderboard
 
 
@@ -47,8 +48,9 @@ class Query:
         floor: bytes,
         sources: Mapping[int, str],
         history: Versions | None = None,
+        in_groups: bool = False,
     ) -> None:
-        """It can be pinned only with a `history`."""
+        """It can be pinned only with a `history`. Unless `in_groups`, a board is one ranking."""
         self._history = history
         self.is_pinned = False
         self.pinned_to = b""
@@ -58,13 +60,20 @@ class Query:
         self.table = table
         self.addresses = cells_of(table).addresses
         # 0 where tied players do not share a rank.
-        self.group_bytes = leaderboard.key_format.group_bytes if leaderboard.shares_ties else 0
+        self.tie_bytes = leaderboard.key_format.tie_bytes if leaderboard.shares_ties else 0
         # The most players that any answer knew of, so that no rank exceeds it.
         self.total = 0
+        self.tag_bytes = leaderboard.key_format.tag_bytes if in_groups else 0
+        # The same for each group that an answer was about.
+        self.sizes: Sizes = {}
         self.versions: set[bytes] = set()
 
     def source_of(self, band: int) -> str:
         return self._sources[band % len(self.table.shards)]
+
+    def note_size(self, tag: bytes, players: int) -> None:
+        if players >= self.sizes.get(tag, 0):
+            self.sizes[tag] = players
 
     def pin(self) -> None:
         self.is_pinned = True
@@ -113,7 +122,7 @@ class Query:
         given = {name: [self.addresses[name][band] for band in bands[name]] for name in bands}
         for name, (_, total, values, difference) in (await self.ask("starts", given)).items():
             starts[-1] = total + (difference.growth if difference else 0)
-            for band, (before, _) in zip(bands[name], values, strict=True):
+            for band, (before, *_) in zip(bands[name], values, strict=True):
                 shift = difference.shift(table.bounds_of(band)[0]) if difference else 0
                 starts[band] = before + shift
         return starts
@@ -137,7 +146,7 @@ class Query:
         self, question: str, given: Mapping[str, Sequence[Any]]
     ) -> tuple[dict[str, list[Any]], dict[bytes, Difference]]:
         """By replica, and what corrects them by version."""
-        table, head = self.table, (question, self.group_bytes)
+        table, head = self.table, (question, self.tie_bytes, self.tag_bytes)
         calls = {name: (*heading_of(table, name), *head, some) for name, some in given.items()}
         replies = await in_state(self._nodes.run("read", calls, impatient=table.copies > 1), READY)
         for name, (_, version, _, _) in replies.items():

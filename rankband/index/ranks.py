@@ -11,7 +11,7 @@ from rankband.model.ranking import RankedKey
 
 async def ranks_of(query: Query, keys: Iterable[bytes]) -> tuple[list[RankedKey], list[RankedKey]]:
     """The ranks of the keys that their bands hold, and the ranks that the others would have."""
-    table, shares_ties = query.table, query.group_bytes > 0
+    table, shares_ties, tag_bytes = query.table, query.tie_bytes > 0, query.tag_bytes
     by_band: dict[int, list[bytes]] = defaultdict(list)
     edges = table.edges
     for key in keys:
@@ -26,7 +26,7 @@ async def ranks_of(query: Query, keys: Iterable[bytes]) -> tuple[list[RankedKey]
     absent: list[RankedKey] = []
     for name, (_, _, values, difference) in (await query.ask("ranks", given)).items():
         numbers = iter(values)
-        for band, _, _ in given[name][::2]:
+        for band, *_ in given[name][::2]:
             start = next(numbers), next(numbers)
             first = start[0] + 1
             for key, index, better in zip(by_band[band], numbers, numbers, strict=False):
@@ -40,8 +40,14 @@ async def ranks_of(query: Query, keys: Iterable[bytes]) -> tuple[list[RankedKey]
                 is_held = index >= 0
                 if difference:
                     is_held = difference.holds(key, is_held)
-                    rank += difference.shift(key[: query.group_bytes or None])
+                    rank += difference.shift(key[: query.tie_bytes or None])
                     position += difference.shift(key)
+                if tag_bytes:
+                    tag, low, high = key[:tag_bytes], next(numbers), next(numbers)
+                    if difference:
+                        low, high = difference.shifted_span(tag, low, high)
+                    rank, position = rank - low, position - low
+                    query.note_size(tag, high - low)
                 (held if is_held else absent).append((key, rank, position))
     return held, absent
 
@@ -58,6 +64,6 @@ async def among_others(
         present = await query.keys_of(players) if players else {}
     ranked_keys = []
     for player, (key, rank, position) in zip(players, left, strict=True):
-        now, width = present.get(player, key), query.group_bytes or len(key)
+        now, width = present.get(player, key), query.tie_bytes or len(key)
         ranked_keys.append((key, rank - (now[:width] < key[:width]), position - (now < key)))
     return ranked_keys

@@ -14,6 +14,7 @@ from rankband.errors import Unavailable
 from rankband.index.query import Answer, Query
 from rankband.index.replicas import NotLoaded
 from rankband.model.bands import BandTable
+from rankband.model.keys import GROUP_END
 from rankband.model.ranking import BoardSlice, RankedKey, Wanted
 
 _FIRST_MARGIN = 4
@@ -29,8 +30,11 @@ class _Piece(NamedTuple):
     band: int
     answer: Answer
     before_band: int
-    before_group: int
+    before_tie: int
     band_size: int
+    # The players on the board before the ranking that is wanted, and before its end.
+    low: int
+    high: int
     anchor_index: int
     first_index: int
     better_than_first: int
@@ -89,15 +93,21 @@ class _Search:
     def __init__(self, query: Query, wanted: Wanted, starts: Sequence[int]) -> None:
         self._query = query
         self._wanted = wanted
-        anchor, before, after, _ = wanted
+        anchor, before, after, slide, tag = wanted
+        table = query.table
+        self._within = table.bands_of_group(tag) if tag else range(table.band_count)
         if isinstance(anchor, bytes):
-            self._home = query.table.band_of(anchor)
+            self._home = table.band_of(anchor)
             self.bands = [self._home]
+        elif tag:
+            self.bands = [self._within[0]]
         else:
             self.bands = sorted(_bands_between(starts, anchor - before, anchor + after)) or [0]
-        self.reach = wanted[:3]
         # Keys to spare on each side, for those that a correction takes away.
         self.margin = 0
+        # In a small group, most windows meet an end.
+        is_small = tag and slide and len(self._within) == 1
+        self.reach = self._full_reach() if is_small else (anchor, before, after, tag)
         self.board_slice: BoardSlice | None = None
         self.lacks_bands = False
 
@@ -108,22 +118,25 @@ class _Search:
             home = max(pieces, key=lambda piece: len(piece.keys))
         else:
             home = pieces[self.bands.index(self._home)]
-        _, total, _, difference = home.answer
-        at = home.before_band + home.anchor_index
-        if difference is None:
-            start, stop = wanted.bounds(at, total)
-            first = home.before_band + home.first_index
-            if start >= stop or (first == start and first + len(home.keys) == stop):
-                # Nearly always, one band has it all.
-                self.board_slice = BoardSlice.of(self._number(home), start, stop, total)
-                return
-        else:
-            total += difference.growth
-            at += difference.shift(wanted.anchor) if isinstance(wanted.anchor, bytes) else 0
-            start, stop = wanted.bounds(at, total)
+        low, high, at = home.low, home.high, home.before_band + home.anchor_index - home.low
+        if difference := home.answer.difference:
+            low, high = difference.shifted_span(wanted.tag, low, high)
+            if isinstance(wanted.anchor, bytes):
+                at += difference.shift(wanted.anchor) - (low - home.low)
+        self._low, total = low, high - low
+        start, stop = wanted.bounds(at, total)
+        if wanted.tag:
+            self._query.note_size(wanted.tag, total)
+        first = home.before_band + home.first_index - low
+        if start >= stop or (not difference and first <= start < stop <= first + len(home.keys)):
+            # Nearly always, one band has it all.
+            ranked_keys = self._number(home)[start - first : stop - first] if start < stop else []
+            self.board_slice = BoardSlice.of(ranked_keys, start, stop, total)
+            return
 
-        self._bounds, self._home_span = (start, stop), self._span(home)
-        shares = [min(end, stop) - max(first, start) for first, end in map(self._span, pieces)]
+        self._bounds, self._home_span = (low + start, low + stop), self._span(home)
+        spans = map(self._span, pieces)
+        shares = [min(end - low, stop) - max(first - low, start) for first, end in spans]
         useful = [piece for piece, share in zip(pieces, shares, strict=True) if share > 0]
         self.lacks_bands = False
         if not all(self._query.agree(piece.answer, home.answer) for piece in useful):
@@ -149,7 +162,8 @@ class _Search:
             # The board has moved since, but the bands beside this one are much as they were.
             start += starts[self._home] - self._home_span[0]
             stop += starts[self._home + 1] - self._home_span[1]
-        more = _bands_between(starts, start, stop).difference(self.bands)
+        between = _bands_between(starts, start, stop)
+        more = {band for band in between if band in self._within}.difference(self.bands)
         self.bands = sorted(more.union(self.bands))
         return bool(more)
 
@@ -162,11 +176,11 @@ class _Search:
             end += difference.growth if high is None else difference.shift(high)
         return first, end
 
-    def _full_reach(self) -> tuple[bytes | int, int, int]:
-        anchor, before, after, slide = self._wanted
+    def _full_reach(self) -> tuple[bytes | int, int, int, bytes]:
+        anchor, before, after, slide, tag = self._wanted
         if slide:
             before = after = before + after
-        return anchor, before + self.margin, after + self.margin
+        return anchor, before + self.margin, after + self.margin, tag
 
     def _widen_margin(self, pieces: list[_Piece]) -> None:
         corrected = [(one.keys, one.answer.difference) for one in pieces if one.answer.difference]
@@ -175,50 +189,55 @@ class _Search:
             raise NotLoaded(source, "a band disagrees with its count; rebuild the board")
         if isinstance(self._wanted.anchor, int):
             # A node finds an index by its own counts, and so is off by as much as the board moved.
-            shifts = (abs(difference.shift(keys[0])) for keys, difference in corrected if keys)
+            tag = self._wanted.tag
+            shifts = (abs(one.shift(keys[0]) - one.shift(tag)) for keys, one in corrected if keys)
             self.margin = max([self.margin, *shifts])
         self.margin = 2 * self.margin + _FIRST_MARGIN
 
     def _number(self, piece: _Piece) -> list[RankedKey]:
         """By its own node's counts."""
-        band, _, before, before_group, _, _, first_index, better, keys = piece
-        first, group_bytes = before + first_index + 1, self._query.group_bytes
-        if not group_bytes or not keys:
+        band, _, before, before_tie, _, _, _, _, first_index, better, keys = piece
+        first, tie_bytes = before + first_index + 1 - self._low, self._query.tie_bytes
+        if not tie_bytes or not keys:
             return [(key, position, position) for position, key in enumerate(keys, first)]
-        rank = self._query.table.count_better(band, (before, before_group), keys[0], better) + 1
-        return _ranked(keys, rank, first, group_bytes)
+        rank = self._query.table.count_better(band, (before, before_tie), keys[0], better) + 1
+        return _ranked(keys, rank - self._low, first, tie_bytes)
 
     def _corrected(self, piece: _Piece) -> list[RankedKey]:
         """The ranks in the piece's range of keys, at the version that the query is pinned to."""
-        band, (*_, difference), before, before_group, size, _, first_index, better, were = piece
+        band, (*_, difference), before, before_tie, size, *_, first_index, better, were = piece
         if difference is None:
             return self._number(piece)
-        if not were and size:
+        # The indexes that the ranking has in this band.
+        own_first, own_end = max(piece.low - before, 0), min(piece.high - before, size)
+        if not were and own_first < own_end:
             return []
-        table, group_bytes = self._query.table, self._query.group_bytes
+        table, tie_bytes = self._query.table, self._query.tie_bytes
         low, high = table.bounds_of(band)
-        if were and first_index:
+        if tag := self._wanted.tag:
+            low, high = max(low, tag), min(high or tag + GROUP_END, tag + GROUP_END)
+        if were and first_index > own_first:
             low = were[0]
-        if were and first_index + len(were) < size:
+        if were and first_index + len(were) < own_end:
             high = were[-1] + b"\0"
         if not (keys := difference.keys_between(low, high, were)):
             return []
-        first_index = first_index if were else 0
-        first = before + first_index + difference.shift(low) + 1
-        if not group_bytes:
+        first_index = first_index if were else own_first
+        first = before + first_index + difference.shift(low) + 1 - self._low
+        if not tie_bytes:
             return [(key, position, position) for position, key in enumerate(keys, first)]
-        group = keys[0][:group_bytes]
-        if not (were and were[0].startswith(group)):
-            better = first_index + bisect_left(were, group)
-        beaten_by = table.count_better(band, (before, before_group), keys[0], better)
-        return _ranked(keys, beaten_by + difference.shift(group) + 1, first, group_bytes)
+        tie = keys[0][:tie_bytes]
+        if not (were and were[0].startswith(tie)):
+            better = first_index + bisect_left(were, tie)
+        beaten_by = table.count_better(band, (before, before_tie), keys[0], better)
+        return _ranked(keys, beaten_by + difference.shift(tie) + 1 - self._low, first, tie_bytes)
 
 
-def _ranked(keys: list[bytes], rank: int, first: int, group_bytes: int) -> list[RankedKey]:
+def _ranked(keys: list[bytes], rank: int, first: int, tie_bytes: int) -> list[RankedKey]:
     """Given the rank and the position of the first."""
-    group, ranked_keys = keys[0][:group_bytes], []
+    tie, ranked_keys = keys[0][:tie_bytes], []
     for position, key in enumerate(keys, first):
-        if not key.startswith(group):
-            group, rank = key[:group_bytes], position
+        if not key.startswith(tie):
+            tie, rank = key[:tie_bytes], position
         ranked_keys.append((key, rank, position))
     return ranked_keys

@@ -74,10 +74,11 @@ class Transaction(ABC):
         return ()
 
     @abstractmethod
-    def best_first(self, board_id: int, size: int) -> Iterator[Row]:
-        """A board's standings as the columns of Chunks. The database sorts, on disk if it must.
+    def best_first(self, board_id: int, low: bytes, high: bytes, size: int) -> Iterator[Row]:
+        """A board's standings in a range of prefixes, as the columns of Chunks.
 
-        It is a snapshot's last read, since it may end the snapshot once it has sorted.
+        The database sorts, on disk if it must. It is a snapshot's last read, since it may end the
+        snapshot once it has sorted.
         """
 
     @abstractmethod

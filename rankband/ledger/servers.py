@@ -81,7 +81,7 @@ class Servers:
                 pass
 
     async def purge(self, leaderboard: Leaderboard, table: str, owner_id: int) -> None:
-        """Deletes events or standings in steps, so that other writes get in between."""
+        """Deletes a partitioned table's rows in steps, so that other writes get in between."""
 
         def step(partition: int, after: bytes, tx: Transaction) -> bytes | None:
             where = owner_id, partition, after

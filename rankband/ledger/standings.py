@@ -19,6 +19,7 @@ from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, cursors_of, position_of
 from rankband.model.events import ID_SEPARATOR
 from rankband.model.fold import Standing
+from rankband.model.keys import GROUP_END
 from rankband.model.rules import Leaderboard
 from rankband.tasks import together
 
@@ -54,14 +55,16 @@ class Snapshot:
         chunks = _chunks([self._reads[server] for server in servers], self._board, size)
         return self._counted(chunks, progress.begin("reading the ledger", self.players))
 
-    def best_first(self, size: int) -> AsyncIterator[Chunk]:
-        """With every column. Nothing can be read after it."""
-        streams = self.best_first_by_server(size)
+    def best_first(self, size: int, tag: bytes = b"") -> AsyncIterator[Chunk]:
+        """With every column, and with a `tag` only of that group. Nothing can be read after it."""
+        streams = self.best_first_by_server(size, tag)
         return streams[0] if len(streams) == 1 else merged(streams, size)
 
-    def best_first_by_server(self, size: int) -> list[AsyncIterator[Chunk]]:
+    def best_first_by_server(self, size: int, tag: bytes = b"") -> list[AsyncIterator[Chunk]]:
+        end = tag + GROUP_END if tag else self._leaderboard.key_format.beyond_all
+
         async def stream(read: Run) -> AsyncIterator[Chunk]:
-            rows = await read(lambda tx: tx.best_first(self._board.id, size))
+            rows = await read(lambda tx: tx.best_first(self._board.id, tag, end, size))
             while columns := await read(lambda _: next(rows, None)):
                 yield Chunk(*columns)
 
@@ -165,6 +168,19 @@ class StandingStore:
             found = await self._servers.of(leaderboard, partition).read(read)
             keys.update(standing[0] + player for player, standing in found.items())
         return keys
+
+    def members_between(
+        self, leaderboard: Leaderboard, board: Board, low: bytes, high: bytes, limit: int
+    ) -> Awaitable[list[bytes]]:
+        """The first few in a range of one player's."""
+        where = board.id, (partition := leaderboard.partition_of_member(high))
+
+        def read(tx: Transaction) -> list[bytes]:
+            found = {one for one, _ in tx.unmerged_between(("save_standings", *where), low, high)}
+            found.update(one for (one,) in tx.rows("members_between", *where, low, high, limit))
+            return sorted(found)[:limit]
+
+        return self._servers.of(leaderboard, partition).scan(read)
 
     def batches_after(
         self, leaderboard: Leaderboard, board: Board, partition: int, cursor: bytes

@@ -9,9 +9,9 @@ from operator import ne
 from typing import Any
 from zlib import crc32
 
-from rankband.model.keys import TIME_BYTES
+from rankband.model.keys import GROUP_END, TIME_BYTES, tag_bytes_in
 
-# How many players stand before a band, and before the tie group that its edge cuts.
+# How many players stand before a band, and before the tie that its edge cuts.
 BandStart = tuple[int, int]
 
 
@@ -67,14 +67,22 @@ class BandTable:
 
     @cached_property
     def boundaries(self) -> tuple[bytes, ...]:
-        """Where counts are kept: at each edge, and at the start of the tie group that it cuts.
+        """Where counts are kept: at each edge, and at the start of the tie that it cuts.
 
-        With the second kind, a band's node can number a tie group that starts in another band.
+        With the second kind, a band's node can number a tie that starts in another band. So it can
+        a group, by counts at both ends of each one that an edge cuts.
         """
-        return tuple(sorted({*self.edges, *self.edge_groups}))
+        ends = (tag + end for tag in self.edge_tags if tag for end in (b"", GROUP_END))
+        return tuple(sorted({*self.edges, *self.edge_ties, *ends}))
 
     @cached_property
-    def edge_groups(self) -> tuple[bytes, ...]:
+    def edge_tags(self) -> tuple[bytes, ...]:
+        """Each band's at its start, and then one for the end of the last. Empty where none is."""
+        width = tag_bytes_in(self.prefix_bytes)
+        return b"", *(edge[:width] for edge in self.edges), b""
+
+    @cached_property
+    def edge_ties(self) -> tuple[bytes, ...]:
         return tuple(edge[:-TIME_BYTES] for edge in self.edges)
 
     @cached_property
@@ -82,11 +90,20 @@ class BandTable:
         """The band of each *segment*, the range of keys between two boundaries."""
         return (0, *(self.band_of(boundary) for boundary in self.boundaries))
 
-    def start_segments(self, band: int) -> tuple[int, int]:
-        """The segments that begin at a band's edge, and at the tie group that this cuts."""
-        if not band:
-            return 0, 0
-        return self.segment_of(self.edges[band - 1]), self.segment_of(self.edge_groups[band - 1])
+    def counted_segments(self, band: int) -> tuple[int, ...]:
+        """The segments before which a band needs counts.
+
+        They begin at its edge, and at the tie that this cuts. With groups: also at the start of the
+        group that its edge cuts, and at the end of the one that the next edge cuts.
+        """
+        bounds = [self.edges[band - 1], self.edge_ties[band - 1]] if band else [b"", b""]
+        if tag_bytes_in(self.prefix_bytes):
+            first, last = self.edge_tags[band : band + 2]
+            bounds += first, last and last + GROUP_END
+        return tuple(map(self.segment_of, bounds))
+
+    def bands_of_group(self, tag: bytes) -> range:
+        return range(self.band_of(tag), self.band_of(tag + GROUP_END) + 1)
 
     def bounds_of(self, band: int) -> tuple[bytes, bytes | None]:
         """Its keys are from the first up to the second, or to the end."""
@@ -101,7 +118,7 @@ class BandTable:
 
     def count_better(self, band: int, start: BandStart, key: bytes, better_in_band: int) -> int:
         """The players who beat `key` outright, given how many of them are in its band."""
-        if band and not better_in_band and key.startswith(self.edge_groups[band - 1]):
+        if band and not better_in_band and key.startswith(self.edge_ties[band - 1]):
             return start[1]
         return start[0] + better_in_band
 

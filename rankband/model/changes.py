@@ -19,7 +19,7 @@ START = bytes(CURSOR_BYTES)
 class Batch(NamedTuple):
     """What one commit changed on one (board, partition).
 
-    Either every removed key's player has an added one, or nothing is added and they leave.
+    `added` starts with the successors of `removed`, in the same order. Those who leave come last.
     """
 
     partition: int
@@ -27,6 +27,14 @@ class Batch(NamedTuple):
     cursor: bytes
     removed: list[bytes]
     added: list[bytes]
+
+    def leavers(self, prefix_bytes: int) -> list[bytes]:
+        """The removed keys that have no successor."""
+        removed, added = self.removed, self.added
+        moved = min(len(removed), len(added))
+        while moved and removed[moved - 1][prefix_bytes:] != added[moved - 1][prefix_bytes:]:
+            moved -= 1
+        return removed[moved:]
 
 
 def next_cursor(cursor: bytes) -> bytes:

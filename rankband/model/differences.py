@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from rankband.model.changes import Batch
+from rankband.model.keys import GROUP_END
 
 
 class Difference:
@@ -26,6 +27,10 @@ class Difference:
     def shift(self, key: bytes) -> int:
         """How many more keys sort before this one."""
         return bisect_left(self._new, key) - bisect_left(self._gone_in_order, key)
+
+    def shifted_span(self, tag: bytes, low: int, high: int) -> tuple[int, int]:
+        """Given the keys before a group and before its end. An empty tag is the whole board's."""
+        return low + self.shift(tag), high + (self.shift(tag + GROUP_END) if tag else self.growth)
 
     def holds(self, key: bytes, was_held: bool) -> bool:
         return self.key_of(key[self._prefix_bytes :], key if was_held else None) == key

@@ -24,6 +24,7 @@ def conflict_between(event: Event, stored: StoredEvent) -> AlreadyExists | None:
         ("only_periods", scope.only_periods or None, stored.only_periods),
         ("region", scope.region if scope.region_is_given else None, stored.region),
         ("metadata", event.metadata or None, stored.metadata),
+        ("groups", event.groups or None, stored.groups),
         ("flagged", scope.flagged or None, bool(stored.state & FLAGGED)),
     ):
         if given is not None and given != recorded:

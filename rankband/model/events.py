@@ -11,6 +11,9 @@ ID_SEPARATOR = b"\xff"
 # The bits of a stored event's state: whether it counts now, whether it came flagged, and whether
 # its time was moved past one that a wrong clock had given.
 COUNTS, FLAGGED, RETIMED = 1, 2, 4
+# A *seat* is a row of events that says that a player has entered a period. Its match is this byte,
+# which UTF-8 never holds, and the period's name. Its points are the attempts used.
+SEAT = b"\xfc"
 FUTURE_US = FUTURE_SECONDS * SECOND_US
 
 
@@ -24,6 +27,8 @@ class Scope(NamedTuple):
     # Otherwise it is the profile's, which a retry may find changed.
     region_is_given: bool = False
     flagged: bool = False
+    # The division and pool of a Join, which is no event but takes the same way.
+    joining: tuple[str, str] | None = None
 
 
 class Event(NamedTuple):
@@ -36,6 +41,8 @@ class Event(NamedTuple):
     arrived_at: int
     scope: Scope = Scope()
     metadata: bytes = b""
+    # Those that it counts in, in order and with ID_SEPARATOR between. Everyone's name is empty.
+    groups: bytes = b""
 
 
 class StoredEvent(NamedTuple):
@@ -50,6 +57,7 @@ class StoredEvent(NamedTuple):
     region: str = ""
     metadata: bytes = b""
     state: int = COUNTS
+    groups: bytes = b""
 
     @property
     def counts(self) -> bool:

@@ -1,6 +1,9 @@
 """A standing as bytes that sort best first: score, subscore if used, time achieved, player id.
 
-The part before the player id is the *prefix*; the part before the time is the *tie group*.
+The part before the player id is the *prefix*; the part before the time is the *tie*.
+
+Where a leaderboard has groups, a *head* comes first: the group's *tag*, and a byte that puts those
+without a score last. Each group is thus one range of keys. A *member* takes the place of the id.
 """
 
 import struct
@@ -10,25 +13,35 @@ from rankband.limits import INT64_MAX, INT64_MIN
 
 TIME_BYTES = 8
 _TIME_BIAS = -INT64_MIN
+TAG_BYTES, HEAD_BYTES = 15, 16
+# Each follows a tag. No key has the last, which is where the group ends.
+SCORED, UNSCORED, GROUP_END = b"\0", b"\1", b"\2"
+_LONGEST_PREFIX_WITHOUT_A_HEAD = 24
 
 
 class KeyFormat:
-    """`encode(score, subscore, time)` gives a prefix, and `decode` reads a prefix or a key."""
+    """`encode(score, subscore, time)` gives a prefix without its head. `decode` reads a key."""
 
     encode: Callable[[int, int, int], bytes]
     decode: Callable[[bytes], tuple[int, int, int]]
 
-    def __init__(self, high_first: bool, subscore_high_first: bool | None) -> None:
+    def __init__(
+        self, high_first: bool, subscore_high_first: bool | None, has_groups: bool = False
+    ) -> None:
         bias, sign = _direction(high_first)
         sub_bias, sub_sign = _direction(bool(subscore_high_first))
         layout = struct.Struct(">QQ" if subscore_high_first is None else ">QQQ")
-        pack, unpack = layout.pack, layout.unpack_from
+        self.tag_bytes, self.head_bytes = (TAG_BYTES, HEAD_BYTES) if has_groups else (0, 0)
+        whole = struct.Struct(f">{self.head_bytes}x{layout.format[1:]}")
+        pack, unpack = layout.pack, whole.unpack_from
         # A field of a prefix is its value XOR its mask, which is how arrays are converted.
-        self.masks = (
-            (bias, _TIME_BIAS) if subscore_high_first is None else (bias, sub_bias, _TIME_BIAS)
-        )
-        self.prefix_bytes = layout.size
-        self.group_bytes = layout.size - TIME_BYTES
+        self.masks = dict.fromkeys(("head_1", "head_2") if has_groups else (), 0) | {"score": bias}
+        if subscore_high_first is not None:
+            self.masks["subscore"] = sub_bias
+        self.masks["achieved_at"] = _TIME_BIAS
+        self.prefix_bytes = whole.size
+        self.tie_bytes = whole.size - TIME_BYTES
+        self.beyond_all = beyond_all(whole.size)
 
         # Closures, because every event and every entry passes through one of these.
         if subscore_high_first is None:
@@ -53,7 +66,18 @@ class KeyFormat:
 
     def later_by(self, prefix: bytes, micros: int) -> bytes:
         score, subscore, at = self.decode(prefix)
-        return self.encode(score, subscore, at + micros)
+        return prefix[: self.head_bytes] + self.encode(score, subscore, at + micros)
+
+    def is_unscored(self, key: bytes) -> bool:
+        return key[self.tag_bytes : self.head_bytes] == UNSCORED
+
+
+def tag_bytes_in(prefix_bytes: int) -> int:
+    return TAG_BYTES if prefix_bytes > _LONGEST_PREFIX_WITHOUT_A_HEAD else 0
+
+
+def beyond_all(prefix_bytes: int) -> bytes:
+    return b"\xff" * (prefix_bytes + 1)
 
 
 def time_of(prefix: bytes) -> int:

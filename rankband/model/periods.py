@@ -11,15 +11,19 @@ from zoneinfo import ZoneInfo
 
 from rankband.clock import DAY_US, LEEWAY_US, SECOND_US, to_datetime, to_micros
 from rankband.errors import InvalidArgument, NotFound, quoted
-from rankband.limits import INT64_MAX, INT64_MIN
+from rankband.limits import INT64_MIN
+from rankband.model.schedules import NEVER as NEVER
+from rankband.model.schedules import Schedule
 
-ALL_TIME, DAILY, WEEKLY, MONTHLY, SEASON = KINDS = ("all", "daily", "weekly", "monthly", "season")
+KINDS = "all", "daily", "weekly", "monthly", "season", "round"
+ALL_TIME, DAILY, WEEKLY, MONTHLY, SEASON, ROUND = KINDS
 
-NEVER = INT64_MAX
 # Periods lie between these, clear of where dates overflow.
 EARLIEST = to_micros(datetime(2, 1, 1, tzinfo=UTC))
 LATEST = to_micros(datetime(9900, 1, 1, tzinfo=UTC))
 
+_ROUND_NAME = re.compile(r"round-([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2})(b?)")
+_MINUTE_US = 60 * SECOND_US
 _RETRIES_US = 15 * 60 * SECOND_US
 _NAMES = {
     DAILY: re.compile(r"([0-9]{4})-([0-9]{2})-([0-9]{2})"),
@@ -47,19 +51,25 @@ class Calendar:
         zone: ZoneInfo,
         season_starts: Sequence[tuple[int, int]],
         season_days: int,
+        schedule: Schedule | None = None,
     ) -> None:
         """`season_starts` is (number, start) of season 1 and of each that a rollover began."""
         self.kinds = tuple(kinds)
         self.zone = zone
         self._numbers, self._starts = zip(*season_starts, strict=True)
         self._season_days = season_days
+        self._schedule = schedule
         self._latest = {ALL_TIME: _FOREVER}
 
     def at(self, kind: str, moment: int) -> Period | None:
-        """None before the first period of that kind."""
+        """None before the first period of that kind, and between rounds."""
         period = self._latest.get(kind)
         if period and period.start <= moment < period.end:
             return period
+        if kind == ROUND:
+            if period := self._round_begun_by(moment):
+                self._latest[kind] = period
+            return period if period and moment < period.end else None
         if moment < (self._starts[0] if kind == SEASON else EARLIEST):
             return None
         period = self._season_at(moment) if kind == SEASON else _dated_at(kind, moment, self.zone)
@@ -69,8 +79,18 @@ class Calendar:
     def current(self, kind: str, now: int) -> Period:
         # Season 1 is current before it starts, and the last rollover holds whatever the clock says.
         period = self.at(kind, max(now, self._starts[-1] if kind == SEASON else EARLIEST))
+        if period is None and self._schedule:
+            period = self._round_begun_by(max(now, self._schedule.first_start))
         assert period is not None
         return period
+
+    def next_round_start(self, moment: int) -> int:
+        return self._schedule.around(moment).next_start if self._schedule else NEVER
+
+    def next_change(self, now: int) -> int:
+        """When another period becomes the current one of its kind."""
+        ends = (self.current(kind, now).end for kind in self.kinds if kind != ROUND)
+        return min((*ends, self.next_round_start(now)))
 
     def is_running(self, period: Period, now: int) -> bool:
         """Whether it is the current one and not about to end, so that no right clock closed it."""
@@ -79,6 +99,8 @@ class Calendar:
     def before(self, period: Period) -> Period | None:
         if period.kind == SEASON:
             return self._season(number) if (number := season_number(period) - 1) else None
+        if period.kind == ROUND:
+            return self._round_begun_by(period.start - 1)
         return self.at(period.kind, period.start - 1)
 
     def resolve(self, text: str, now: int) -> Period:
@@ -87,15 +109,14 @@ class Calendar:
             return self.current(text or self.kinds[0], now)
         kind = text if text in KINDS else (period := self.named(text)).kind
         if kind not in self.kinds:
-            raise NotFound(
-                f"period {quoted(text)}: this leaderboard has no {kind!r} boards,"
-                f" only {', '.join(self.kinds)}"
-            )
+            raise self._lacking(text, kind)
         return period
 
     def named(self, name: str) -> Period:
         if name == ALL_TIME:
             return _FOREVER
+        if found := _ROUND_NAME.fullmatch(name):
+            return self._round_named(name, found[1], fold=len(found[2]))
         for kind, pattern in _NAMES.items():
             if found := pattern.fullmatch(name):
                 with suppress(ValueError, OverflowError):
@@ -105,8 +126,35 @@ class Calendar:
                 raise InvalidArgument(f"period {quoted(name)} is not on the calendar")
         raise InvalidArgument(
             f"period {quoted(name)} is neither a kind ({', '.join(KINDS)}) nor a period such as"
-            " 2026-08-03, 2026-W32, 2026-08 or season-4"
+            " 2026-08-03, 2026-W32, 2026-08, season-4 or round-2027-01-08T18:00"
         )
+
+    def _lacking(self, text: str, kind: str) -> NotFound:
+        return NotFound(
+            f"period {quoted(text)}: this leaderboard has no {kind!r} boards,"
+            f" only {', '.join(self.kinds)}"
+        )
+
+    def _round_begun_by(self, moment: int) -> Period | None:
+        if not self._schedule or moment < self._schedule.first_start:
+            return None
+        start, end, _ = self._schedule.around(moment)
+        local = to_datetime(start).astimezone(self.zone)
+        # When clocks go back, a time of day comes twice.
+        return Period(ROUND, f"round-{local:%Y-%m-%dT%H:%M}{'b' * local.fold}", start, end)
+
+    def _round_named(self, name: str, local_start: str, fold: int) -> Period:
+        if not self._schedule:
+            raise self._lacking(name, ROUND)
+        if (period := self._latest.get(ROUND)) and period.name == name:
+            return period
+        with suppress(ValueError, OverflowError):
+            local = datetime.fromisoformat(local_start).replace(tzinfo=self.zone, fold=fold)
+            if (start := to_micros(local)) < LATEST:
+                period = self._round_begun_by(start + _MINUTE_US - 1)
+                if period and period.name == name:
+                    return period
+        raise NotFound(f"period {quoted(name)}: no round starts then")
 
     def _numbered(self, kind: str, first: int, second: int = 1, third: int = 1) -> Period:
         if kind == SEASON:

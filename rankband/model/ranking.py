@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-# Key, rank, position. Both numbers count from 1; only the rank can be shared.
+# Key, rank, position. Both numbers count from 1, in the key's group; only the rank can be shared.
 RankedKey = tuple[bytes, int, int]
+# The number of players, by a group's tag. That of a board without groups is empty.
+Sizes = dict[bytes, int]
 
 
 class Wanted(NamedTuple):
@@ -15,6 +17,8 @@ class Wanted(NamedTuple):
     after: int
     # Keep the size at an end of the board, by taking more from the other side.
     slide: bool = False
+    # Of the group to keep within. Indexes, ranks and the total are then that group's.
+    tag: bytes = b""
 
     def bounds(self, at: int, total: int) -> tuple[int, int]:
         """The indexes wanted, where the anchor is at index `at`."""
@@ -24,8 +28,8 @@ class Wanted(NamedTuple):
         return max(start, 0), min(stop, total)
 
 
-def around(key: bytes, neighbors: int) -> Wanted:
-    return Wanted(key, neighbors, neighbors + 1, True)
+def around(key: bytes, neighbors: int, tag_bytes: int) -> Wanted:
+    return Wanted(key, neighbors, neighbors + 1, True, key[:tag_bytes])
 
 
 class BoardSlice(NamedTuple):

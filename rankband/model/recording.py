@@ -1,14 +1,15 @@
 """Decides what each event of a commit does: it counts, it is a duplicate, or it fails alone."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from rankband.errors import OutOfRange, RankbandError
 from rankband.model.boards import Board, Slot
 from rankband.model.duplicates import conflict_between
 from rankband.model.events import COUNTS, FLAGGED, FUTURE_US, RETIMED, Event, StoredEvent
-from rankband.model.fold import Fold, Standing
+from rankband.model.fold import Standing, fold_for
 from rankband.model.keys import time_of
+from rankband.model.rules import Leaderboard
 
 
 class Counted(NamedTuple):
@@ -20,33 +21,37 @@ class Counted(NamedTuple):
     too_late: bool
 
 
-# Whether it was a duplicate, where it counts, and the player's key prefix just after it on each of
-# those boards: empty if they are not on it, and None on a frozen one, whose archive must be asked.
-Recorded = tuple[bool, Counted, list[bytes | None]]
+# Whether it was a duplicate; the boards where it counts; the player's key prefix just after it, on
+# each of those in each of its groups; those groups; and for a Join, the attempts used.
+# A prefix is empty if they are not there, and None on a frozen board, whose archive must be asked.
+Recorded = tuple[bool, Counted, list[bytes | None], bytes, int]
 Outcome = Recorded | RankbandError
 
 
 class BoardUpdate:
-    """The standings on one board of the players in a commit."""
+    """The standings on one board of the members in a commit."""
 
     def __init__(self, board: Board) -> None:
         self.board = board
         self.before: dict[bytes, Standing] = {}
         self.changed: dict[bytes, Standing] = {}
 
-    def prefix_of(self, player: bytes) -> bytes | None:
-        standing = self.changed.get(player) or self.before.get(player)
+    def standing_of(self, member: bytes) -> Standing | None:
+        return self.changed.get(member) or self.before.get(member)
+
+    def prefix_of(self, member: bytes) -> bytes | None:
+        standing = self.standing_of(member)
         return standing[0] if standing else b"" if self.board.has_standings else None
 
     def key_changes(self) -> tuple[list[bytes], list[bytes]]:
         """The keys to remove from the index, and those to add: their successors, then new ones."""
         removed, moved, joined, before = [], [], [], self.before
-        for player, (prefix, _, _) in self.changed.items():
-            if (held := before.get(player)) is None:
-                joined.append(prefix + player)
+        for member, (prefix, _, _) in self.changed.items():
+            if (held := before.get(member)) is None:
+                joined.append(prefix + member)
             elif held[0] != prefix:
-                removed.append(held[0] + player)
-                moved.append(prefix + player)
+                removed.append(held[0] + member)
+                moved.append(prefix + member)
         return removed, moved + joined
 
 
@@ -59,7 +64,10 @@ class Route:
         to_fold: Sequence[BoardUpdate],
         refusal: RankbandError | None = None,
         latest_wins: bool = False,
+        period_start: int = 0,
     ) -> None:
+        # That of its first period.
+        self.period_start = period_start
         self.updates = [update for update in slots.values() if update]
         # The boards that it does not count on yet: all of a new event's, none of a duplicate's.
         self.to_fold = to_fold
@@ -71,61 +79,89 @@ class Route:
         self.board_ids = ",".join(map(str, ids))
 
 
+class Gate(Protocol):
+    """Decides who may play in a period, where they need a seat."""
+
+    def enter(self, event: Event, at: int, route: Route) -> tuple[bytes, int] | RankbandError:
+        """The groups that it counts in, and the attempts that its player has used."""
+
+    def use_attempt(self, event: Event, route: Route) -> None: ...
+
+
 def record_events(
-    fold: Fold,
+    leaderboard: Leaderboard,
     routed: Iterable[tuple[Event, bytes, int, Route]],
     known: dict[bytes, StoredEvent],
     route_of_duplicate: Callable[[StoredEvent, bool], Route],
     banned: Container[bytes],
     erased: Container[bytes],
+    gate: Gate | None,
 ) -> tuple[list[Outcome], dict[bytes, tuple[Any, ...]]]:
     """Folds each (event, identity, game time, route) into the standings of its boards.
 
     Gives every event's outcome, and the rows to store. `erased` has identities.
     """
+    fold, members_of = fold_for(leaderboard), leaderboard.grouping.members_and_heads
     outcomes: list[Outcome] = []
     rows: dict[bytes, tuple[Any, ...]] = {}
     for event, identity, at, route in routed:
         player, points, subscore, scope = event.player, event.points, event.subscore, event.scope
         only_periods, region, metadata = scope.only_periods, scope.region, event.metadata
-        state = FLAGGED if scope.flagged else COUNTS
+        state, groups = FLAGGED if scope.flagged else COUNTS, event.groups
         if stored := StoredEvent(*rows[identity]) if identity in rows else known.get(identity):
             if conflict := conflict_between(event, stored):
                 outcomes.append(conflict)
                 continue
             if identity in rows:
                 route = route_of_duplicate(stored, scope.backfill)
+            groups = stored.groups
             if not (route.to_fold or route.refusal):
-                present = [update.prefix_of(player) for update in route.updates]
-                outcomes.append((True, route.counted, present))
+                present = _prefixes(route, members_of(player, groups))
+                outcomes.append((True, route.counted, present, groups, 0))
                 continue
             # A backfill counts it where it was once too late.
             at, only_periods, region = stored.played_at, stored.only_periods, stored.region
             metadata, state = stored.metadata, stored.state
         elif identity in erased:
-            outcomes.append((True, route.counted, []))
+            outcomes.append((True, route.counted, [], groups, 0))
             continue
         if route.refusal:
             outcomes.append(route.refusal)
             continue
-        if route.latest_wins and not stored and (later := _time_to_win(event, at, route)) > at:
-            at, state = later, state | RETIMED
+        if gate and not stored:
+            if isinstance(entered := gate.enter(event, at, route), RankbandError):
+                outcomes.append(entered)
+                continue
+            groups, attempts = entered
+            if scope.joining:
+                outcomes.append((False, route.counted, [], groups, attempts))
+                continue
+            if event.played_at is not None and at != event.played_at:
+                state |= RETIMED
+        members = members_of(player, groups)
+        if route.latest_wins and not stored:
+            later = _time_to_win(leaderboard, event, at, route, members)
+            at, state = later, state | RETIMED * (later > at)
         is_shown = state & COUNTS and player not in banned
         standings = []
         try:
             for update in route.to_fold if is_shown else ():
-                held = update.changed.get(player) or update.before.get(player)
-                standings.append((update, held, fold(held, points, subscore, at, event.match)))
+                for member, head in members:
+                    held = update.changed.get(member) or update.before.get(member)
+                    standing = fold(held, points, subscore, at, event.match, head)
+                    standings.append((update, member, held, standing))
         except OutOfRange as overflow:
             outcomes.append(overflow)
             continue
         prefixes: list[bytes | None] = []
-        for update, held, standing in standings:
+        for update, member, held, standing in standings:
             if standing is not held:
-                update.changed[player] = standing
+                update.changed[member] = standing
             prefixes.append(standing[0])
         if stored or not is_shown:
-            prefixes = [update.prefix_of(player) for update in route.updates]
+            prefixes = _prefixes(route, members)
+        if gate and not stored:
+            gate.use_attempt(event, route)
         # A StoredEvent's fields in a plain tuple, which the garbage collector stops visiting.
         rows[identity] = (
             points,
@@ -136,22 +172,34 @@ def record_events(
             region,
             metadata,
             state,
+            groups,
         )
-        outcomes.append((False, route.counted, prefixes))
+        outcomes.append((False, route.counted, prefixes, groups, 0))
     return outcomes, rows
 
 
-def _time_to_win(event: Event, at: int, route: Route) -> int:
+def _prefixes(route: Route, members: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:
+    return [update.prefix_of(member) for update in route.updates for member, _ in members]
+
+
+def _time_to_win(
+    leaderboard: Leaderboard,
+    event: Event,
+    at: int,
+    route: Route,
+    members: Sequence[tuple[bytes, bytes]],
+) -> int:
     """A time that only a wrong clock can have given must not outlast an event that came after it.
 
     The new event's time moves and not the old one's, so that nothing recorded is ever rewritten by
     a clock that may itself be the wrong one, and a fold of the events still gives the standing.
     """
-    player = event.player
     # An event without a time is happening now, so after whatever is on record.
     plausible_until = at - 1 if event.played_at is None else event.arrived_at + FUTURE_US
     for update in route.to_fold:
-        held = update.changed.get(player) or update.before.get(player)
-        if held and (held_at := time_of(held[0])) > plausible_until:
-            at = max(at, held_at + 1)
+        for member, _ in members:
+            held = update.standing_of(member)
+            if held and not leaderboard.key_format.is_unscored(held[0]):
+                held_at = time_of(held[0])
+                at = max(at, held_at + 1) if held_at > plausible_until else at
     return at

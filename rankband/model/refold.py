@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 from rankband.errors import OutOfRange, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
+from rankband.model.events import SEAT
 from rankband.model.fold import Standing, fold_for
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
+
+# A board's id, and a member.
+Place = tuple[int, bytes]
 
 
 class Played(NamedTuple):
@@ -21,6 +25,7 @@ class Played(NamedTuple):
     # Their ids, with commas between.
     boards: str
     counts: bool
+    groups: bytes = b""
 
 
 def board_ids_in(listed: str) -> list[int]:
@@ -30,62 +35,67 @@ def board_ids_in(listed: str) -> list[int]:
 class Refold:
     """Takes a player's events in any order, a few at a time."""
 
-    def __init__(self, leaderboard: Leaderboard, only: Collection[int] = ()) -> None:
+    def __init__(self, leaderboard: Leaderboard, player: bytes, only: Collection[int] = ()) -> None:
         """With `only`, other boards are ignored."""
         self._leaderboard = leaderboard
+        self._player = player
         self._fold = fold_for(leaderboard, may_overflow=True)
         self._only = only
-        self._points, self._subscores = Counter[int](), Counter[int]()
-        # For every board that an event was recorded on. None where no event counts.
-        self.standings: dict[int, Standing | None] = {}
+        self._points, self._subscores = Counter[Place](), Counter[Place]()
+        # For every place that an event was recorded in. None where no event counts.
+        self.standings: dict[Place, Standing | None] = {}
 
     def add(self, events: Iterable[Played]) -> None:
-        by_boards: dict[str, list[Played]] = {}
+        alike: dict[tuple[str, bytes], list[Played]] = {}
         for event in events:
-            counting = by_boards.setdefault(event.boards, [])
+            counting = alike.setdefault((event.boards, event.groups), [])
             if event.counts:
                 counting.append(event)
-        for listed, counting in by_boards.items():
+        members_of = self._leaderboard.grouping.members_and_heads
+        for (listed, groups), counting in alike.items():
             for board_id in board_ids_in(listed):
                 if board_id in self._only or not self._only:
-                    self._add_on(board_id, counting)
+                    for member, head in members_of(self._player, groups):
+                        self._add_in((board_id, member), head, counting)
 
-    def check_sums(self, player: bytes) -> None:
-        totals = *self._points.values(), *self._subscores.values()
+    def check_sums(self, places: Iterable[Place]) -> None:
+        totals = (sums[place] for place in places for sums in (self._points, self._subscores))
         is_sum = self._leaderboard.rules.operator == pb.OPERATOR_SUM
         if is_sum and not all(INT64_MIN <= total <= INT64_MAX for total in totals):
             raise OutOfRange(
-                f"the score of {quoted(player)} on {quoted(self._leaderboard.name)} would"
+                f"the score of {quoted(self._player)} on {quoted(self._leaderboard.name)} would"
                 " overflow int64; first void the matches that cause it"
             )
 
     def carried_forward(
-        self, board_id: int, then: Standing | None, now: Standing | None
+        self, place: Place, then: Standing | None, now: Standing | None
     ) -> Standing | None:
         """The new standing, with the events that have taken the old one from `then` to `now`.
 
         One that left no trace on the old standing is missed, so fold again until the two agree.
         """
-        new, decode = self.standings[board_id], self._leaderboard.key_format.decode
+        new, key_format = self.standings[place], self._leaderboard.key_format
         if now == then or now is None:
             return new
-        points, subscore, at = decode(now[0])
+        if key_format.is_unscored(now[0]):
+            return new or now
+        points, subscore, at = key_format.decode(now[0])
         match = now[1]
         if then and self._leaderboard.rules.operator == pb.OPERATOR_SUM:
-            old_points, old_subscore, old_at = decode(then[0])
+            old_points, old_subscore, old_at = key_format.decode(then[0])
             points, subscore = _wrapped(points - old_points), _wrapped(subscore - old_subscore)
             if new and (at, match) == (old_at, then[1]):
                 # That time may be of an event that no longer counts.
-                at, match = decode(new[0])[2], new[1]
-        return self._fold(new, points, subscore, at, match)
+                at, match = key_format.decode(new[0])[2], new[1]
+        return self._fold(new, points, subscore, at, match, now[0][: key_format.head_bytes])
 
-    def _add_on(self, board_id: int, events: list[Played]) -> None:
-        standing, fold = self.standings.get(board_id), self._fold
-        for match, points, subscore, at, _, _ in events:
-            standing = fold(standing, points, subscore, at, match)
-        self.standings[board_id] = standing
-        self._points[board_id] += sum(event.points for event in events)
-        self._subscores[board_id] += sum(event.subscore for event in events)
+    def _add_in(self, place: Place, head: bytes, events: list[Played]) -> None:
+        standing, fold = self.standings.get(place), self._fold
+        for match, points, subscore, at, _, _, _ in events:
+            standing = fold(standing, points, subscore, at, match, head)
+        self.standings[place] = standing
+        self._points[place] += sum(one.points for one in events if one.match[:1] != SEAT)
+        self._subscores[place] += sum(one.subscore for one in events)
 
 
 def _wrapped(value: int) -> int:

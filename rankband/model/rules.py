@@ -1,23 +1,22 @@
-"""A leaderboard's rules: checked, with defaults filled in, and in the form the code uses."""
+"""A leaderboard's rules in the form that the code uses, and the checks of names and sizes."""
 
 import unicodedata
 import zoneinfo
-from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 from zlib import crc32
 
 from rankband import limits
-from rankband.clock import DAY_US, LEEWAY_US, SECOND_US
+from rankband.clock import DAY_US, LEEWAY_US
 from rankband.errors import InvalidArgument, quoted
 from rankband.model import periods
+from rankband.model.groups import EVERYONE, NO_GROUP, Grouping, NamedGroups
 from rankband.model.keys import KeyFormat
-from rankband.model.tiers import check_tiers, tier_finder
+from rankband.model.leagues import League
+from rankband.model.schedules import Schedule
+from rankband.model.tiers import tier_finder
 from rankband.v1 import admin_pb2 as pb
 
-# No stored standing depends on these.
-CHANGEABLE_RULES = ("ties", "public", "grace", "tiers", "regions")
-_DEFAULT_GRACE_SECONDS = 15 * 60
 _FURTHEST_PULL_US = 400 * DAY_US
 KIND_OF_PERIOD = {
     pb.PERIOD_ALL_TIME: periods.ALL_TIME,
@@ -25,7 +24,17 @@ KIND_OF_PERIOD = {
     pb.PERIOD_WEEKLY: periods.WEEKLY,
     pb.PERIOD_MONTHLY: periods.MONTHLY,
     pb.PERIOD_SEASON: periods.SEASON,
+    pb.PERIOD_ROUND: periods.ROUND,
 }
+
+
+class Amendments(NamedTuple):
+    """What has been done to a leaderboard's calendar since its creation, besides seasons."""
+
+    # When each kind of period was added.
+    added: Mapping[str, int] = {}
+    # The start and the end of each round that a rollover has ended.
+    ended_rounds: Sequence[tuple[int, int]] = ()
 
 
 class Leaderboard:
@@ -39,6 +48,7 @@ class Leaderboard:
         created_at: int = 0,
         rollovers: Sequence[tuple[int, int]] = (),
         servers: Sequence[int] = (),
+        amendments: Amendments = Amendments(),  # noqa: B008 (it is immutable)
     ) -> None:
         self.id = id
         self.incarnation = incarnation
@@ -54,9 +64,18 @@ class Leaderboard:
             self.partitions_by_server.setdefault(server, []).append(partition)
         self.shares_ties = rules.ties == pb.TIES_SHARED
         self.has_subscore = rules.HasField("subscore_order")
+        self.league = League(rules.league) if rules.HasField("league") else None
+        self.names_groups = rules.grouping > pb.GROUPING_NONE
+        self.grouping = self.league or (NamedGroups() if self.names_groups else Grouping())
+        self.has_groups = self.names_groups or self.league is not None
+        self.needs_group = self.has_groups and rules.grouping != pb.GROUPING_BESIDE_GLOBAL
+        self.everyone = self.grouping.named(EVERYONE) if self.names_groups else NO_GROUP
+        self.has_totals = rules.group_totals
+        self.has_seats = bool(self.league or rules.join_required or rules.max_attempts)
         self.key_format = KeyFormat(
             rules.order == pb.ORDER_HIGH_FIRST,
             rules.subscore_order == pb.ORDER_HIGH_FIRST if self.has_subscore else None,
+            self.has_groups,
         )
         self.high_first = rules.order == pb.ORDER_HIGH_FIRST
         self.regions = frozenset(rules.regions)
@@ -66,11 +85,13 @@ class Leaderboard:
         first = (
             rules.season_start.ToMicroseconds() if rules.HasField("season_start") else created_at
         )
+        self.amendments = amendments
+        zone, schedule = zoneinfo.ZoneInfo(rules.time_zone), None
+        if rules.HasField("schedule"):
+            schedule = Schedule(rules.schedule, zone, created_at, dict(amendments.ended_rounds))
+        kinds = [KIND_OF_PERIOD[period] for period in rules.periods]
         self.calendar = periods.Calendar(
-            [KIND_OF_PERIOD[period] for period in rules.periods],
-            zoneinfo.ZoneInfo(rules.time_zone),
-            [(1, first), *rollovers],
-            rules.season_days,
+            kinds, zone, [(1, first), *rollovers], rules.season_days, schedule
         )
 
     def has_season_from_the_future(self, now: int) -> bool:
@@ -94,82 +115,14 @@ class Leaderboard:
     def server_of(self, player: bytes) -> int:
         return self.servers[self.partition_of(player)]
 
-    def by_partition(self, players: Iterable[bytes]) -> dict[int, list[bytes]]:
+    def partition_of_member(self, member: bytes) -> int:
+        return self.partition_of(self.grouping.player_of(member))
+
+    def by_partition(self, members: Iterable[bytes]) -> dict[int, list[bytes]]:
         shares: dict[int, list[bytes]] = {}
-        for player in players:
-            shares.setdefault(self.partition_of(player), []).append(player)
+        for member in members:
+            shares.setdefault(self.partition_of_member(member), []).append(member)
         return shares
-
-
-def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
-    """Checks rules and fills in their defaults, so that equal rules compare equal."""
-    check_name("leaderboard.id", given.id)
-    check_at_most("leaderboard.decimals", given.decimals, limits.DECIMALS)
-    check_at_most("leaderboard.partitions", given.partitions, limits.PARTITIONS)
-    check_time_zone(given.time_zone or "UTC")
-    rules = pb.Leaderboard(
-        id=given.id,
-        operator=_enum("operator", pb.Operator, given.operator),
-        order=_enum("order", pb.Order, given.order),
-        ties=_enum("ties", pb.Ties, given.ties),
-        time_zone=given.time_zone or "UTC",
-        decimals=given.decimals,
-        public=given.public,
-        partitions=given.partitions or 1,
-    )
-    if given.HasField("subscore_order"):
-        rules.subscore_order = _enum("subscore_order", pb.Order, given.subscore_order)
-    _complete_periods(given, rules)
-    check_at_most("leaderboard.regions", len(given.regions), limits.REGIONS)
-    for region in given.regions:
-        check_name("leaderboard.regions", region)
-        check_at_most("bytes in a region's name", len(region.encode()), limits.REGION_BYTES)
-    check_tiers(given.tiers, rules.order == pb.ORDER_HIGH_FIRST)
-    for tier in given.tiers:
-        check_name("a tier's name", tier.name)
-    if len(set(given.regions)) < len(given.regions):
-        raise InvalidArgument("leaderboard.regions names a region twice")
-    rules.regions.extend(given.regions)
-    rules.tiers.extend(given.tiers)
-    return rules
-
-
-def _complete_periods(given: pb.Leaderboard, rules: pb.Leaderboard) -> None:
-    kinds = [_enum("periods", pb.Period, period) for period in given.periods]
-    if len(set(kinds)) < len(kinds):
-        raise InvalidArgument("leaderboard.periods names a kind twice")
-    rules.periods.extend(kinds or [pb.PERIOD_ALL_TIME])
-
-    if given.HasField("grace"):
-        grace = given.grace.ToMicroseconds()
-        if not 0 <= grace <= limits.GRACE_DAYS * DAY_US:
-            raise InvalidArgument(f"leaderboard.grace must be 0 to {limits.GRACE_DAYS} days")
-        rules.grace.FromMicroseconds(grace)
-    elif rules.periods != [pb.PERIOD_ALL_TIME]:
-        rules.grace.FromSeconds(_DEFAULT_GRACE_SECONDS)
-
-    has_start = given.HasField("season_start")
-    if (has_start or given.season_days) and pb.PERIOD_SEASON not in kinds:
-        raise InvalidArgument("season_start and season_days need PERIOD_SEASON among the periods")
-    check_at_most("leaderboard.season_days", given.season_days, limits.SEASON_DAYS)
-    rules.season_days = given.season_days
-    if has_start:
-        start = given.season_start.seconds * SECOND_US + given.season_start.nanos // 1000
-        if not periods.EARLIEST <= start < periods.LATEST - 100 * 366 * DAY_US:
-            raise InvalidArgument("leaderboard.season_start must be in the years 2 to 9798")
-        rules.season_start.FromMicroseconds(start)
-
-
-def differing_rules(one: pb.Leaderboard, other: pb.Leaderboard) -> list[str]:
-    ours, theirs = dict(one.ListFields()), dict(other.ListFields())
-    return sorted(f.name for f in ours.keys() | theirs.keys() if ours.get(f) != theirs.get(f))
-
-
-def check_time_zone(name: str) -> None:
-    if name not in _time_zones():
-        raise InvalidArgument(
-            f"leaderboard.time_zone {quoted(name)} is not an IANA zone such as Europe/Paris"
-        )
 
 
 def check_name(field: str, name: str) -> None:
@@ -177,6 +130,13 @@ def check_name(field: str, name: str) -> None:
     check_id(field, name.encode())
     if any(unicodedata.category(character) == "Cc" for character in name):
         raise InvalidArgument(f"{field} {quoted(name)} must not hold control characters")
+
+
+def check_group(field: str, name: str) -> bytes:
+    # Only what is unusual needs the slow check.
+    if not name.isprintable():
+        check_name(field, name)
+    return check_id(field, name.encode())
 
 
 def check_id(field: str, value: bytes) -> bytes:
@@ -198,15 +158,3 @@ def check_ids(field: str, given: Sequence[str]) -> list[bytes]:
 def check_at_most(field: str, value: int, limit: int) -> None:
     if value > limit:
         raise InvalidArgument(f"{field}: {value:,} is over the limit of {limit:,}")
-
-
-def _enum(field: str, enum: Any, value: int) -> Any:
-    if value not in enum.values():
-        raise InvalidArgument(f"leaderboard.{field} {value} is none of {', '.join(enum.keys())}")
-    return value or 1
-
-
-@cache
-def _time_zones() -> frozenset[str]:
-    # "localtime" is whatever this machine is set to, so routers could disagree on it.
-    return frozenset(zoneinfo.available_timezones() - {"localtime"})

@@ -95,6 +95,10 @@ class _PeriodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Period.ValueTy
     """ISO weeks, from Monday."""
     PERIOD_MONTHLY: _Period.ValueType  # 4
     PERIOD_SEASON: _Period.ValueType  # 5
+    PERIOD_ROUND: _Period.ValueType  # 6
+    """By the leaderboard's `schedule`. The kind is "round"; one is named by its local start, as in
+    "round-2027-01-08T18:00".
+    """
 
 class Period(_Period, metaclass=_PeriodEnumTypeWrapper): ...
 
@@ -105,7 +109,36 @@ PERIOD_WEEKLY: Period.ValueType  # 3
 """ISO weeks, from Monday."""
 PERIOD_MONTHLY: Period.ValueType  # 4
 PERIOD_SEASON: Period.ValueType  # 5
+PERIOD_ROUND: Period.ValueType  # 6
+"""By the leaderboard's `schedule`. The kind is "round"; one is named by its local start, as in
+"round-2027-01-08T18:00".
+"""
 Global___Period: _TypeAlias = Period  # noqa: Y015
+
+class _Grouping:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GroupingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Grouping.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GROUPING_UNSPECIFIED: _Grouping.ValueType  # 0
+    GROUPING_NONE: _Grouping.ValueType  # 1
+    """An event that names a group is refused."""
+    GROUPING_BESIDE_GLOBAL: _Grouping.ValueType  # 2
+    """It counts in its groups and among everyone."""
+    GROUPING_ONLY: _Grouping.ValueType  # 3
+    """It must name a group, and counts only there, as a lap time does."""
+
+class Grouping(_Grouping, metaclass=_GroupingEnumTypeWrapper): ...
+
+GROUPING_UNSPECIFIED: Grouping.ValueType  # 0
+GROUPING_NONE: Grouping.ValueType  # 1
+"""An event that names a group is refused."""
+GROUPING_BESIDE_GLOBAL: Grouping.ValueType  # 2
+"""It counts in its groups and among everyone."""
+GROUPING_ONLY: Grouping.ValueType  # 3
+"""It must name a group, and counts only there, as a lap time does."""
+Global___Grouping: _TypeAlias = Grouping  # noqa: Y015
 
 class _Role:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -185,6 +218,81 @@ class Tier(_message.Message):
 Global___Tier: _TypeAlias = Tier  # noqa: Y015
 
 @_typing.final
+class League(_message.Message):
+    """Needs one kind of period, and not all-time. The service makes the groups, which are its cohorts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIVISIONS_FIELD_NUMBER: _builtins.int
+    COHORT_SIZE_FIELD_NUMBER: _builtins.int
+    PROMOTE_FIELD_NUMBER: _builtins.int
+    DEMOTE_FIELD_NUMBER: _builtins.int
+    cohort_size: _builtins.int
+    """2 to 200."""
+    promote: _builtins.int
+    """How many of a full cohort move up, and down."""
+    demote: _builtins.int
+    @_builtins.property
+    def divisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Lowest first. A new player starts in the lowest."""
+
+    def __init__(
+        self,
+        *,
+        divisions: _abc.Iterable[_builtins.str] | None = ...,
+        cohort_size: _builtins.int = ...,
+        promote: _builtins.int = ...,
+        demote: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort_size", b"cohort_size", "demote", b"demote", "divisions", b"divisions", "promote", b"promote"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___League: _TypeAlias = League  # noqa: Y015
+
+@_typing.final
+class Schedule(_message.Message):
+    """When rounds are played. Between them there is no board to count on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CRON_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    STARTS_AT_FIELD_NUMBER: _builtins.int
+    ENDS_AT_FIELD_NUMBER: _builtins.int
+    cron: _builtins.str
+    """When each starts: five fields, in the leaderboard's zone. Empty means one round, at `starts_at`."""
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """Until the next starts if unset, and never longer. A lone round then lasts until `ends_at`."""
+
+    @_builtins.property
+    def starts_at(self) -> _timestamp_pb2.Timestamp:
+        """No round starts before this; on creation if unset."""
+
+    @_builtins.property
+    def ends_at(self) -> _timestamp_pb2.Timestamp:
+        """Nor at or after this."""
+
+    def __init__(
+        self,
+        *,
+        cron: _builtins.str = ...,
+        duration: _duration_pb2.Duration | None = ...,
+        starts_at: _timestamp_pb2.Timestamp | None = ...,
+        ends_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "ends_at", b"ends_at", "starts_at", b"starts_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "duration", b"duration", "ends_at", b"ends_at", "starts_at", b"starts_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
 class Leaderboard(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -203,6 +311,12 @@ class Leaderboard(_message.Message):
     PUBLIC_FIELD_NUMBER: _builtins.int
     TIERS_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
+    GROUPING_FIELD_NUMBER: _builtins.int
+    GROUP_TOTALS_FIELD_NUMBER: _builtins.int
+    LEAGUE_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    JOIN_REQUIRED_FIELD_NUMBER: _builtins.int
+    MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """1 to 128 bytes."""
     operator: Global___Operator.ValueType
@@ -219,9 +333,18 @@ class Leaderboard(_message.Message):
     """Anyone may read its ranks without a key."""
     partitions: _builtins.int
     """Write partitions, fixed at creation. 1 if unset."""
+    grouping: Global___Grouping.ValueType
+    group_totals: _builtins.bool
+    """Also rank the groups themselves. Only with OPERATOR_SUM, TIES_SHARED and one partition."""
+    join_required: _builtins.bool
+    """An event is FAILED_PRECONDITION unless its player has joined that period. Like `max_attempts`,
+    only with one kind of period.
+    """
+    max_attempts: _builtins.int
+    """A player's further events in a period are FAILED_PRECONDITION. 0 means no limit."""
     @_builtins.property
     def periods(self) -> _containers.RepeatedScalarFieldContainer[Global___Period.ValueType]:
-        """One event counts in each. Empty means all-time."""
+        """One event counts in each. Empty means all-time, or with a `schedule`, rounds."""
 
     @_builtins.property
     def grace(self) -> _duration_pb2.Duration:
@@ -239,6 +362,10 @@ class Leaderboard(_message.Message):
     def tiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tier]:
         """Best first; a player gets the first that they meet."""
 
+    @_builtins.property
+    def league(self) -> Global___League: ...
+    @_builtins.property
+    def schedule(self) -> Global___Schedule: ...
     def __init__(
         self,
         *,
@@ -257,10 +384,16 @@ class Leaderboard(_message.Message):
         public: _builtins.bool = ...,
         tiers: _abc.Iterable[Global___Tier] | None = ...,
         partitions: _builtins.int = ...,
+        grouping: Global___Grouping.ValueType = ...,
+        group_totals: _builtins.bool = ...,
+        league: Global___League | None = ...,
+        schedule: Global___Schedule | None = ...,
+        join_required: _builtins.bool = ...,
+        max_attempts: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "grace", b"grace", "season_start", b"season_start", "subscore_order", b"subscore_order"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "grace", b"grace", "league", b"league", "schedule", b"schedule", "season_start", b"season_start", "subscore_order", b"subscore_order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "decimals", b"decimals", "grace", b"grace", "id", b"id", "operator", b"operator", "order", b"order", "partitions", b"partitions", "periods", b"periods", "public", b"public", "regions", b"regions", "season_days", b"season_days", "season_start", b"season_start", "subscore_order", b"subscore_order", "tiers", b"tiers", "ties", b"ties", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "decimals", b"decimals", "grace", b"grace", "group_totals", b"group_totals", "grouping", b"grouping", "id", b"id", "join_required", b"join_required", "league", b"league", "max_attempts", b"max_attempts", "operator", b"operator", "order", b"order", "partitions", b"partitions", "periods", b"periods", "public", b"public", "regions", b"regions", "schedule", b"schedule", "season_days", b"season_days", "season_start", b"season_start", "subscore_order", b"subscore_order", "tiers", b"tiers", "ties", b"ties", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subscore_order: _TypeAlias = _typing.Literal["subscore_order"]  # noqa: Y015
     _WhichOneofArgType__subscore_order: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order"]  # noqa: Y015
@@ -1397,7 +1530,9 @@ class RolloverRequest(_message.Message):
     PERIOD_FIELD_NUMBER: _builtins.int
     leaderboard: _builtins.str
     period: _builtins.str
-    """Required: the season to end, such as "season-4", so that a retry does not end the next one too."""
+    """Required: the season or round to end, such as "season-4", so that a retry does not end the
+    next one too.
+    """
     def __init__(
         self,
         *,

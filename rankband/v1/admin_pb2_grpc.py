@@ -195,7 +195,8 @@ class AdminServiceServicer:
 
     def UpdateLeaderboard(self, request, context):
         """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
-        `regions` can gain more.
+        `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
+        its own rules: `schedule`, or `season_start` and `season_days`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

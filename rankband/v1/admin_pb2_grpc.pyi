@@ -37,7 +37,8 @@ class AdminServiceStub:
     ListLeaderboards: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]
     UpdateLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]
     """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
-    `regions` can gain more.
+    `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
+    its own rules: `schedule`, or `season_start` and `season_days`.
     """
     DeleteLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]
     Rebalance: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]
@@ -93,7 +94,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     ListLeaderboards: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]  # type: ignore[assignment]
     UpdateLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]  # type: ignore[assignment]
     """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
-    `regions` can gain more.
+    `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
+    its own rules: `schedule`, or `season_start` and `season_days`.
     """
     DeleteLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]  # type: ignore[assignment]
     Rebalance: _aio.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]  # type: ignore[assignment]
@@ -170,7 +172,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.UpdateLeaderboardResponse, _abc.Awaitable[_admin_pb2.UpdateLeaderboardResponse]]:
         """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
-        `regions` can gain more.
+        `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
+        its own rules: `schedule`, or `season_start` and `season_days`.
         """
 
     @_abc_1.abstractmethod

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -19,6 +20,28 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Move:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MoveEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Move.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MOVE_UNSPECIFIED: _Move.ValueType  # 0
+    """Not in a league."""
+    MOVE_UP: _Move.ValueType  # 1
+    MOVE_STAY: _Move.ValueType  # 2
+    MOVE_DOWN: _Move.ValueType  # 3
+
+class Move(_Move, metaclass=_MoveEnumTypeWrapper):
+    """What a place in a league's cohort means for the next period."""
+
+MOVE_UNSPECIFIED: Move.ValueType  # 0
+"""Not in a league."""
+MOVE_UP: Move.ValueType  # 1
+MOVE_STAY: Move.ValueType  # 2
+MOVE_DOWN: Move.ValueType  # 3
+Global___Move: _TypeAlias = Move  # noqa: Y015
+
 @_typing.final
 class BoardRef(_message.Message):
     """Names one ranking. An unknown leaderboard or region is NOT_FOUND; a period nobody played is empty."""
@@ -28,23 +51,36 @@ class BoardRef(_message.Message):
     LEADERBOARD_FIELD_NUMBER: _builtins.int
     PERIOD_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    GROUP_TOTALS_FIELD_NUMBER: _builtins.int
     leaderboard: _builtins.str
     period: _builtins.str
-    """A kind, for its current period: "all", "daily", "weekly", "monthly", "season". Or one period:
-    "2026-08-03", "2026-W32", "2026-08", "season-4". Empty means the leaderboard's first kind.
+    """A kind, for its current period: "all", "daily", "weekly", "monthly", "season", "round". Or one
+    period: "2026-08-03", "2026-W32", "2026-08", "season-4", "round-2027-01-08T18:00". Empty means
+    the leaderboard's first kind.
     """
     region: _builtins.str
     """Empty means the global board."""
+    group: _builtins.str
+    """One group's ranking; a group that nobody played in is empty. In a league, a call about one
+    player may leave it out, and means their cohort.
+    """
+    group_totals: _builtins.bool
+    """The ranking of the groups themselves, by their members' points. An entry's `player_id` is a
+    group.
+    """
     def __init__(
         self,
         *,
         leaderboard: _builtins.str = ...,
         period: _builtins.str = ...,
         region: _builtins.str = ...,
+        group: _builtins.str = ...,
+        group_totals: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboard", b"leaderboard", "period", b"period", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "group_totals", b"group_totals", "leaderboard", b"leaderboard", "period", b"period", "region", b"region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -63,12 +99,15 @@ class BoardInfo(_message.Message):
     AS_OF_FIELD_NUMBER: _builtins.int
     ENDS_AT_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    DIVISION_FIELD_NUMBER: _builtins.int
     total_players: _builtins.int
     frozen: _builtins.bool
     stale: _builtins.bool
     """True where an outage left only an older answer, which was current at `as_of`."""
     revision: _builtins.int
     """Rises when an operator corrects a frozen board; older page tokens are then ABORTED."""
+    division: _builtins.str
+    """In a league: that of the cohort."""
     @_builtins.property
     def ref(self) -> Global___BoardRef:
         """With `period` resolved to one period."""
@@ -87,10 +126,11 @@ class BoardInfo(_message.Message):
         as_of: _timestamp_pb2.Timestamp | None = ...,
         ends_at: _timestamp_pb2.Timestamp | None = ...,
         revision: _builtins.int = ...,
+        division: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "ends_at", b"ends_at", "ref", b"ref"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "ends_at", b"ends_at", "frozen", b"frozen", "ref", b"ref", "revision", b"revision", "stale", b"stale", "total_players", b"total_players"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "division", b"division", "ends_at", b"ends_at", "frozen", b"frozen", "ref", b"ref", "revision", b"revision", "stale", b"stale", "total_players", b"total_players"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -109,6 +149,7 @@ class ScoreEvent(_message.Message):
     FLAGGED_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     ONLY_PERIODS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
     player_id: _builtins.str
     """Opaque and case-sensitive; 1 to 128 bytes, like `match_id`."""
     match_id: _builtins.str
@@ -135,6 +176,12 @@ class ScoreEvent(_message.Message):
     def only_periods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Count in these kinds of period alone, such as "all" for totals brought from another system."""
 
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 8 groups to count in, such as "track-3" or "clan-81". None is declared. A name has 1 to
+        128 bytes, and no control characters.
+        """
+
     def __init__(
         self,
         *,
@@ -147,10 +194,11 @@ class ScoreEvent(_message.Message):
         flagged: _builtins.bool = ...,
         metadata: _builtins.str = ...,
         only_periods: _abc.Iterable[_builtins.str] | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_points", b"_points", "played_at", b"played_at", "points", b"points"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_points", b"_points", "flagged", b"flagged", "match_id", b"match_id", "metadata", b"metadata", "only_periods", b"only_periods", "played_at", b"played_at", "player_id", b"player_id", "points", b"points", "region", b"region", "subscore", b"subscore"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_points", b"_points", "flagged", b"flagged", "groups", b"groups", "match_id", b"match_id", "metadata", b"metadata", "only_periods", b"only_periods", "played_at", b"played_at", "player_id", b"player_id", "points", b"points", "region", b"region", "subscore", b"subscore"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__points: _TypeAlias = _typing.Literal["points"]  # noqa: Y015
     _WhichOneofArgType__points: _TypeAlias = _typing.Literal["_points", b"_points"]  # noqa: Y015
@@ -174,6 +222,9 @@ class Entry(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     MATCH_ID_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    UNSCORED_FIELD_NUMBER: _builtins.int
     player_id: _builtins.str
     """Empty where a frozen board's player has been erased."""
     rank: _builtins.int
@@ -190,6 +241,12 @@ class Entry(_message.Message):
     match_id: _builtins.str
     """With `include_metadata`: from the event that set the standing."""
     metadata: _builtins.str
+    move: Global___Move.ValueType
+    """As things stand; final once the board is frozen."""
+    group: _builtins.str
+    """Only in an export of all groups. Empty there for the ranking of everyone."""
+    unscored: _builtins.bool
+    """In a league: they have a seat, and no event that counts. They come last, with a score of 0."""
     @_builtins.property
     def achieved_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -207,10 +264,13 @@ class Entry(_message.Message):
         position: _builtins.int = ...,
         match_id: _builtins.str = ...,
         metadata: _builtins.str = ...,
+        move: Global___Move.ValueType = ...,
+        group: _builtins.str = ...,
+        unscored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["achieved_at", b"achieved_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["achieved_at", b"achieved_at", "avatar_url", b"avatar_url", "display_name", b"display_name", "match_id", b"match_id", "metadata", b"metadata", "player_id", b"player_id", "position", b"position", "rank", b"rank", "score", b"score", "subscore", b"subscore", "tier", b"tier", "top_percent", b"top_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["achieved_at", b"achieved_at", "avatar_url", b"avatar_url", "display_name", b"display_name", "group", b"group", "match_id", b"match_id", "metadata", b"metadata", "move", b"move", "player_id", b"player_id", "position", b"position", "rank", b"rank", "score", b"score", "subscore", b"subscore", "tier", b"tier", "top_percent", b"top_percent", "unscored", b"unscored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -285,7 +345,9 @@ class SubmitScoreResponse(_message.Message):
     """The event was already recorded, and nothing changed."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoardResult]:
-        """Global boards first, in the order of the leaderboard's periods."""
+        """Global boards first, in the order of the leaderboard's periods. On each board, the ranking of
+        everyone and then the event's groups, by name.
+        """
 
     def __init__(
         self,
@@ -531,7 +593,7 @@ class GetTopRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     INCLUDE_METADATA_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
-    """10 if unset; up to 1,000."""
+    """10 if unset, or in a league the whole cohort; up to 1,000."""
     offset: _builtins.int
     """Entries to skip. Any depth costs the same."""
     page_token: _builtins.str
@@ -701,10 +763,23 @@ class GetFormatResponse(_message.Message):
     PERIODS_FIELD_NUMBER: _builtins.int
     REGIONS_FIELD_NUMBER: _builtins.int
     TIERS_FIELD_NUMBER: _builtins.int
+    HAS_GROUPS_FIELD_NUMBER: _builtins.int
+    NEEDS_GROUP_FIELD_NUMBER: _builtins.int
+    GROUP_TOTALS_FIELD_NUMBER: _builtins.int
+    DIVISIONS_FIELD_NUMBER: _builtins.int
+    NEXT_ROUND_STARTS_AT_FIELD_NUMBER: _builtins.int
+    JOIN_REQUIRED_FIELD_NUMBER: _builtins.int
+    MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
     decimals: _builtins.int
     """Scores count units of 10^-decimals."""
     time_zone: _builtins.str
     """An IANA name."""
+    has_groups: _builtins.bool
+    """Whether a read may name a group, and whether a page needs one."""
+    needs_group: _builtins.bool
+    group_totals: _builtins.bool
+    join_required: _builtins.bool
+    max_attempts: _builtins.int
     @_builtins.property
     def periods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The kinds of period, as BoardRef names them."""
@@ -715,6 +790,14 @@ class GetFormatResponse(_message.Message):
     def tiers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Best first."""
 
+    @_builtins.property
+    def divisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A league's, lowest first."""
+
+    @_builtins.property
+    def next_round_starts_at(self) -> _timestamp_pb2.Timestamp:
+        """Unset where no further round is scheduled."""
+
     def __init__(
         self,
         *,
@@ -723,10 +806,17 @@ class GetFormatResponse(_message.Message):
         periods: _abc.Iterable[_builtins.str] | None = ...,
         regions: _abc.Iterable[_builtins.str] | None = ...,
         tiers: _abc.Iterable[_builtins.str] | None = ...,
+        has_groups: _builtins.bool = ...,
+        needs_group: _builtins.bool = ...,
+        group_totals: _builtins.bool = ...,
+        divisions: _abc.Iterable[_builtins.str] | None = ...,
+        next_round_starts_at: _timestamp_pb2.Timestamp | None = ...,
+        join_required: _builtins.bool = ...,
+        max_attempts: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_round_starts_at", b"next_round_starts_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decimals", b"decimals", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decimals", b"decimals", "divisions", b"divisions", "group_totals", b"group_totals", "has_groups", b"has_groups", "join_required", b"join_required", "max_attempts", b"max_attempts", "needs_group", b"needs_group", "next_round_starts_at", b"next_round_starts_at", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -939,7 +1029,7 @@ class WatchTopRequest(_message.Message):
     BOARD_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
-    """10 if unset; up to 1,000."""
+    """As in GetTop."""
     @_builtins.property
     def board(self) -> Global___BoardRef:
         """A kind of period moves on to each new period."""
@@ -987,16 +1077,22 @@ class ExportBoardRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BOARD_FIELD_NUMBER: _builtins.int
+    ALL_GROUPS_FIELD_NUMBER: _builtins.int
+    all_groups: _builtins.bool
+    """Every ranking of the board but that of the totals, one after another. `total_players` then
+    counts their entries. It is implied where `board` names no group and a page would need one.
+    """
     @_builtins.property
     def board(self) -> Global___BoardRef: ...
     def __init__(
         self,
         *,
         board: Global___BoardRef | None = ...,
+        all_groups: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_groups", b"all_groups", "board", b"board"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1149,6 +1245,7 @@ class GetHistoryResponse(_message.Message):
         METADATA_FIELD_NUMBER: _builtins.int
         FLAGGED_FIELD_NUMBER: _builtins.int
         COUNTED_FIELD_NUMBER: _builtins.int
+        GROUPS_FIELD_NUMBER: _builtins.int
         match_id: _builtins.str
         points: _builtins.int
         subscore: _builtins.int
@@ -1160,6 +1257,10 @@ class GetHistoryResponse(_message.Message):
         """False while it is flagged or voided."""
         @_builtins.property
         def played_at(self) -> _timestamp_pb2.Timestamp: ...
+        @_builtins.property
+        def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """In a league, the cohort."""
+
         def __init__(
             self,
             *,
@@ -1171,10 +1272,11 @@ class GetHistoryResponse(_message.Message):
             metadata: _builtins.str = ...,
             flagged: _builtins.bool = ...,
             counted: _builtins.bool = ...,
+            groups: _abc.Iterable[_builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["played_at", b"played_at"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "flagged", b"flagged", "match_id", b"match_id", "metadata", b"metadata", "played_at", b"played_at", "points", b"points", "region", b"region", "subscore", b"subscore"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "flagged", b"flagged", "groups", b"groups", "match_id", b"match_id", "metadata", b"metadata", "played_at", b"played_at", "points", b"points", "region", b"region", "subscore", b"subscore"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1335,3 +1437,196 @@ class GetProfilesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetProfilesResponse: _TypeAlias = GetProfilesResponse  # noqa: Y015
+
+@_typing.final
+class JoinRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEADERBOARD_FIELD_NUMBER: _builtins.int
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
+    DIVISION_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    leaderboard: _builtins.str
+    player_id: _builtins.str
+    division: _builtins.str
+    """Seats them in this division and not the one they have earned, as when moving in from elsewhere."""
+    pool: _builtins.str
+    """Players share a cohort only with those of the same pool, such as a time zone or a level range.
+    A player who is seated by an event stays in their last pool.
+    """
+    def __init__(
+        self,
+        *,
+        leaderboard: _builtins.str = ...,
+        player_id: _builtins.str = ...,
+        division: _builtins.str = ...,
+        pool: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["division", b"division", "leaderboard", b"leaderboard", "player_id", b"player_id", "pool", b"pool"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JoinRequest: _TypeAlias = JoinRequest  # noqa: Y015
+
+@_typing.final
+class JoinResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_LEFT_FIELD_NUMBER: _builtins.int
+    attempts_left: _builtins.int
+    """Unset where attempts are not limited."""
+    @_builtins.property
+    def board(self) -> Global___BoardInfo:
+        """In a league, `ref.group` is the cohort."""
+
+    def __init__(
+        self,
+        *,
+        board: Global___BoardInfo | None = ...,
+        attempts_left: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attempts_left", b"_attempts_left", "attempts_left", b"attempts_left", "board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attempts_left", b"_attempts_left", "attempts_left", b"attempts_left", "board", b"board"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__attempts_left: _TypeAlias = _typing.Literal["attempts_left"]  # noqa: Y015
+    _WhichOneofArgType__attempts_left: _TypeAlias = _typing.Literal["_attempts_left", b"_attempts_left"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attempts_left) -> _WhichOneofReturnType__attempts_left | None: ...
+
+Global___JoinResponse: _TypeAlias = JoinResponse  # noqa: Y015
+
+@_typing.final
+class ListGroupsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    limit: _builtins.int
+    """100 if unset; up to 1,000."""
+    page_token: _builtins.str
+    @_builtins.property
+    def board(self) -> Global___BoardRef:
+        """Without a group."""
+
+    def __init__(
+        self,
+        *,
+        board: Global___BoardRef | None = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "limit", b"limit", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListGroupsRequest: _TypeAlias = ListGroupsRequest  # noqa: Y015
+
+@_typing.final
+class ListGroupsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUPS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoardInfo]:
+        """Each with its `ref.group` and `total_players`. Their order is fixed, and means nothing."""
+
+    def __init__(
+        self,
+        *,
+        groups: _abc.Iterable[Global___BoardInfo] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListGroupsResponse: _TypeAlias = ListGroupsResponse  # noqa: Y015
+
+@_typing.final
+class GetPlayerGroupsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    player_id: _builtins.str
+    limit: _builtins.int
+    """100 if unset; up to 1,000."""
+    page_token: _builtins.str
+    @_builtins.property
+    def board(self) -> Global___BoardRef:
+        """Without a group."""
+
+    def __init__(
+        self,
+        *,
+        board: Global___BoardRef | None = ...,
+        player_id: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "limit", b"limit", "page_token", b"page_token", "player_id", b"player_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPlayerGroupsRequest: _TypeAlias = GetPlayerGroupsRequest  # noqa: Y015
+
+@_typing.final
+class GetPlayerGroupsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Result(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BOARD_FIELD_NUMBER: _builtins.int
+        ENTRY_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def board(self) -> Global___BoardInfo: ...
+        @_builtins.property
+        def entry(self) -> Global___Entry: ...
+        def __init__(
+            self,
+            *,
+            board: Global___BoardInfo | None = ...,
+            entry: Global___Entry | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "entry", b"entry"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "entry", b"entry"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetPlayerGroupsResponse.Result]:
+        """By the group's name."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___GetPlayerGroupsResponse.Result] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPlayerGroupsResponse: _TypeAlias = GetPlayerGroupsResponse  # noqa: Y015

@@ -109,6 +109,21 @@ class LeaderboardServiceStub:
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesResponse.FromString,
                 _registered_method=True)
+        self.Join = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/Join',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.JoinRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.JoinResponse.FromString,
+                _registered_method=True)
+        self.ListGroups = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/ListGroups',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.ListGroupsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.ListGroupsResponse.FromString,
+                _registered_method=True)
+        self.GetPlayerGroups = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/GetPlayerGroups',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsResponse.FromString,
+                _registered_method=True)
 
 
 class LeaderboardServiceServicer:
@@ -219,6 +234,28 @@ class LeaderboardServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Join(self, request, context):
+        """Enters a player for the current period, and in a league seats them. Safe to retry. Needs a
+        write key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListGroups(self, request, context):
+        """A board's groups, or a league's cohorts, with their sizes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPlayerGroups(self, request, context):
+        """The groups of a board that a player is in, with their standing in each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LeaderboardServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -296,6 +333,21 @@ def add_LeaderboardServiceServicer_to_server(servicer, server):
                     servicer.GetProfiles,
                     request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetProfilesResponse.SerializeToString,
+            ),
+            'Join': grpc.unary_unary_rpc_method_handler(
+                    servicer.Join,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.JoinRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.JoinResponse.SerializeToString,
+            ),
+            'ListGroups': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListGroups,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.ListGroupsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.ListGroupsResponse.SerializeToString,
+            ),
+            'GetPlayerGroups': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPlayerGroups,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -703,6 +755,87 @@ class LeaderboardService:
             '/rankband.v1.LeaderboardService/GetProfiles',
             rankband_dot_v1_dot_leaderboard__pb2.GetProfilesRequest.SerializeToString,
             rankband_dot_v1_dot_leaderboard__pb2.GetProfilesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Join(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/Join',
+            rankband_dot_v1_dot_leaderboard__pb2.JoinRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.JoinResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListGroups(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/ListGroups',
+            rankband_dot_v1_dot_leaderboard__pb2.ListGroupsRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.ListGroupsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPlayerGroups(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/GetPlayerGroups',
+            rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsResponse.FromString,
             options,
             channel_credentials,
             insecure,

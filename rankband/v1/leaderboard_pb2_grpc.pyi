@@ -62,6 +62,14 @@ class LeaderboardServiceStub:
     changed, so retry. Needs a write key, as GetProfiles does.
     """
     GetProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetProfilesRequest, _leaderboard_pb2.GetProfilesResponse]
+    Join: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.JoinRequest, _leaderboard_pb2.JoinResponse]
+    """Enters a player for the current period, and in a league seats them. Safe to retry. Needs a
+    write key.
+    """
+    ListGroups: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.ListGroupsRequest, _leaderboard_pb2.ListGroupsResponse]
+    """A board's groups, or a league's cohorts, with their sizes."""
+    GetPlayerGroups: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerGroupsRequest, _leaderboard_pb2.GetPlayerGroupsResponse]
+    """The groups of a board that a player is in, with their standing in each."""
 
 @_typing.type_check_only
 class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
@@ -97,6 +105,14 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     changed, so retry. Needs a write key, as GetProfiles does.
     """
     GetProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetProfilesRequest, _leaderboard_pb2.GetProfilesResponse]  # type: ignore[assignment]
+    Join: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.JoinRequest, _leaderboard_pb2.JoinResponse]  # type: ignore[assignment]
+    """Enters a player for the current period, and in a league seats them. Safe to retry. Needs a
+    write key.
+    """
+    ListGroups: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.ListGroupsRequest, _leaderboard_pb2.ListGroupsResponse]  # type: ignore[assignment]
+    """A board's groups, or a league's cohorts, with their sizes."""
+    GetPlayerGroups: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerGroupsRequest, _leaderboard_pb2.GetPlayerGroupsResponse]  # type: ignore[assignment]
+    """The groups of a board that a player is in, with their standing in each."""
 
 class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -219,5 +235,31 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leaderboard_pb2.GetProfilesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leaderboard_pb2.GetProfilesResponse, _abc.Awaitable[_leaderboard_pb2.GetProfilesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Join(
+        self,
+        request: _leaderboard_pb2.JoinRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.JoinResponse, _abc.Awaitable[_leaderboard_pb2.JoinResponse]]:
+        """Enters a player for the current period, and in a league seats them. Safe to retry. Needs a
+        write key.
+        """
+
+    @_abc_1.abstractmethod
+    def ListGroups(
+        self,
+        request: _leaderboard_pb2.ListGroupsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.ListGroupsResponse, _abc.Awaitable[_leaderboard_pb2.ListGroupsResponse]]:
+        """A board's groups, or a league's cohorts, with their sizes."""
+
+    @_abc_1.abstractmethod
+    def GetPlayerGroups(
+        self,
+        request: _leaderboard_pb2.GetPlayerGroupsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.GetPlayerGroupsResponse, _abc.Awaitable[_leaderboard_pb2.GetPlayerGroupsResponse]]:
+        """The groups of a board that a player is in, with their standing in each."""
 
 def add_LeaderboardServiceServicer_to_server(servicer: LeaderboardServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from io import SEEK_END
 from pathlib import Path
 
-from rankband.archive.columns import SCHEMAS
+from rankband.archive.columns import FILE_KINDS
 from rankband.archive.store import Store
 from rankband.clock import system_clock
 from rankband.errors import FailedPrecondition
@@ -32,7 +32,7 @@ async def move_into_cluster(folder: Path, config: Config) -> Moved:
         await move.plan()
         old, new = Store(data_folder.archive_location(folder)), archive_of(config, target)
         for stem in move.archive_stems():
-            for kind in SCHEMAS:
+            for kind in FILE_KINDS:
                 await asyncio.to_thread(_copy, old, new, stem + kind)
         moved = await move.run(system_clock())
         (folder / data_folder.MOVED_FILE).touch()

@@ -16,8 +16,9 @@ from rankband import limits
 from rankband.client.blocking import Client
 from rankband.clock import to_datetime
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.connecting import board_options, client_command
+from rankband_cli.connecting import client_command, ranking_options
 from rankband_cli.data_folder import replacing
+from rankband_cli.entries import move_text
 from rankband_cli.file_formats import (
     EXPORTED_COLUMNS,
     as_spreadsheet_text,
@@ -27,7 +28,7 @@ from rankband_cli.file_formats import (
 from rankband_cli.output import count, exit_if_json
 from rankband_cli.values import format_score
 
-_TEXTS = "player_id", "display_name", "tier"
+_TEXTS = "player_id", "display_name", "tier", "group", "move"
 _PAGES_PER_ROW_GROUP = 50
 
 _Pages = Iterator[list[dict[str, Any]]]
@@ -39,26 +40,32 @@ _Pages = Iterator[list[dict[str, Any]]]
     "file", default="-", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 )
 @format_option
+@click.option("--all-groups", is_flag=True, help="Every group, one after another.")
 @client_command
-@board_options
-def export(client: Client, leaderboard: str, file: Path, format: str | None, **board: str) -> None:
+@ranking_options
+def export(client: Client, leaderboard: str, file: Path, format: str | None, **board: Any) -> None:
     """Write a whole board to FILE, or to standard output, best first, as it stood at one moment."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
         raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
-    decimals, players = client.format_of(leaderboard).decimals, 0
+    form, players = client.format_of(leaderboard), 0
+    decimals, columns = form.decimals, list(EXPORTED_COLUMNS)
+    if board["all_groups"] or (form.needs_group and not (board["group"] or board["totals"])):
+        columns.append("group")
+    if form.divisions:
+        columns.append("move")
 
     def pages() -> _Pages:
         nonlocal players
         entries = client.export(leaderboard, **board)
         for some in batched(entries, limits.PAGE_ENTRIES, strict=False):
             players += len(some)
-            yield [_row(entry, decimals) for entry in some]
+            yield [_row(entry, columns, decimals) for entry in some]
 
     def write(output: BinaryIO) -> None:
         if (kind := format_of(file, format)) == "parquet":
-            _write_parquet(pages(), output, decimals)
+            _write_parquet(pages(), output, columns, decimals)
         else:
-            _write_text(pages(), output, kind)
+            _write_text(pages(), output, columns, kind)
 
     if file == Path("-"):
         write(sys.stdout.buffer)
@@ -69,38 +76,43 @@ def export(client: Client, leaderboard: str, file: Path, format: str | None, **b
     click.echo(f"Wrote {count(players, 'player')} to {file}.")
 
 
-def _row(entry: pb.Entry, decimals: int) -> dict[str, Any]:
-    row = {name: getattr(entry, name) for name in EXPORTED_COLUMNS}
+def _row(entry: pb.Entry, columns: list[str], decimals: int) -> dict[str, Any]:
+    row = {name: getattr(entry, name) for name in columns}
     row["score"] = format_score(entry.score, decimals) if decimals else str(entry.score)
-    row["achieved_at"] = to_datetime(entry.achieved_at.ToMicroseconds())
+    # A group's total has no time.
+    at = entry.achieved_at.ToMicroseconds()
+    row["achieved_at"] = to_datetime(at) if at or entry.HasField("achieved_at") else None
+    if entry.move:
+        row |= {"move": move_text(entry), "score": None if entry.unscored else row["score"]}
     return row
 
 
-def _write_text(pages: _Pages, output: BinaryIO, kind: str) -> None:
+def _write_text(pages: _Pages, output: BinaryIO, columns: list[str], kind: str) -> None:
     text = io.TextIOWrapper(output, "utf-8", newline="", write_through=True)
     table = csv.writer(text, "excel-tab" if kind == "tsv" else "excel")
+    texts = [name for name in columns if name in _TEXTS]
     try:
         if kind != "jsonl":
-            table.writerow(EXPORTED_COLUMNS)
+            table.writerow(columns)
         for row in (row for page in pages for row in page):
-            row["achieved_at"] = row["achieved_at"].isoformat()
+            row["achieved_at"] = row["achieved_at"] and row["achieved_at"].isoformat()
             if kind == "jsonl":
                 # As strings, since many readers would round them.
                 text.write(json.dumps(row | {"subscore": str(row["subscore"])}) + "\n")
             else:
                 table.writerow(
-                    (row | {name: as_spreadsheet_text(row[name]) for name in _TEXTS}).values()
+                    (row | {name: as_spreadsheet_text(row[name]) for name in texts}).values()
                 )
     finally:
         text.detach()
 
 
-def _write_parquet(pages: _Pages, output: BinaryIO, decimals: int) -> None:
+def _write_parquet(pages: _Pages, output: BinaryIO, columns: list[str], decimals: int) -> None:
     # Slow to import.
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    types = dict.fromkeys(EXPORTED_COLUMNS, pa.int64()) | dict.fromkeys(_TEXTS, pa.string())
+    types = {name: pa.string() if name in _TEXTS else pa.int64() for name in columns}
     types["achieved_at"] = pa.timestamp("us", "UTC")
     if decimals:
         types["score"] = pa.decimal128(19, decimals)
@@ -108,7 +120,7 @@ def _write_parquet(pages: _Pages, output: BinaryIO, decimals: int) -> None:
 
     def as_table(page: list[dict[str, Any]]) -> Any:
         for row in page:
-            row["score"] = (Decimal if decimals else int)(row["score"])
+            row["score"] = row["score"] and (Decimal if decimals else int)(row["score"])
         return pa.Table.from_pylist(page, schema)
 
     with pq.ParquetWriter(output, schema, compression="zstd") as writer:

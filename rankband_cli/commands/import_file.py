@@ -65,6 +65,9 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
 @click.option("--match", metavar="COL", help="The column of match ids.")
 @click.option("--subscore", metavar="COL", help="The column of subscores.")
 @click.option("--region", metavar="COL", help="The column of regions.")
+@click.option(
+    "--group", "groups", metavar="COL", multiple=True, help="A column of groups. May be repeated."
+)
 @click.option("--name", metavar="COL", help="The column of display names, for players' profiles.")
 @click.option(
     "--source",
@@ -119,6 +122,10 @@ def import_file(
         raise click.UsageError("--source and --overlap are for files without --match")
     check_at_most("bytes in --source", len(source.encode()), limits.ID_BYTES)
     form = client.format_of(leaderboard)
+    if mapping.groups and (form.divisions or not form.has_groups):
+        raise click.UsageError("--group needs a leaderboard that was created with --grouping")
+    if form.needs_group and not (form.divisions or mapping.groups):
+        raise click.UsageError("this leaderboard ranks only within groups; give --group COL")
     # The service is there, so a long import now waits for it to restart or fail over.
     client.set_outage_timeout(_OUTAGE_SECONDS)
     if each is not None:
@@ -227,9 +234,10 @@ def _rehearse(requests: Iterable[Batch], summary: Summary, form: GetFormatRespon
             ],
             ">Subscore": [str(event.subscore or "") for event in first],
             "Region": [event.region for event in first],
+            "Groups": [", ".join(event.groups) for event in first],
             "Name": names or [""] * len(first),
         }
-        print_columns(columns)
+        print_columns(columns, optional=["Groups"])
         _print_failures(summary)
         click.echo(
             f"{count(good, 'row')} can be read, and {summary.failed:,} cannot. Nothing was sent."

@@ -41,6 +41,7 @@ def cancel(client: Client, id: int, yes: bool) -> None:
 def _row(job: pb.ListJobsResponse.Job) -> list[str]:
     board = "/".join(filter(None, (job.board.leaderboard, job.board.period, job.board.region)))
     state, work = "failing" if job.problem else "waiting", job.running
-    if job.HasField("running"):
+    # One that fails is tried again and again, so it runs now and then.
+    if job.HasField("running") and not job.problem:
         state = f"{work.step}, {100 * work.done // work.total}%" if work.total else "running"
     return [str(job.id), job.kind, board, job.player_id, state, job.problem]

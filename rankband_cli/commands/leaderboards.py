@@ -1,15 +1,17 @@
 """create, list, update and delete."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from rankband.client.blocking import Client
 from rankband.clock import set_time
 from rankband.errors import FailedPrecondition
-from rankband.model.rules import KIND_OF_PERIOD, check_time_zone
+from rankband.model.completion import check_time_zone
+from rankband.model.rules import KIND_OF_PERIOD
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, client_command
@@ -24,6 +26,18 @@ from rankband_cli.values import (
     parse_time,
 )
 
+_RULES_AS_GIVEN = (
+    "decimals",
+    "time_zone",
+    "public",
+    "partitions",
+    "regions",
+    "group_totals",
+    "join_required",
+    "max_attempts",
+)
+_LEAGUE_RULES = "divisions", "cohort_size", "promote", "demote"
+_COHORT_SIZE = 30
 _ORDER = click.Choice(["high-first", "low-first"])
 _TIES = click.Choice(["shared", "earliest"])
 _TIES_HELP = "Number equal scores 1, 2, 2, 4 (shared) or 1, 2, 3, 4 (earliest)."
@@ -40,6 +54,46 @@ _tier_option = click.option(
     help="Best first, each down to a score, rank or share: gold=2400, champion=#10, elite=5%."
     " A last one may have no bound.",
 )
+_CALENDAR_OPTIONS = {
+    "--season-start": ("TIME", "When season 1 starts. Default: now."),
+    "--schedule": ("CRON", "When rounds start, such as '0 18 * * FRI'. `once` for one round."),
+    "--round-length": ("DURATION", "Such as 48h. Default: until the next starts."),
+    "--rounds-from": ("TIME", "No round starts before this. Default: now."),
+    "--rounds-until": ("TIME", "Nor at or after this."),
+}
+
+
+def _calendar_options(command: Callable[..., None]) -> Callable[..., None]:
+    """`_set_calendar` takes these."""
+    for name, (metavar, help) in reversed(_CALENDAR_OPTIONS.items()):
+        command = click.option(name, metavar=metavar, help=help)(command)
+    days = click.option("--season-days", type=UINT32, metavar="N", help="Default: until rollover.")
+    kinds = "all, daily, weekly, monthly, season or round. Repeat it, or use commas."
+    periods = click.option(
+        "--period", "--periods", "periods", multiple=True, metavar="KIND", help=kinds
+    )
+    return periods(days(command))
+
+
+def _set_calendar(rules: pb.Leaderboard, options: dict[str, Any]) -> None:
+    def set_moment(field: Timestamp, option: str) -> None:
+        if options[option] is not None:
+            check_time_zone(rules.time_zone)
+            set_time(field, in_zone(parse_time(options[option]), ZoneInfo(rules.time_zone)))
+
+    kinds = [_period(kind.strip()) for some in options["periods"] for kind in some.split(",")]
+    if (cron := options["schedule"]) is not None:
+        rules.schedule.cron = "" if cron == "once" else cron
+        kinds += [pb.PERIOD_ROUND] * (pb.PERIOD_ROUND not in kinds)
+    elif options["round_length"] or options["rounds_from"] or options["rounds_until"]:
+        raise click.UsageError("--round-length, --rounds-from and --rounds-until need --schedule")
+    rules.periods.extend([kind for kind in kinds if kind not in rules.periods])
+    if options["round_length"] is not None:
+        rules.schedule.duration.FromSeconds(parse_duration(options["round_length"]))
+    rules.season_days = options["season_days"] or 0
+    set_moment(rules.season_start, "season_start")
+    set_moment(rules.schedule.starts_at, "rounds_from")
+    set_moment(rules.schedule.ends_at, "rounds_until")
 
 
 @click.command()
@@ -54,23 +108,32 @@ _tier_option = click.option(
 @click.option("--order", type=_ORDER, default="high-first", show_default=True)
 @click.option("--subscore-order", type=_ORDER, help="Rank equal scores by a subscore.")
 @click.option("--ties", type=_TIES, default="shared", show_default=True, help=_TIES_HELP)
-@click.option(
-    "--period",
-    "--periods",
-    "periods",
-    multiple=True,
-    metavar="KIND",
-    help="all (the default), daily, weekly, monthly or season. Repeat it, or use commas.",
-)
+@_calendar_options
 @click.option("--grace", metavar="DURATION", help=f"{_GRACE_HELP} Default: 15m.")
-@click.option("--season-start", metavar="TIME", help="When season 1 starts. Default: now.")
-@click.option("--season-days", type=UINT32, default=0, metavar="N", help="Default: until rollover.")
 @click.option("--decimals", type=UINT32, default=0, help="Decimal places of a score.")
 @click.option("--time-zone", default="UTC", show_default=True, help="An IANA name.")
 @click.option("--public", is_flag=True, help=_PUBLIC_HELP)
 @click.option("--partitions", type=UINT32, default=1, show_default=True, help="Write partitions.")
 @_region_option
 @_tier_option
+@click.option(
+    "--grouping",
+    type=click.Choice(["beside-global", "only"]),
+    help="Events may name groups, and count among everyone too or only there.",
+)
+@click.option(
+    "--group-totals", is_flag=True, help="Also rank the groups, by their members' points."
+)
+@click.option(
+    "--division", "divisions", multiple=True, help="Makes a league. Repeat it, lowest first."
+)
+@click.option("--cohort-size", type=UINT32, metavar="N", help="Default: 30.")
+@click.option("--promote", type=UINT32, metavar="N", help="How many of a full cohort go up.")
+@click.option("--demote", type=UINT32, metavar="N", help="How many go down.")
+@click.option(
+    "--join-required", is_flag=True, help="Refuse the events of a player who has not joined."
+)
+@click.option("--max-attempts", type=UINT32, metavar="N", help="A player's events in one period.")
 @client_command
 def create(
     client: Client,
@@ -79,11 +142,10 @@ def create(
     order: str,
     subscore_order: str | None,
     ties: str,
-    periods: tuple[str, ...],
     grace: str | None,
-    season_start: str | None,
     tiers: tuple[str, ...],
-    **as_given: Any,
+    grouping: str | None,
+    **options: Any,
 ) -> None:
     """Create a leaderboard. Repeating it with the same rules changes nothing."""
     rules = pb.Leaderboard(
@@ -92,15 +154,16 @@ def create(
         order=_enum("ORDER", order),
         subscore_order=_enum("ORDER", subscore_order),
         ties=_enum("TIES", ties),
-        periods=[_period(kind.strip()) for kinds in periods for kind in kinds.split(",")],
-        **as_given,
+        grouping=_enum("GROUPING", grouping),
+        **{name: options[name] for name in _RULES_AS_GIVEN},
     )
+    _set_calendar(rules, options)
+    if league := {name: options[name] for name in _LEAGUE_RULES if options[name] not in (None, ())}:
+        league.setdefault("cohort_size", _COHORT_SIZE)
+        rules.league.CopyFrom(pb.League(**league))
     rules.tiers.extend(_tier(text, rules.decimals) for text in tiers)
     if grace is not None:
         rules.grace.FromSeconds(parse_duration(grace))
-    if season_start is not None:
-        check_time_zone(rules.time_zone)
-        set_time(rules.season_start, in_zone(parse_time(season_start), ZoneInfo(rules.time_zone)))
     reply = client.call(pb.CreateLeaderboardRequest(leaderboard=rules))
     exit_if_json(reply, reply.leaderboard.decimals)
     _print_rules([reply.leaderboard])
@@ -129,6 +192,7 @@ def list_leaderboards(client: Client, leaderboard: str | None) -> None:
 @_region_option
 @_tier_option
 @click.option("--no-tiers", is_flag=True, help="Remove the tiers.")
+@_calendar_options
 @client_command
 def update(
     client: Client,
@@ -139,14 +203,19 @@ def update(
     regions: tuple[str, ...],
     tiers: tuple[str, ...],
     no_tiers: bool,
+    **calendar: Any,
 ) -> None:
-    """Change the rules that no stored score depends on. --tier replaces all the tiers."""
+    """Change the rules that no stored score depends on. --tier replaces all the tiers.
+
+    --period or --schedule adds a kind of period, which counts from now on.
+    """
     given = {"ties": ties, "public": public, "grace": grace}
     paths = [name for name, value in given.items() if value is not None]
     paths += ["regions"] * bool(regions) + ["tiers"] * bool(tiers or no_tiers)
-    if not paths:
+    if not (paths or any(calendar.values())):
         raise click.UsageError(
-            "give --ties, --public, --private, --grace, --region, --tier or --no-tiers"
+            "give --ties, --public, --private, --grace, --region, --period, --schedule, --tier or"
+            " --no-tiers"
         )
     request = pb.UpdateLeaderboardRequest(
         leaderboard=pb.Leaderboard(id=leaderboard, ties=_enum("TIES", ties), public=bool(public))
@@ -157,6 +226,13 @@ def update(
         form = client.format_of(leaderboard)
         request.leaderboard.regions.extend(dict.fromkeys([*form.regions, *regions]))
         request.leaderboard.tiers.extend(_tier(text, form.decimals) for text in tiers)
+    if any(calendar.values()):
+        form, rules = client.format_of(leaderboard), request.leaderboard
+        rules.time_zone = form.time_zone
+        rules.periods.extend(map(_period, form.periods))
+        _set_calendar(rules, calendar)
+        own_rules = "schedule", "season_start", "season_days"
+        paths += ["periods", *(name for name in own_rules if calendar[name] is not None)]
     request.update_mask.paths.extend(paths)
     reply = client.call(request)
     exit_if_json(reply, reply.leaderboard.decimals)
@@ -251,3 +327,27 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
             start = format_time(rules.season_start, ZoneInfo(rules.time_zone))
             since = f", from {start}" if rules.HasField("season_start") else ""
             click.echo(f"Seasons of {rules.id} last {length}{since}.")
+        for line in _notes_on(rules):
+            click.echo(printable(line))
+
+
+def _notes_on(rules: pb.Leaderboard) -> Iterator[str]:
+    schedule, league, zone = rules.schedule, rules.league, ZoneInfo(rules.time_zone)
+    if rules.HasField("schedule"):
+        parts = [f"at `{schedule.cron}`" if schedule.cron else "once"]
+        if schedule.HasField("duration"):
+            parts.append(f"for {format_duration(schedule.duration.seconds)}")
+        for word, moment in ("from", schedule.starts_at), ("until", schedule.ends_at):
+            parts += [f"{word} {format_time(moment, zone)}"] * bool(moment.ListFields())
+        yield f"Rounds of {rules.id} start {', '.join(parts)}."
+    if rules.grouping:
+        totals = ", with totals" * rules.group_totals
+        yield f"Grouping of {rules.id}: {_choice(pb.Grouping, rules.grouping)}{totals}"
+    if league.divisions:
+        yield f"Divisions of {rules.id}: {', '.join(league.divisions)}"
+        moves = f"{league.promote} go up and {league.demote} down"
+        yield f"In a cohort of {league.cohort_size}, {moves}."
+    if rules.join_required:
+        yield f"Players must join {rules.id} first."
+    if rules.max_attempts:
+        yield f"A player has {count(rules.max_attempts, 'attempt')} in each period of {rules.id}."

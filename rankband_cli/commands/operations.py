@@ -1,5 +1,7 @@
 """rebalance, rebuild and verify."""
 
+from typing import Any
+
 import click
 
 from rankband.client.blocking import Client
@@ -28,7 +30,7 @@ from rankband_cli.output import (
 @yes_option
 @client_command
 @board_options
-def rebalance(client: Client, bands: int, now: bool, dry_run: bool, yes: bool, **ref: str) -> None:
+def rebalance(client: Client, bands: int, now: bool, dry_run: bool, yes: bool, **ref: Any) -> None:
     """Cut a board into bands that fill the nodes evenly. Reads and writes go on meanwhile.
 
     Without --now, the plan is staged for the next period.
@@ -81,7 +83,7 @@ def _print_outcome(request: pb.RebalanceRequest, reply: pb.RebalanceResponse) ->
 @click.argument("leaderboard")
 @client_command
 @board_options
-def rebuild(client: Client, **ref: str) -> None:
+def rebuild(client: Client, **ref: Any) -> None:
     """Load a board afresh from the ledger. Reads and writes go on meanwhile."""
     board = BoardRef(**ref)
     reply = client.call(pb.RebuildRequest(board=board))
@@ -93,7 +95,7 @@ def rebuild(client: Client, **ref: str) -> None:
 @click.argument("leaderboard")
 @client_command
 @board_options
-def verify(client: Client, **ref: str) -> None:
+def verify(client: Client, **ref: Any) -> None:
     """Compare every band, count and directory entry with the ledger. Exits 1 if any differs."""
     board = BoardRef(**ref)
     reply = client.call(pb.VerifyRequest(board=board))

@@ -42,19 +42,24 @@ def boards(client: Client, leaderboard: str, kind: str, files: bool) -> None:
 @click.argument("leaderboard")
 @click.option(
     "--period",
-    help="The season to end, such as season-4, which makes a retry safe. Default: the current one.",
+    help="Such as season-4, which makes a retry safe. Default: the current season, or round.",
 )
 @yes_option
 @client_command
 def rollover(client: Client, leaderboard: str, period: str | None, yes: bool) -> None:
-    """End a season now and start the next. The ended one freezes after the grace."""
-    decimals = client.format_of(leaderboard).decimals
+    """End a season now and start the next, or end a round. It freezes after the grace."""
+    form = client.format_of(leaderboard)
     if period is None:
-        period = client.top(leaderboard, 1, period="season").board.ref.period
+        kind = "round" if {"season", "round"} & set(form.periods) == {"round"} else "season"
+        # Any group will tell the period.
+        period = client.top(
+            leaderboard, 1, period=kind, group="-" * form.needs_group
+        ).board.ref.period
     confirm(f"This ends {period} of {leaderboard} now, which cannot be undone.", yes)
     reply = client.rollover(leaderboard, period)
-    exit_if_json(reply, decimals)
-    click.echo(f"{period} has ended. The season is now {reply.current_period}.")
+    exit_if_json(reply, form.decimals)
+    follows = f" The season is now {reply.current_period}." * period.startswith("season")
+    click.echo(f"{period} has ended.{follows}")
     if reply.bands:
         click.echo(f"It has {count(len(reply.bands), 'band')}:")
-        print_bands(reply.bands, decimals)
+        print_bands(reply.bands, form.decimals)

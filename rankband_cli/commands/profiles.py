@@ -56,10 +56,11 @@ def history(client: Client, leaderboard: str, player: str, **page: Any) -> None:
         ">Points": [format_score(one.points, form.decimals) for one in events],
         ">Subscore": [str(one.subscore or "") for one in events],
         "Region": [one.region for one in events],
+        "Groups": [", ".join(one.groups) for one in events],
         "State": ["" if one.counted else "flagged" if one.flagged else "voided" for one in events],
         "Metadata": [one.metadata for one in events],
     }
-    print_columns(columns, optional=["Subscore", "Region", "State", "Metadata"])
+    print_columns(columns, optional=["Subscore", "Region", "Groups", "State", "Metadata"])
     if reply.banned:
         click.echo(f"{printable(player)} is banned, so none of these is shown on a board.")
     if reply.next_page_token:

@@ -8,7 +8,7 @@ import click
 
 from rankband.client.blocking import Client
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.connecting import UINT32, board_options, client_command
+from rankband_cli.connecting import UINT32, client_command, ranking_options
 from rankband_cli.entries import metadata_option, print_board, print_entries
 from rankband_cli.output import (
     exit_if_json,
@@ -30,7 +30,7 @@ _BAR_CELLS = 40
 @click.argument("friend_ids", nargs=-1, metavar="[FRIEND]...")
 @metadata_option
 @client_command
-@board_options
+@ranking_options
 def friends(
     client: Client, leaderboard: str, player: str, friend_ids: tuple[str, ...], **options: Any
 ) -> None:
@@ -49,10 +49,11 @@ def friends(
 @click.argument("leaderboards", nargs=-1, required=True, metavar="LEADERBOARD...")
 @click.option("--period", default="", help="A kind such as weekly, or one period.")
 @click.option("--region", default="")
+@click.option("--group", default="", help="Default: everyone, or in a league their cohort.")
 @click.option("--earlier", type=UINT32, default=0, metavar="N", help="Also the N periods before.")
 @client_command
 def standings(
-    client: Client, player: str, leaderboards: tuple[str, ...], earlier: int, **ref: str
+    client: Client, player: str, leaderboards: tuple[str, ...], earlier: int, **ref: Any
 ) -> None:
     """Show where PLAYER stands on several boards. Exits 1 if any cannot be read."""
     boards = [pb.BoardRef(leaderboard=one, **ref) for one in leaderboards]
@@ -65,9 +66,9 @@ def standings(
         print_json({"results": listed})
     else:
         print_table(
-            ["Leaderboard", "Period", ">Rank", ">Of", ">Score", "Tier", "Problem"],
+            ["Leaderboard", "Period", "Group", ">Rank", ">Of", ">Score", "Tier", "Problem"],
             (_standing_row(one, decimals.get(one.board.ref.leaderboard, 0)) for one in results),
-            optional=["Tier", "Problem"],
+            optional=["Group", "Tier", "Problem"],
         )
     if any(one.code for one in results):
         raise click.exceptions.Exit(1)
@@ -79,7 +80,8 @@ def _standing_row(result: pb.GetPlayerRanksResponse.Result, decimals: int) -> li
     score = format_score(entry.score, decimals) if is_ranked else ""
     total = "" if result.code else f"{board.total_players:,}"
     problem = result.message or "stale" * board.stale
-    return [board.ref.leaderboard, board.ref.period, rank, total, score, entry.tier, problem]
+    ref = board.ref
+    return [ref.leaderboard, ref.period, ref.group, rank, total, score, entry.tier, problem]
 
 
 @click.command()
@@ -87,7 +89,7 @@ def _standing_row(result: pb.GetPlayerRanksResponse.Result, decimals: int) -> li
 @click.option("--buckets", type=UINT32, default=20, show_default=True, metavar="N")
 @click.option("--top-percent", "top_percents", type=float, multiple=True, help="May be repeated.")
 @client_command
-@board_options
+@ranking_options
 def distribution(client: Client, leaderboard: str, **options: Any) -> None:
     """Show how the scores are spread, and what it takes to be near the top."""
     form, reply = client.format_of(leaderboard), client.distribution(leaderboard, **options)
@@ -107,9 +109,11 @@ def distribution(client: Client, leaderboard: str, **options: Any) -> None:
 
 @click.command()
 @click.argument("leaderboard")
-@click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
+@click.option(
+    "-n", "--limit", type=UINT32, default=0, metavar="N", help="Default: 10, or a cohort."
+)
 @client_command
-@board_options
+@ranking_options
 def watch(client: Client, leaderboard: str, **options: Any) -> None:
     """Show the top whenever it changes, until interrupted. With --json, a line each time."""
     form = client.format_of(leaderboard)

@@ -10,7 +10,7 @@ from rankband.client import calls
 from rankband.client.blocking import Client
 from rankband.clock import set_time
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.connecting import UINT32, board_options, client_command, only_period_option
+from rankband_cli.connecting import UINT32, client_command, only_period_option, ranking_options
 from rankband_cli.entries import metadata_option, print_entries
 from rankband_cli.output import exit_if_json, printable
 from rankband_cli.values import format_score, in_zone, parse_score, parse_time
@@ -27,6 +27,7 @@ _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 @click.option("--subscore", type=_INT64, default=0, metavar="INTEGER")
 @click.option("--time", help="Game time, such as 2026-08-03T14:30. Default: now.")
 @click.option("--region", default="", help="Default: that of the player's profile.")
+@click.option("--group", "groups", multiple=True, help="A group to count in. May be repeated.")
 @click.option("--metadata", default="", metavar="TEXT", help="Such as a replay link.")
 @click.option("--flagged", is_flag=True, help="Keep it, but do not count it.")
 @only_period_option
@@ -51,7 +52,8 @@ def submit(
         where = (
             "" if form.periods == ["all"] else " all-time" if period == "all" else f" in {period}"
         )
-        where += f" ({printable(result.board.region)})" * bool(result.board.region)
+        if within := ", ".join(filter(None, (result.board.region, result.board.group))):
+            where += f" ({printable(within)})"
         if result.too_late:
             click.echo(f"Too late for {period}, which is closed.")
         else:
@@ -60,12 +62,14 @@ def submit(
 
 @click.command()
 @click.argument("leaderboard")
-@click.option("-n", "--limit", type=UINT32, default=10, show_default=True, metavar="N")
+@click.option(
+    "-n", "--limit", type=UINT32, default=0, metavar="N", help="Default: 10, or a cohort."
+)
 @click.option("--offset", type=UINT32, default=0, metavar="N", help="Entries to skip.")
 @click.option("--page-token", default="", help="Go on from an earlier --json reply.")
 @metadata_option
 @client_command
-@board_options
+@ranking_options
 def top(client: Client, leaderboard: str, **options: Any) -> None:
     """Show a page of a board, best first."""
     form, reply = client.format_of(leaderboard), client.top(leaderboard, **options)
@@ -79,7 +83,7 @@ def top(client: Client, leaderboard: str, **options: Any) -> None:
 @click.option("-n", "--neighbors", type=UINT32, default=0, metavar="N", help="Players each side.")
 @metadata_option
 @client_command
-@board_options
+@ranking_options
 def rank(
     client: Client, leaderboard: str, players: tuple[str, ...], neighbors: int, **options: Any
 ) -> None:

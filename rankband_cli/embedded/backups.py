@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import apsw
 
-from rankband.archive.columns import SCHEMAS
+from rankband.archive.columns import FILE_KINDS
 from rankband.archive.store import Store
 from rankband.disk import sync
 from rankband.errors import DataLoss, FailedPrecondition
@@ -54,7 +54,7 @@ def back_up(folder: Path, target: Path) -> Contents:
         except apsw.Error as error:
             raise FailedPrecondition(f"the ledger could not be copied: {error}") from None
         contents = _contents_of(copy)
-        for name in (stem + kind for stem in contents.archive_stems for kind in SCHEMAS):
+        for name in (stem + kind for stem in contents.archive_stems for kind in FILE_KINDS):
             member = backup.open(f"archive/{name}", "w", force_zip64=True)
             with member, store.open(name) as file:
                 shutil.copyfileobj(file, member)

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from rankband import limits
 from rankband.clock import SECOND_US, set_time
 from rankband.errors import InvalidArgument, quoted
-from rankband.model.rules import check_at_most, check_id
+from rankband.model.rules import check_at_most, check_group, check_id
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.dates import parse_written_time
 from rankband_cli.importing.repeats import Repeats
@@ -38,6 +38,7 @@ class Mapping:
     subscore: str | None
     region: str | None
     name: str | None
+    groups: tuple[str, ...]
     source: str
     each: int = 0
 
@@ -50,6 +51,7 @@ class Mapping:
             self.subscore,
             self.region,
             self.name,
+            *self.groups,
         )
         return [name for name in named if name is not None]
 
@@ -75,13 +77,14 @@ def batches(
 ) -> Iterator[Batch]:
     convert, rows, repeats = _converter(table, mapping, form), table.rows(), Repeats()
     read_extras = _extras_reader(table, mapping, form)
-    is_full = True
+    group_indexes, is_full = list(map(table.index_of, mapping.groups)), True
     while is_full:
         batch, matches, is_full = Batch(copy(template), []), [], False
         for line, cells in rows:
             try:
                 player, match, points, at = convert(cells)
                 extras = read_extras and read_extras(cells)
+                groups = _groups_in(cells, group_indexes, form) if group_indexes else None
             except InvalidArgument as problem:
                 on_bad_row(line, str(problem))
                 continue
@@ -92,11 +95,14 @@ def batches(
             if extras:
                 event.subscore, event.region, name = extras
                 batch.names.append(name)
+            if groups:
+                event.groups.extend(groups)
             if mapping.only_periods:
                 event.only_periods.extend(mapping.only_periods)
             if mapping.match is None:
                 batch.players.append(player)
                 rest = f"{extras[0] or ''} {extras[1]}" if extras else " "
+                rest += "".join(f"\x1f{name}" for name in groups) if groups else ""
                 batch.results.append(f"{points} {at} {rest}\x1e{player}")
             matches.append(match)
             batch.lines.append(line)
@@ -108,6 +114,16 @@ def batches(
             event.match_id = match
         if matches:
             yield batch
+
+
+def _groups_in(cells: list[str], indexes: list[int], form: pb.GetFormatResponse) -> list[str]:
+    """An empty cell names none."""
+    names = sorted({cells[at] for at in indexes} - {""})
+    for name in names:
+        check_group("the group", name)
+    if form.needs_group and not names:
+        raise InvalidArgument("it names no group")
+    return names
 
 
 def _extras_reader(

@@ -11,7 +11,7 @@ from rankband.clock import set_time
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable, quoted
 from rankband.ledger.jobs import JobKind
 from rankband.model.boards import State
-from rankband.model.periods import ALL_TIME, NEVER, SEASON, season_number
+from rankband.model.periods import ALL_TIME, NEVER, ROUND, SEASON, Period, season_number
 from rankband.model.rules import check_at_most
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
@@ -45,24 +45,31 @@ class BoardAdmin(AdminCalls):
         await self._catalog.refresh()
         leaderboard = self._catalog.named(request.leaderboard)
         calendar, now = leaderboard.calendar, self._clock()
-        if SEASON not in calendar.kinds:
-            raise FailedPrecondition(f"{quoted(leaderboard.name)} has no seasons to roll over")
-        if not request.period.startswith(f"{SEASON}-"):
-            raise InvalidArgument("period must name the season to end, such as season-4")
-        ending, current = calendar.named(request.period), calendar.current(SEASON, now)
-        if season_number(ending) > season_number(current) or (
-            ending == current and now < current.start and not leaderboard.rollovers
+        if not (kinds := {SEASON, ROUND}.intersection(calendar.kinds)):
+            raise FailedPrecondition(f"{quoted(leaderboard.name)} has no seasons or rounds to end")
+        if request.period.partition("-")[0] not in kinds or request.period in kinds:
+            raise InvalidArgument("period must name the season or round to end, such as season-4")
+        ending = calendar.named(request.period)
+        current = calendar.current(ending.kind, now)
+        if _is_later(ending, current) or (
+            ending == current
+            and now < current.start
+            and not (ending.kind == SEASON and leaderboard.rollovers)
         ):
             raise FailedPrecondition(f"{ending.name} has not started")
-        if ending == current:
-            board = await self._ledger.boards.open_current(leaderboard, SEASON, now)
+        if ending == current and now < current.end:
+            board = await self._ledger.boards.open_current(leaderboard, ending.kind, now)
             regional = self._catalog.boards_of(leaderboard.id)
             ids = {board.id, *(one.id for one in regional if one.period == board.period)}
-            # The season ends on time whatever the leader is busy with; the last plan then stands.
+            # It ends on time whatever the leader is busy with; the last plan then stands.
             with suppress(Unavailable, TimeoutError):
                 async with asyncio.timeout(_PLANNING_SECONDS):
                     await self._router.run_jobs(ids, JobKind.STAGE)
-        await self._ledger.catalog.end_season(leaderboard, ending, self._clock())
+        await self._ledger.catalog.end_period(leaderboard, ending, self._clock())
+        if ending.kind == ROUND:
+            # The next one starts by the schedule.
+            await self._router.following.let_others_hear()
+            return pb.RolloverResponse(current_period=current.name)
         board = await self._ledger.boards.open_current(leaderboard, SEASON, self._clock())
         await self._router.following.let_others_hear()
         bands = (await describe_board(self._router, leaderboard, board, patient=True)).bands
@@ -120,3 +127,9 @@ class BoardAdmin(AdminCalls):
             board = await self._ledger.boards.open_current(leaderboard, period.kind, now, region)
         [result] = await self._router.run_jobs([board.id], kind, request.SerializeToString())
         return result
+
+
+def _is_later(one: Period, other: Period) -> bool:
+    return (
+        season_number(one) > season_number(other) if one.kind == SEASON else one.start > other.start
+    )

@@ -3,12 +3,14 @@
 import heapq
 import secrets
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from coordinator.topology import NO_BOARD
 from rankband import limits
-from rankband.errors import FailedPrecondition, InvalidArgument, quoted
+from rankband.errors import FailedPrecondition, InvalidArgument
 from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of, new_secret
-from rankband.model.rules import CHANGEABLE_RULES, Leaderboard, check_name, complete_rules
+from rankband.model.completion import complete_rules, updated_rules
+from rankband.model.rules import Leaderboard, check_name
 from rankband.v1 import admin_pb2 as pb
 from shard_router.admin.audit import list_audit
 from shard_router.admin.boards import BoardAdmin
@@ -52,28 +54,11 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
     async def UpdateLeaderboard(
         self, request: pb.UpdateLeaderboardRequest
     ) -> pb.UpdateLeaderboardResponse:
-        changeable = ", ".join(CHANGEABLE_RULES)
-        if not request.update_mask.paths:
-            raise InvalidArgument(f"update_mask is required; {changeable} can change")
-        for path in request.update_mask.paths:
-            if path not in CHANGEABLE_RULES:
-                raise InvalidArgument(
-                    f"update_mask: {quoted(path)} cannot change; {changeable} can"
-                )
-
-        def change(rules: pb.Leaderboard) -> pb.Leaderboard:
-            regions = set(rules.regions)
-            request.update_mask.MergeMessage(
-                request.leaderboard, rules, replace_message_field=True, replace_repeated_field=True
-            )
-            for region in sorted(regions.difference(rules.regions)):
-                raise InvalidArgument(
-                    f"regions can only gain more, and {quoted(region)} is missing"
-                )
-            return complete_rules(rules)
-
-        leaderboard = self._catalog.named(request.leaderboard.id)
-        rules = await self._ledger.catalog.update(leaderboard, change, self._clock())
+        leaderboard, now = self._catalog.named(request.leaderboard.id), self._clock()
+        change = partial(
+            updated_rules, given=request.leaderboard, mask=request.update_mask, now=now
+        )
+        rules = await self._ledger.catalog.update(leaderboard, change, now)
         await self._router.following.let_others_hear()
         return pb.UpdateLeaderboardResponse(leaderboard=rules)
 

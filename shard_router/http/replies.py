@@ -78,6 +78,8 @@ def _moment(moment: Timestamp) -> datetime | str:
 def _field_converter(field: FieldDescriptor) -> _Convert | None:
     if field.type in _AS_THEY_ARE:
         return list if field.is_repeated else None
+    if field.enum_type and not field.is_repeated:
+        return {value.number: value.name for value in field.enum_type.values}.__getitem__
     assert field.message_type or field.type == field.TYPE_INT64, field.full_name
     how = _converter(field.message_type) if field.message_type else str
     return (lambda values: list(map(how, values))) if field.is_repeated else how

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 from rankband import limits
 from rankband.errors import InvalidArgument
+from rankband.model.groups import Group
+from rankband.model.keys import SCORED, UNSCORED
 from rankband.model.ranking import BoardSlice, Wanted
 from rankband.model.rules import Leaderboard, check_at_most
 from rankband.v1 import leaderboard_pb2 as pb
@@ -18,12 +20,12 @@ _DEFAULT_TOP_PERCENTS = 1, 5, 10, 25, 50
 
 
 async def read_distribution(
-    reader: Reader, request: pb.GetDistributionRequest
+    reader: Reader, group: Group, request: pb.GetDistributionRequest
 ) -> pb.GetDistributionResponse:
     percents, stale_since = _checked_percents(request), await reader.source.stale_since()
-    measure = partial(_measure, reader.replies.leaderboard, request, percents)
-    reply, total = await reader.at_one_version(measure)
-    reader.replies.describe(reply.board, total)
+    measure = partial(_measure, reader.replies.leaderboard, group.tag, request, percents)
+    reply, total = await reader.ask(lambda source: source.at_one_version(measure))
+    reader.replies.describe(reply.board, group, total)
     if stale_since:
         mark_stale(reply.board, stale_since)
     return reply
@@ -31,33 +33,35 @@ async def read_distribution(
 
 async def _measure(
     leaderboard: Leaderboard,
+    tag: bytes,
     request: pb.GetDistributionRequest,
     percents: Sequence[float],
     read: ReadSlices,
 ) -> tuple[pb.GetDistributionResponse, int]:
     """With the total. Each number is a position, so this costs the same on a board of any size."""
     reply = pb.GetDistributionResponse()
-    [top] = await read([Wanted(0, 0, 1)])
-    if not (total := top.total):
+    # Those of a cohort who have no score are left out.
+    end = tag + UNSCORED if tag else leaderboard.key_format.beyond_all
+    top, last = await read([Wanted(0, 0, 1, tag=tag), Wanted(end, 1, 0, tag=tag)])
+    if not last.ranked_keys:
         return reply, 0
+    total = last.ranked_keys[0][2]
 
     def score(board_slice: BoardSlice) -> int:
         return leaderboard.key_format.decode(board_slice.ranked_keys[0][0])[0]
 
     within = {percent: _players_within(percent, total) for percent in percents}
     reached = [percent for percent in percents if within[percent]]
-    beyond_all = b"\xff" * (leaderboard.key_format.prefix_bytes + 1)
-    wanted = [Wanted(beyond_all, 1, 0), *(Wanted(within[one] - 1, 0, 1) for one in reached)]
-    last, *cutoffs = await read(wanted)
+    cutoffs = await read([Wanted(within[one] - 1, 0, 1, tag=tag) for one in reached])
     for percent, board_slice in zip(reached, cutoffs, strict=True):
         reply.cutoffs.add(top_percent=percent, score=score(board_slice))
 
     lowest, highest = sorted((score(top), score(last)))
     starts = _bucket_starts(request, lowest, highest)
     ends = [*(start - 1 for start in starts[1:]), max(highest, starts[-1])]
-    below = await _players_below(leaderboard, read, starts[1:])
-    for start, end, (fewer, more) in zip(starts, ends, pairwise([0, *below, total]), strict=True):
-        reply.buckets.add(lowest_score=start, highest_score=end, players=more - fewer)
+    below = await _players_below(leaderboard, tag, total, read, starts[1:])
+    for start, stop, (fewer, more) in zip(starts, ends, pairwise([0, *below, total]), strict=True):
+        reply.buckets.add(lowest_score=start, highest_score=stop, players=more - fewer)
     return reply, total
 
 
@@ -88,15 +92,15 @@ def _bucket_starts(request: pb.GetDistributionRequest, lowest: int, highest: int
 
 
 async def _players_below(
-    leaderboard: Leaderboard, read: ReadSlices, scores: Sequence[int]
+    leaderboard: Leaderboard, tag: bytes, total: int, read: ReadSlices, scores: Sequence[int]
 ) -> list[int]:
     high_first, encode = leaderboard.high_first, leaderboard.key_format.encode
     # The score's own 8 bytes sort before every key that has it.
-    anchors = [encode(score - high_first, 0, 0)[:8] for score in scores]
-    slices = await read([Wanted(anchor, 0, 1) for anchor in anchors])
+    anchors = [(tag and tag + SCORED) + encode(score - high_first, 0, 0)[:8] for score in scores]
+    slices = await read([Wanted(anchor, 0, 1, tag=tag) for anchor in anchors])
 
     def below(board_slice: BoardSlice) -> int:
-        before = board_slice.ranked_keys[0][2] - 1 if board_slice.ranked_keys else board_slice.total
-        return board_slice.total - before if high_first else before
+        before = board_slice.ranked_keys[0][2] - 1 if board_slice.ranked_keys else total
+        return total - before if high_first else before
 
     return list(map(below, slices))

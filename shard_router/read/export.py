@@ -8,10 +8,9 @@ from contextlib import ExitStack, suppress
 
 from rankband.errors import Aborted, Overloaded, Unavailable
 from rankband.model.access import Role
-from rankband.model.ranking import BoardSlice, RankedKey
+from rankband.model.groups import Group
 from rankband.tasks import Tasks
-from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.read.board_copy import BoardCopy
+from shard_router.read.board_copy import BoardCopy, Run
 from shard_router.router import Asked, Router
 
 # For each role of key, and for callers without one.
@@ -35,19 +34,19 @@ class Exporting:
         self._public_rest_ends = 0.0
         self._encoding_turn = asyncio.Lock()
 
-    async def export(self, asked: Asked, role: Role) -> AsyncGenerator[bytes]:
+    async def export(self, asked: Asked, group: Group, role: Role) -> AsyncGenerator[bytes]:
         """Encoded replies."""
         await self._wait_for_turn(role)
         try:
             with ExitStack() as held:
                 held.callback(self._turns[role].release)
-                copy = BoardCopy(self._router)
+                copy = BoardCopy(self._router, group)
                 held.callback(copy.close)
                 await self._fill(copy, asked, role, held)
-                patience, ranked_keys = PATIENCE_SECONDS, await copy.next_page()
+                patience, runs = PATIENCE_SECONDS, await copy.next_page()
                 while True:
-                    reply = await self._encode(copy, ranked_keys)
-                    ranked_keys = await copy.next_page()
+                    reply = await self._encode(copy, runs)
+                    runs = await copy.next_page()
                     # While its caller does not read, this does not run, so a timer must let go.
                     timer = asyncio.get_running_loop().call_later(patience, held.close)
                     held_until = time.monotonic() + patience
@@ -55,7 +54,7 @@ class Exporting:
                         yield reply
                     finally:
                         timer.cancel()
-                    if not ranked_keys:
+                    if not runs:
                         return
                     if copy.is_closed:
                         raise Aborted("the export was read too slowly; write it to a file first")
@@ -109,16 +108,14 @@ class Exporting:
                 now = time.monotonic()
                 self._public_rest_ends = now + max(now - began, _LEAST_REST_SECONDS)
 
-    async def _encode(self, copy: BoardCopy, ranked_keys: list[RankedKey]) -> bytes:
-        width = copy.replies.leaderboard.key_format.prefix_bytes
+    async def _encode(self, copy: BoardCopy, runs: list[Run]) -> bytes:
+        leaderboard = copy.replies.leaderboard
+        width, player_of = leaderboard.key_format.prefix_bytes, leaderboard.grouping.player_of
         # Past the cache of names, which a whole board would flush, and which leaves out late ones.
         names = await self._router.backends.ledger.profiles.get(
-            [key[width:] for key, _, _ in ranked_keys]
+            [player_of(key[width:]) for ranked_keys, _ in runs for key, _, _ in ranked_keys]
         )
         async with self._encoding_turn:
             # Other calls run between any two replies, however many exports there are.
             await asyncio.sleep(_PAUSE_SECONDS)
-            page = copy.replies.page(BoardSlice(ranked_keys, copy.players, False, False), names)
-            return pb.ExportBoardResponse(
-                board=page.board, entries=page.entries
-            ).SerializeToString()
+            return copy.replies.exported(copy.group, copy.players, runs, names).SerializeToString()

@@ -23,6 +23,8 @@ _CACHE_SECONDS = 5
 _ENTRIES_PER_BATCH = 1_000
 _FOOTER_CACHE_BYTES = 32 << 20
 
+_Call = tuple[Sequence[pb.Entry], pb.BoardRef]
+
 
 class Metadata:
     def __init__(self, backends: Backends, tasks: Tasks) -> None:
@@ -30,7 +32,7 @@ class Metadata:
         self._history = backends.ledger.history
         self._tasks = tasks
         # One batch at a time for each board, however many callers it has. An idle queue goes.
-        self._queues = WeakValueDictionary[tuple[int, bool], Batcher[Sequence[pb.Entry], None]]()
+        self._queues = WeakValueDictionary[tuple[int, bool], Batcher[_Call, None]]()
         self.forget()
 
     def forget(self) -> None:
@@ -44,7 +46,7 @@ class Metadata:
         if (queue := self._queues.get(name := (reader.board_id, board.frozen))) is None:
             fill = partial(self._fill, reader.replies.leaderboard, *name)
             queue = self._queues[name] = Batcher(fill, self._tasks, _ENTRIES_PER_BATCH)
-        return queue.submit(entries, len(entries) or 1)
+        return queue.submit((entries, board.ref), len(entries) or 1)
 
     def add_to_top(self, encoded: bytes, reader: Reader) -> Awaitable[bytes]:
         """Callers who wait for the same encoded top share the work, and the result."""
@@ -63,10 +65,16 @@ class Metadata:
         leaderboard: Leaderboard,
         board_id: int,
         is_frozen: bool,
-        calls: list[Sequence[pb.Entry]],
+        calls: list[_Call],
         _: LetNextStart,
     ) -> list[None]:
-        keyed = [(key_of(leaderboard, one), one) for some in calls for one in some if one.player_id]
+        keyed = [
+            (key_of(leaderboard, group, entry), entry)
+            for entries, ref in calls
+            for group in [leaderboard.grouping.named(ref.group.encode())]
+            for entry in entries
+            if entry.player_id and not (entry.unscored or ref.group_totals)
+        ]
         # Should it be forgotten meanwhile, what is found now must not get into the new one.
         cache = self._cache
         sources = {key: cache.get((board_id, key)) for key in {key for key, _ in keyed}}

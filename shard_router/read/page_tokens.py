@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
 
+from rankband import limits
 from rankband.errors import InvalidArgument
 from rankband.model.boards import Slot
+from rankband.model.groups import Group
 from rankband.model.rules import Leaderboard, check_at_most
 
 _FORMAT = 1
@@ -29,6 +31,11 @@ def page_size(limit: int, most: int, default: int = 0) -> int:
     """For a request's `limit`, which it may leave out."""
     check_at_most("limit", limit, most)
     return limit or default or most
+
+
+def entries_in_a_page(leaderboard: Leaderboard, limit: int) -> int:
+    default = leaderboard.league.cohort_size if leaderboard.league else limits.DEFAULT_PAGE_ENTRIES
+    return page_size(limit, limits.PAGE_ENTRIES, default)
 
 
 def seal_token(body: bytes, kind: bytes = b"") -> str:
@@ -60,6 +67,16 @@ def read_token(leaderboard: Leaderboard, text: str) -> PageToken:
     key_at = _HEAD.size + name_bytes
     period, _, region = body[_HEAD.size : key_at].decode(errors="replace").partition("/")
     return PageToken(period, region, revision, forward, body[key_at:])
+
+
+def group_of_token(leaderboard: Leaderboard, key: bytes) -> Group:
+    """Anyone can make up a token, so its key may be of no group."""
+    grouping = leaderboard.grouping
+    with suppress(IndexError, UnicodeError):
+        group = grouping.group_of(key)
+        if group == grouping.named(group.name.decode().encode()):
+            return group
+    raise damaged_token()
 
 
 def damaged_token() -> InvalidArgument:

@@ -4,22 +4,27 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
+from itertools import islice
 
+from coordinator.backends import Backends
 from rankband.archive.read import FrozenBoard
 from rankband.batcher import LetNextStart
 from rankband.index.directory import find_ranks, find_windows
+from rankband.index.groups import first_keys, sizes_of
 from rankband.index.query import Query
 from rankband.index.recent_keys import RecentKeys
 from rankband.index.slices import read_slices
-from rankband.model.ranking import BoardSlice, RankedKey, Wanted, Window
+from rankband.model.keys import TAG_BYTES
+from rankband.model.ranking import BoardSlice, RankedKey, Sizes, Wanted, Window
 from shard_router.feed_follower import FeedFollower
-from shard_router.live_board import LiveBoard
+from shard_router.live_board import BoardGone, LiveBoard
 
-# A player, and how many neighbors on each side.
+# A member, and how many neighbors on each side.
 Around = tuple[bytes, int]
-# Each with the board's number of players.
-FoundRanks = tuple[dict[bytes, RankedKey], int]
-Windows = tuple[dict[Around, Window], int]
+# Each with the sizes of the groups that they are in, and of those whose tags were given.
+FoundRanks = tuple[dict[bytes, RankedKey], Sizes]
+Windows = tuple[dict[Around, Window], Sizes]
+Tags = Collection[bytes]
 # With the state that they are of.
 Slices = tuple[list[BoardSlice], object]
 ReadSlices = Callable[[Sequence[Wanted]], Awaitable[list[BoardSlice]]]
@@ -58,25 +63,35 @@ class Source(ABC):
 
     @abstractmethod
     def ranks(
-        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+        self, members: Sequence[bytes], tags: Tags, halfway: LetNextStart, one_reply: bool
     ) -> Awaitable[FoundRanks]:
         """The ranks of `one_reply` must agree with each other."""
 
     @abstractmethod
-    def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]: ...
+    def windows(
+        self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart
+    ) -> Awaitable[Windows]: ...
 
     @abstractmethod
     def slices(self, wanted: Sequence[Wanted]) -> Awaitable[Slices]: ...
 
+    @abstractmethod
+    def groups(self, start: bytes, limit: int) -> Awaitable[tuple[list[bytes], Sizes]]:
+        """A key of each of the next groups from `start` on."""
+
+    @abstractmethod
+    def members_between(self, low: bytes, high: bytes, limit: int) -> Awaitable[list[bytes]]:
+        """The first few in a range of one player's."""
+
 
 class IndexSource(Source):
     def __init__(
-        self, live: LiveBoard, following: FeedFollower, recent: RecentKeys, is_cluster: bool
+        self, live: LiveBoard, following: FeedFollower, recent: RecentKeys, backends: Backends
     ) -> None:
         super().__init__(following, live.leaderboard.partitions_by_server)
         self._live = live
         self._recent = recent
-        self._is_cluster = is_cluster
+        self._is_cluster, self._standings = backends.is_cluster, backends.ledger.standings
 
     def known_state(self) -> object:
         return _UNKNOWN if self._is_cluster else (self._live.table, self._live.floor)
@@ -98,16 +113,21 @@ class IndexSource(Source):
         return await self._live.read(ask)
 
     def ranks(
-        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+        self, members: Sequence[bytes], tags: Tags, halfway: LetNextStart, one_reply: bool
     ) -> Awaitable[FoundRanks]:
         async def ask(query: Query) -> FoundRanks:
-            return await find_ranks(query, self._recent, players, halfway, one_reply), query.total
+            found = await find_ranks(query, self._recent, members, halfway, one_reply)
+            return found, await sizes_of(query, tags)
 
         return self._live.read(ask)
 
-    def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]:
+    def windows(
+        self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart
+    ) -> Awaitable[Windows]:
         async def ask(query: Query) -> Windows:
-            return await find_windows(query, self._recent, asked, halfway), query.total
+            return await find_windows(query, self._recent, asked, halfway), await sizes_of(
+                query, tags
+            )
 
         return self._live.read(ask)
 
@@ -117,6 +137,24 @@ class IndexSource(Source):
 
         return self._live.read(ask)
 
+    def groups(self, start: bytes, limit: int) -> Awaitable[tuple[list[bytes], Sizes]]:
+        async def ask(query: Query) -> tuple[list[bytes], Sizes]:
+            keys = await first_keys(query, start, limit)
+            return keys, await sizes_of(query, [key[:TAG_BYTES] for key in keys])
+
+        return self._live.read(ask)
+
+    async def members_between(self, low: bytes, high: bytes, limit: int) -> list[bytes]:
+        live = self._live
+        found = await self._standings.members_between(
+            live.leaderboard, live.board, low, high, limit
+        )
+        # A freeze is on record before it takes any standing away.
+        await self._following.refresh()
+        if live.is_gone:
+            raise BoardGone(f"{live.board.period} has just been frozen or deleted; retry")
+        return found
+
 
 def _state_of(query: Query) -> object:
     """Answers of several versions give a state that equals no present one."""
@@ -124,23 +162,32 @@ def _state_of(query: Query) -> object:
 
 
 class ArchiveSource(Source):
-    def __init__(
-        self, open_board: Callable[[], FrozenBoard], total: int, following: FeedFollower
-    ) -> None:
+    def __init__(self, open_board: Callable[[], FrozenBoard], following: FeedFollower) -> None:
         super().__init__(following)
         self._open = open_board
-        self._total = total
 
     def ranks(
-        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+        self, members: Sequence[bytes], tags: Tags, halfway: LetNextStart, one_reply: bool
     ) -> Awaitable[FoundRanks]:
-        return self._read(lambda board: (board.ranks(players), self._total))
+        return self._read(lambda board: (board.ranks(members), board.sizes(tags)))
 
-    def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Awaitable[Windows]:
-        return self._read(lambda board: (board.windows(asked), self._total))
+    def windows(
+        self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart
+    ) -> Awaitable[Windows]:
+        return self._read(lambda board: (board.windows(asked), board.sizes(tags)))
 
     def slices(self, wanted: Sequence[Wanted]) -> Awaitable[Slices]:
         return self._read(lambda board: ([board.board_slice(one) for one in wanted], self))
+
+    def groups(self, start: bytes, limit: int) -> Awaitable[tuple[list[bytes], Sizes]]:
+        def read(board: FrozenBoard) -> tuple[list[bytes], Sizes]:
+            keys = board.first_keys(start, limit)
+            return keys, board.sizes(key[:TAG_BYTES] for key in keys)
+
+        return self._read(read)
+
+    def members_between(self, low: bytes, high: bytes, limit: int) -> Awaitable[list[bytes]]:
+        return self._read(lambda board: list(islice(board.members_between(low, high), limit)))
 
     def _read[T](self, ask: Callable[[FrozenBoard], T]) -> Awaitable[T]:
         return asyncio.to_thread(lambda: ask(self._open()))
@@ -148,12 +195,18 @@ class ArchiveSource(Source):
 
 class EmptySource(Source):
     async def ranks(
-        self, players: Sequence[bytes], halfway: LetNextStart, one_reply: bool
+        self, members: Sequence[bytes], tags: Tags, halfway: LetNextStart, one_reply: bool
     ) -> FoundRanks:
-        return {}, 0
+        return {}, {}
 
-    async def windows(self, asked: Sequence[Around], halfway: LetNextStart) -> Windows:
-        return {}, 0
+    async def windows(self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart) -> Windows:
+        return {}, {}
 
     async def slices(self, wanted: Sequence[Wanted]) -> Slices:
         return [BoardSlice.of([], 0, 0, 0) for _ in wanted], self
+
+    async def groups(self, start: bytes, limit: int) -> tuple[list[bytes], Sizes]:
+        return [], {}
+
+    async def members_between(self, low: bytes, high: bytes, limit: int) -> list[bytes]:
+        return []

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from rankband.model.ranking import Sizes
+
 _ENTRIES = 50_000
 
 
 class Reading(NamedTuple):
     found: Mapping[Any, Any]
-    total: int
+    sizes: Sizes
     at: int
 
 

@@ -2,7 +2,8 @@ import { $, askForKey, boardPath, call, count, element, needsKey, number, player
 
 const PAGE = 25;
 const PAST_PERIODS = 12;
-const KINDS = { all: "All time", daily: "Today", weekly: "This week", monthly: "This month", season: "This season" };
+const KINDS = { all: "All time", daily: "Today", weekly: "This week", monthly: "This month", season: "This season", round: "Latest round" };
+const MOVES = { MOVE_UP: "▲ up", MOVE_DOWN: "▼ down" };
 
 const leaderboard = decodeURIComponent(location.pathname.split("/").pop());
 const path = boardPath(leaderboard);
@@ -10,7 +11,8 @@ let format;
 // What is on show. Whatever was loading for an earlier view is aborted.
 let view = { abort: new AbortController() };
 
-const chosen = () => ({ period: $("period").value, region: $("region").value });
+const chosenBoard = () => ({ period: $("period").value, region: $("region").value });
+const chosen = () => ({ ...chosenBoard(), ...($("totals").checked ? { group_totals: true } : { group: $("group").value }) });
 
 function row(entry) {
   const name = entry.display_name || entry.player_id || "(erased)";
@@ -24,8 +26,9 @@ function row(entry) {
       { class: "wide" },
       element("bdi", { title: entry.player_id }, name),
       entry.tier && element("span", { class: "tier" }, entry.tier),
+      MOVES[entry.move] && element("span", { class: "tier" }, MOVES[entry.move]),
     ),
-    element("td", { class: "number" }, element("span", { class: "score" }, score(entry.score, format.decimals))),
+    element("td", { class: "number" }, element("span", { class: "score" }, entry.unscored ? "–" : score(entry.score, format.decimals))),
   );
 }
 
@@ -37,8 +40,10 @@ function showState(state, look = state.toLowerCase()) {
 function describe(board, isLive) {
   const when = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
   showState(board.stale ? "Stale" : board.frozen ? "Frozen" : isLive ? "Live" : "Paused");
+  $("who").textContent = board.ref.group_totals ? "Group" : "Player";
   $("about").textContent = [
-    count(board.total_players, "player"),
+    count(board.total_players, board.ref.group_totals ? "group" : "player"),
+    board.division,
     board.ref.period !== "all" && board.ref.period,
     board.stale && `as of ${when(board.as_of)}`,
     board.frozen ? "final results" : board.ends_at && `ends ${when(board.ends_at)}`,
@@ -72,6 +77,10 @@ function fail(error) {
 
 async function watchTop() {
   const signal = begin();
+  if (format.needs_group && !$("group").value && !$("totals").checked) {
+    $("entries").replaceChildren();
+    return say($("found"), "Choose a group.");
+  }
   while (!signal.aborted) {
     try {
       const response = await request(`${path}/watch`, { query: { ...chosen(), limit: PAGE }, signal });
@@ -99,9 +108,11 @@ async function watchTop() {
 
 async function find(player) {
   const signal = begin(player);
-  const query = { ...chosen(), neighbors: 5 };
+  // In a league, the player's own cohort is the one to show, and all of it.
+  const query = format.divisions.length ? { ...chosenBoard(), neighbors: 100 } : { ...chosen(), neighbors: 5 };
   const reply = await call(playerPath(path, "rank", player), { query, signal });
   const { entry } = reply;
+  if (reply.board.division) $("group").value = reply.board.ref.group;
   const share = entry && `top ${Math.max(entry.top_percent, 0.1).toFixed(1)}%`;
   say(
     $("found"),
@@ -141,11 +152,26 @@ async function offerPeriods() {
   for (const board of boards) $("period").append(new Option(KINDS[board.period], board.period));
   // Anyone's standings name the periods that there have been.
   for (const board of boards.filter(({ period }) => period !== "all")) {
-    const body = { player_id: "-", boards: [board], earlier_periods: PAST_PERIODS };
+    const group = format.needs_group ? "-" : "";
+    const body = { player_id: "-", boards: [{ ...board, group }], earlier_periods: PAST_PERIODS };
     const { results } = await call("v1/ranks", { body }).catch(() => ({ results: [] }));
-    const played = results.slice(1).filter((result) => result.board.total_players);
+    // A group's size does not tell whether anyone played.
+    const played = results.slice(1).filter((result) => result.board.total_players || group);
     for (const { board: { ref } } of played) $("period").append(new Option(ref.period, ref.period));
   }
+}
+
+// The field takes any group, and suggests some.
+async function offerGroups(asked) {
+  const { groups } = await call(`${path}/groups`, { query: chosenBoard() }).catch(() => ({ groups: [] }));
+  const names = groups.map(({ ref }) => ref.group).sort();
+  $("groups").replaceChildren(...names.map((name) => new Option(name)));
+  $("group").value = asked.get("group") ?? (format.needs_group ? (names[0] ?? "") : "");
+  $("group").placeholder = format.needs_group ? "" : "Everyone";
+  $("totals").checked = format.group_totals && asked.has("group_totals");
+  $("group-field").hidden = false;
+  $("totals-field").hidden = !format.group_totals;
+  $("group").onchange = $("totals").onchange = () => watchTop().catch(fail);
 }
 
 async function start() {
@@ -161,6 +187,7 @@ async function start() {
     $(`${name}-field`).hidden = $(name).options.length < 2;
     $(name).onchange = () => (view.player ? find(view.player) : watchTop()).catch(fail);
   }
+  if (format.has_groups) await offerGroups(asked);
   $("search").onsubmit = (event) => {
     event.preventDefault();
     find($("player").value).catch(fail);

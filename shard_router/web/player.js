@@ -9,9 +9,13 @@ export function setUpPlayer(chosen, attempt) {
     const { leaderboard } = ref;
     const where = (what) => playerPath(boardPath(leaderboard), what, player);
     const history = await call(where("history"), { query: { limit: 20, page_token: token } });
-    const { entry } = await call(where("rank"), { query: { period: ref.period, region: ref.region } });
+    const { needs_group } = await call(`${boardPath(leaderboard)}/format`);
+    // Where nobody is ranked outside a group, their first one stands for the rest.
+    const found = await call(where(needs_group ? "groups-of" : "rank"), { query: { period: ref.period, region: ref.region } });
+    const { entry, board } = needs_group ? (found.results[0] ?? {}) : found;
+    const within = board?.ref.group ? ` in ${board.ref.group}` : "";
     shown = { leaderboard, player, history };
-    const place = entry ? `is ranked ${number(entry.rank)} with ${score(entry.score, decimals)}` : "is not on this board";
+    const place = entry ? `is ranked ${number(entry.rank)}${within} with ${score(entry.score, decimals)}` : "is not on this board";
     say($("standing"), `${player} ${history.banned ? "is banned" : place}.`);
     say($("ban"), history.banned ? "Unban" : "Ban");
     $("older").hidden = !history.next_page_token;

@@ -1,10 +1,11 @@
 """The write path: gather the calls of a partition, commit them, apply them, rank them."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import batched
+from itertools import batched, product
 from typing import NamedTuple
 
 from coordinator.backends import Backends
@@ -16,7 +17,7 @@ from rankband.index.ranks import among_others, ranks_of
 from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.commit.committer import BoardChange, Commit
 from rankband.model.boards import Board
-from rankband.model.events import Event
+from rankband.model.events import ID_SEPARATOR, Event
 from rankband.model.recording import Outcome
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
@@ -24,7 +25,7 @@ from shard_router.live_board import LiveBoard
 from shard_router.write.forwarding import Parcel, Peers, Ranks, Reach, Written
 
 # An event changes a standing on each of its boards. On SQLite, all other commits wait meanwhile.
-_STANDINGS_PER_COMMIT = 2_000
+_STANDINGS_PER_COMMIT, _READS_PER_WRITE = 2_000, 10
 # The score is safe by then, so a stalled node may delay its acknowledgement only this long.
 _APPLY_PATIENCE_SECONDS = 2.0
 # A commit visits every node of its boards, so commits are paced by nodes times partitions.
@@ -69,13 +70,24 @@ class Writer:
 
     def submit(self, events: Sequence[Event], wants_ranks: bool) -> Awaitable[Written]:
         """Each event's outcome, once it is on disk and in the index."""
-        if 0 < len(events) <= self._events_per_commit:
+        if 0 < len(events) * self._weight_of_each(events) <= self._events_per_commit:
             return self._submit_at_once(events, wants_ranks)
         return self._submit_in_steps(events, wants_ranks)
 
+    def _weight_of_each(self, events: Sequence[Event]) -> int:
+        """How many events without groups the dearest of these is worth."""
+        if league := self._leaderboard.league:
+            # To seat a player can take reading their whole last cohort.
+            return math.ceil(league.cohort_size / _READS_PER_WRITE)
+        if self._leaderboard.names_groups:
+            most = 1 + max((event.groups.count(ID_SEPARATOR) for event in events), default=0)
+            return most * (2 if self._leaderboard.has_totals else 1)
+        return 1
+
     async def _submit_in_steps(self, events: Sequence[Event], wants_ranks: bool) -> Written:
         outcomes, ranks = list[Outcome](), Ranks()
-        for some in batched(events, self._events_per_commit, strict=False):
+        size = self._events_per_commit // self._weight_of_each(events)
+        for some in batched(events, size, strict=False):
             more_outcomes, more_ranks = await self._submit_at_once(some, wants_ranks)
             outcomes += more_outcomes
             _add_ranks(ranks, more_ranks)
@@ -110,7 +122,8 @@ class Writer:
         return self._enqueue(parcel.partition, submission)
 
     def _enqueue(self, partition: int, submission: _Submission) -> Awaitable[Written]:
-        return self._queues[partition].submit(submission, len(submission.events))
+        weight = len(submission.events) * self._weight_of_each(submission.events)
+        return self._queues[partition].submit(submission, weight)
 
     async def _write(
         self, partition: int, submissions: list[_Submission], let_next_start: LetNextStart
@@ -146,16 +159,18 @@ class Writer:
         return min(visits * each, _SLOWEST_PACE_SECONDS)
 
     async def _index(self, partition: int, commit: Commit, submissions: list[_Submission]) -> Ranks:
-        outcomes, changes = commit
+        (outcomes, changes), member = commit, self._leaderboard.grouping.member
         ranks: Ranks = {change.update.board.id: {} for change in changes}
         to_rank: dict[int, set[bytes]] = {board_id: set() for board_id in ranks}
         for submission, own in zip(submissions, _shared_out(outcomes, submissions), strict=True):
             if submission.wants_ranks:
                 for event, outcome in zip(submission.events, own, strict=True):
                     if not isinstance(outcome, RankbandError):
-                        for board_id, prefix in zip(outcome[1].board_ids, outcome[2], strict=True):
+                        _, counted, prefixes, groups, _ = outcome
+                        places = product(counted.board_ids, groups.split(ID_SEPARATOR))
+                        for (board_id, group), prefix in zip(places, prefixes, strict=True):
                             if prefix and board_id in to_rank:
-                                to_rank[board_id].add(prefix + event.player)
+                                to_rank[board_id].add(prefix + member(event.player, group))
 
         applying = [
             self._tasks.start("apply", self._apply(partition, change, to_rank, ranks))

@@ -141,7 +141,7 @@ def pack_written(written: Written) -> bytes:
     outcomes, ranks = written
     shared = {id(one[1]): one[1] for one in outcomes if not isinstance(one, RankbandError)}
     plain = [
-        (one.status, str(one)) if isinstance(one, RankbandError) else (one[0], id(one[1]), one[2])
+        (one.status, str(one)) if isinstance(one, RankbandError) else (one[0], id(one[1]), *one[2:])
         for one in outcomes
     ]
     return msgpack.packb((shared, plain, ranks))
@@ -151,7 +151,8 @@ def _unpack_written(packed: bytes) -> Written:
     shared, plain, ranks = msgpack.unpackb(packed, strict_map_key=False)
     counted = {number: Counted(*fields) for number, fields in shared.items()}
     return [
-        error_for(*one) if len(one) == 2 else (one[0], counted[one[1]], one[2]) for one in plain
+        error_for(*one) if len(one) == 2 else (one[0], counted[one[1]], one[2], one[3], one[4])
+        for one in plain
     ], ranks
 
 

@@ -8,9 +8,10 @@ from rankband.errors import RankbandError, code_of
 from rankband.ledger.commit.routing import NeedsThaw
 from rankband.ledger.jobs import JobKind
 from rankband.model.boards import Slot
-from rankband.model.events import Event
+from rankband.model.events import ID_SEPARATOR, Event
 from rankband.model.recording import Outcome, Recorded
 from rankband.model.rules import Leaderboard, check_at_most
+from rankband.tasks import together
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.router import Router
 from shard_router.write.forwarding import Ranks
@@ -18,8 +19,8 @@ from shard_router.write.validate import Validator, with_profile_regions
 
 _THAW_ATTEMPTS = 3
 
-# Results that need a frozen board's archive, with their players, by board.
-_InArchives = dict[Slot, list[tuple[bytes, pb.BoardResult]]]
+# Results that need a frozen board's archive, with their players and groups, by board.
+_InArchives = dict[Slot, list[tuple[bytes, bytes, pb.BoardResult]]]
 
 
 class Submitting:
@@ -111,11 +112,10 @@ class Submitting:
             # The events are safe, so an archive that cannot be read only leaves their ranks at 0.
             with suppress(RankbandError):
                 reader = await self._router.find_reader((leaderboard, period, region))
-                found = await reader.ranks(list({player for player, _ in results}))
-                entries = {entry.player_id.encode(): entry for entry in found.entries}
-                for player, result in results:
-                    if entry := entries.get(player):
-                        result.score, result.rank = entry.score, entry.rank
+                named = leaderboard.grouping.named
+                reads = (reader.rank(player, named(group)) for player, group, _ in results)
+                for (_, _, result), found in zip(results, await together(reads), strict=True):
+                    result.score, result.rank = found.entry.score, found.entry.rank
 
 
 def _fill_result(
@@ -126,19 +126,22 @@ def _fill_result(
     ranks: Ranks,
     in_archives: _InArchives,
 ) -> None:
-    reply.duplicate, counted, prefixes = recorded
-    remaining = iter(prefixes)
+    reply.duplicate, counted, prefixes, groups, _ = recorded
+    remaining, member = iter(prefixes), leaderboard.grouping.member
     for period, region, board_id in counted.slots:
-        result = reply.results.add()
-        ref = result.board
-        ref.leaderboard, ref.period = leaderboard.name, period
-        if region:
-            ref.region = region
-        if board_id is None:
-            result.too_late = True
-        elif prefix := next(remaining):
-            result.score = leaderboard.key_format.decode(prefix)[0]
-            if by_key := ranks.get(board_id):
-                result.rank = by_key.get(prefix + player, 0)
-        elif prefix is None:
-            in_archives.setdefault((period, region), []).append((player, result))
+        for group in groups.split(ID_SEPARATOR):
+            result = reply.results.add()
+            ref = result.board
+            ref.leaderboard, ref.period = leaderboard.name, period
+            if region:
+                ref.region = region
+            if group:
+                ref.group = group.decode()
+            if board_id is None:
+                result.too_late = True
+            elif prefix := next(remaining):
+                result.score = leaderboard.key_format.decode(prefix)[0]
+                if by_key := ranks.get(board_id):
+                    result.rank = by_key.get(prefix + member(player, group), 0)
+            elif prefix is None:
+                in_archives.setdefault((period, region), []).append((player, group, result))

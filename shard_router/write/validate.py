@@ -6,8 +6,9 @@ from rankband import limits
 from rankband.clock import SECOND_US, Clock, doubt_of
 from rankband.errors import InvalidArgument, RankbandError, Unavailable, quoted
 from rankband.ledger.players.profiles import Profile
-from rankband.model.events import Event, Scope, resume_stamps
-from rankband.model.rules import Leaderboard, check_at_most, check_id
+from rankband.model.events import ID_SEPARATOR, Event, Scope, resume_stamps
+from rankband.model.groups import EVERYONE
+from rankband.model.rules import Leaderboard, check_at_most, check_group, check_id
 from rankband.v1 import leaderboard_pb2 as pb
 
 # 0001-01-01, the first second that a Timestamp can hold.
@@ -31,6 +32,7 @@ class Validator:
         now = self._clock()
         arrival = max(now - 1, resume_stamps(self._last_arrival, now))
         everywhere = _BACKFILL if backfill else _EVERYWHERE
+        names_groups = leaderboard.names_groups
         events: list[Event] = []
         failures: dict[int, RankbandError] = {}
         for index, event in enumerate(given):
@@ -48,13 +50,14 @@ class Validator:
                 scope = everywhere if is_plain else _scope(leaderboard, event, backfill)
                 if metadata := event.metadata.encode():
                     check_at_most("bytes in metadata", len(metadata), limits.METADATA_BYTES)
+                groups = _groups(leaderboard, event) if names_groups or event.groups else b""
                 is_timed = event.HasField("played_at")
                 played_at = _game_time(event, now, self._clock) if is_timed else None
             except RankbandError as failure:
                 failures[index] = failure
                 continue
             arrival += 1
-            fields = player, match, points, subscore, played_at, arrival, scope, metadata
+            fields = player, match, points, subscore, played_at, arrival, scope, metadata, groups
             events.append(_new(Event, fields))
         self._last_arrival = arrival
         return events, failures
@@ -75,6 +78,21 @@ def _game_time(event: pb.ScoreEvent, now: int, clock: Clock) -> int:
             f" the limit is {limits.FUTURE_SECONDS} seconds"
         )
     return at
+
+
+def _groups(leaderboard: Leaderboard, event: pb.ScoreEvent) -> bytes:
+    if not leaderboard.names_groups:
+        why = "is a league, which makes its own" if leaderboard.league else "has no grouping"
+        raise InvalidArgument(f"groups: {quoted(leaderboard.name)} {why}")
+    check_at_most("groups", len(given := event.groups), limits.GROUPS_PER_EVENT)
+    names = {check_group("groups", name) for name in given}
+    if not leaderboard.needs_group:
+        names.add(EVERYONE)
+    elif not names:
+        raise InvalidArgument(
+            f"groups is required: {quoted(leaderboard.name)} ranks only in groups"
+        )
+    return ID_SEPARATOR.join(sorted(names))
 
 
 def _scope(leaderboard: Leaderboard, event: pb.ScoreEvent, backfill: bool) -> Scope:

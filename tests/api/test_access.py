@@ -18,6 +18,8 @@ from support.harness import METHODS, TOOLS, Api, refused
 from support.marks import long_unless
 
 READS = {
+    "ListGroups",
+    "GetPlayerGroups",
     "GetRank",
     "GetRanks",
     "GetTop",

@@ -8,8 +8,8 @@ import pytest
 from rankband.clock import DAY_US
 from rankband.ledger.postgres.transaction import PostgresTransaction
 from rankband.ledger.sqlite.database import SqliteTransaction
+from rankband.model.completion import complete_rules
 from rankband.model.events import Event, Scope
-from rankband.model.rules import complete_rules
 from rankband.v1 import admin_pb2 as pb
 
 from support.harness import event, micros, refused

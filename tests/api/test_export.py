@@ -15,6 +15,7 @@ from rankband import AsyncClient, Client
 from rankband.errors import Aborted, Overloaded, Unavailable
 from rankband.ledger.standings import StandingStore
 from rankband.model.access import Role
+from rankband.model.groups import NO_GROUP
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.read.export import EXPORTS_PER_ROLE, Exporting
 
@@ -131,7 +132,9 @@ def exports_of(site):
     """With no transport, whose buffers would hide a reader that has stopped."""
     exports = Exporting(site.router, site.router._tasks)
     return lambda board, role: exports.export(
-        site.router.resolve(site.router.catalog.named(board.name), pb.BoardRef(**board.ref)), role
+        site.router.resolve(site.router.catalog.named(board.name), pb.BoardRef(**board.ref)),
+        NO_GROUP,
+        role,
     )
 
 

@@ -21,7 +21,7 @@ from rankband.errors import InvalidArgument, NotFound, Unauthenticated
 from rankband.limits import INT64_MAX, INT64_MIN
 from rankband.model.access import NOBODY, ApiKey, Role, digest_of
 from rankband.model.keys import KeyFormat
-from rankband.model.periods import EARLIEST, KINDS, LATEST, Calendar
+from rankband.model.periods import EARLIEST, KINDS, LATEST, ROUND, Calendar
 from shard_router.auth import KeyRing
 from shard_router.http.routes import ROUTES
 from shard_router.read.page_tokens import open_token, seal_token
@@ -32,6 +32,7 @@ from support.marks import long_on_a_cluster
 
 CHARACTERS = "aAzZ0189-_=+/%.:, \t\n\0\x7f\"'\\{}<>éß\u00a0\u0663\u00b2\uff12\u202e名\U0001f3c6"
 ZONES = sorted(zoneinfo.available_timezones() - {"localtime"})
+UNSCHEDULED = tuple(kind for kind in KINDS if kind != ROUND)
 
 
 def any_text(chance):
@@ -90,11 +91,11 @@ def test_whole_keys_sort_like_their_standings(high_first, subscore_high_first):
     assert sorted(standings, key=keys.get) == sorted(standings, key=merit)
     for standing, key in keys.items():
         assert (*key_format.decode(key), key[key_format.prefix_bytes :]) == standing
-    groups = {(one[:2], key[: key_format.group_bytes]) for one, key in keys.items()}
+    groups = {(one[:2], key[: key_format.tie_bytes]) for one, key in keys.items()}
     assert len(groups) == len(dict(groups)) == len({group for _, group in groups})
     # Archives convert whole arrays by the masks, and must agree with `decode`.
     prefixes = b"".join(key[: key_format.prefix_bytes] for key in keys.values())
-    masks = np.array(key_format.masks, np.uint64)
+    masks = np.array(list(key_format.masks.values()), np.uint64)
     fields = (np.frombuffer(prefixes, ">u8").reshape(-1, len(masks)) ^ masks).view(np.int64)
     kept = (0, 2) if subscore_high_first is None else (0, 1, 2)
     assert fields.tolist() == [[one[field] for field in kept] for one in keys]
@@ -130,10 +131,10 @@ def any_calendar(chance, zone, start):
     """Seasons of any length, and up to three rollovers at any time."""
     days, starts = chance.choice([1, 2, 7, 90, 3_660]), [(1, start)]
     for _ in range(chance.randrange(4)):
-        so_far = Calendar(KINDS, zoneinfo.ZoneInfo(zone), starts, days)
+        so_far = Calendar(UNSCHEDULED, zoneinfo.ZoneInfo(zone), starts, days)
         at = starts[-1][1] + chance.randrange(1, 3 * days * DAY_US)
         starts.append((int(so_far.at("season", at).name.removeprefix("season-")) + 1, at))
-    return Calendar(KINDS, zoneinfo.ZoneInfo(zone), starts, days)
+    return Calendar(UNSCHEDULED, zoneinfo.ZoneInfo(zone), starts, days)
 
 
 def test_in_every_zone_periods_tile_time_and_go_by_their_names():
@@ -145,7 +146,7 @@ def test_in_every_zone_periods_tile_time_and_go_by_their_names():
     for zone, span in itertools.product(ZONES, spans):
         start = chance.randrange(*span)
         calendar = any_calendar(chance, zone, start)
-        for kind in KINDS[1:]:
+        for kind in UNSCHEDULED[1:]:
             period = calendar.at(kind, start)
             assert period.start <= start < period.end, (zone, period)
             for _ in range(4):
@@ -159,7 +160,7 @@ def test_in_every_zone_periods_tile_time_and_go_by_their_names():
 
 def test_any_text_is_a_period_by_that_very_name_or_a_clear_error():
     chance, accepted = random.Random(5), set()
-    names = ["2026-08-03", "2026-W32", "2026-08", "season-4", "season-2900000", *KINDS]
+    names = ["2026-08-03", "2026-W32", "2026-08", "season-4", "season-2900000", *UNSCHEDULED]
     names += [
         "0001-01-01",
         "0001-W01",
@@ -171,7 +172,7 @@ def test_any_text_is_a_period_by_that_very_name_or_a_clear_error():
     ]
     for _ in range(300):
         calendar = any_calendar(chance, chance.choice(ZONES), micros("2026-01-05T00:00Z"))
-        calendar.kinds = tuple(chance.sample(KINDS, 4))
+        calendar.kinds = tuple(chance.sample(UNSCHEDULED, 4))
         for name in names:
             renumbered = "".join(
                 str(chance.randrange(10)) if one.isdigit() and chance.random() < 0.3 else one
@@ -193,7 +194,7 @@ def test_any_text_is_a_period_by_that_very_name_or_a_clear_error():
                 else:
                     assert message.startswith(f"period {text[:64]!r}")
                     assert len(message) < 1_000
-    assert accepted == set(KINDS)
+    assert accepted == set(UNSCHEDULED)
 
 
 PLAYERS = ["a", "a\0", "ab", "b/c", "Zoé", "\U0010ffff" * 32]

@@ -11,6 +11,7 @@ import pytest
 from rankband.index.apply import send_batches
 from rankband.index.directory import find_ranks, find_windows
 from rankband.index.query import Query
+from rankband.index.ranks import ranks_of
 from rankband.index.recent_keys import RecentKeys
 from rankband.index.slices import read_slices
 from rankband.index.versions import Versions
@@ -54,12 +55,12 @@ def new_query(site, board, batches=()):
         START * leaderboard.partitions,
         dict(enumerate(name for (name,) in table.shards)),
     )
-    return Query(site.backends.nodes, leaderboard, table, floor, sources, versions)
+    return Query(site.backends.nodes, leaderboard, table, floor, sources, versions, in_groups=True)
 
 
-def numbered(keys, group_bytes):
+def numbered(keys, tie_bytes):
     keys, ranks = sorted(keys), {}
-    return [(k, ranks.setdefault(k[: group_bytes or None], n), n) for n, k in enumerate(keys, 1)]
+    return [(k, ranks.setdefault(k[: tie_bytes or None], n), n) for n, k in enumerate(keys, 1)]
 
 
 def slice_of(ranked_keys, wanted):
@@ -97,7 +98,7 @@ async def check_pages(site, board, move, rng, ahead):
 
     for size in (1, 3, 14, 40):
         pages = [Wanted(anchor, 0, size) for anchor in (*range(PLAYERS + 2), *keys)]
-        pages += [one for key in keys for one in (Wanted(key, size, 0), around(key, size))]
+        pages += [one for key in keys for one in (Wanted(key, size, 0), around(key, size, 0))]
         for wanted, board_slice in zip(pages, await read(*pages), strict=True):
             assert board_slice in [slice_of(ranked_keys, wanted) for ranked_keys in sorts], wanted
             listed, anchor = [key for key, _, _ in board_slice.ranked_keys], wanted.anchor
@@ -121,6 +122,66 @@ async def check_pages(site, board, move, rng, ahead):
                 assert all((one > listed[-1]) == bool(wanted.after) for one in passed), wanted
             else:
                 assert anchor in listed or anchor in moving, wanted
+
+
+@pytest.mark.parametrize("seed", range(24))
+@long_unless(lambda seed: seed < 4)
+async def test_a_group_is_read_at_one_version_wherever_edges_cut_it(site, seed):
+    rng = random.Random(seed)
+    board = await site.api.create(grouping="GROUPING_ONLY", ties=1 + seed % 2)
+    sizes = {"a": 30, "b": 1, "c": 14, "d": 3, "e": 2, "nobody yet": 0}
+    await board.submit_all(
+        [
+            event(f"p{n}", rng.randrange(5), at=rng.randrange(9), groups=[name])
+            for name, size in sizes.items()
+            for n in range(size)
+        ]
+    )
+    await board.rebalance(rng.choice((3, 7, 12)))
+    (leaderboard, inner), table = site.inside(board), site.table(board)
+    grouping, key_format = leaderboard.grouping, leaderboard.key_format
+    tags = [grouping.tag_of(name.encode()) for name in sizes]
+    slices = await read_slices(new_query(site, board), [Wanted(0, 0, 99, tag=tag) for tag in tags])
+    keys = [key for one in slices for key, _, _ in one.ranked_keys]
+
+    def any_key(player, name):
+        fields = key_format.encode(rng.randrange(-2, 7), 0, rng.randrange(9))
+        return grouping.tag_of(name) + b"\0" + fields + grouping.member(player, name)
+
+    removed = rng.sample(keys, rng.choice((3, 20, 45)))
+    added = [
+        any_key(grouping.player_of(key[32:]), grouping.name_in(key))
+        for key in removed[: rng.randrange(len(removed))]
+    ]
+    added += [any_key(b"new%d" % n, rng.choice(list(sizes)).encode()) for n in range(12)]
+    head = await site.ledger.standings.version(leaderboard, inner)
+    batch = Batch(0, head, next_cursor(head), removed, added)
+    ahead = rng.sample(table.replicas, rng.choice((1, 2)))
+    await send_batches(site.backends.nodes, table, [batch], ahead).each()
+
+    tie_bytes = key_format.tie_bytes * leaderboard.shares_ties
+    for tag in tags:
+        sorts = [
+            numbered([key for key in version if key.startswith(tag)], tie_bytes)
+            for version in (keys, {*keys, *added} - ({*removed} - {*added}))
+        ]
+        own = sorted({key for ranked_keys in sorts for key, _, _ in ranked_keys})
+        for size, is_pinned in itertools.product((1, 5, 40), (False, True)):
+            pages = [Wanted(at, 0, size, tag=tag) for at in (*range(len(own) + 1), *own)]
+            pages += [Wanted(key, size, 0, tag=tag) for key in own]
+            pages += [around(key, size, len(tag)) for key in own]
+            query = new_query(site, board, [batch])
+            if is_pinned:
+                query.pin()
+                # On any node, so that the others' answers are corrected.
+                await query.ask("total", {rng.choice(table.replicas): []})
+            found = await read_slices(query, pages)
+            possible = [[slice_of(ranked_keys, one) for one in pages] for ranked_keys in sorts]
+            assert all(one in column for one, *column in zip(found, *possible, strict=True))
+            assert found in possible or not is_pinned
+            if is_pinned and own:
+                held, _ = await ranks_of(query, own)
+                assert (sorted(held), query.sizes[tag]) in [(one, len(one)) for one in sorts]
 
 
 @pytest.mark.parametrize("ties", ["TIES_SHARED", "TIES_EARLIEST"])
@@ -173,7 +234,7 @@ async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch,
         """Of each version that a node has been at during this read."""
         boards = [states[0][first] | states[1][second] for first, second in seen]
         seen.clear()
-        return [numbered(keys.values(), query.group_bytes) for keys in boards]
+        return [numbered(keys.values(), query.tie_bytes) for keys in boards]
 
     monkeypatch.setattr(Query, "_replies", move_on_first)
     recent = RecentKeys()
@@ -202,7 +263,7 @@ async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch,
         for own, board_slice in windows.values():
             assert own in board_slice.ranked_keys
             assert board_slice in [
-                slice_of(ranked_keys, around(own[0], size)) for ranked_keys in possible
+                slice_of(ranked_keys, around(own[0], size, 0)) for ranked_keys in possible
             ]
 
         query = new_query(site, board, itertools.chain(*batches))
@@ -212,7 +273,7 @@ async def test_nodes_that_move_on_between_the_steps_of_a_read(site, monkeypatch,
         possible = sorts()
         assert set(found.values()) <= set().union(*possible)
         for one, other in itertools.pairwise(sorted(found.values())):
-            are_tied = query.group_bytes and one[0][:8] == other[0][:8]
+            are_tied = query.tie_bytes and one[0][:8] == other[0][:8]
             assert one[2] < other[2] <= query.total
             assert other[1] == one[1] if are_tied else other[1] > one[2]
 

@@ -42,6 +42,23 @@ async def play_the_game(site):
     await game.submit_all([event("p0", 10, "tuesday"), event("Zoé", -1, "tuesday")])
 
 
+async def play_in_groups(api):
+    clans = await api.create(
+        id="with-clans", periods=DAILY_TOO, grouping="GROUPING_BESIDE_GLOBAL", group_totals=True
+    )
+    await clans.submit_all(
+        [event("ada", 5, "raid", groups=["x", "y"]), event("bo", 2, groups=["x"])]
+    )
+    ladder = {"divisions": ["low", "high"], "cohort_size": 2, "promote": 1}
+    league = await api.create(
+        id="with-league", schedule={"cron": "0 12 * * *"}, league=ladder, max_attempts=2
+    )
+    await league.join("bo", pool="eu")
+    await league.join("ada", pool="eu")
+    await league.submit("ada", 1)
+    await api.Rollover(leaderboard="with-league", period="round-2026-08-03T12:00")
+
+
 async def play_everything(site):
     api = site.api
     laps = await api.create(
@@ -85,6 +102,7 @@ async def play_everything(site):
         ]
     )
     await ladder.submit_all([event("ada", 2**63 - 1, "first"), event("bo", -(2**63), "first")])
+    await play_in_groups(api)
     await site.move_clock("2026-08-03T13:00Z")
     await api.Rollover(leaderboard="ladder", period="season-1")
     await play_the_game(site)

@@ -15,10 +15,16 @@ from rankband.v1 import leaderboard_pb2 as pb
 
 from faults.deployments import KEY
 from faults.history import ALL_TIME, NEVER, Sighting, ends_of, said_by
+from faults.league import League
 
 # The calm one changes so little that the model leaves its replies next to no room.
-PLAYERS = {"busy": 20_000, "seasonal": 2_000, "calm": 60}
-WITH_SEASONS = "seasonal", "calm"
+# On "seasonal", everyone is one group among small ones. On "clans", the model's players are groups.
+PLAYERS = {"busy": 20_000, "seasonal": 2_000, "calm": 60, "clans": 60}
+WITH_SEASONS = "seasonal", "calm", "clans"
+_GROUP_RULES = {
+    "seasonal": {"grouping": "GROUPING_BESIDE_GLOBAL"},
+    "clans": {"grouping": "GROUPING_ONLY", "group_totals": True, "partitions": 1},
+}
 _OUTAGES = "UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "CANCELLED"
 _OPTIONS = [(f"grpc.{which}_reconnect_backoff_ms", 100) for which in ("initial", "min", "max")] + [
     ("grpc.enable_http_proxy", 0)
@@ -42,6 +48,7 @@ class Clients:
         # Sent and not acknowledged: the events of each call, and voids.
         self.in_doubt, self.voids_in_doubt = set(), set()
         self._streams = itertools.count()
+        self.league = League(self)
 
     def new_random(self):
         return random.Random(f"{self.history.seed} client {next(self._streams)}")
@@ -76,6 +83,7 @@ class Clients:
         rng = self.new_random()
         for name, players in PLAYERS.items():
             rules = admin.Leaderboard(id=name, partitions=2, periods=[admin.PERIOD_ALL_TIME])
+            rules.MergeFrom(admin.Leaderboard(**_GROUP_RULES.get(name, {})))
             if name in WITH_SEASONS:
                 rules.periods.append(admin.PERIOD_SEASON)
                 rules.grace.FromSeconds(1)
@@ -87,6 +95,7 @@ class Clients:
             await self.resolve_doubts()
             board = pb.BoardRef(leaderboard=name)
             await self.ask(admin.RebalanceRequest(board=board, bands=8, now=True))
+        await self.league.set_up()
         self.history.filled_at = self.history.now()
 
     def everyone(self, events_per_second):
@@ -101,6 +110,8 @@ class Clients:
             (self.rebalance, 2),
             (self.roll_over, 8),
             (self.void, 1.5),
+            (self.league.play, 0.4),
+            (self.league.roll_over, 10),
             *[(self.drain, 10)] * self.site.is_cluster,
         ]
         return [self._repeat(self.new_random(), *duty) for duty in duties]
@@ -141,7 +152,7 @@ class Clients:
         if sum(firsts) > count:
             self.history.complain(f"{name}: events of {numbers} were accepted twice")
         if count == 1:
-            await self._rank(self._router(rng), pb.BoardRef(leaderboard=name), players[0], 0)
+            await self._rank(self._router(rng), ranking_of(name), players[0], 0)
         if rng.random() < 0.1:
             await self._submit(self._router(rng), name, numbers)
 
@@ -150,9 +161,7 @@ class Clients:
         history, events = self.history, self.history.events[name]
         batch = pb.SubmitScoresRequest(leaderboard=name, return_results=name in WITH_SEASONS)
         for n in numbers:
-            batch.events.add(
-                player_id=f"p{events.player[n]}", match_id=str(n), points=events.points[n]
-            )
+            batch.events.add(**self._named(name, n), match_id=str(n), points=events.points[n])
         began, was_acked = history.now(), events.acked[numbers[0]] < NEVER
         if len(numbers) == 1:
             one = pb.SubmitScoreRequest(leaderboard=name, event=batch.events[0])
@@ -175,11 +184,18 @@ class Clients:
                 if on_board.too_late or (season and events.season[n] not in (ALL_TIME, season)):
                     history.complain(f"{name}: event {n} has lost its season")
                 events.season[n] = season or events.season[n]
-                if on_board.score and n == numbers[0]:
+                if on_board.score and not on_board.board.group and n == numbers[0]:
                     entries = [(events.player[n], on_board.score, on_board.rank)]
                     seen = Sighting("Submit", router, name, season, began, ended, entries)
                     history.sightings.append(seen)
         return accepted
+
+    def _named(self, name, number):
+        """An event's player and groups."""
+        player = f"p{self.history.events[name].player[number]}"
+        if name == "clans":
+            return {"player_id": f"member-{number % 97}", "groups": [player]}
+        return {"player_id": player, "groups": [f"g{number % 300}"] * (name == "seasonal")}
 
     async def look(self, router, rng):
         board = self._some_board(rng, earlier_too=True)
@@ -209,7 +225,7 @@ class Clients:
         if latest := self.seasons.get(name):
             earlier = latest - int(math.log2(rng.random()) * -2)
             periods += ["season", f"season-{max(earlier, 1)}"][: 1 + earlier_too]
-        return pb.BoardRef(leaderboard=name, period=rng.choice(periods))
+        return ranking_of(name, rng.choice(periods))
 
     async def _rank(self, router, board, player, neighbors):
         request = pb.GetRankRequest(board=board, player_id=f"p{player}", neighbors=neighbors)
@@ -295,9 +311,8 @@ class Clients:
 
     async def _void(self, router, name, number):
         events = self.history.events[name]
-        request = admin.VoidScoreRequest(
-            leaderboard=name, player_id=f"p{events.player[number]}", match_id=str(number)
-        )
+        player = self._named(name, number)["player_id"]
+        request = admin.VoidScoreRequest(leaderboard=name, player_id=player, match_id=str(number))
         await self.call(router, request, 10)
         events.voids[number][1] = self.history.now()
         self.voids_in_doubt.discard((name, number))
@@ -315,6 +330,11 @@ class Clients:
         for doubts, send in ((self.in_doubt, self._submit), (self.voids_in_doubt, self._void)):
             for doubt in list(doubts):
                 await self.insist(lambda router, send=send, doubt=doubt: send(router, *doubt))
+
+
+def ranking_of(name, period=""):
+    """The one that the model knows."""
+    return pb.BoardRef(leaderboard=name, period=period, group_totals=name == "clans")
 
 
 def season_of(board):

@@ -9,8 +9,9 @@ import numpy as np
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
+from faults import league
 from faults.checker import SLACK_SECONDS, Board
-from faults.clients import PLAYERS, Failed, season_of
+from faults.clients import PLAYERS, Failed, ranking_of, season_of
 from faults.history import NEVER
 
 _PATIENCE_SECONDS = 90
@@ -24,6 +25,7 @@ async def converge(clients):
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await clients.resolve_doubts()
+            await clients.league.resolve_doubts()
             while lacking := await _what_is_lacking(clients):  # noqa: ASYNC110
                 await asyncio.sleep(0.25)
     except TimeoutError:
@@ -39,10 +41,11 @@ async def converge(clients):
             for problem in (await clients.ask(admin.VerifyRequest(board=board.ref), 120)).problems:
                 history.complain(f"Verify of {name}/{board.ref.period}: {problem}")
             try:
-                await _compare_with_a_sort(clients, board.ref)
+                await _compare_with_a_sort(clients, ranking_of(name, board.ref.period))
             except Failed as failure:
                 history.complain(str(failure))
                 return seconds
+    await clients.league.check()
     for role in site.roles:
         if role.crashes:
             history.complain(f"{role.name} ended by itself, with status {role.crashes}")
@@ -67,7 +70,7 @@ async def _what_is_lacking(clients):
             if not (board.shares and all(share.serving for share in board.shares)):
                 return f"a share of {board.ref.leaderboard}/{board.ref.period} is not serving"
     live_boards = 0
-    for name in PLAYERS:
+    for name in *PLAYERS, league.NAME:
         listed = (await clients.ask(admin.ListBoardsRequest(leaderboard=name))).boards
         for board in listed:
             if board.HasField("ends_at") and board.state != admin.BOARD_STATE_FROZEN:

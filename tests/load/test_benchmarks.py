@@ -119,6 +119,14 @@ def test_a_lone_call_sends_no_more_on_many_bands():
 
 
 @pytest.mark.long
+def test_groups_are_measured_beside_a_board_without():
+    done = run("groups", "--players", 3_000, "--turns", 1, "--seconds", 0.05)
+    assert done.exit_code == 0, done.output
+    assert "| files | 2 | 2 |" in done.stdout
+    assert "1,000 ranks equal a sort" in done.stdout
+
+
+@pytest.mark.long
 def test_a_board_lives_its_life():
     figures = figures_of(run("life", "--players", 5_000, "--seconds", 0.2))
     assert 1 <= figures["fullest node"][0] < 1.2

@@ -110,7 +110,7 @@ async def test_every_partition_has_the_end_of_a_season_at_once(ledger):
 
     assert await seasons("before", 5_000) == {"season-1"}
     # By clocks that are behind the last stamps.
-    await ledger.catalog.end_season(
+    await ledger.catalog.end_period(
         book.leaderboard, book.leaderboard.calendar.named("season-1"), 9
     )
     assert await seasons("after", 10) == {"season-2"}

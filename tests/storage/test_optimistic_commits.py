@@ -12,8 +12,8 @@ from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.commit.known_events import stored_events
 from rankband.ledger.players import suspects
 from rankband.ledger.postgres import optimistic
+from rankband.model.completion import complete_rules
 from rankband.model.events import Event, Scope
-from rankband.model.rules import complete_rules
 from rankband.v1 import admin_pb2 as pb
 
 from support.harness import rows_in
@@ -133,7 +133,7 @@ async def test_six_boards_take_two_round_trips_to_their_own_server(router, round
         outcomes, changes = await router.commit(leaderboard, *events, region="eu")
         assert (round_trips, len(changes)) == ([server, server], 6)
         decode = leaderboard.key_format.decode
-        assert [{decode(one)[0] for one in found} for *_, found in outcomes] == [
+        assert [{decode(one)[0] for one in found} for _, _, found, *_ in outcomes] == [
             {score} for score in scores
         ]
 
@@ -216,12 +216,12 @@ async def test_a_rollover_by_another_process_is_not_missed(router, other, meanwh
     await router.warm_up(leaderboard)
 
     def roll_over():
-        return other.ledger.catalog.end_season(
+        return other.ledger.catalog.end_period(
             leaderboard, leaderboard.calendar.named("season-1"), NOW
         )
 
     meanwhile(roll_over) if is_under_way else await roll_over()
-    [(_, counted, _)], _ = await router.commit(leaderboard, ("a", "m", 1))
+    [(_, counted, *_)], _ = await router.commit(leaderboard, ("a", "m", 1))
     assert [period for period, _, _ in counted.slots] == ["season-2"]
 
 

@@ -12,12 +12,12 @@ from rankband.errors import FailedPrecondition, NotFound, Unavailable
 from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.database import statements_of
 from rankband.ledger.postgres import database, setup
+from rankband.model.completion import complete_rules
 from rankband.model.events import Event
-from rankband.model.rules import complete_rules
 from rankband.v1 import admin_pb2 as pb
 
 from support.clusters import cluster
-from support.harness import paused, rows_in
+from support.harness import eventually, paused, rows_in
 from support.ledgers import Book
 from support.servers import PASSWORD, new_database, sql, url_of
 
@@ -181,9 +181,14 @@ async def test_an_open_transaction_holds_up_neither_pruning_nor_the_feed(site, w
             await site.let_the_leader_work()
             assert (await catalog.new_heads(0))[0]
             moved_since, _ = await catalog.new_heads(0)
-            for _ in range(2):
+            assert moved_since == []
+
+            async def is_pruned():
+                # A board keeps its batches while the leader is at work on it.
                 await site.prune()
-            assert (moved_since, await rows_in(site.ledger, "batches")) == ([], [])
+                return await rows_in(site.ledger, "batches") == []
+
+            await eventually(is_pruned)
         finally:
             await other.execute("ROLLBACK PREPARED 'forgotten'" if end else "ROLLBACK")
 

@@ -23,18 +23,21 @@ DATA = ROOT / "tests/data"
 FIXTURES = sorted(path.parent.name for path in DATA.glob("*/archive"))
 # The others are older than profiles, regions and moderation.
 WITH_EVERYTHING = [name for name in FIXTURES if name not in ("sqlite-1", "postgres-1")]
+WITH_GROUPS = [name for name in FIXTURES if int(name.partition("-")[2]) >= 5]
 RELEASED_MIGRATIONS = {
     "sqlite": [
         "a33f64f4af7b7f6d",
         "e614a9812bbaa893",
         "f7082a594cbfdf44",
         "208cb45a0d5a82c3",
+        "790c78ffd1242dc4",
     ],
     "postgres": [
         "b8cb1988498b0bac",
         "01c256b41fc4b9a4",
         "2ebe6f5bc502b4e6",
         "57c0b6b62d5eccdb",
+        "ecb705131a47d283",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.
@@ -113,9 +116,23 @@ async def check_everything_else(site):
             assert await Board(api, name).of(listed.ref.period, listed.ref.region).problems() == []
 
 
+async def check_the_groups(api):
+    clans, league = Board(api, "with-clans"), Board(api, "with-league")
+    assert await clans.of("2026-08-03").within("x").listing() == [("ada", 1, 5), ("bo", 2, 2)]
+    assert (await clans.submit("ada", 5, match="raid", groups=["y", "x"])).duplicate
+    await clans.submit("bo", 4, groups=["y"])
+    assert await clans.within(group_totals=True).listing() == [("y", 1, 9), ("x", 2, 7)]
+    monday = league.of("round-2026-08-03T12:00")
+    assert await monday.within("low-1").listing() == [("ada", 1, 1), ("bo", 2, 0)]
+    assert (await monday.rank("bo")).board.ends_at.ToJsonString().startswith("2026-08-03T12:00")
+    assert (await league.submit("ada", 1)).results[0].board.group == "high-1"
+    assert (await league.join("ada", pool="eu")).attempts_left == 1
+    assert await monday.problems() == await clans.of("2026-08-03").problems() == []
+
+
 async def check_the_catalog(api):
     listed = (await api.ListLeaderboards()).leaderboards
-    assert [one.id for one in listed] == ["game", "ladder", "laps"]
+    assert [one.id for one in listed][:3] == ["game", "ladder", "laps"]
     rules = await api.with_key(None).GetFormat(leaderboard="laps")
     assert (rules.decimals, rules.time_zone, rules.regions) == (3, "Europe/Paris", ["eu", "us"])
     track = api.with_key("track-s3cret")
@@ -221,6 +238,8 @@ async def test_it_is_served(name, clock, servers, tmp_path):
         await check_the_game(site)
         if name in WITH_EVERYTHING:
             await check_everything_else(site)
+        if name in WITH_GROUPS:
+            await check_the_groups(site.api)
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_EVERYTHING if name.startswith("sqlite")])
@@ -231,6 +250,8 @@ async def test_it_moves_into_a_cluster_straight_after_a_crash(name, clock, serve
     async with cluster(servers, tmp_path, clock) as site:
         await move_into_cluster(folder, site.config())
         await check_everything_else(site)
+        if name in WITH_GROUPS:
+            await check_the_groups(site.api)
 
 
 async def test_a_restore_that_keeps_only_first_batches_is_served(clock, servers, tmp_path):

@@ -113,6 +113,32 @@ class Board:
     def of(self, period="", region=""):
         return Board(self.api, self.name, period=period, region=region)
 
+    def within(self, group="", **ref):
+        """One group of this board, or with `group_totals=True` the groups themselves."""
+        kept = {name: value for name, value in self.ref.items() if name in ("period", "region")}
+        return Board(self.api, self.name, **kept, group=group, **ref)
+
+    async def join(self, player, **fields):
+        return await self.api.Join(leaderboard=self.name, player_id=player, **fields)
+
+    async def groups(self, limit=1000):
+        """Their sizes, by name."""
+        found, token = [], ""
+        while not found or token:
+            page = await self.api.ListGroups(board=self.ref, limit=limit, page_token=token)
+            found.append(page.groups)
+            token = page.next_page_token
+        sizes = {one.ref.group: one.total_players for page in found for one in page}
+        assert len(sizes) == sum(map(len, found))
+        return sizes
+
+    async def exported(self, **fields):
+        replies = self.api.ExportBoard(board=self.ref, **fields)
+        return [entry async for reply in replies for entry in reply.entries]
+
+    async def void(self, player, match, **fields):
+        await self.api.VoidScore(leaderboard=self.name, player_id=player, match_id=match, **fields)
+
     async def states(self):
         listed = (await self.api.ListBoards(leaderboard=self.name)).boards
         return {b.ref.period: admin_pb2.BoardState.Name(b.state).split("_")[-1] for b in listed}

@@ -1,8 +1,8 @@
 """A ledger with one leaderboard, without the service around it."""
 
 from rankband.ledger.catalog.feed import Catalog
+from rankband.model.completion import complete_rules
 from rankband.model.events import Event
-from rankband.model.rules import complete_rules
 from rankband.v1 import admin_pb2 as pb
 
 

@@ -5,13 +5,15 @@ import pytest
 
 from rankband.clock import DAY_US
 from rankband.errors import InvalidArgument
-from rankband.model.periods import EARLIEST, KINDS, NEVER, Calendar, closing_time
+from rankband.model.periods import EARLIEST, KINDS, NEVER, ROUND, Calendar, closing_time
 
 from support.harness import micros
 
+UNSCHEDULED = tuple(kind for kind in KINDS if kind != ROUND)
+
 
 def calendar(zone="UTC", starts=((1, "2026-01-05T00:00Z"),), days=42):
-    return Calendar(KINDS, ZoneInfo(zone), [(n, micros(at)) for n, at in starts], days)
+    return Calendar(UNSCHEDULED, ZoneInfo(zone), [(n, micros(at)) for n, at in starts], days)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_periods_tile_time_even_where_clocks_change_at_midnight(zone, near):
     for _ in range(300):
         periods = calendar(zone, [(1, "0002-01-01T00:00Z")], days=chance.choice([1, 7]))
         moment = micros(near) + chance.randrange(-DAY_US, DAY_US) // chance.choice([1, 24])
-        for kind in KINDS[1:]:
+        for kind in UNSCHEDULED[1:]:
             period = periods.at(kind, moment)
             assert period.start <= moment < period.end
             assert periods.named(period.name) == period

@@ -6,10 +6,11 @@ import pytest
 from rankband.errors import InvalidArgument, OutOfRange
 from rankband.limits import INT64_MAX, INT64_MIN
 from rankband.model.changes import START, advanced, next_cursor, reaches
+from rankband.model.completion import complete_rules
 from rankband.model.events import Event, stamp
 from rankband.model.fold import fold_for
 from rankband.model.keys import KeyFormat
-from rankband.model.rules import Leaderboard, complete_rules
+from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 from shard_router.read.page_tokens import read_token, seal_token, token_head
 
@@ -69,7 +70,7 @@ def test_the_fold_does_not_depend_on_arrival_order(operator, order):
         for ordering in itertools.permutations(events):
             standing = None
             for points, subscore, at, match in ordering:
-                standing = fold(standing, points, subscore, at, match.encode())
+                standing = fold(standing, points, subscore, at, match.encode(), b"")
             results.add(standing)
         assert len(results) == 1, events
         assert rules.key_format.decode(results.pop()[0]) == reference.standing("p")
@@ -79,16 +80,16 @@ def test_the_fold_does_not_depend_on_arrival_order(operator, order):
 def test_a_sum_refuses_to_overflow(start, step):
     fold = fold_for(leaderboard(subscore_order="ORDER_HIGH_FIRST"))
     with pytest.raises(OutOfRange, match="points"):
-        fold(fold(None, start, 0, 0, b"a"), step, 0, 1, b"b")
+        fold(fold(None, start, 0, 0, b"a", b""), step, 0, 1, b"b", b"")
     with pytest.raises(OutOfRange, match="subscore"):
-        fold(fold(None, 0, start, 0, b"a"), 0, step, 1, b"b")
+        fold(fold(None, 0, start, 0, b"a", b""), 0, step, 1, b"b", b"")
 
 
 def test_recorded_events_refold_in_an_order_that_would_overflow():
     rules = leaderboard()
     fold, standing = fold_for(rules, may_overflow=True), None
     for at, points in enumerate([INT64_MAX, INT64_MAX, INT64_MIN]):
-        standing = fold(standing, points, 0, at, b"m")
+        standing = fold(standing, points, 0, at, b"m", b"")
     assert rules.key_format.decode(standing[0])[0] == INT64_MAX - 1
 
 

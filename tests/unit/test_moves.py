@@ -107,5 +107,5 @@ def test_cells_give_the_players_before_each_band(bands):
         assert [int.from_bytes(cell, "little") for cell in packed] == tree
         assert tree[0] == sum(counts)
         for band, *marks in cells.addresses[name].values():
-            expected = [before[segment] for segment in table.start_segments(band)]
+            expected = [before[segment] for segment in table.counted_segments(band)]
             assert [before_mark(tree, mark) for mark in marks] == expected

@@ -99,7 +99,7 @@ SHAPES = {
 def test_a_million_players_fill_the_nodes_evenly(shape):
     random, players = np.random.default_rng(7), 1_000_000
     fields = np.column_stack([SHAPES[shape](random, players), random.integers(0, 10**11, players)])
-    masks = np.array(KeyFormat(True, None).masks, np.uint64)
+    masks = np.array(list(KeyFormat(True, None).masks.values()), np.uint64)
     everyone = as_prefixes((fields.view(np.uint64) ^ masks).astype(">u8").tobytes(), 16)
 
     in_order = np.sort(everyone)

@@ -69,11 +69,12 @@ for _, step in ipairs(steps) do
         local bucket, entry = directory .. entries[i], entries[i + 1]
         if type(entry) == 'table' then
           call_on_all('HSET', bucket, entry)
-        elseif leaving then
-          call('HDEL', bucket, sub(entry, prefix_bytes + 1))
         else
           call('HSET', bucket, sub(entry, prefix_bytes + 1), sub(entry, 1, prefix_bytes))
         end
+      end
+      for i = 1, #leaving, 2 do
+        call('HDEL', directory .. leaving[i], sub(leaving[i + 1], prefix_bytes + 1))
       end
     end
     if changes[1] then count(changes) end

@@ -53,7 +53,8 @@ def keep_closed(
     gaps = outages.since(tx, now - 2 * limits.GRACE_DAYS * DAY_US)
 
     def periods_to_keep(kind: str) -> Iterator[Period]:
-        period = leaderboard.calendar.before(leaderboard.calendar.current(kind, now))
+        # The current round may be over too.
+        period: Period | None = leaderboard.calendar.current(kind, now)
         while period and now < closing_time(period.end, new_grace_us, gaps):
             if closing_time(period.end, leaderboard.grace_us, gaps) <= now:
                 yield period

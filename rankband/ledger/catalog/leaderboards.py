@@ -10,8 +10,9 @@ from rankband.ledger.catalog import closing, rows
 from rankband.ledger.database import Transaction
 from rankband.ledger.servers import OpenTransactions, Servers
 from rankband.model.access import ApiKey
+from rankband.model.completion import differing_rules, require_a_round
 from rankband.model.periods import ALL_TIME, SEASON, Period, season_number
-from rankband.model.rules import Leaderboard, differing_rules
+from rankband.model.rules import KIND_OF_PERIOD, Leaderboard
 from rankband.v1 import admin_pb2 as pb
 
 
@@ -31,6 +32,7 @@ class CatalogStore:
                         f" {', '.join(differing)}"
                     )
                 return
+            require_a_round(rules, now)
             row = rules.id, os.urandom(8), rows.rules_json(rules), now
             id = tx.value("insert_leaderboard", *row, tx.tick)
             dealt = deal_partitions(id, rules.partitions, len(self._servers.all))
@@ -57,24 +59,35 @@ class CatalogStore:
             if (grace_us := rules.grace.ToMicroseconds()) > before.grace_us:
                 closing.keep_closed(tx, held, before, grace_us, now)
             tx.change("save_rules", known.id, rows.rules_json(rules), tx.tick)
+            if new := rules.periods[len(before.rules.periods) :]:
+                added = {**before.amendments.added, **{KIND_OF_PERIOD[one]: now for one in new}}
+                rows.save_amendments(tx, known.id, before.amendments._replace(added=added))
             return rules
 
         return self._servers.fence(known, edit)
 
-    def end_season(self, known: Leaderboard, season: Period, now: int) -> Awaitable[None]:
-        """Every partition has the boundary on return, also if the season had already ended."""
+    def end_period(self, known: Leaderboard, ending: Period, now: int) -> Awaitable[None]:
+        """A season or a round. Every partition has the boundary on return, also if it had ended."""
 
         def edit(tx: Transaction, held: OpenTransactions) -> None:
             leaderboard = rows.latest_of(tx, known)
-            if leaderboard.calendar.current(SEASON, now).name != season.name:
+            current, amendments = (
+                leaderboard.calendar.current(ending.kind, now),
+                leaderboard.amendments,
+            )
+            if current.name != ending.name or now >= current.end:
                 return
             # After every stamp so far and before every later one, whatever the clock says.
             stamps = (one.value("last_stamp", known.id) or 0 for one in held.values())
-            boundary = min(max(now, max(*stamps, season.start) + 1), season.end)
+            boundary = min(max(now, max(*stamps, current.start) + 1), current.end)
             for one in held.values():
                 one.change("raise_stamps", known.id, boundary)
-            rollovers = [*leaderboard.rollovers, (season_number(season) + 1, boundary)]
-            tx.change("save_rollovers", known.id, json.dumps(rollovers), tx.tick)
+            if ending.kind == SEASON:
+                rollovers = [*leaderboard.rollovers, (season_number(ending) + 1, boundary)]
+                tx.change("save_rollovers", known.id, json.dumps(rollovers), tx.tick)
+            else:
+                ended = [*amendments.ended_rounds, (current.start, boundary)]
+                rows.save_amendments(tx, known.id, amendments._replace(ended_rounds=ended))
 
         return self._servers.fence(known, edit)
 
@@ -128,7 +141,8 @@ class CatalogStore:
         return None
 
     async def purge(self, deleted: Leaderboard) -> None:
-        await self._servers.purge(deleted, "events", deleted.id)
+        for table in "events", "league_rows":
+            await self._servers.purge(deleted, table, deleted.id)
 
         def edit(tx: Transaction) -> None:
             tx.change("delete_plans", deleted.id)

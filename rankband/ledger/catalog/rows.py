@@ -11,7 +11,7 @@ from rankband.ledger.database import Row, Transaction
 from rankband.model.boards import Archived, Board, Slot, State
 from rankband.model.keys import cut
 from rankband.model.periods import Period
-from rankband.model.rules import Leaderboard
+from rankband.model.rules import Amendments, Leaderboard
 from rankband.v1 import admin_pb2 as pb
 
 
@@ -28,9 +28,16 @@ def unknown_leaderboard(name: str) -> UnknownLeaderboard:
 
 
 def leaderboard_from(row: Row) -> Leaderboard:
-    _, id, incarnation, rules, created_at, rollovers, servers = row
+    _, id, incarnation, rules, created_at, *texts = row
     parsed = json_format.Parse(rules, pb.Leaderboard())
-    return Leaderboard(id, incarnation, parsed, created_at, *map(json.loads, (rollovers, servers)))
+    rollovers, servers, amended = map(json.loads, texts)
+    return Leaderboard(
+        id, incarnation, parsed, created_at, rollovers, servers, Amendments(**amended)
+    )
+
+
+def save_amendments(tx: Transaction, leaderboard_id: int, amendments: Amendments) -> None:
+    tx.change("save_amendments", leaderboard_id, json.dumps(amendments._asdict()), tx.tick)
 
 
 def leaderboard_named(tx: Transaction, name: str) -> Leaderboard:

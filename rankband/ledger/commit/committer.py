@@ -15,17 +15,18 @@ from rankband.ledger.catalog import rows
 from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.catalog.outages import keep_pulse
 from rankband.ledger.commit.catalog_cache import CachedCatalog, CommitCatalog
-from rankband.ledger.commit.partition_reads import PartitionReads
+from rankband.ledger.commit.partition_reads import PartitionReads, members_read_for
 from rankband.ledger.commit.routing import Routing
+from rankband.ledger.commit.seats import Seats, within_the_present
 from rankband.ledger.database import Transaction
 from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, next_cursor
 from rankband.model.duplicates import identities_of
-from rankband.model.events import Event, resume_stamps, stamp
-from rankband.model.fold import fold_for
+from rankband.model.events import Event, StoredEvent, resume_stamps, stamp
 from rankband.model.recording import BoardUpdate, Outcome, Route, record_events
 from rankband.model.rules import Leaderboard
+from rankband.model.totals import changed_totals
 
 REMEMBERED_PARTITIONS = 20_000
 
@@ -100,6 +101,8 @@ def record(
     # No stamp goes back into a season that a rollover has ended.
     season_start = leaderboard.rollovers[-1][1] if leaderboard.rollovers else 0
     times, new_stamp = stamp(events, max(resume_stamps(last_stamp, now), season_start))
+    if leaderboard.league:
+        times = within_the_present(leaderboard, events, times, new_stamp)
     identities = identities_of(events)
     known = reads.known_events(identities)
     banned, erased = catalog.moderation(events, identities, reads.suspects(events))
@@ -107,11 +110,24 @@ def record(
     # As of the first arrival, so that waiting for this commit makes no event late.
     routing = Routing(catalog, now=events[0].arrived_at)
     routes = routing.route_all(events, identities, times, known, erased)
-    _read_standings(reads, events, routes)
+    _read_standings(reads, leaderboard, events, identities, routes, known)
     routed = zip(events, identities, times, routes, strict=True)
-    outcomes, new = record_events(
-        fold_for(leaderboard), routed, known, routing.of_twin, banned, erased
-    )
+    context = known, routing.of_twin, banned, erased
+    if leaderboard.has_seats:
+        seats, listed = Seats(reads, catalog, routing.updates, banned, new_stamp), list(routed)
+        seats.load((event, route) for event, id, _, route in listed if id not in known)
+        # A late event may change the division of a player who is seated by this very commit.
+        order = sorted(range(len(listed)), key=lambda at: listed[at][3].period_start)
+        found, new = record_events(leaderboard, map(listed.__getitem__, order), *context, seats)
+        outcomes = list(map(dict(zip(order, found, strict=True)).__getitem__, range(len(order))))
+        new_seats, new_stamp = seats.save()
+        new |= new_seats
+    else:
+        outcomes, new = record_events(leaderboard, routed, *context, None)
+    for update in routing.updates.values() if leaderboard.has_totals else ():
+        moves = [(one, update.before.get(one), now) for one, now in update.changed.items()]
+        totals = changed_totals(leaderboard, update.before, moves)
+        update.changed |= {member: total for member, total in totals.items() if total}
 
     tx.store(("insert_events", leaderboard.id, partition), new)
     if new:
@@ -125,11 +141,20 @@ def record(
 
 
 def _read_standings(
-    reads: PartitionReads, events: Sequence[Event], routes: Sequence[Route]
+    reads: PartitionReads,
+    leaderboard: Leaderboard,
+    events: Sequence[Event],
+    identities: Sequence[bytes],
+    routes: Sequence[Route],
+    known: dict[bytes, StoredEvent],
 ) -> None:
     by_route: dict[Route, list[bytes]] = defaultdict(list)
-    for event, route in zip(events, routes, strict=True):
-        by_route[route].append(event.player)
+    for event, identity, route in zip(events, identities, routes, strict=True):
+        if leaderboard.names_groups:
+            groups = known.get(identity, event).groups
+            by_route[route] += members_read_for(leaderboard, event.player, groups)
+        else:
+            by_route[route].append(event.player)
     by_update: dict[BoardUpdate, list[bytes]] = defaultdict(list)
     for route, players in by_route.items():
         for update in route.updates:

@@ -30,8 +30,8 @@ def read_events(
 
 
 def numbered_events(found: str) -> Iterator[tuple[int, Row]]:
-    for number, *row, metadata, state in json.loads(found):
-        yield number, (*row, bytes.fromhex(metadata), state)
+    for number, *row, metadata, state, groups in json.loads(found):
+        yield number, (*row, bytes.fromhex(metadata), state, bytes.fromhex(groups))
 
 
 async def stored_events(

@@ -7,8 +7,18 @@ from functools import partial
 from rankband.ledger.commit.known_events import known_events
 from rankband.ledger.database import Transaction
 from rankband.ledger.standings import read_standings
-from rankband.model.events import Event, StoredEvent
+from rankband.model.events import ID_SEPARATOR, Event, StoredEvent
 from rankband.model.fold import Standing
+from rankband.model.rules import Leaderboard
+from rankband.model.totals import totals_of
+
+
+def members_read_for(leaderboard: Leaderboard, player: bytes, groups: bytes) -> list[bytes]:
+    """Those whose standings an event may change."""
+    if not leaderboard.names_groups:
+        return [player]
+    members = [leaderboard.grouping.member(player, name) for name in groups.split(ID_SEPARATOR)]
+    return [*members, *totals_of(leaderboard, members)]
 
 
 class PartitionReads:
@@ -18,6 +28,7 @@ class PartitionReads:
         self.partition = partition
 
     def known_events(self, identities: list[bytes]) -> dict[bytes, StoredEvent]:
+        """Of events, or of seats. It may give others too."""
         return known_events(self.tx, self.leaderboard_id, self.partition, identities)
 
     def suspects(self, events: Sequence[Event]) -> set[bytes]:

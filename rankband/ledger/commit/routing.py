@@ -4,12 +4,14 @@ from collections.abc import Collection, Container, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from rankband.clock import to_datetime
 from rankband.errors import FailedPrecondition, RankbandError, Unavailable
 from rankband.ledger.commit.catalog_cache import CommitCatalog
 from rankband.model.boards import Board, Slot, State
 from rankband.model.events import Event, Scope, StoredEvent
-from rankband.model.periods import NEVER, Period
+from rankband.model.periods import NEVER, ROUND, Period
 from rankband.model.recording import BoardUpdate, Route
+from rankband.model.rules import Leaderboard
 from rankband.v1.admin_pb2 import OPERATOR_LATEST
 
 _NOWHERE = Route({}, ())
@@ -32,6 +34,8 @@ class _Aim(NamedTuple):
     # Where it has counted so far, if it is on record.
     board_ids: str
     backfill: bool
+    # For an event that has no period: when the next round starts.
+    next_start: int = NEVER
 
     def slots(self) -> list[tuple[Period, str]]:
         regions = ("", self.region) if self.region else ("",)
@@ -64,7 +68,7 @@ class Routing:
     ) -> list[Route]:
         # Aims are numbered, since they are slow to hash. -1 is nowhere.
         aims: dict[_Aim, int] = {}
-        numbers = []
+        numbers, calendar = [], self._catalog.leaderboard.calendar
         # Nearly always, an event goes where the last one of its scope went.
         last: dict[Scope, tuple[int, int, int]] = {}
         for event, identity, at in zip(events, identities, times, strict=True):
@@ -77,7 +81,8 @@ class Routing:
                 start, end, number = last.get(scope, _NEVER_ROUTED)
                 if not start <= at < end:
                     periods, start, end = self._periods(at, scope.only_periods)
-                    aim = _Aim(periods, scope.region, "", scope.backfill)
+                    next_start = NEVER if periods else calendar.next_round_start(at)
+                    aim = _Aim(periods, scope.region, "", scope.backfill, next_start)
                     last[scope] = start, end, (number := aims.setdefault(aim, len(aims)))
             numbers.append(number)
         self._find_boards(aims)
@@ -97,13 +102,14 @@ class Routing:
     def _periods(self, at: int, only: str) -> tuple[tuple[Period, ...], int, int]:
         """An event's periods, and a stretch of time that has the same ones."""
         calendar = self._catalog.leaderboard.calendar
+        added = self._catalog.leaderboard.amendments.added
         periods, start, end = [], -NEVER, NEVER
         for kind in only.split(",") if only else calendar.kinds:
-            if period := calendar.at(kind, at):
+            if (since := added.get(kind, -NEVER)) <= at and (period := calendar.at(kind, at)):
                 periods.append(period)
-                start, end = max(start, period.start), min(end, period.end)
+                start, end = max(start, period.start, since), min(end, period.end)
             else:
-                end = at + 1
+                start, end = at, at + 1
         return tuple(periods), start, end
 
     def _find_boards(self, aims: Collection[_Aim]) -> None:
@@ -165,9 +171,10 @@ class Routing:
         if frozen := [update.board.id for update in to_fold if not update.board.has_standings]:
             refusal = NeedsThaw(frozen)
         elif not to_fold and not counted:
-            refusal = _no_board(aim.periods)
+            refusal = _no_board(leaderboard, aim)
         latest_wins = leaderboard.rules.operator == OPERATOR_LATEST and not aim.backfill
-        return self._routes.setdefault(aim, Route(slots, to_fold, refusal, latest_wins))
+        start = aim.periods[0].start if aim.periods else 0
+        return self._routes.setdefault(aim, Route(slots, to_fold, refusal, latest_wins, start))
 
     def _writable(self, period: Period, region: str, backfill: bool) -> BoardUpdate | None:
         if period in self._closed and not backfill:
@@ -178,8 +185,13 @@ class Routing:
         return self.updates.get(board.id) or self.updates.setdefault(board.id, BoardUpdate(board))
 
 
-def _no_board(periods: Sequence[Period]) -> FailedPrecondition:
-    if not periods:
+def _no_board(leaderboard: Leaderboard, aim: _Aim) -> FailedPrecondition:
+    if aim.next_start != NEVER:
+        start = to_datetime(aim.next_start).astimezone(leaderboard.calendar.zone).isoformat()
+        return FailedPrecondition(f"no round is on at the event's time; the next starts at {start}")
+    if not (periods := aim.periods):
+        if ROUND in leaderboard.calendar.kinds:
+            return FailedPrecondition("no round is on at the event's time, and none follows")
         return FailedPrecondition(
             "the event's time is before the leaderboard's first period, such as its season_start"
         )

@@ -11,7 +11,7 @@ from rankband.ledger.database import Row, Rows, Target, Transaction
 from rankband.ledger.players.player_rows import identity_range
 from rankband.ledger.servers import Servers
 from rankband.limits import INT64_MAX
-from rankband.model.events import ID_SEPARATOR, StoredEvent
+from rankband.model.events import ID_SEPARATOR, SEAT, StoredEvent
 from rankband.model.keys import cut
 from rankband.model.refold import Played, Refold
 from rankband.model.rules import Leaderboard
@@ -39,7 +39,8 @@ class HistoryStore:
         self, leaderboard: Leaderboard, player: bytes, before: Moment | None, limit: int
     ) -> list[tuple[bytes, StoredEvent]]:
         """Matches and their events, latest first."""
-        partition, (first, end) = leaderboard.partition_of(player), identity_range(player)
+        partition, first = leaderboard.partition_of(player), identity_range(player)[0]
+        end = first + SEAT
         at, match = before or (INT64_MAX, b"")
         bound = at, first + match
 
@@ -89,6 +90,7 @@ class HistoryStore:
         as it did then.
         """
         width, decode = leaderboard.key_format.prefix_bytes, leaderboard.key_format.decode
+        player_of = leaderboard.grouping.player_of
 
         def read(by_partition: dict[int, list[bytes]], tx: Transaction) -> dict[bytes, bytes]:
             then: dict[tuple[bytes, int], dict[bytes, Played]] = {}
@@ -97,27 +99,26 @@ class HistoryStore:
             def note(identity: bytes, event: StoredEvent) -> None:
                 player, _, match = identity.partition(ID_SEPARATOR)
                 at = event.played_at
-                played = Played(
-                    match, event.points, event.subscore, at, event.board_ids, event.counts
-                )
+                fields = event.points, event.subscore, at, event.board_ids, event.counts
+                played = Played(match, *fields, event.groups)
                 then[player, at].setdefault(match, played)
 
             for partition, keys in by_partition.items():
                 for key in keys:
-                    bounds, at = identity_range(key[width:]), decode(key)[2]
-                    then[key[width:], at] = {}
+                    bounds, at = identity_range(player_of(key[width:])), decode(key)[2]
+                    then[player_of(key[width:]), at] = {}
                     asked += partition, *bounds, at
                     unmerged = tx.unmerged_between(_events(leaderboard, partition), *bounds)
                     for identity, event in _named(unmerged).items():
                         if event.played_at == at:
                             note(identity, event)
-            for identity, *fields, state in tx.bulk("played_at", asked, 4, leaderboard.id):
-                note(identity, StoredEvent(*fields)._replace(state=state))
+            for identity, *fields, state, groups in tx.bulk("played_at", asked, 4, leaderboard.id):
+                note(identity, StoredEvent(*fields)._replace(state=state, groups=groups))
             matches = {}
             for key in (key for keys in by_partition.values() for key in keys):
-                refold = Refold(leaderboard, [board_id])
-                refold.add(then[key[width:], decode(key)[2]].values())
-                if standing := refold.standings.get(board_id):
+                refold = Refold(leaderboard, player := player_of(key[width:]), [board_id])
+                refold.add(then[player, decode(key)[2]].values())
+                if standing := refold.standings.get((board_id, key[width:])):
                     matches[key] = standing[1]
             return matches
 
@@ -127,14 +128,14 @@ class HistoryStore:
         self, leaderboard: Leaderboard, matches: Mapping[bytes, bytes]
     ) -> Awaitable[dict[bytes, Source]]:
         """For each key, the event of that match, if it counts."""
-        width = leaderboard.key_format.prefix_bytes
+        width, player_of = leaderboard.key_format.prefix_bytes, leaderboard.grouping.player_of
 
         def read(by_partition: dict[int, list[bytes]], tx: Transaction) -> dict[bytes, Source]:
             identities: dict[bytes, bytes] = {}
             metadata: dict[bytes, bytes] = {}
             asked: list[object] = []
             for partition, keys in by_partition.items():
-                some = {key: key[width:] + ID_SEPARATOR + matches[key] for key in keys}
+                some = {key: player_of(key[width:]) + ID_SEPARATOR + matches[key] for key in keys}
                 identities |= some
                 unmerged = _named(
                     tx.unmerged(_events(leaderboard, partition), some.values()).items()
@@ -163,7 +164,7 @@ class HistoryStore:
         width = leaderboard.key_format.prefix_bytes
         by_server: dict[int, dict[int, list[bytes]]] = {}
         for key in keys:
-            partition = leaderboard.partition_of(key[width:])
+            partition = leaderboard.partition_of_member(key[width:])
             by_partition = by_server.setdefault(leaderboard.servers[partition], {})
             by_partition.setdefault(partition, []).append(key)
         scans = (

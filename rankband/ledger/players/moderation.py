@@ -9,6 +9,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 
 from rankband.errors import Unavailable
@@ -18,14 +19,15 @@ from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.players import blocklist
 from rankband.ledger.players.player_rows import (
     EVENTS_PER_STEP,
+    Placed,
     PlayerRows,
     identity_range,
 )
 from rankband.ledger.servers import Servers
 from rankband.model.boards import Board, State
-from rankband.model.events import COUNTS, ID_SEPARATOR, StoredEvent
+from rankband.model.events import COUNTS, ID_SEPARATOR, SEAT, StoredEvent
 from rankband.model.fold import Standing
-from rankband.model.refold import Played, Refold, board_ids_in
+from rankband.model.refold import Place, Played, Refold, board_ids_in
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 
@@ -33,19 +35,14 @@ _STAND_IN_MATCH = b"erased"
 _LEADERBOARDS_PER_STEP = 500
 _BATCH_BYTES_PER_STEP = 1 << 20
 _MOST_PASSES = 10
+_PLACES_PER_STEP = 2_000
 
 
 class _Reading(NamedTuple):
     """What a player's standings should be, and what they were at the same moment."""
 
     refold: Refold
-    held: dict[int, Standing]
-
-
-class Refolded(NamedTuple):
-    board: Board
-    # What the player's standing there is, or on a frozen board, should be.
-    standing: Standing | None
+    held: dict[Place, Standing]
 
 
 class Ban(NamedTuple):
@@ -70,12 +67,12 @@ class Moderation:
             event = rows.event(match)
             state = event.state | COUNTS if counts else event.state & ~COUNTS
             board_ids = sorted(board_ids_in(event.board_ids))
-            reading = _read_if_few(leaderboard, board_ids, {match: counts}, rows)
+            reading = _read_if_few(leaderboard, player, board_ids, {match: counts}, rows)
             if not (reading or is_checked):
                 return None
-            rows.save_event(match, event._replace(state=state))
+            rows.save_events({match: event._replace(state=state)})
             if reading:
-                _amend(player, reading, rows)
+                _amend(reading, reading.refold.standings, rows)
             # The job commits no later than the change, so no crash leaves a change without one.
             # It waits for this partition's lock, and finds nothing to do if the change is lost.
             job = PlayerJob(player, leaderboard.id, board_ids=board_ids).encode()
@@ -122,7 +119,8 @@ class Moderation:
         `counting` says of some matches whether to count them, whatever is on record.
         """
         if leaderboard.rules.operator == pb.OPERATOR_SUM:
-            (await self._read(leaderboard, player, counting)).refold.check_sums(player)
+            refold = (await self._read(leaderboard, player, counting)).refold
+            refold.check_sums(refold.standings)
 
     def bans(self, after: tuple[bytes, bytes], limit: int) -> Awaitable[list[Ban]]:
         return self._servers.home.read(
@@ -157,33 +155,37 @@ class Moderation:
 
     async def refold(
         self, leaderboard: Leaderboard, player: bytes, only: Sequence[int]
-    ) -> list[Refolded]:
+    ) -> list[Placed]:
         """On some of the player's boards, or all. It changes those that are in the ledger."""
 
-        def at_once(rows: PlayerRows) -> list[Refolded] | None:
-            if only and rows.is_banned():
-                refolded = [Refolded(board, None) for board in rows.boards(only)]
-                rows.set_standings(rows.standings(only), _in_the_ledger(refolded))
-                return refolded
-            reading = _read_if_few(leaderboard, only, {}, rows)
-            return _amend(player, reading, rows)[0] if reading else None
+        def at_once(rows: PlayerRows) -> list[Placed] | None:
+            # Only their events tell which groups they are in.
+            if only and not leaderboard.names_groups and rows.is_banned():
+                _set(rows, placed := [Placed(board, player, None) for board in rows.boards(only)])
+                return placed
+            reading = _read_if_few(leaderboard, player, only, {}, rows)
+            return _amend(reading, reading.refold.standings, rows)[0] if reading else None
 
-        if (refolded := await self._with_lock(leaderboard, player, at_once)) is not None:
-            return refolded
+        if (placed := await self._with_lock(leaderboard, player, at_once)) is not None:
+            return placed
         boards_before = None
         for _ in range(_MOST_PASSES):
-            amend = partial(
-                _amend, player, await self._read_snapshot(leaderboard, player, only, {})
-            )
-            refolded, has_changed = await self._with_lock(leaderboard, player, amend)
+            reading = await self._read_snapshot(leaderboard, player, only, {})
+            placed, has_changed = [], False
+            for places in batched(reading.refold.standings, _PLACES_PER_STEP, strict=False):
+                amend = partial(_amend, reading, places)
+                some, changed = await self._with_lock(leaderboard, player, amend)
+                placed += some
+                has_changed |= changed
             # A board that was thawed or frozen during the snapshot was read halfway through that.
-            if (boards := [one.board for one in refolded]) == boards_before and not has_changed:
-                return refolded
+            if (boards := {one.board for one in placed}) == boards_before and not has_changed:
+                return placed
             boards_before = boards
         raise Unavailable("the player's boards keep changing")
 
     async def boards_of(self, leaderboard: Leaderboard, player: bytes) -> list[Board]:
-        return await self.boards_among((await self._read(leaderboard, player, {})).refold.standings)
+        places = (await self._read(leaderboard, player, {})).refold.standings
+        return await self.boards_among({board_id for board_id, _ in places})
 
     def boards_among(self, ids: Iterable[int]) -> Awaitable[list[Board]]:
         return self._servers.home.scan(partial(boards_with_ids, ids=list(ids)))
@@ -200,25 +202,39 @@ class Moderation:
         return self._servers.edit(edit)
 
     async def replace(
-        self, leaderboard: Leaderboard, board: Board, player: bytes, stand_in: bytes, key: bytes
+        self,
+        leaderboard: Leaderboard,
+        board: Board,
+        player: bytes,
+        stand_ins: Mapping[bytes, bytes],
     ) -> None:
-        """Gives a thawed board's row to a stand-in, whose one event keeps it through a rebuild.
+        """Gives rows of a thawed board to stand-ins, whose events keep them through a rebuild.
 
-        With an empty `stand_in` the row just goes.
+        `stand_ins` has one for each of the player's keys. Where it is empty, the row just goes.
         """
-        standing = key[: leaderboard.key_format.prefix_bytes], _STAND_IN_MATCH, True
+        grouping, key_format = leaderboard.grouping, leaderboard.key_format
+        width, by_stand_in = key_format.prefix_bytes, dict[bytes, list[bytes]]()
+        for key, stand_in in stand_ins.items():
+            by_stand_in.setdefault(stand_in, []).append(key)
 
-        def set_standing(standing: Standing | None, rows: PlayerRows) -> None:
-            rows.set_standings(rows.standings([board.id]), {board: standing})
+        def add(stand_in: bytes, keys: Sequence[bytes], rows: PlayerRows) -> None:
+            events, placed = {}, []
+            for key in keys:
+                name, is_scored = grouping.name_in(key), not key_format.is_unscored(key)
+                match = b" ".join(filter(None, (_STAND_IN_MATCH, name)))
+                event = StoredEvent(*key_format.decode(key), str(board.id), groups=name)
+                events[match if is_scored else SEAT] = event
+                standing = key[:width], match if is_scored else b"", is_scored
+                placed.append(Placed(board, grouping.member(stand_in, name), standing))
+            rows.save_events(events)
+            _set(rows, placed)
 
-        def add(rows: PlayerRows) -> None:
-            event = StoredEvent(*leaderboard.key_format.decode(key), str(board.id))
-            rows.save_event(_STAND_IN_MATCH, event)
-            set_standing(standing, rows)
-
-        if stand_in:
-            await self._with_lock(leaderboard, stand_in, add)
-        await self._with_lock(leaderboard, player, partial(set_standing, None))
+        for stand_in, keys in by_stand_in.items():
+            for some in batched(keys, _PLACES_PER_STEP, strict=False):
+                if stand_in:
+                    await self._with_lock(leaderboard, stand_in, partial(add, stand_in, some))
+                gone = [Placed(board, key[width:], None) for key in some]
+                await self._with_lock(leaderboard, player, partial(_set, wanted=gone))
 
     async def erase_events(
         self, leaderboard: Leaderboard, player: bytes, handled: Collection[Board], now: int
@@ -226,23 +242,28 @@ class Moderation:
         """Gives False, halfway, if the player has got onto another board or one has been sealed."""
         was_live = {board.id: board.state is State.LIVE for board in handled}
 
-        def step(rows: PlayerRows) -> int | None:
+        def step(rows: PlayerRows) -> bool | None:
+            """Gives whether more may be left."""
             if not (events := rows.first_events()):
-                return 0
-            listed = {event.boards for event in events}
-            boards = rows.boards({id for one in listed for id in board_ids_in(one)})
-            if any(was_live.get(board.id) != (board.state is State.LIVE) for board in boards):
+                return False
+            refold = Refold(leaderboard, player)
+            refold.add(event._replace(counts=False) for event in events)
+            boards = _boards_of(refold.standings, rows)
+            if any(was_live.get(id) != (one.state is State.LIVE) for id, one in boards.items()):
                 return None
             identities = [player + ID_SEPARATOR + event.match for event in events]
             rows.write_home(partial(blocklist.save_erased_events, leaderboard, identities, now))
             rows.delete_events_through(max(event.match for event in events))
-            live = dict.fromkeys(board for board in boards if board.state is State.LIVE)
-            rows.set_standings(rows.standings(board.id for board in live), live)
-            return len(events)
+            rows.erase_seats([event for event in events if event.match.startswith(SEAT)])
+            live = [
+                place for place in refold.standings if place[0] in boards and was_live[place[0]]
+            ]
+            _set(rows, [Placed(boards[id], member, None) for id, member in live])
+            return len(events) == rows.events_per_step
 
-        while (erased := await self._with_lock(leaderboard, player, step)) == EVENTS_PER_STEP:
+        while is_more_left := await self._with_lock(leaderboard, player, step):
             pass
-        return erased is not None
+        return is_more_left is not None
 
     async def forget_batches(
         self, leaderboard: Leaderboard, board: Board, player: bytes, through: bytes
@@ -280,7 +301,7 @@ class Moderation:
     async def _read(
         self, leaderboard: Leaderboard, player: bytes, counting: Mapping[bytes, bool]
     ) -> _Reading:
-        read = partial(_read_if_few, leaderboard, (), counting)
+        read = partial(_read_if_few, leaderboard, player, (), counting)
         return await self._with_lock(leaderboard, player, read) or await self._read_snapshot(
             leaderboard, player, (), counting
         )
@@ -294,7 +315,9 @@ class Moderation:
     ) -> _Reading:
         def read(tx: Transaction) -> _Reading:
             rows = PlayerRows(self._servers, leaderboard, player, tx)
-            return _reading_of(rows.all_events(only), leaderboard, only, counting, rows)
+            return _reading_of(
+                rows.all_events(only), Refold(leaderboard, player, only), counting, rows
+            )
 
         database = self._servers[leaderboard.server_of(player)]
         async with database.snapshot() as run:
@@ -305,23 +328,19 @@ class Moderation:
 
 def _read_if_few(
     leaderboard: Leaderboard,
+    player: bytes,
     only: Collection[int],
     counting: Mapping[bytes, bool],
     rows: PlayerRows,
 ) -> _Reading | None:
-    if len(events := rows.first_events()) == EVENTS_PER_STEP:
+    if len(events := rows.first_events()) == rows.events_per_step:
         return None
-    return _reading_of([events], leaderboard, only, counting, rows)
+    return _reading_of([events], Refold(leaderboard, player, only), counting, rows)
 
 
 def _reading_of(
-    pages: Iterable[list[Played]],
-    leaderboard: Leaderboard,
-    only: Collection[int],
-    counting: Mapping[bytes, bool],
-    rows: PlayerRows,
+    pages: Iterable[list[Played]], refold: Refold, counting: Mapping[bytes, bool], rows: PlayerRows
 ) -> _Reading:
-    refold = Refold(leaderboard, only)
     for page in pages:
         refold.add(
             event._replace(counts=counting[event.match]) if event.match in counting else event
@@ -330,25 +349,29 @@ def _reading_of(
     return _Reading(refold, rows.standings(refold.standings))
 
 
-def _amend(player: bytes, reading: _Reading, rows: PlayerRows) -> tuple[list[Refolded], bool]:
-    """Gives the player the standings of a reading. With whether any had to change."""
+def _amend(
+    reading: _Reading, places: Collection[Place], rows: PlayerRows
+) -> tuple[list[Placed], bool]:
+    """Gives the player some of the standings of a reading. With whether any had to change."""
     refold, then = reading
-    if not (boards := rows.boards(refold.standings)):
+    if not (boards := _boards_of(places, rows)):
         return [], False
-    now = rows.standings(refold.standings)
-    if rows.is_banned():
-        refolded = [Refolded(board, None) for board in boards]
-    else:
-        refold.check_sums(player)
-        refolded = [
-            Refolded(one, refold.carried_forward(one.id, then.get(one.id), now.get(one.id)))
-            for one in boards
-        ]
-    return refolded, rows.set_standings(now, _in_the_ledger(refolded))
+    now, placed = rows.standings(places), []
+    if is_shown := not rows.is_banned():
+        refold.check_sums(places)
+    for place in places:
+        if board := boards.get(place[0]):
+            new = refold.carried_forward(place, then.get(place), now.get(place))
+            placed.append(Placed(board, place[1], new if is_shown else None))
+    return placed, rows.set_standings(now, placed)
 
 
-def _in_the_ledger(refolded: Iterable[Refolded]) -> dict[Board, Standing | None]:
-    return {board: standing for board, standing in refolded if board.has_standings}
+def _boards_of(places: Iterable[Place], rows: PlayerRows) -> dict[int, Board]:
+    return {board.id: board for board in rows.boards({board_id for board_id, _ in places})}
+
+
+def _set(rows: PlayerRows, wanted: Sequence[Placed]) -> None:
+    rows.set_standings(rows.standings((one.board.id, one.member) for one in wanted), wanted)
 
 
 async def _delete_in_steps(database: Database, statement: str, *values: object) -> None:

@@ -126,6 +126,8 @@ class Move:
             moved = [(id, partition, *row[:4], renumbered(row[4]), *row[5:]) for row in some]
             await write(partial(_copy, "events", moved))
             events += len(some)
+        async for some in self._pages("whole_league_rows", (old.id, partition)):
+            await write(partial(_copy, "league_rows", [(id, partition, *row) for row in some]))
         for old_id, cursor, players in await self._rows("heads_of_leaderboard", old.id, partition):
             head = board_ids[old_id], partition, cursor, players
             await write(lambda tx: tx.change("save_head", *head))  # noqa: B023
@@ -177,9 +179,10 @@ def _insert_leaderboard(
     rules, lists = rows.rules_json(old.rules), map(json.dumps, (old.rollovers, servers))
     _copy(
         "leaderboards",
-        [(id, old.name, old.incarnation, rules, old.created_at, *lists, tx.tick)],
+        [(id, old.name, old.incarnation, rules, old.created_at, *lists, tx.tick, "{}")],
         tx,
     )
+    rows.save_amendments(tx, id, old.amendments)
     for board_id, _, *fields in boards:
         tx.change("adopt_board", board_ids[board_id], id, *fields, tx.tick)
     _copy("plans", [(id, *plan) for plan in plans], tx)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.chunks import Chunk
 from rankband.ledger.commit.known_events import numbered_events
-from rankband.ledger.commit.partition_reads import PartitionReads
+from rankband.ledger.commit.partition_reads import PartitionReads, members_read_for
+from rankband.ledger.commit.seats import is_limited, seat_identity
 from rankband.ledger.database import Row, Transaction
 from rankband.ledger.players import blocklist
 from rankband.model.changes import START
@@ -37,14 +38,18 @@ class Prefetched(PartitionReads):
         super().__init__(tx, leaderboard.id, partition)
         self._feed = feed
         self._is_home = leaderboard.servers[partition] == 0
+        periods = _likely_periods(leaderboard, events)
         self.identities = identities_of(events)
-        self.players_by_board = _likely_standings(feed, leaderboard, events)
+        if is_limited(leaderboard):
+            players = {event.player for event in events}
+            self.identities += (seat_identity(one, name) for one in players for name in periods)
+        self.players_by_board = _likely_standings(feed, leaderboard, events, periods)
         self._hash_keys = feed.home.hash_keys
-        players = list({event.player for event in events}) if self._hash_keys else []
+        hashed = list({event.player for event in events}) if self._hash_keys else []
         self.players_by_digest = {
             digest: player
             for key in self._hash_keys
-            for digest, player in zip(blocklist.digests(key, players), players, strict=True)
+            for digest, player in zip(blocklist.digests(key, hashed), hashed, strict=True)
         }
         # None if the leaderboard has been deleted.
         self.state: PartitionState | None = None
@@ -57,7 +62,9 @@ class Prefetched(PartitionReads):
         self.found_standings: dict[int, dict[bytes, Standing]] = {}
 
     def known_events(self, identities: list[bytes]) -> dict[bytes, StoredEvent]:
-        return self.found_events
+        if set(self.identities).issuperset(identities):
+            return self.found_events
+        return super().known_events(identities)
 
     def suspects(self, events: Sequence[Event]) -> set[bytes]:
         home = self._feed.home
@@ -113,21 +120,28 @@ def share_out(commits: Sequence[Prefetched], arguments: list[list[Any]], answer:
         commit.found_standings[board_id] = Chunk(*columns).standings()
 
 
-def _likely_standings(
-    feed: Catalog, leaderboard: Leaderboard, events: Sequence[Event]
-) -> dict[int, set[bytes]]:
-    """The players on each live board of the periods of the earliest event and of the latest."""
-    by_scope: dict[Scope, list[bytes]] = defaultdict(list)
-    for event in events:
-        by_scope[event.scope].append(event.player)
-    times = [event.played_at or event.arrived_at for event in events]
-    calendar, live = leaderboard.calendar, feed.live_boards_of(leaderboard.id)
-    periods = {
+def _likely_periods(leaderboard: Leaderboard, events: Sequence[Event]) -> dict[str, str]:
+    """Those of the earliest event and of the latest, each with its kind."""
+    times, calendar = (
+        [event.played_at or event.arrived_at for event in events],
+        leaderboard.calendar,
+    )
+    return {
         period.name: kind
         for at in {min(times), max(times)}
         for kind in calendar.kinds
         if (period := calendar.at(kind, at))
     }
+
+
+def _likely_standings(
+    feed: Catalog, leaderboard: Leaderboard, events: Sequence[Event], periods: dict[str, str]
+) -> dict[int, set[bytes]]:
+    """The members on each live board of these periods."""
+    by_scope: dict[Scope, list[bytes]] = defaultdict(list)
+    for event in events:
+        by_scope[event.scope] += members_read_for(leaderboard, event.player, event.groups)
+    live = feed.live_boards_of(leaderboard.id)
     by_board: dict[int, set[bytes]] = defaultdict(set)
     for scope, players in by_scope.items():
         for period_name, kind in periods.items():

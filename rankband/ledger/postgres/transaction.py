@@ -89,8 +89,8 @@ class PostgresTransaction(Transaction):
     def find(self, target: Target, keys: list[bytes], in_table: Lookup) -> Rows:
         return in_table(keys, self)
 
-    def best_first(self, board_id: int, size: int) -> Iterator[Row]:
-        cursor = await_(self.connection.cursor(STATEMENTS["sort_standings"], board_id))
+    def best_first(self, board_id: int, low: bytes, high: bytes, size: int) -> Iterator[Row]:
+        cursor = await_(self.connection.cursor(STATEMENTS["sort_standings"], board_id, low, high))
         while rows := await_(cursor.fetch(size)):
             players, prefixes, matches, moved = zip(*rows, strict=True)
             join = ID_SEPARATOR.join

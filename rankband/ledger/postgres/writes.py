@@ -8,11 +8,12 @@ from rankband.ledger.database import Row, Rows, Target
 _WIDTHS = {
     "accepted": 5,
     "save_stamp": 3,
-    "insert_events": 11,
+    "insert_events": 12,
     "save_standings": 6,
     "delete_standing": 3,
     "save_head": 4,
     "insert_batch": 5,
+    "save_league_rows": 4,
 }
 
 

@@ -8,7 +8,7 @@ UPDATE feed SET tick = tick + 1 RETURNING tick;
 SELECT tick FROM feed;
 
 -- name: leaderboard_columns
-name, id, incarnation, rules, created_at, rollovers, servers;
+name, id, incarnation, rules, created_at, rollovers, servers, amendments;
 
 -- name: leaderboards_since
 SELECT {leaderboard_columns} FROM leaderboards WHERE tick > ?1 AND (?1 > 0 OR rules IS NOT NULL);
@@ -34,6 +34,9 @@ UPDATE leaderboards SET rules = ?2, tick = ?3 WHERE id = ?1;
 
 -- name: save_rollovers
 UPDATE leaderboards SET rollovers = ?2, tick = ?3 WHERE id = ?1;
+
+-- name: save_amendments
+UPDATE leaderboards SET amendments = ?2, tick = ?3 WHERE id = ?1;
 
 -- name: save_created_at
 UPDATE leaderboards SET created_at = ?2 WHERE id = ?1;

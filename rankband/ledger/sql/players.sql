@@ -1,7 +1,8 @@
 -- A player's events are those whose identity lies between their id with ff, and with ff ff.
 
 -- name: event_columns
-identity, points, subscore, played_at, boards, only_periods, region, {metadata_bytes}, counts;
+identity, points, subscore, played_at, boards, only_periods, region, {metadata_bytes}, counts,
+group_names;
 
 -- name: history
 SELECT {event_columns} FROM events
@@ -9,9 +10,9 @@ WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
     AND (played_at, identity) < (?5, ?6)
 ORDER BY played_at DESC, identity DESC LIMIT ?7;
 
--- name: standings_of_player
-SELECT board, prefix, match, moved FROM standings
-WHERE board IN ({given_ids}) AND partition = ?2 AND player = ?3;
+-- name: members_between
+SELECT player FROM standings
+WHERE board = ? AND partition = ? AND player >= ? AND player < ? ORDER BY player LIMIT ?;
 
 -- name: delete_batches_through
 -- Up to ?5 of them: as many as start within ?4 bytes.

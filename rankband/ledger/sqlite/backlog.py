@@ -204,7 +204,7 @@ def _weight(rows: Rows, packed: bytes) -> int:
 
 
 def _with_every_column(target: Target, rows: Rows) -> Rows:
-    """A crash can leave events of ledger format 1 in the log."""
+    """A crash can leave events of an earlier ledger format in the log."""
     if target[0] != _EVENTS:
         return rows
-    return {key: row + ("", b"", COUNTS)[len(row) - 5 :] for key, row in rows.items()}
+    return {key: row + ("", b"", COUNTS, b"")[len(row) - 5 :] for key, row in rows.items()}

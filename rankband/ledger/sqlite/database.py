@@ -107,8 +107,8 @@ class SqliteTransaction(Transaction):
             memtable.between(first, end) for memtable in self._backlog.memtables_of(target)
         )
 
-    def best_first(self, board_id: int, size: int) -> Iterator[Row]:
-        self.change("sort_standings", board_id)
+    def best_first(self, board_id: int, low: bytes, high: bytes, size: int) -> Iterator[Row]:
+        self.change("sort_standings", board_id, low, high)
         # The sorted copy is all that is needed, and an open snapshot holds up checkpoints.
         self._connection.execute("COMMIT")
         for taken in count(0, size):

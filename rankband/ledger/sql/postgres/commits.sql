@@ -68,36 +68,42 @@ WITH accepted AS (
     SELECT {whole_event} FROM unnest(
         ?11::text::integer[], ?12::text::bigint[], ?13::text::integer[], ?14::bytea[],
         ?15::text::bigint[], ?16::text::bigint[], ?17::text::bigint[], ?18::text::text[],
-        ?19::text::text[], ?20::text::text[], ?21::bytea[], ?22::text::integer[]
+        ?19::text::text[], ?20::text::text[], ?21::bytea[], ?22::text::integer[], ?23::bytea[]
     ) AS given (commit, {whole_event})
     WHERE {is_accepted}
     {or_update_event}
 ), save_standings AS (
     INSERT INTO standings ({whole_standing})
     SELECT {whole_standing} FROM unnest(
-        ?23::text::integer[], ?24::text::bigint[], ?25::text::integer[],
-        ?26::bytea[], ?27::bytea[], ?28::bytea[], ?29::text::boolean[]::integer[]
+        ?24::text::integer[], ?25::text::bigint[], ?26::text::integer[],
+        ?27::bytea[], ?28::bytea[], ?29::bytea[], ?30::text::boolean[]::integer[]
     ) AS given (commit, {whole_standing})
     WHERE {is_accepted}
     {or_update_standing}
 ), delete_standing AS (
     DELETE FROM standings
-    USING unnest(?30::integer[], ?31::bigint[], ?32::integer[], ?33::bytea[])
+    USING unnest(?31::integer[], ?32::bigint[], ?33::integer[], ?34::bytea[])
         AS given (commit, wanted, number, leaving)
     WHERE board = wanted AND partition = number AND player = leaving AND {is_accepted}
 ), save_head AS (
     INSERT INTO heads (board, partition, cursor, players, tick)
     SELECT board, partition, cursor, players, {head_tick}
-    FROM unnest(?34::integer[], ?35::bigint[], ?36::integer[], ?37::bytea[], ?38::bigint[])
+    FROM unnest(?35::integer[], ?36::bigint[], ?37::integer[], ?38::bytea[], ?39::bigint[])
         AS given (commit, board, partition, cursor, players)
     WHERE {is_accepted}
     {or_move_head}
 ), insert_batch AS (
     INSERT INTO batches (board, partition, previous, cursor, changes, tick)
     SELECT board, partition, previous, cursor, changes, {head_tick} FROM unnest(
-        ?39::integer[], ?40::bigint[], ?41::integer[], ?42::bytea[], ?43::bytea[], ?44::bytea[]
+        ?40::integer[], ?41::bigint[], ?42::integer[], ?43::bytea[], ?44::bytea[], ?45::bytea[]
     ) AS given (commit, board, partition, previous, cursor, changes)
     WHERE {is_accepted}
+), save_league_rows AS (
+    INSERT INTO league_rows SELECT leaderboard, partition, name, content
+    FROM unnest(?46::integer[], ?47::bigint[], ?48::integer[], ?49::bytea[], ?50::bytea[])
+        AS given (commit, leaderboard, partition, name, content)
+    WHERE {is_accepted}
+    {or_update_league_row}
 )
 SELECT ARRAY(SELECT commit FROM accepted);
 

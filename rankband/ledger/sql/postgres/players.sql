@@ -21,10 +21,11 @@ SELECT wanted FROM unnest(?1::bigint[], ?2::integer[]) AS given (wanted, number)
 
 -- name: played_by_player
 SELECT json_agg(json_build_array(
-    encode(identity, 'hex'), points, subscore, played_at, boards, counts & 1 = 1
+    encode(identity, 'hex'), points, subscore, played_at, boards, counts & 1 = 1,
+    encode(group_names, 'hex')
 ))::text
 FROM (
-    SELECT identity, points, subscore, played_at, boards, counts FROM events
+    SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
         AND strpos(',' || boards || ',', ?6) > 0
     ORDER BY identity LIMIT ?5
@@ -34,10 +35,17 @@ FROM (
 SELECT found.*
 FROM unnest(?1::integer[], ?2::bytea[], ?3::bytea[], ?4::bigint[]) AS given (number, low, high, at),
 LATERAL (
-    SELECT identity, points, subscore, played_at, boards, counts FROM events
+    SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
     WHERE leaderboard = ?5 AND partition = number AND identity > low AND identity < high
         AND played_at = at
     OFFSET 0
+) AS found;
+
+-- name: standings_in_places
+SELECT number, wanted, prefix, match, moved
+FROM unnest(?1::bigint[], ?2::bytea[]) AS given (number, wanted), LATERAL (
+    SELECT prefix, match, moved FROM standings
+    WHERE board = number AND partition = ?3 AND player = wanted LIMIT 1
 ) AS found;
 
 -- name: matches_of

@@ -45,7 +45,7 @@ SELECT board, partition, cursor, players FROM heads WHERE tick = ANY (?2::bigint
 -- name: events_as_json
 coalesce(json_agg(json_build_array(
     number - 1, points, subscore, played_at, boards, only_periods,
-    region, encode(metadata, 'hex'), counts
+    region, encode(metadata, 'hex'), counts, encode(group_names, 'hex')
 )), '[]')::text;
 
 -- name: known_events
@@ -57,17 +57,17 @@ FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number), LATERAL (
 
 -- name: whole_event
 leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
-region, metadata, counts;
+region, metadata, counts, group_names;
 
 -- name: or_update_event
 ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET
-    boards = excluded.boards, counts = excluded.counts;
+    points = excluded.points, boards = excluded.boards, counts = excluded.counts;
 
 -- name: insert_events
 INSERT INTO events ({whole_event})
-SELECT ?10::bigint, ?11::integer, * FROM unnest(
+SELECT ?11::bigint, ?12::integer, * FROM unnest(
     ?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[],
-    ?7::text[], ?8::bytea[], ?9::integer[]
+    ?7::text[], ?8::bytea[], ?9::integer[], ?10::bytea[]
 )
 {or_update_event};
 
@@ -79,7 +79,8 @@ SELECT
         json_agg(json_build_array(points, subscore, played_at) ORDER BY identity)
         FILTER (WHERE counted),
         '[]'
-    )::text
+    )::text,
+    string_agg(group_names || '\xfe'::bytea, '' ORDER BY identity) FILTER (WHERE counted)
 FROM (
     SELECT *, counts & 1 = 1 AND strpos(',' || boards || ',', ?4) > 0 AS counted FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
@@ -115,8 +116,21 @@ FROM (
     WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?
 ) AS page;
 
+-- name: league_rows_of
+SELECT wanted, content FROM unnest(?1::bytea[]) AS wanted, LATERAL (
+    SELECT content FROM league_rows WHERE leaderboard = ?2 AND partition = ?3 AND name = wanted LIMIT 1
+) AS found;
+
+-- name: or_update_league_row
+ON CONFLICT (leaderboard, partition, name) DO UPDATE SET content = excluded.content;
+
+-- name: save_league_rows
+INSERT INTO league_rows SELECT ?3::bigint, ?4::integer, * FROM unnest(?1::bytea[], ?2::bytea[])
+{or_update_league_row};
+
 -- name: sort_standings
-SELECT player, prefix, match, moved::text FROM standings WHERE board = ? ORDER BY prefix, player;
+SELECT player, prefix, match, moved::text FROM standings
+WHERE board = ? AND prefix >= ? AND prefix < ? ORDER BY prefix, player;
 
 -- name: row_place
 ctid;

@@ -9,18 +9,25 @@ SELECT column1 FROM ({rows}) AS given WHERE EXISTS (
 );
 
 -- name: played_by_player
-SELECT json_group_array(json_array(hex(identity), points, subscore, played_at, boards, counts & 1))
+SELECT json_group_array(json_array(
+    hex(identity), points, subscore, played_at, boards, counts & 1, hex(group_names)
+))
 FROM (
-    SELECT identity, points, subscore, played_at, boards, counts FROM events
+    SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
         AND instr(',' || boards || ',', ?6)
     ORDER BY identity LIMIT ?5
 );
 
 -- name: played_at
-SELECT identity, points, subscore, played_at, boards, counts FROM ({rows}) AS given CROSS JOIN events
+SELECT identity, points, subscore, played_at, boards, counts, group_names
+FROM ({rows}) AS given CROSS JOIN events
 WHERE leaderboard = ? AND partition = column1 AND identity > column2 AND identity < column3
     AND played_at = column4;
+
+-- name: standings_in_places
+SELECT board, player, prefix, match, moved FROM ({rows}) AS given CROSS JOIN standings
+WHERE board = column1 AND partition = ? AND player = column2;
 
 -- name: matches_of
 SELECT

@@ -29,7 +29,7 @@ SELECT board, partition, cursor, players FROM heads WHERE tick > ?;
 -- name: known_events
 SELECT json_group_array(json_array(
     given.rowid - 1, points, subscore, played_at, boards, only_periods,
-    region, hex(metadata), counts
+    region, hex(metadata), counts, hex(group_names)
 ))
 FROM carray(?) AS given CROSS JOIN events
 WHERE leaderboard = ? AND partition = ? AND identity = given.value;
@@ -38,19 +38,20 @@ WHERE leaderboard = ? AND partition = ? AND identity = given.value;
 WITH given AS ({rows})
 INSERT OR FAIL INTO events (
     leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
-    region, metadata, counts
+    region, metadata, counts, group_names
 )
 SELECT
     ?, ?, column1, column2, column3, column4, column5, column6,
-    column7, CAST(column8 AS TEXT), column9
+    column7, CAST(column8 AS TEXT), column9, column10
 FROM given WHERE column1 IS NOT NULL
-ON CONFLICT DO UPDATE SET boards = excluded.boards, counts = excluded.counts;
+ON CONFLICT DO UPDATE SET points = excluded.points, boards = excluded.boards, counts = excluded.counts;
 
 -- name: events_after
 SELECT
     max(identity),
     CAST(group_concat(identity, x'fe') FILTER (WHERE counted) AS BLOB),
-    json_group_array(json_array(points, subscore, played_at)) FILTER (WHERE counted)
+    json_group_array(json_array(points, subscore, played_at)) FILTER (WHERE counted),
+    CAST(group_concat(group_names || x'fe', '') FILTER (WHERE counted) AS BLOB)
 FROM (
     SELECT *, counts & 1 AND instr(',' || boards || ',', ?4) AS counted FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
@@ -79,9 +80,19 @@ FROM (
     WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?
 );
 
+-- name: league_rows_of
+SELECT name, content FROM carray(?) AS given CROSS JOIN league_rows
+WHERE leaderboard = ? AND partition = ? AND name = given.value;
+
+-- name: save_league_rows
+WITH given AS ({rows})
+INSERT OR FAIL INTO league_rows SELECT ?, ?, column1, column2 FROM given WHERE column1 IS NOT NULL
+ON CONFLICT DO UPDATE SET content = excluded.content;
+
 -- name: sort_standings
 CREATE TEMP TABLE ranked AS
-SELECT player, prefix, match, moved FROM standings WHERE board = ? ORDER BY prefix, player;
+SELECT player, prefix, match, moved FROM standings
+WHERE board = ? AND prefix >= ? AND prefix < ? ORDER BY prefix, player;
 
 -- name: ranked_after
 SELECT {packed_standings} FROM (SELECT * FROM ranked WHERE rowid > ? ORDER BY rowid LIMIT ?);
@@ -164,6 +175,10 @@ WHERE leaderboard = ? AND partition = ? AND identity > ? ORDER BY identity LIMIT
 -- name: whole_standings
 SELECT player, prefix, match, moved FROM standings
 WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?;
+
+-- name: whole_league_rows
+SELECT name, content FROM league_rows
+WHERE leaderboard = ? AND partition = ? AND name > ? ORDER BY name LIMIT ?;
 
 -- name: whole_profiles
 SELECT player, display_name, avatar_url, region FROM profiles

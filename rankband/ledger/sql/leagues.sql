@@ -1,0 +1,12 @@
+-- name: delete_league_row
+DELETE FROM league_rows WHERE leaderboard = ? AND partition = ? AND name = ?;
+
+-- name: next_league_rows_end
+SELECT name FROM (
+    SELECT name FROM league_rows
+    WHERE leaderboard = ? AND partition = ? AND name > ? ORDER BY name LIMIT ?
+) AS page
+ORDER BY name DESC LIMIT 1;
+
+-- name: purge_league_rows
+DELETE FROM league_rows WHERE leaderboard = ? AND partition = ? AND name > ? AND name <= ?;
