@@ -18,6 +18,7 @@ from rankband.index.connection import NodeDown, ReplicaProblem
 from rankband.model.bands import BandTable, node_of
 from rankband.model.boards import Board
 from rankband.model.layouts import Layout, layout_name
+from rankband.model.periods import KINDS
 from rankband.model.rules import Leaderboard
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class Generations:
     def plan(self, edges: Sequence[bytes], players: int) -> BandTable:
         leaderboard, placement = self.leaderboard, self.backends.placement
         # The same for every period of a kind, so a staged plan shows where its bands will lie.
-        first_node = leaderboard.id + leaderboard.calendar.kinds.index(self.board.kind)
+        first_node = leaderboard.id + KINDS.index(self.board.kind)
         first_node += crc32(self.board.region.encode())
         width, where = leaderboard.key_format.prefix_bytes, placement.candidates()
         generation = self.backends.owner + secrets.token_hex(8)

@@ -19,6 +19,8 @@ from rankband.model.boards import State
 from rankband.tasks import Tasks
 
 _ROUND_SECONDS = 0.25
+# Each look at a large board reads all of its bands.
+_BALANCING_SECONDS = 2
 
 
 class Leader:
@@ -48,6 +50,7 @@ class Leader:
         repeat("dropping bands", self.housekeeping.drop_retired, _ROUND_SECONDS)
         repeat("sweeping nodes", self.housekeeping.sweep_nodes, 1)
         repeat("timers", self.upkeep.request_due, _ROUND_SECONDS)
+        repeat("balancing", self.upkeep.request_balancing, _BALANCING_SECONDS)
         repeat("pruning", self.housekeeping.prune_catalog, RETENTION_SECONDS)
         for server in range(len(backends.ledger.servers.all)):
             repeat("following heads", partial(self.follow_heads, server), _ROUND_SECONDS)

@@ -46,14 +46,16 @@ class Upkeep:
             self.request_freeze(board_id)
         for board_id in timers.to_publish(now):
             self._request(board_id, "publishing", partial(self._freeze, revisions=True))
-        for board_id in timers.to_balance(now):
-            self._request(board_id, "balancing", self._balance)
         if leaderboards := timers.to_review(now, _REVIEWS_PER_ROUND):
             try:
                 await self._review(leaderboards, now)
             except Exception:
                 timers.review_again(leaderboards, now)
                 raise
+
+    async def request_balancing(self) -> None:
+        for board_id in self._timers.to_balance(self._backends.clock()):
+            self._request(board_id, "balancing", self._balance)
 
     async def _review(self, leaderboards: list[Leaderboard], now: int) -> None:
         """Undoes what a clock that was ahead has done to the periods that are running."""

@@ -660,6 +660,7 @@ class RebalanceResponse(_message.Message):
         PLAYERS_FIELD_NUMBER: _builtins.int
         NODES_FIELD_NUMBER: _builtins.int
         best_score: _builtins.int
+        """With groups, the scores are only those of the band's first and last standings."""
         worst_score: _builtins.int
         players: _builtins.int
         @_builtins.property

@@ -49,11 +49,9 @@ def resume(board: Asked, page_token: str) -> tuple[Asked, bytes]:
     if not page_token:
         return board, b""
     period, _, after = open_token(page_token, _TOKEN).partition(b"/")
-    return (
-        board[0],
-        board[0].calendar.resolve(period.decode(errors="replace"), 0),
-        board[2],
-    ), after
+    leaderboard, _, region = board
+    began_in = leaderboard.calendar.resolve(period.decode(errors="replace"), 0)
+    return (leaderboard, began_in, region), after
 
 
 def _token(reader: Reader, last: bytes) -> str:
@@ -61,12 +59,11 @@ def _token(reader: Reader, last: bytes) -> str:
 
 
 async def list_groups(reader: Reader, after: bytes, limit: int) -> pb.ListGroupsResponse:
-    limit, start = (
-        page_size(limit, limits.LIST_ENTRIES, _DEFAULT_GROUPS),
-        after and after + GROUP_END,
-    )
+    limit = page_size(limit, limits.LIST_ENTRIES, _DEFAULT_GROUPS)
+    start = after and after + GROUP_END
     unlisted, stale_since = (EVERYONE, TOTALS), await reader.source.stale_since()
-    keys, sizes = await reader.ask(lambda source: source.groups(start, limit + len(unlisted) + 1))
+    most = limit + len(unlisted) + 1
+    keys, sizes = await reader.ask_in_turn(lambda source: source.groups(start, most))
     groups = map(reader.replies.leaderboard.grouping.group_of, keys)
     listed, reply = [one for one in groups if one.name not in unlisted], pb.ListGroupsResponse()
     # One may have lost its last player between the two reads.
@@ -83,19 +80,14 @@ async def groups_of_player(
     reader: Reader, player: bytes, after: bytes, limit: int
 ) -> pb.GetPlayerGroupsResponse:
     leaderboard, reply = reader.replies.leaderboard, pb.GetPlayerGroupsResponse()
-    limit, grouping = (
-        page_size(limit, limits.LIST_ENTRIES, _DEFAULT_GROUPS),
-        leaderboard.grouping,
-    )
-    groups = [leaderboard.everyone]
+    limit = page_size(limit, limits.LIST_ENTRIES, _DEFAULT_GROUPS)
+    grouping, groups = leaderboard.grouping, [leaderboard.everyone]
     if leaderboard.names_groups:
         if NUL in after:
             raise damaged_token()
-        low, (_, high) = (
-            grouping.member(player, after + _BEFORE_ANY_NAME),
-            grouping.member_range(player),
-        )
-        members = await reader.ask(lambda source: source.members_between(low, high, limit + 1))
+        low = grouping.member(player, after + _BEFORE_ANY_NAME)
+        _, high = grouping.member_range(player)
+        members = await reader.ask_in_turn(lambda one: one.members_between(low, high, limit + 1))
         groups = [grouping.named(grouping.name_in(member)) for member in members]
     for found in await asyncio.gather(*(reader.rank(player, one) for one in groups[:limit])):
         if found.HasField("entry"):

@@ -85,6 +85,7 @@ class Reader:
         self._tops = WeakValueDictionary[_Top, _CachedTop]()
         self._awaited_tops: set[_Top] = set()
         self._member = replies.leaderboard.grouping.member
+        self._turns = asyncio.Semaphore(_TURNS)
         self._rank = Batcher(self._read_rank, tasks, _CALLS_PER_BATCH, _TURNS)
         self._ranks = Batcher(self._read_ranks, tasks, _ENTRIES_PER_BATCH, _TURNS)
         self._windows = Batcher[_Around, bytes | pb.GetRankResponse](
@@ -135,6 +136,11 @@ class Reader:
         successor = await self._find_successor()
         self.source, self.replies = successor.source, successor.replies
         return await question(self.source)
+
+    async def ask_in_turn[T](self, question: Callable[[Source], Awaitable[T]]) -> T:
+        """For a question that is not batched, so that a flood of them leaves room for others."""
+        async with self._turns:
+            return await self.ask(question)
 
     def _holds(self, top: _CachedTop, state: object) -> bool:
         return top.state == state and top.names_version == self._names.version

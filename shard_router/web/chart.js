@@ -61,20 +61,21 @@ export function drawHistogram(axis, buckets, bands, colorOf, decimals) {
   return svg("svg", { width: "100%", height: HEIGHT + 22, role: "img", "aria-label": label }, ...parts);
 }
 
-export function drawBands(bands, colorOf, decimals) {
+// With groups, a band is a run of groups, and its scores say nothing.
+export function drawBands(bands, colorOf, { decimals, hasGroups }) {
   const total = bands.reduce((sum, band) => sum + band.players, 0);
-  const isBestRight = !bands.some((band) => BigInt(band.best_score) < BigInt(band.worst_score));
+  const isBestRight = !hasGroups && !bands.some((band) => BigInt(band.best_score) < BigInt(band.worst_score));
   const cells = bands.map((band, index) =>
     element(
       "div",
-      { title: describeBand(band, index, decimals), style: { flexGrow: total ? band.players : 1 } },
+      { title: describeBand(band, index, decimals, hasGroups), style: { flexGrow: total ? band.players : 1 } },
       ...band.nodes.map((node) => element("span", { style: { background: colorOf(node), height: `${STRIP}px` } })),
     ),
   );
   return element("div", { class: "bands" }, ...(isBestRight ? cells.reverse() : cells));
 }
 
-function describeBand(band, index, decimals) {
-  const scores = `${score(band.best_score, decimals)} to ${score(band.worst_score, decimals)}`;
-  return `Band ${index}: ${number(band.players)} players, ${scores}, on ${band.nodes.join(" and ")}`;
+function describeBand(band, index, decimals, hasGroups) {
+  const scores = hasGroups ? "" : `${score(band.best_score, decimals)} to ${score(band.worst_score, decimals)}, `;
+  return `Band ${index}: ${number(band.players)} players, ${scores}on ${band.nodes.join(" and ")}`;
 }

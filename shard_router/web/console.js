@@ -5,6 +5,7 @@ import { setUpPlayer } from "./player.js";
 const REFRESH_MILLISECONDS = 1000;
 // The share of writes is over this many refreshes.
 const WRITE_WINDOW = 10;
+const GROUPINGS = ["GROUPING_BESIDE_GLOBAL", "GROUPING_ONLY"];
 const COLORS = ["#3b82d6", "#e69f00", "#16a37f", "#cc6ba7", "#d5603a", "#7c6fd6", "#56b4e9", "#8a9a2b"];
 
 const leaderboards = new Map();
@@ -20,7 +21,8 @@ const colorOf = (node) => {
 };
 const chosen = () => {
   const leaderboard = $("leaderboard").value;
-  return { ref: board?.ref ?? { leaderboard }, decimals: leaderboards.get(leaderboard)?.decimals ?? 0 };
+  const { decimals = 0, league, grouping } = leaderboards.get(leaderboard) ?? {};
+  return { ref: board?.ref ?? { leaderboard }, decimals, hasGroups: Boolean(league) || GROUPINGS.includes(grouping) };
 };
 
 async function attempt(work) {
@@ -92,7 +94,7 @@ function showNodes() {
 }
 
 async function showBoard() {
-  const { ref, decimals } = chosen();
+  const { ref, decimals, hasGroups } = chosen();
   const query = { period: ref.period ?? "", region: ref.region ?? "" };
   $("board-page").href = `boards/${encodeURIComponent(ref.leaderboard)}?${new URLSearchParams(query)}`;
   if (!board?.players) {
@@ -102,6 +104,10 @@ async function showBoard() {
     return;
   }
   const { bands, players } = board;
+  if (hasGroups) {
+    $("board-about").textContent = `${count(players, "standing")} in ${count(bands.length, "band")}, by group. Each color is a node.`;
+    return $("chart").replaceChildren(drawBands(bands, colorOf, { hasGroups }));
+  }
   const axis = axisFor(bands);
   const { buckets } = await call(`${boardPath(ref.leaderboard)}/distribution`, { query: { ...query, bounds: axis.bounds } });
   $("board-about").textContent =
@@ -110,7 +116,7 @@ async function showBoard() {
   $("chart").replaceChildren(
     buckets.length ? drawHistogram(axis, buckets, bands, colorOf, decimals) : "",
     element("p", { class: "summary" }, "The same bands, each as wide as its number of players, with a row for each copy."),
-    drawBands(bands, colorOf, decimals),
+    drawBands(bands, colorOf, { decimals }),
   );
 }
 
@@ -157,14 +163,14 @@ async function keepRefreshing() {
 }
 
 async function rebalance(dry_run) {
-  const { ref, decimals } = chosen();
+  const { ref, ...rules } = chosen();
   $("start").hidden = true;
   $("plan").replaceChildren(dry_run ? "Planning…" : "Moving…");
   const body = { board: ref, bands: Number($("bands").value), now: true, dry_run };
   const { before, after } = await admin("Rebalance", body).finally(() => $("plan").replaceChildren());
   const fullest = (bands) => number(Math.max(...status.nodes.map(({ name }) => playersOn(bands, name))));
   const summary = `${count(before.length, "band")} to ${after.length}. The fullest node: ${fullest(before)} players to ${fullest(after)}.`;
-  $("plan").replaceChildren(element("p", {}, `${dry_run ? "It would go" : "It went"} from ${summary}`), drawBands(after, colorOf, decimals));
+  $("plan").replaceChildren(element("p", {}, `${dry_run ? "It would go" : "It went"} from ${summary}`), drawBands(after, colorOf, rules));
   $("start").hidden = !dry_run || JSON.stringify(ref) !== JSON.stringify(chosen().ref);
 }
 

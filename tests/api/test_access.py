@@ -29,7 +29,10 @@ READS = {
     "WatchTop",
     "ExportBoard",
 }
-WRITES = {"SubmitScore", "SubmitScores", "PutProfiles", "GetProfiles", "GetHistory", "FindEvents"}
+WRITES = {
+    *("SubmitScore", "SubmitScores", "Join"),
+    *("PutProfiles", "GetProfiles", "GetHistory", "FindEvents"),
+}
 FORWARDING = "/rankband.peers.Partitions/Write"
 OPEN_METHODS = {
     "/grpc.health.v1.Health/Check",
@@ -54,13 +57,14 @@ OPEN_ROUTES = {
 }
 READ_ROUTES = {
     *(f"GET {BOARD}/{rest}" for rest in ("top", "ranks", "distribution", "watch", "format")),
-    f"GET {BOARD}/export",
+    *(f"GET {BOARD}/export", f"GET {BOARD}/groups", f"GET {BOARD}/groups-of/{{player}}"),
     *(f"GET {BOARD}/rank/{{player}}", f"GET {BOARD}/friends/{{player}}"),
     *(f"POST {BOARD}/ranks", f"POST {BOARD}/friends/{{player}}", "POST /v1/ranks"),
 }
 WRITE_ROUTES = {
     *(f"GET {BOARD}/history/{{player}}", f"POST {BOARD}/find-events"),
     *("POST /v1/scores", "POST /v1/profiles", "GET /v1/profiles"),
+    f"POST {BOARD}/join/{{player}}",
 }
 
 

@@ -186,13 +186,13 @@ async def test_a_rebuild_halfway_through_an_erasure_changes_no_frozen_row(site, 
 
     async def rebuild_after_a_step(*arguments):
         steps.append(result := await with_lock(*arguments))
-        if result == STEP == steps.count(STEP) * STEP:
+        if result is True and steps.count(True) == 1:
             await frozen.rebuild()
         return result
 
     monkeypatch.setattr(Moderation, "_with_lock", rebuild_after_a_step)
     await site.api.ErasePlayer(player_id="going")
-    assert steps.count(STEP) == 3
+    assert steps.count(True) == 3
     assert await frozen.listing() == [("", 1, 3 * STEP), ("rival", 2, 50)]
     assert await frozen.problems() == []
 

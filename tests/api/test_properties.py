@@ -291,6 +291,8 @@ STATUSES = {
     404: {"NOT_FOUND"},
     409: {"ALREADY_EXISTS", "ABORTED"},
 }
+LEAGUE_CALLS = {"Join", "ListGroups", "GetPlayerGroups"}
+LADDER = {"divisions": ["low", "high"], "cohort_size": 4, "promote": 1, "demote": 1}
 SLOW_CALLS = {"Rebuild", "Rebalance", "ErasePlayer"}
 SENSIBLE = {
     "period": ["", "all", "daily", MONDAY, "season-1", "season-9", "0002-01-01"],
@@ -330,13 +332,16 @@ def sensible(chance, field, leaderboard):
 
 def sensible_message(chance, kind, leaderboard):
     needed = "leaderboard", "id", "board", "event", "player_id", "match_id", "points", "role"
+    # The played leaderboard takes none of these.
+    rare = "groups", "group", "group_totals", "all_groups", "pool"
     return {
         field.name: [sensible(chance, field, leaderboard) for _ in range(chance.randint(1, 2))]
         if field.is_repeated
         else sensible(chance, field, leaderboard)
         for field in kind.fields
         # A cluster would connect to an address.
-        if field.name != "address" and (field.name in needed or chance.random() < 0.5)
+        if field.name != "address"
+        and (field.name in needed or chance.random() < (0.1 if field.name in rare else 0.5))
     }
 
 
@@ -416,12 +421,14 @@ async def http(played):
 @long_on_a_cluster
 async def test_any_body_or_query_gets_a_reply_or_an_error_of_the_documented_shape(played, http):
     batches = [one._replace(call="SubmitScores") for one in ROUTES if one.call == "SubmitScore"]
+    await played.api.create(id="league", periods=["PERIOD_DAILY"], league=LADDER)
     for route in [*ROUTES, *batches]:
         chance, requests = random.Random(f"{route.verb} {route.call}"), []
         is_admin = "/admin/" in route.path
         for attempt in range(3 if route.call in SLOW_CALLS else 9 if is_admin else 24):
             # Those that create, update or delete one leave the played leaderboard alone.
             name = f"made-{attempt}" if route.call.endswith("teLeaderboard") else "game"
+            name = "league" if route.call in LEAGUE_CALLS else name
             fields = sensible_message(chance, METHODS[route.call].input_type, name)
             for _ in range(attempt % 3):
                 fields = spoiled(chance, fields)

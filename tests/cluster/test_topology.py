@@ -150,9 +150,10 @@ async def test_members_keep_what_they_knew_and_join_again(fragile, fault):
         with paused(server):
             await check_out()
     elif fault == "emptied":
+        session = leader._session
         with client_of(server, PASSWORD) as client:
             client.delete("/test", recursive=True)
-        await eventually(lambda: not router.records)
+        await eventually(lambda: not router.records and leader._session is not session)
     else:
         server.kill()
         await check_out()

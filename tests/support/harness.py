@@ -246,6 +246,7 @@ class Site:
                 await leader.follow_heads(server)
             await leader.follow_catalog()
             await leader.upkeep.request_due()
+            await leader.upkeep.request_balancing()
             await eventually(lambda: workers.is_idle)
         while any(layout.retired for layout in layouts.values()):
             await leader.housekeeping.drop_retired()

@@ -44,6 +44,12 @@ def test_stored_forms_do_not_change():
     )
     four = leaderboard(partitions=4)
     assert [four.partition_of(p) for p in (b"a", b"b", b"d", b"123456789")] == [3, 1, 0, 2]
+    named = leaderboard(grouping="GROUPING_ONLY").grouping
+    assert named.tag_of(b"track-3").hex() == "c4246f5a2d69ad949d5ac243bcadfc"
+    assert named.member(b"a\0", b"track-3") == b"a\0\xfd\0track-3"
+    ladder = {"divisions": ["low", "high"], "cohort_size": 4}
+    league = leaderboard(periods=["PERIOD_DAILY"], league=ladder).grouping
+    assert league.tag_of(b"high-258").hex() == "149f381b0100000000000000000102"
 
 
 @pytest.mark.parametrize("operator", ["SUM", "BEST", "LATEST"])

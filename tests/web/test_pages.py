@@ -218,6 +218,34 @@ async def test_an_operator_sees_the_bands_rebalances_and_moderates(page, timed_s
 
 
 @pytest.mark.parametrize("kind", ["embedded"])
+async def test_both_pages_show_groups_and_a_league(page, timed_site):
+    api = timed_site.api
+    ladder = {"divisions": ["low", "high"], "cohort_size": 3, "promote": 1}
+    league = await api.create(id="a-league", public=True, periods=["PERIOD_DAILY"], league=ladder)
+    await league.submit_all([event(f"p{n}", n + 1) for n in range(5)])
+    await page.open(f"/boards/{league.name}")
+    await page.shows("main", "3 players", "low", "▲ up")
+    await page.press("#player", "p3")
+    await page.shows("main", "p3 is ranked 2", "2 players", "p4")
+    await page.check_sound()
+    await page.open(f"/console#key={api.key}")
+    await page.shows("main", "5 standings in 1 band")
+    await page.press("#player", "p3")
+    await page.shows("#standing", "is ranked 2", "low-2")
+    await page.check_sound()
+
+    clans = await api.create(public=True, grouping="GROUPING_BESIDE_GLOBAL", group_totals=True)
+    await clans.submit_all([event(f"p{n}", n, groups=[HOSTILE[: 30 + n % 2]]) for n in range(5)])
+    await page.open(f"/boards/{clans.name}")
+    await page.shows("#about", "5 players")
+    await page.press("#group", HOSTILE[:31])
+    await page.shows("#about", "2 players")
+    await page.act("#totals", lambda found: found.click())
+    await page.shows("main", "2 groups", HOSTILE[:31])
+    await page.check_sound()
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
 async def test_what_goes_wrong_on_a_page_is_noticed(page):
     await page.open("/console")
     await page.run("document.body.setAttribute('style', 'color: red')")
