@@ -215,8 +215,9 @@ async def http_outcome(http, route, board, key):
         # It refuses board by board.
         [result] = json.loads(content)["results"]
         return "let in" if "entry" in result else {16: 401}[result["code"]]
-    # An admin call with no fields may get as far as being found wanting.
-    let_in = (200, 400, 404) if path.startswith("/v1/admin/") else (200, 204, 307)
+    # An admin call with no fields, or one that needs groups, gets as far as being found wanting.
+    is_wanting = re.search("^/v1/admin/|/groups|/join/", path)
+    let_in = (200, 400, 404) if is_wanting else (200, 204, 307)
     return "let in" if code in let_in else code
 
 

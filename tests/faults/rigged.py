@@ -44,7 +44,7 @@ SOURCE_TRAPS = {
 }
 FREEZING_TRAPS = {
     "freeze: sealed": (BEFORE, "coordinator.leader.freezing:Freezer._publish"),
-    "freeze: writing": (AFTER, "rankband.archive.write:_Numbering.of"),
+    "freeze: writing": (AFTER, "rankband.model.numbering:Numbering.of"),
     "freeze: written": (AFTER, "coordinator.leader.freezing:Freezer._write"),
     "freeze: published": (BEFORE, "coordinator.leader.freezing:Freezer._purge"),
     "freeze: purged": (AFTER, "rankband.ledger.catalog.boards:BoardStore.purge_standings"),
