@@ -179,7 +179,7 @@ async def test_every_read_equals_a_sort(api, seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 118))
-@long_unless(lambda kind, seed: seed in ([100, 101] if kind == "embedded" else [102]))
+@long_unless(lambda kind, seed: kind == "embedded" and seed in (100, 101))
 async def test_every_read_of_an_archive_equals_a_sort(shared_site, monkeypatch, seed):
     site, game = shared_site, Game(seed)
     monkeypatch.setattr(write, "GROUP_ROWS", game.chance.choice([1, 3, 8, 4096]))

@@ -16,6 +16,7 @@ from rankband_cli.local import programs
 from faults.faketime import SkewablePostgres
 from support.clusters import cluster
 from support.harness import StillClock, event, eventually, micros, refused, running
+from support.marks import long_on_a_cluster
 from support.servers import PASSWORD, Process, sql, url_of
 
 DAY, HOUR = 86_400, 3_600
@@ -202,6 +203,7 @@ async def move(site, seconds):
     await site.let_the_leader_work()
 
 
+@long_on_a_cluster
 async def test_a_period_that_has_not_ended_is_reopened(site):
     rules = {"season_days": 1, "regions": ["eu", "na"], "partitions": 2}
     board = await site.api.create(periods=["PERIOD_DAILY", "PERIOD_SEASON"], **rules)
@@ -269,6 +271,7 @@ async def test_latest_does_not_keep_a_score_from_the_future(site):
     assert await board.listing() == [("b", 1, 3), ("a", 2, 2)]
 
 
+@long_on_a_cluster
 async def test_a_player_who_was_erased_in_the_future_can_play_again(site):
     board, old = await site.api.create(), {"match": "old", "at": NOON}
     await board.submit("erased", 5, **old)
@@ -281,6 +284,7 @@ async def test_a_player_who_was_erased_in_the_future_can_play_again(site):
     assert await board.listing() == [("erased", 1, 2)]
 
 
+@long_on_a_cluster
 async def test_seasons_that_began_in_the_future_begin_now(site, monkeypatch):
     rules = {"periods": ["PERIOD_SEASON", "PERIOD_DAILY"], "grace": {"seconds": 1}}
     rolled = await site.api.create(**rules)
@@ -306,6 +310,7 @@ async def test_seasons_that_began_in_the_future_begin_now(site, monkeypatch):
     assert planned == {rolled.name, skipped.name, created.name}
 
 
+@long_on_a_cluster
 async def test_a_clock_that_has_lost_its_setting_moves_no_season(site):
     board = await site.api.create(periods=["PERIOD_SEASON"], season_days=7)
     await board.submit("a", 1)

@@ -144,7 +144,7 @@ async def moderate(board, model):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@long_unless(lambda kind, seed: seed == (kind == "cluster") * 2 or (kind, seed) == ("embedded", 1))
+@long_unless(lambda kind, seed: (kind, seed) in [("embedded", 1), ("cluster", 2)])
 async def test_every_group_equals_a_sort_through_a_boards_life(shared_site, seed):
     site, model = shared_site, Model(rng := random.Random(seed), seed)
     board = (await model.create(site.api)).of(DAY)

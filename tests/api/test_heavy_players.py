@@ -141,6 +141,7 @@ async def test_a_heavy_players_sum_does_not_overflow_either(site):
     assert all(one.counted for one in (await board.history("rich")).events)
 
 
+@long_on_a_cluster
 async def test_leaderboards_that_a_player_is_not_on_cost_nothing(site, transactions):
     boards = await asyncio.gather(*(site.api.create() for _ in range(12)))
     await boards[3].submit("rare", 1)

@@ -184,6 +184,7 @@ async def test_racing_routers_and_retries_seat_nobody_twice(servers, tmp_path, m
         assert {entry.score for entry in await board.exported()} == {1}
 
 
+@long_on_a_cluster
 async def test_an_erased_players_cohort_keeps_its_places_and_moves(shared_site):
     site, gone = shared_site, "a-to-be-erased"
     board = await league(site.api, size=4, promote=2, ties="TIES_EARLIEST")

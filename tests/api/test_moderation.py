@@ -38,7 +38,7 @@ def void(board, player, match, **fields):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@long_unless(lambda kind, seed: (kind, seed) in [("embedded", 1), ("cluster", 0)])
+@long_unless(lambda kind, seed: (kind, seed) == ("cluster", 0))
 async def test_any_moderation_leaves_the_boards_equal_to_a_sort(site, seed):
     chance, operator = random.Random(seed), ["SUM", "BEST", "LATEST"][seed]
     board = await site.api.create(operator=f"OPERATOR_{operator}", **RULES)
@@ -235,7 +235,7 @@ async def traces(site, folder):
 
 
 @pytest.mark.parametrize("ties", ["SHARED", "EARLIEST"])
-@long_unless(lambda kind, ties: (kind == "cluster") == (ties == "SHARED"))
+@long_unless(lambda kind, ties: (kind, ties) == ("embedded", "SHARED"))
 async def test_erasing_leaves_no_trace_and_frozen_ranks_stand(site, tmp_path, ties):
     api, at = site.api, f"{DAY}T01:00Z"
     board, other = await api.create(ties=f"TIES_{ties}", **RULES), await api.create()

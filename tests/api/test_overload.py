@@ -121,6 +121,7 @@ async def test_commands_wait_out_an_overload(site):
     assert "0 players" in (await command(site, "top", board.name)).stdout
 
 
+@pytest.mark.long
 async def test_writes_for_a_silent_server_leave_room_for_the_others(servers, tmp_path):
     async with cluster(servers, tmp_path, own=["postgres"]) as site:
         board, room = await (await site.api.create(partitions=2)).fill(9), site.router.rooms.writes

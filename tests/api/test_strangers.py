@@ -276,7 +276,7 @@ async def test_unfinished_messages_have_a_share(target):
         ("/grpc.health.v1.Health/Watch", 64, 300, "memory"),
     ],
 )
-@long_unless(lambda running, connections: (running == "serve") == (connections != 25))
+@long_unless(lambda running, connections: running == "serve" and connections == 1_000)
 async def test_calls_that_never_begin_have_a_share(target, path, count, connections, reason):
     block = header_block(path)
     calls = b"".join(call(2 * n + 1, block, b"") for n in range(count))
@@ -357,7 +357,7 @@ async def test_grpcurl_is_answered_and_told_why_not(target):
 
 
 @pytest.mark.parametrize("name", ["GetTop", "WatchTop", "reflection"])
-@long_unless(lambda running, name: (running == "serve") == (name != "GetTop"))
+@long_unless(lambda running, name: name == ("WatchTop" if running == "serve" else "GetTop"))
 async def test_grpc_replies_that_are_never_read_have_a_share(target, name):
     block, data, count = header_block(f"{SERVICE}/{name}"), message(TOP), 100
     if name == "reflection":
@@ -390,7 +390,7 @@ async def test_small_requests_for_large_pages_have_a_room(target):
     assert statuses == {"OK", "RESOURCE_EXHAUSTED"}
 
 
-@long_unless(lambda running: running == "serve")
+@pytest.mark.long
 async def test_3500_calls_at_once_are_all_answered(target):
     async with AsyncExitStack() as stack:
         apis = [await stack.enter_async_context(target.grpc()) for _ in range(4)] * 875

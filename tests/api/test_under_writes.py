@@ -14,7 +14,8 @@ from support.reference import Reference
 MOVERS = [f"mover{n}" for n in range(6)]
 STILL = [f"still{n}" for n in range(40)]
 BANDS = 3, 12, 1, 20, 7, 9
-QUICK = [("embedded", 1, 1, 6), ("cluster", 2, 4, 3)]
+# The fault round reads a cluster under writes too.
+QUICK = [("embedded", 1, 1, 6)]
 
 
 @pytest.mark.parametrize(("kind", "routers"), [("embedded", 1), ("cluster", 1), ("cluster", 2)])

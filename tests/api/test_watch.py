@@ -70,6 +70,7 @@ async def test_a_watch_moves_to_the_next_period_and_ends_with_its_key(timed_site
 
 
 @pytest.mark.parametrize("kind", ["embedded"])
+@pytest.mark.long
 async def test_watchers_share_one_read_and_slow_ones_hold_up_nobody(site, monkeypatch):
     board, readers, top = await site.api.create(), set(), LeaderboardService.GetTop
     players = [f"{n:0128}" for n in range(1_000)]

@@ -69,7 +69,7 @@ def http_status(process, path):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-@long_unless(lambda ending: ending != signal.SIGINT)
+@long_unless(lambda ending: ending == signal.SIGKILL)
 async def test_it_leaves_nothing_behind_and_comes_back_with_every_score(tmp_path, ending):
     acknowledged = []
 
@@ -105,6 +105,7 @@ async def test_it_leaves_nothing_behind_and_comes_back_with_every_score(tmp_path
             assert await board.problems() == []
 
 
+@pytest.mark.long
 async def test_dead_and_stalled_nodes_show_in_readiness_and_come_back(tmp_path):
     with serving("--data-dir", tmp_path, "--nodes", 2, env=KEY) as process:
         async with connected(process.grpc_port, "a-preset-key") as api:
@@ -135,6 +136,7 @@ def test_only_loopback_and_only_the_owner(tmp_path):
         assert (folder / "admin.key").read_text().strip() not in process.output
 
 
+@pytest.mark.long
 def test_it_refuses_a_folder_in_use_and_taken_ports(tmp_path):
     with serving("--data-dir", tmp_path / "one") as process:
         assert "is in use" in fails_to_serve(tmp_path / "one")
@@ -157,6 +159,7 @@ def test_it_refuses_a_ledger_that_it_cannot_read_and_leaves_it_alone(tmp_path):
     assert ledger.read_text() == "not a database" * 100
 
 
+@pytest.mark.long
 async def test_a_new_preset_replaces_the_admin_key(tmp_path):
     with serving("--data-dir", tmp_path):
         first = (tmp_path / "admin.key").read_text().strip()

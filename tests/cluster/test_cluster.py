@@ -232,6 +232,7 @@ async def test_without_zookeeper_all_goes_on_and_a_wiped_one_is_filled_again(ser
         assert len((await board.rebalance(4)).after) == 4
 
 
+@pytest.mark.long
 async def test_without_the_ledger_reads_go_on_and_writes_are_unavailable(servers, tmp_path):
     async with cluster(servers, tmp_path, own=["postgres"]) as site:
         board = await (await site.api.create(partitions=2)).fill(20)
@@ -266,6 +267,7 @@ async def test_without_the_ledger_reads_go_on_and_writes_are_unavailable(servers
         assert (await unused.top()).entries[0].player_id == "p0"
 
 
+@pytest.mark.long
 async def test_a_ledger_that_is_set_back_takes_the_nodes_and_routers_with_it(servers, tmp_path):
     async with cluster(servers, tmp_path, own=["postgres"]) as site:
 

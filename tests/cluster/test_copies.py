@@ -12,7 +12,6 @@ from shard_router import live_board
 
 from support.clusters import cluster
 from support.harness import event, eventually, paused, refused
-from support.marks import long_unless
 
 PLAYERS = [f"p{n}" for n in range(200)]
 
@@ -85,7 +84,7 @@ async def test_copies_are_in_different_zones_and_reads_spread_or_stay_near(serve
 
 
 @pytest.mark.parametrize("fault", ["killed", "paused"])
-@long_unless(lambda fault: fault == "paused")
+@pytest.mark.long
 async def test_a_dead_node_costs_no_call_and_is_replaced(site, fault):
     board, node = await banded(site), site.nodes["node-2"]
     async with under_load(board):
@@ -103,6 +102,7 @@ async def test_a_dead_node_costs_no_call_and_is_replaced(site, fault):
     await eventually(only_one_generation_is_left)
 
 
+@pytest.mark.long
 async def test_a_node_that_is_soon_back_is_loaded_where_it_was(servers, tmp_path):
     async with cluster(servers, tmp_path) as site:
         board = await banded(site)

@@ -13,6 +13,7 @@ from rankband.tasks import Tasks
 from faults.refusals import REFUSALS, refusing_writes
 from support.clusters import cluster
 from support.harness import OLDEST_REDIS, eventually
+from support.marks import long_unless
 from support.servers import PASSWORD
 
 
@@ -71,6 +72,7 @@ async def open_boards(site):
 
 
 @pytest.mark.parametrize("reason", ["disk", "replica"])
+@long_unless(lambda reason: reason == "disk")
 async def test_a_refusing_node_is_replaced_and_comes_back(site, reason):
     board = await (await site.api.create()).fill(30)
     await board.rebalance(6)
@@ -84,6 +86,7 @@ async def test_a_refusing_node_is_replaced_and_comes_back(site, reason):
     assert (await board.problems(), (await status_of(site, "node-2")).problem) == ([], "")
 
 
+@pytest.mark.long
 async def test_a_full_node_is_replaced_and_emptied_and_comes_back(site):
     board = await (await site.api.create()).fill(30)
     await board.rebalance(6)

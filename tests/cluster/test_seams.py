@@ -71,7 +71,7 @@ def slice_of(ranked_keys, wanted):
 
 
 @pytest.mark.parametrize("ahead", [[0], [1], [2], [0, 1], [0, 2], [1, 2]], ids=str)
-@long_unless(lambda ahead: ahead in ([0], [1], [0, 2]))
+@long_unless(lambda ahead: ahead in ([1], [0, 2]))
 async def test_no_page_is_empty_or_skips_a_player_who_stood_still(site, ahead):
     for name, move in MOVES.items():
         board, rng = await (await site.api.create()).fill(PLAYERS), random.Random(f"{name}{ahead}")

@@ -32,6 +32,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.local.programs import find_node_program
 
 from support.harness import RANKBAND
+from support.marks import long_unless
 
 TINY = "5m-dau", "--scale", "0.0002", "--no-baselines"
 ANY_LATENCY = "--read-goal-ms", "1e6", "--write-goal-ms", "1e6"
@@ -75,6 +76,7 @@ def test_a_scenario_with_baselines_on_a_named_service(rankband, tmp_path):
     assert not leftovers(rankband)
 
 
+@pytest.mark.long
 def test_it_starts_its_own_service_despite_the_environment_and_reports_a_missed_goal(
     rankband, tmp_path
 ):
@@ -159,6 +161,7 @@ def test_a_failure_removes_the_leaderboard(rankband, service):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@long_unless(lambda number: number == signal.SIGINT)
 def test_an_interrupt_removes_the_leaderboard(rankband, tmp_path, number):
     command = [RANKBAND, "loadtest", *TINY, "--duration", "30s", "--address", rankband.address]
 

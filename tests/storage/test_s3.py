@@ -124,6 +124,7 @@ def test_a_store_that_cannot_be_used_is_refused_at_once(s3, monkeypatch):
     assert SECRET_KEY not in str(caught.value)
 
 
+@pytest.mark.long
 async def test_an_outage_is_neither_an_empty_board_nor_a_damaged_one(s3, tmp_path):
     clock = StillClock("2026-08-03T12:00Z")
     async with running(tmp_path, clock=clock, archive=f"s3://games/outage?{s3.query}") as site:

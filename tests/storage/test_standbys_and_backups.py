@@ -17,7 +17,6 @@ from faults.proxy import Proxy
 from support.clusters import cluster
 from support.harness import StillClock, event, eventually, refused
 from support.ledgers import Book
-from support.marks import long_unless
 from support.servers import PASSWORD, new_database, run_tool, sql, url_of
 
 # With settings of its own it is a local process, of which a base backup can be taken.
@@ -67,6 +66,7 @@ async def test_a_standby_never_passes_for_current(servers, tmp_path):
                 await board.top()
 
 
+@pytest.mark.long
 async def test_a_physical_copy_is_told_from_a_restart_and_a_failover(servers):
     async def is_refused(server):
         with pytest.raises(FailedPrecondition, match="rankband adopt"):
@@ -97,7 +97,7 @@ async def test_a_physical_copy_is_told_from_a_restart_and_a_failover(servers):
 
 
 @pytest.mark.parametrize("copy", ["at the same address", "promoted", "of an older release"])
-@long_unless(lambda copy: copy == "of an older release")
+@pytest.mark.long
 async def test_a_copy_that_looks_like_the_original_waits_while_that_is_live(
     servers, tmp_path, copy
 ):

@@ -17,6 +17,7 @@ from rankband_cli.cluster.migrate import move_into_cluster
 
 from support.clusters import cluster
 from support.harness import ROOT, Board, StillClock, event, refused, rows_in, running
+from support.marks import long_unless
 from support.servers import PASSWORD, drop_database, new_database
 
 DATA = ROOT / "tests/data"
@@ -228,6 +229,7 @@ async def check_retries_and_new_writes(api, laps, ladder):
 
 
 @pytest.mark.parametrize("name", FIXTURES)
+@long_unless(lambda name: name not in ("postgres-1", "postgres-4"))
 async def test_it_is_served(name, clock, servers, tmp_path):
     folder = unpack(name, tmp_path / "old")
     async with (
