@@ -45,6 +45,8 @@ def shared_gauges(backends: Backends, leader: Leader | None) -> Iterator[GaugeMe
             "work_running", "Pieces of the leader's work in progress.", len(leader.workers.busy)
         )
         yield gauge("work_failing", "Those that are being retried.", len(leader.workers.failures))
+        undelivered = leader.deliveries.undelivered
+        yield gauge("undelivered", "Notices that webhooks have yet to take.", undelivered, "state")
         yield gauge(
             "skew",
             "The worst board's fullest node over an even share.",

@@ -50,6 +50,14 @@ SEASON_DAYS = 3_660
 LIST_ENTRIES = 1_000
 STATUS_LEADERBOARDS = 100
 REPORTED_PROBLEMS = 100
+RESULT_ROWS = 5_000
+WEBHOOKS = 100
+DELIVERY_SECONDS = 15
+
+TOKEN_DAYS = 7
+# For each player's tokens, at each router. Every PLAYER_CALL_ENTRIES asked for count as a call.
+PLAYER_CALLS_PER_SECOND, PLAYER_BURST_SECONDS, PLAYER_CALL_ENTRIES = 20, 5, 100
+PLAYER_STREAMS = 8
 
 # Small calls that a router has in progress. Every CALL_BYTES of a request count as one more.
 READ_CALLS = 4_096

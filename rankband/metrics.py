@@ -58,6 +58,7 @@ commit_seconds = prometheus.Histogram(
 forwarded_batches = prometheus.Counter(
     "rankband_forwarded_batches", "Batches handed to another router.", ["outcome"]
 )
+deliveries = prometheus.Counter("rankband_deliveries", "Notices posted to webhooks.", ["outcome"])
 band_crossings = prometheus.Counter("rankband_band_crossings", "Players who changed bands.")
 cache_lookups = prometheus.Counter(
     "rankband_cache_lookups", "Lookups in a router's caches.", ["cache"]

@@ -30,6 +30,6 @@ def join_address(host: str, port: int) -> str:
 
 def check_key_text(source: str, key: str) -> str:
     """A key travels in a header, which cannot hold just anything."""
-    if not re.fullmatch(r"[!-~]{1,512}", key):
-        raise InvalidArgument(f"{source} must be 1 to 512 ASCII characters, without spaces")
+    if not re.fullmatch(r"[!-~]{1,2048}", key):
+        raise InvalidArgument(f"{source} must be 1 to 2,048 ASCII characters, without spaces")
     return key

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rankband import limits
 from rankband.errors import Overloaded
@@ -85,3 +86,13 @@ class Refusals:
         while waiting and (self._allowed > 0 or waiting[0][1] <= now):
             self._allowed -= 1
             self._send(waiting.popleft()[0])
+
+
+def entries_asked_by(request: Any) -> int:
+    if type(request) is bytes:
+        return 0
+    given = {field.name: value for field, value in request.ListFields()}
+    # A plain first page is read once for all who ask.
+    is_shared = given.keys() <= {"board", "limit"}
+    page: int = 0 if is_shared else given.get("limit", 0) + 2 * given.get("neighbors", 0)
+    return page + len(given.get("player_ids", ())) + len(given.get("friend_ids", ()))

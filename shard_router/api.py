@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -25,21 +25,23 @@ from rankband.v1.admin_pb2 import GetStatusResponse
 from shard_router import profiles
 from shard_router.admin.audit import audited, changes_something
 from shard_router.admin.service import AdminService
-from shard_router.admission import Room
+from shard_router.admission import Room, entries_asked_by
 from shard_router.auth import require, require_within_limit
 from shard_router.leaderboard_service import LeaderboardService
 from shard_router.read.export import Exporting
 from shard_router.read.groups import group_in, require_groups
 from shard_router.read.page_tokens import entries_in_a_page
+from shard_router.read.results import Results, list_notices
 from shard_router.read.watching import Watching
 from shard_router.router import Router
+from shard_router.tokens import PlayerLimits, create_token
 from shard_router.write.find_events import find_events
 
 log = logging.getLogger(__name__)
 
 LEADERBOARD_SERVICE = pb.DESCRIPTOR.services_by_name["LeaderboardService"]
 ADMIN_SERVICE = admin_pb2.DESCRIPTOR.services_by_name["AdminService"]
-# Each checks for itself whether its leaderboard is public. Any other call needs a write key.
+# Each checks for itself who may make it. Any other call needs a write key.
 _READS = {
     "GetRank",
     "GetRanks",
@@ -52,6 +54,7 @@ _READS = {
     "ExportBoard",
     "ListGroups",
     "GetPlayerGroups",
+    "GetHistory",
 }
 _READER = replace(NOBODY, role=Role.READ)
 
@@ -75,7 +78,7 @@ class Api:
         self.is_ready = is_ready
         self.watching = Watching(tasks)
         self._exporting = Exporting(router, tasks)
-        self._tasks = tasks
+        self._tasks, self._player_limits = tasks, PlayerLimits()
         self._boards, self._admin = LeaderboardService(router), AdminService(router, is_ready)
         self.methods: dict[str, Method] = {}
 
@@ -83,13 +86,17 @@ class Api:
             decode = GetMessageClass(one.input_type).FromString
             self.methods[one.name] = Method(one, role, run, room, decode, metrics.calls[one.name])
 
+        results = Results(router)
         own = {
             "WatchTop": self._check_stream,
             "ExportBoard": self._check_stream,
             "FindEvents": lambda request, _: find_events(router, request),
             "PutProfiles": lambda request, _: profiles.put_profiles(router, request),
             "GetProfiles": lambda request, _: profiles.get_profiles(router, request),
-            "GetHistory": lambda request, _: profiles.get_history(router, request),
+            "GetHistory": partial(profiles.get_history, router),
+            "ListNotices": lambda request, _: list_notices(router, request),
+            "GetResults": lambda request, _: results.page(request),
+            "CreatePlayerToken": self._create_token,
         }
         for one in LEADERBOARD_SERVICE.methods:
             serve = own.get(one.name) or getattr(self._boards, one.name)
@@ -128,14 +135,21 @@ class Api:
             method.timings.observe(perf_counter() - started)
         return reply
 
-    def _start(self, method: Method, request: Any, authorization: str | None) -> Awaitable[Any]:
+    def _start(
+        self, method: Method, request: Any, authorization: str | None, is_new: bool = True
+    ) -> Awaitable[Any]:
         key = self.router.keys.key_for(authorization)
         if key.role < method.least_role:
             require(key.role, method.least_role)
-        if key.leaderboards:
+        if key.player and is_new:
+            self._player_limits.charge(key.player, entries_asked_by(request))
+        # A token has the limit of the key that makes it.
+        if key.leaderboards and not isinstance(request, pb.CreatePlayerTokenRequest):
             known = self.router.catalog.by_name
             is_plain_read = not (
-                method.least_role or getattr(request, "use_profile_friends", False)
+                method.least_role
+                or isinstance(request, pb.GetHistoryRequest)
+                or getattr(request, "use_profile_friends", False)
             )
             require_within_limit(
                 key, request, lambda name: is_plain_read and name in known and known[name].public
@@ -158,16 +172,20 @@ class Api:
         """Encoded replies, or None for no news. The right to read is checked again before each."""
         await self.call(method, request, authorization)
         replies: AsyncGenerator[bytes | None]
+        key = self.router.keys.key_for(authorization)
         if isinstance(request, pb.ExportBoardRequest):
-            role = self.router.keys.key_for(authorization).role
-            board = self._boards.board(request.board, role)
-            replies = self._exporting.export(board, _streamed_group(board[0], request), role)
+            board = self._boards.board(request.board, key.role)
+            replies = self._exporting.export(board, _streamed_group(board[0], request), key.role)
         else:
             replies = self._watch(request, bool(authorization))
-        async with aclosing(replies):
-            async for reply in replies:
-                await self._start(method, request, authorization)
-                yield reply
+        with self._player_limits.streaming(key.player) if key.player else nullcontext():
+            async with aclosing(replies):
+                async for reply in replies:
+                    await self._start(method, request, authorization, is_new=False)
+                    yield reply
+
+    async def _create_token(self, request: pb.CreatePlayerTokenRequest, key: ApiKey) -> Reply:
+        return create_token(request, key, self.router.backends.clock())
 
     def _watch(self, request: pb.WatchTopRequest, has_key: bool) -> AsyncGenerator[bytes | None]:
         top = pb.GetTopRequest(board=request.board, limit=request.limit)

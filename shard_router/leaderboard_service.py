@@ -12,7 +12,7 @@ from rankband.model.periods import ALL_TIME, KINDS, NEVER
 from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
-from shard_router.auth import require
+from shard_router.auth import require, require_right_to
 from shard_router.read.distribution import read_distribution
 from shard_router.read.friends import rank_friends
 from shard_router.read.groups import group_in, groups_of_player, list_groups, require_groups, resume
@@ -112,7 +112,7 @@ class LeaderboardService:
         player = check_id("player_id", request.player_id.encode())
         players = [player, *check_ids("friend_ids", request.friend_ids)]
         if request.use_profile_friends:
-            require(key.role, Role.WRITE)
+            require_right_to(player, key)
             players += (await self._router.backends.ledger.profiles.friends_of([player]))[0]
         if leaderboard.league and not group.tag:
             own = await (await self._router.reader(board)).rank(player, group)

@@ -1,4 +1,4 @@
-"""PutProfiles, GetProfiles and GetHistory: what game servers may know of a player."""
+"""PutProfiles, GetProfiles and GetHistory: what a read key does not show of a player."""
 
 import struct
 
@@ -6,9 +6,11 @@ from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.ledger.players.profiles import ProfileChange
+from rankband.model.access import ApiKey
 from rankband.model.events import FLAGGED, ID_SEPARATOR
 from rankband.model.rules import check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
+from shard_router.auth import require_right_to
 from shard_router.read.page_tokens import open_token, page_size, seal_token
 from shard_router.router import Router
 
@@ -72,7 +74,10 @@ async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.Get
     return reply
 
 
-async def get_history(router: Router, request: pb.GetHistoryRequest) -> pb.GetHistoryResponse:
+async def get_history(
+    router: Router, request: pb.GetHistoryRequest, key: ApiKey
+) -> pb.GetHistoryResponse:
+    require_right_to(request.player_id.encode(), key)
     leaderboard, history = router.catalog.named(request.leaderboard), router.backends.ledger.history
     player = check_id("player_id", request.player_id.encode())
     limit = page_size(request.limit, limits.PAGE_ENTRIES, _DEFAULT_EVENTS)

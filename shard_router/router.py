@@ -50,7 +50,7 @@ class Router:
         self._tasks = tasks
         self.catalog = Catalog(backends.ledger.servers, self._note_changes)
         self.following = FeedFollower(backends, self.catalog, self._note_heads, tasks)
-        self.keys = KeyRing()
+        self.keys = KeyRing(backends.clock)
         self.rooms = Rooms()
         # Called when a player has been erased, to empty other caches.
         self.on_forgetting: list[Callable[[], None]] = []
@@ -221,7 +221,7 @@ class Router:
                 self._close(board_id)
             self._writers = {}
         self.names.note(changes)
-        if None in changes.notices:
+        if None in changes.invalidations:
             self._live_readers, self._archive_cache = {}, Cache()
             while self._frozen_readers:
                 self._frozen_readers.popitem()[1].source.is_outdated = True
@@ -230,10 +230,12 @@ class Router:
             self._recent_keys.forget()
             for forget in self.on_forgetting:
                 forget()
-        if not all(changes.notices):
+        if not all(changes.invalidations):
             self.metadata.forget()
         if changes.keys or changes.whole:
             self.keys.replace(self.catalog.keys.values())
+        if changes.erasures:
+            self.keys.note_erasures(changes.erasures)
         for id, leaderboard in changes.leaderboards.items():
             self._note_leaderboard(id, leaderboard)
         for board in changes.boards:

@@ -5,6 +5,7 @@ from functools import partial
 from coordinator.backends import Backends
 from coordinator.leader.announcer import Announcer
 from coordinator.leader.board_runner import BoardRunner
+from coordinator.leader.deliveries import Deliveries
 from coordinator.leader.housekeeping import Housekeeping
 from coordinator.leader.job_runner import JobRunner
 from coordinator.leader.removal import remove_leaderboard
@@ -21,6 +22,7 @@ from rankband.tasks import Tasks
 _ROUND_SECONDS = 0.25
 # Each look at a large board reads all of its bands.
 _BALANCING_SECONDS = 2
+_COUNTING_SECONDS = 10
 
 
 class Leader:
@@ -35,6 +37,7 @@ class Leader:
         self._announcer = Announcer(backends, self.catalog, self.workers)
         self.upkeep = Upkeep(self._runner, self._timers)
         self.housekeeping = Housekeeping(backends, self.catalog, self.workers)
+        self.deliveries = Deliveries(backends, tasks)
 
     def start(self) -> None:
         """Each step has its own loop, so that a server that is down holds up only what needs it."""
@@ -52,6 +55,9 @@ class Leader:
         repeat("timers", self.upkeep.request_due, _ROUND_SECONDS)
         repeat("balancing", self.upkeep.request_balancing, _BALANCING_SECONDS)
         repeat("pruning", self.housekeeping.prune_catalog, RETENTION_SECONDS)
+        if not backends.ledger.is_rehearsal:
+            repeat("delivering", self.deliveries.start_due, 1)
+        repeat("counting deliveries", self.deliveries.count, _COUNTING_SECONDS)
         for server in range(len(backends.ledger.servers.all)):
             repeat("following heads", partial(self.follow_heads, server), _ROUND_SECONDS)
             repeat("pulse", partial(self.keep_pulse, server), PULSE_SECONDS)

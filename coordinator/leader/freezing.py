@@ -68,6 +68,7 @@ class Freezer:
         return self.board.archived.players if self.board.archived else 0
 
     async def delete_earlier_revisions(self) -> None:
+        await self._ledger.boards.forget_earlier_revisions(self.board)
         folder = folder_of(self._leaderboard, self.board)
         await self._delete_orphan_files(f"{folder}/", _READERS_MOVE_ON_SECONDS)
 
@@ -95,7 +96,8 @@ class Freezer:
             if not revising or snapshot.version != START * leaderboard.partitions:
                 frozen = replace(frozen, revision=frozen.revision + revising)
                 frozen = replace(frozen, archived=await self._write(frozen, snapshot))
-        if published := await self._ledger.boards.publish(leaderboard, frozen, snapshot.version):
+        boards, now = self._ledger.boards, self._backends.clock()
+        if published := await boards.publish(leaderboard, frozen, snapshot.version, now):
             self.board = published
         else:
             raise Unavailable(

@@ -85,7 +85,8 @@ class Housekeeping:
         through, self._catalog_tick = self._catalog_tick, self._catalog.tick
         await self._backends.ledger.jobs.prune(through)
         await self._backends.ledger.records.prune(through)
-        await self._backends.ledger.profiles.prune_notices(through)
+        await self._backends.ledger.profiles.prune_invalidations(through)
+        await self._backends.ledger.moderation.prune_erasures(self._backends.clock())
 
     async def prune_batches(self, server: int) -> None:
         """Removes those whose commits had begun at the last call."""

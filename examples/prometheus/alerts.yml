@@ -33,3 +33,6 @@ groups:
       - alert: RankbandWorkFails
         expr: max(rankband_work_failing) > 0
         for: 10m
+      - alert: RankbandWebhookFails
+        expr: max(rankband_undelivered{state!="waiting"}) > 0
+        for: 30m

@@ -16,8 +16,9 @@ from rankband.archive.store import Store, damaged, decoding
 from rankband.errors import FailedPrecondition
 from rankband.model.boards import Archived
 from rankband.model.fold import Standing
+from rankband.model.groups import TOTALS
 from rankband.model.keys import GROUP_END
-from rankband.model.ranking import BoardSlice, RankedKey, Sizes, Wanted, Window, around
+from rankband.model.ranking import BoardSlice, RankedKey, Run, Sizes, Wanted, Window, around
 from rankband.model.rules import Leaderboard
 
 _CACHE_BYTES = 256 << 20
@@ -175,6 +176,22 @@ class FrozenBoard:
             ranked_keys = list(zip(rows.keys(), *numbers, strict=True))[first:end]
             yield from map(list, batched(ranked_keys, size, strict=False))
             start += end - first
+
+    def runs(self, tag: bytes, skip: int, limit: int) -> tuple[list[Run], int]:
+        """A page of one group, or with no tag of all but the totals; and their number of rows."""
+        (low, high), leaderboard = self._span_of(tag), self._leaderboard
+        gap_at, gap_end = high, high
+        if leaderboard.has_totals and not tag:
+            gap_at, gap_end = self._span_of(leaderboard.grouping.tag_of(TOTALS))
+        runs, gap = list[Run](), gap_end - gap_at
+        total = high - low - gap
+        row, end = skip, min(skip + limit, total)
+        while row < end:
+            at = low + row + gap * (low + row >= gap_at)
+            first, last = self._span_of(self._between(at, at + 1, 0)[0][0][: self._tag_bytes])
+            runs.append((self._between(at, min(last, at + end - row), first), last - first))
+            row += len(runs[-1][0])
+        return runs, total
 
     def standings(self) -> Iterator[dict[bytes, Standing]]:
         width = self._leaderboard.key_format.prefix_bytes

@@ -331,6 +331,34 @@ def join(
     return call(request)
 
 
+def notices(
+    leaderboard: str = "", *, cursor: str = "", limit: int = 0
+) -> Steps[pb.ListNoticesResponse]:
+    """The next boards to have been frozen or revised. Keep `cursor` for the next call."""
+    return call(pb.ListNoticesRequest(leaderboard=leaderboard, cursor=cursor, limit=limit))
+
+
+def results(
+    leaderboard: str,
+    *,
+    period: str,
+    region: str = "",
+    group: str = "",
+    totals: bool = False,
+    revision: int | None = None,
+) -> Pages[pb.GetResultsResponse.Row]:
+    """Every row of one revision of a frozen board: by default its latest, and all its groups."""
+    request = pb.GetResultsRequest(revision=revision, limit=limits.RESULT_ROWS)
+    return _pages(_on(request, leaderboard, period, region, group, totals), "rows")
+
+
+def player_token(
+    player: str, *, lifetime: timedelta | None = None
+) -> Steps[pb.CreatePlayerTokenResponse]:
+    """A token with which the player's device can read, by default for an hour."""
+    return call(pb.CreatePlayerTokenRequest(player_id=player, lifetime=cast(Any, lifetime)))
+
+
 def history(leaderboard: str, player: str) -> Pages[pb.GetHistoryResponse.Event]:
     """A player's events, latest first."""
     return _pages(pb.GetHistoryRequest(leaderboard=leaderboard, player_id=player), "events")
@@ -446,6 +474,13 @@ def unban(player: str, *, leaderboard: str = "") -> Steps[admin.UnbanPlayerRespo
 def erase(player: str) -> Steps[admin.ErasePlayerResponse]:
     """Removes all trace of a player, for good."""
     return call(admin.ErasePlayerRequest(player_id=player))
+
+
+def create_webhook(
+    url: str, *, leaderboards: Iterable[str] = ()
+) -> Steps[admin.CreateWebhookResponse]:
+    """Has each later notice posted to `url`. The reply's `secret` cannot be read again."""
+    return call(admin.CreateWebhookRequest(url=url, leaderboards=_listed(leaderboards)))
 
 
 def audit(*, player: str = "") -> Pages[admin.ListAuditResponse.Entry]:

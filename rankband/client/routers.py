@@ -27,7 +27,10 @@ _LONGEST_PAUSE_SECONDS = 1.0
 # Of the deadline, so that a silent router leaves time for another.
 _SHARE_FOR_ONE_ROUTER = 0.4
 # A second one would fail, or make a second key.
-_NOT_REPEATABLE = {"CreateKey", "RevokeKey", "DeleteLeaderboard", "RemoveNode"}
+_NOT_REPEATABLE = {
+    *("CreateKey", "RevokeKey", "DeleteLeaderboard", "RemoveNode"),
+    *("CreateWebhook", "DeleteWebhook"),
+}
 
 
 class Routers[Channel]:

@@ -30,7 +30,8 @@ _OPTIONS = [
 ]
 # These take as long as their boards are large.
 JOBS = {
-    *("Rebalance", "Rebuild", "Verify", "Rollover", "PublishRevisions"),
+    *("Rebalance", "Rebuild", "Verify", "Rollover", "PublishRevisions", "RedeliverNotices"),
+    *("TestWebhook", "DeleteWebhook"),
     *("VoidScore", "BanPlayer", "UnbanPlayer", "ErasePlayer"),
 }
 

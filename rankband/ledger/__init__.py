@@ -13,6 +13,8 @@ from rankband.ledger.players.history import HistoryStore
 from rankband.ledger.players.moderation import Moderation
 from rankband.ledger.players.profiles import ProfileStore
 from rankband.ledger.restoring import Restoring
+from rankband.ledger.results.notices import NoticeStore
+from rankband.ledger.results.webhooks import WebhookStore
 from rankband.ledger.servers import Servers
 from rankband.ledger.standings import StandingStore
 
@@ -20,6 +22,8 @@ from rankband.ledger.standings import StandingStore
 class Ledger:
     # Tells ledgers apart where they could share a ZooKeeper or a node.
     id = ""
+    # A copy that is being tried beside the live ledger, and must not act for it.
+    is_rehearsal = False
 
     def __init__(self, databases: Sequence[Database]) -> None:
         self.servers = servers = Servers(databases)
@@ -34,6 +38,8 @@ class Ledger:
         self.history = HistoryStore(servers)
         self.moderation = Moderation(servers)
         self.audit = AuditLog(servers)
+        self.notices = NoticeStore(servers)
+        self.webhooks = WebhookStore(servers)
         self.records = RecordStore(servers)
 
     def _new_committer(self) -> Committer:

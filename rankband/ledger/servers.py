@@ -96,6 +96,12 @@ class Servers:
                 after = await self.of(leaderboard, partition).write(partial(step, partition, after))
 
 
+async def delete_in_steps(database: Database, statement: str, *values: object) -> None:
+    """The statement's last value is the most rows to delete at once."""
+    while await database.write(lambda tx: tx.change(statement, *values, ROWS_PER_DELETE)):
+        pass
+
+
 def _with_the_catalog[T](work: Work[T], tx: Transaction) -> T:
     tx.rows("lock_catalog")
     return work(tx)

@@ -2,8 +2,9 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 
 # The id of the admin key that the service is started with.
 FIRST_KEY_ID = "admin"
@@ -25,12 +26,23 @@ class ApiKey:
     role: Role
     digest: bytes
     created_at: int
-    # The names that it is limited to; empty for no limit.
+    # The names and prefixes that it is limited to; empty for no limit.
     leaderboards: frozenset[str] = frozenset()
+    expires_at: int | None = None
+    # Of its player tokens. One made from the secret would let any player guess at that offline.
+    signing_key: bytes = field(default_factory=partial(secrets.token_bytes, 32), repr=False)
+    # Set where this stands for a player's token.
+    player: bytes = b""
 
 
 # Whoever calls without a key.
 NOBODY = ApiKey("", "", Role.NONE, b"", 0)
+
+
+def covers(limit: frozenset[str], leaderboard: str) -> bool:
+    """A name in the limit that ends in `*` is a prefix."""
+    prefixes = (name[:-1] for name in limit if name.endswith("*"))
+    return not limit or leaderboard in limit or leaderboard.startswith(tuple(prefixes))
 
 
 def new_secret() -> str:

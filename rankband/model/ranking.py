@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # Key, rank, position. Both numbers count from 1, in the key's group; only the rank can be shared.
 RankedKey = tuple[bytes, int, int]
+# Neighbors in one group, and its size.
+Run = tuple[list[RankedKey], int]
 # The number of players, by a group's tag. That of a board without groups is empty.
 Sizes = dict[bytes, int]
 

@@ -169,6 +169,31 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.CancelJobResponse.FromString,
                 _registered_method=True)
+        self.CreateWebhook = channel.unary_unary(
+                '/rankband.v1.AdminService/CreateWebhook',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.CreateWebhookRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.CreateWebhookResponse.FromString,
+                _registered_method=True)
+        self.ListWebhooks = channel.unary_unary(
+                '/rankband.v1.AdminService/ListWebhooks',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListWebhooksRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListWebhooksResponse.FromString,
+                _registered_method=True)
+        self.DeleteWebhook = channel.unary_unary(
+                '/rankband.v1.AdminService/DeleteWebhook',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.DeleteWebhookRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.DeleteWebhookResponse.FromString,
+                _registered_method=True)
+        self.TestWebhook = channel.unary_unary(
+                '/rankband.v1.AdminService/TestWebhook',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.TestWebhookRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.TestWebhookResponse.FromString,
+                _registered_method=True)
+        self.RedeliverNotices = channel.unary_unary(
+                '/rankband.v1.AdminService/RedeliverNotices',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.RedeliverNoticesRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.RedeliverNoticesResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -359,6 +384,39 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateWebhook(self, request, context):
+        """Has each later notice posted to an address. The secret is in the reply and cannot be read again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWebhooks(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteWebhook(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TestWebhook(self, request, context):
+        """Posts a signed message of the type "webhook.test", once, and says how that went.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RedeliverNotices(self, request, context):
+        """Has notices posted to a webhook again, starting now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -496,6 +554,31 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.CancelJobRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'CreateWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateWebhook,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.CreateWebhookRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.CreateWebhookResponse.SerializeToString,
+            ),
+            'ListWebhooks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWebhooks,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListWebhooksRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListWebhooksResponse.SerializeToString,
+            ),
+            'DeleteWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteWebhook,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.DeleteWebhookRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.DeleteWebhookResponse.SerializeToString,
+            ),
+            'TestWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.TestWebhook,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.TestWebhookRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.TestWebhookResponse.SerializeToString,
+            ),
+            'RedeliverNotices': grpc.unary_unary_rpc_method_handler(
+                    servicer.RedeliverNotices,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.RedeliverNoticesRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.RedeliverNoticesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1227,6 +1310,141 @@ class AdminService:
             '/rankband.v1.AdminService/CancelJob',
             rankband_dot_v1_dot_admin__pb2.CancelJobRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/CreateWebhook',
+            rankband_dot_v1_dot_admin__pb2.CreateWebhookRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.CreateWebhookResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWebhooks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListWebhooks',
+            rankband_dot_v1_dot_admin__pb2.ListWebhooksRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListWebhooksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/DeleteWebhook',
+            rankband_dot_v1_dot_admin__pb2.DeleteWebhookRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.DeleteWebhookResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TestWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/TestWebhook',
+            rankband_dot_v1_dot_admin__pb2.TestWebhookRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.TestWebhookResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RedeliverNotices(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/RedeliverNotices',
+            rankband_dot_v1_dot_admin__pb2.RedeliverNoticesRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.RedeliverNoticesResponse.FromString,
             options,
             channel_credentials,
             insecure,

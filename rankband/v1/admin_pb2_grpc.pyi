@@ -84,6 +84,14 @@ class AdminServiceStub:
     """The work that calls have handed to the leader and that has not ended, oldest first."""
     CancelJob: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CancelJobRequest, _admin_pb2.CancelJobResponse]
     """Stops a job. What it has done stays, and a call that waits for it is ABORTED."""
+    CreateWebhook: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CreateWebhookRequest, _admin_pb2.CreateWebhookResponse]
+    """Has each later notice posted to an address. The secret is in the reply and cannot be read again."""
+    ListWebhooks: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListWebhooksRequest, _admin_pb2.ListWebhooksResponse]
+    DeleteWebhook: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteWebhookRequest, _admin_pb2.DeleteWebhookResponse]
+    TestWebhook: _grpc.UnaryUnaryMultiCallable[_admin_pb2.TestWebhookRequest, _admin_pb2.TestWebhookResponse]
+    """Posts a signed message of the type "webhook.test", once, and says how that went."""
+    RedeliverNotices: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RedeliverNoticesRequest, _admin_pb2.RedeliverNoticesResponse]
+    """Has notices posted to a webhook again, starting now."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -141,6 +149,14 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """The work that calls have handed to the leader and that has not ended, oldest first."""
     CancelJob: _aio.UnaryUnaryMultiCallable[_admin_pb2.CancelJobRequest, _admin_pb2.CancelJobResponse]  # type: ignore[assignment]
     """Stops a job. What it has done stays, and a call that waits for it is ABORTED."""
+    CreateWebhook: _aio.UnaryUnaryMultiCallable[_admin_pb2.CreateWebhookRequest, _admin_pb2.CreateWebhookResponse]  # type: ignore[assignment]
+    """Has each later notice posted to an address. The secret is in the reply and cannot be read again."""
+    ListWebhooks: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListWebhooksRequest, _admin_pb2.ListWebhooksResponse]  # type: ignore[assignment]
+    DeleteWebhook: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteWebhookRequest, _admin_pb2.DeleteWebhookResponse]  # type: ignore[assignment]
+    TestWebhook: _aio.UnaryUnaryMultiCallable[_admin_pb2.TestWebhookRequest, _admin_pb2.TestWebhookResponse]  # type: ignore[assignment]
+    """Posts a signed message of the type "webhook.test", once, and says how that went."""
+    RedeliverNotices: _aio.UnaryUnaryMultiCallable[_admin_pb2.RedeliverNoticesRequest, _admin_pb2.RedeliverNoticesResponse]  # type: ignore[assignment]
+    """Has notices posted to a webhook again, starting now."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -357,5 +373,43 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.CancelJobResponse, _abc.Awaitable[_admin_pb2.CancelJobResponse]]:
         """Stops a job. What it has done stays, and a call that waits for it is ABORTED."""
+
+    @_abc_1.abstractmethod
+    def CreateWebhook(
+        self,
+        request: _admin_pb2.CreateWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.CreateWebhookResponse, _abc.Awaitable[_admin_pb2.CreateWebhookResponse]]:
+        """Has each later notice posted to an address. The secret is in the reply and cannot be read again."""
+
+    @_abc_1.abstractmethod
+    def ListWebhooks(
+        self,
+        request: _admin_pb2.ListWebhooksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListWebhooksResponse, _abc.Awaitable[_admin_pb2.ListWebhooksResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def DeleteWebhook(
+        self,
+        request: _admin_pb2.DeleteWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.DeleteWebhookResponse, _abc.Awaitable[_admin_pb2.DeleteWebhookResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def TestWebhook(
+        self,
+        request: _admin_pb2.TestWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.TestWebhookResponse, _abc.Awaitable[_admin_pb2.TestWebhookResponse]]:
+        """Posts a signed message of the type "webhook.test", once, and says how that went."""
+
+    @_abc_1.abstractmethod
+    def RedeliverNotices(
+        self,
+        request: _admin_pb2.RedeliverNoticesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RedeliverNoticesResponse, _abc.Awaitable[_admin_pb2.RedeliverNoticesResponse]]:
+        """Has notices posted to a webhook again, starting now."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

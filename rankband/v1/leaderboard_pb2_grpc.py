@@ -124,6 +124,21 @@ class LeaderboardServiceStub:
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsResponse.FromString,
                 _registered_method=True)
+        self.ListNotices = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/ListNotices',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.ListNoticesRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.ListNoticesResponse.FromString,
+                _registered_method=True)
+        self.GetResults = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/GetResults',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetResultsRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetResultsResponse.FromString,
+                _registered_method=True)
+        self.CreatePlayerToken = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/CreatePlayerToken',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.CreatePlayerTokenRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.CreatePlayerTokenResponse.FromString,
+                _registered_method=True)
 
 
 class LeaderboardServiceServicer:
@@ -214,7 +229,7 @@ class LeaderboardServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetHistory(self, request, context):
-        """A player's events, latest first. Needs a write key.
+        """A player's events, latest first. Needs a write key, or that player's token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -251,6 +266,27 @@ class LeaderboardServiceServicer:
 
     def GetPlayerGroups(self, request, context):
         """The groups of a board that a player is in, with their standing in each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNotices(self, request, context):
+        """Which boards have been frozen or revised, oldest first. Needs a write key, as GetResults does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetResults(self, request, context):
+        """Every row of one revision of a frozen board, across its groups.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreatePlayerToken(self, request, context):
+        """A short-lived token with which one player's device can read. Needs a write key.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -348,6 +384,21 @@ def add_LeaderboardServiceServicer_to_server(servicer, server):
                     servicer.GetPlayerGroups,
                     request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsResponse.SerializeToString,
+            ),
+            'ListNotices': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNotices,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.ListNoticesRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.ListNoticesResponse.SerializeToString,
+            ),
+            'GetResults': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetResults,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetResultsRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetResultsResponse.SerializeToString,
+            ),
+            'CreatePlayerToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreatePlayerToken,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.CreatePlayerTokenRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.CreatePlayerTokenResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -836,6 +887,87 @@ class LeaderboardService:
             '/rankband.v1.LeaderboardService/GetPlayerGroups',
             rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsRequest.SerializeToString,
             rankband_dot_v1_dot_leaderboard__pb2.GetPlayerGroupsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNotices(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/ListNotices',
+            rankband_dot_v1_dot_leaderboard__pb2.ListNoticesRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.ListNoticesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetResults(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/GetResults',
+            rankband_dot_v1_dot_leaderboard__pb2.GetResultsRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.GetResultsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreatePlayerToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/CreatePlayerToken',
+            rankband_dot_v1_dot_leaderboard__pb2.CreatePlayerTokenRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.CreatePlayerTokenResponse.FromString,
             options,
             channel_credentials,
             insecure,

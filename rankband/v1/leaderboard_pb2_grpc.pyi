@@ -56,7 +56,7 @@ class LeaderboardServiceStub:
     FindEvents: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.FindEventsRequest, _leaderboard_pb2.FindEventsResponse]
     """Which of up to 5,000 events are recorded. Needs a write key."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]
-    """A player's events, latest first. Needs a write key."""
+    """A player's events, latest first. Needs a write key, or that player's token."""
     PutProfiles: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]
     """Changes up to 5,000 profiles, or none if one is invalid. After UNAVAILABLE some may have
     changed, so retry. Needs a write key, as GetProfiles does.
@@ -70,6 +70,12 @@ class LeaderboardServiceStub:
     """A board's groups, or a league's cohorts, with their sizes."""
     GetPlayerGroups: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerGroupsRequest, _leaderboard_pb2.GetPlayerGroupsResponse]
     """The groups of a board that a player is in, with their standing in each."""
+    ListNotices: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.ListNoticesRequest, _leaderboard_pb2.ListNoticesResponse]
+    """Which boards have been frozen or revised, oldest first. Needs a write key, as GetResults does."""
+    GetResults: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetResultsRequest, _leaderboard_pb2.GetResultsResponse]
+    """Every row of one revision of a frozen board, across its groups."""
+    CreatePlayerToken: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.CreatePlayerTokenRequest, _leaderboard_pb2.CreatePlayerTokenResponse]
+    """A short-lived token with which one player's device can read. Needs a write key."""
 
 @_typing.type_check_only
 class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
@@ -99,7 +105,7 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     FindEvents: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.FindEventsRequest, _leaderboard_pb2.FindEventsResponse]  # type: ignore[assignment]
     """Which of up to 5,000 events are recorded. Needs a write key."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetHistoryRequest, _leaderboard_pb2.GetHistoryResponse]  # type: ignore[assignment]
-    """A player's events, latest first. Needs a write key."""
+    """A player's events, latest first. Needs a write key, or that player's token."""
     PutProfiles: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.PutProfilesRequest, _leaderboard_pb2.PutProfilesResponse]  # type: ignore[assignment]
     """Changes up to 5,000 profiles, or none if one is invalid. After UNAVAILABLE some may have
     changed, so retry. Needs a write key, as GetProfiles does.
@@ -113,6 +119,12 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     """A board's groups, or a league's cohorts, with their sizes."""
     GetPlayerGroups: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerGroupsRequest, _leaderboard_pb2.GetPlayerGroupsResponse]  # type: ignore[assignment]
     """The groups of a board that a player is in, with their standing in each."""
+    ListNotices: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.ListNoticesRequest, _leaderboard_pb2.ListNoticesResponse]  # type: ignore[assignment]
+    """Which boards have been frozen or revised, oldest first. Needs a write key, as GetResults does."""
+    GetResults: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetResultsRequest, _leaderboard_pb2.GetResultsResponse]  # type: ignore[assignment]
+    """Every row of one revision of a frozen board, across its groups."""
+    CreatePlayerToken: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.CreatePlayerTokenRequest, _leaderboard_pb2.CreatePlayerTokenResponse]  # type: ignore[assignment]
+    """A short-lived token with which one player's device can read. Needs a write key."""
 
 class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -217,7 +229,7 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _leaderboard_pb2.GetHistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_leaderboard_pb2.GetHistoryResponse, _abc.Awaitable[_leaderboard_pb2.GetHistoryResponse]]:
-        """A player's events, latest first. Needs a write key."""
+        """A player's events, latest first. Needs a write key, or that player's token."""
 
     @_abc_1.abstractmethod
     def PutProfiles(
@@ -261,5 +273,29 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_leaderboard_pb2.GetPlayerGroupsResponse, _abc.Awaitable[_leaderboard_pb2.GetPlayerGroupsResponse]]:
         """The groups of a board that a player is in, with their standing in each."""
+
+    @_abc_1.abstractmethod
+    def ListNotices(
+        self,
+        request: _leaderboard_pb2.ListNoticesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.ListNoticesResponse, _abc.Awaitable[_leaderboard_pb2.ListNoticesResponse]]:
+        """Which boards have been frozen or revised, oldest first. Needs a write key, as GetResults does."""
+
+    @_abc_1.abstractmethod
+    def GetResults(
+        self,
+        request: _leaderboard_pb2.GetResultsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.GetResultsResponse, _abc.Awaitable[_leaderboard_pb2.GetResultsResponse]]:
+        """Every row of one revision of a frozen board, across its groups."""
+
+    @_abc_1.abstractmethod
+    def CreatePlayerToken(
+        self,
+        request: _leaderboard_pb2.CreatePlayerTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.CreatePlayerTokenResponse, _abc.Awaitable[_leaderboard_pb2.CreatePlayerTokenResponse]]:
+        """A short-lived token with which one player's device can read. Needs a write key."""
 
 def add_LeaderboardServiceServicer_to_server(servicer: LeaderboardServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,4 +1,4 @@
-"""export."""
+"""export and results."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from rankband import limits
 from rankband.client.blocking import Client
 from rankband.clock import to_datetime
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.connecting import client_command, ranking_options
+from rankband_cli.connecting import UINT32, client_command, ranking_options
 from rankband_cli.data_folder import replacing
 from rankband_cli.entries import move_text
 from rankband_cli.file_formats import (
@@ -34,29 +34,61 @@ _PAGES_PER_ROW_GROUP = 50
 _Pages = Iterator[list[dict[str, Any]]]
 
 
-@click.command()
-@click.argument("leaderboard")
-@click.argument(
+_file_argument = click.argument(
     "file", default="-", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 )
+
+
+@click.command()
+@click.argument("leaderboard")
+@_file_argument
 @format_option
 @click.option("--all-groups", is_flag=True, help="Every group, one after another.")
 @client_command
 @ranking_options
 def export(client: Client, leaderboard: str, file: Path, format: str | None, **board: Any) -> None:
     """Write a whole board to FILE, or to standard output, best first, as it stood at one moment."""
+    form = client.format_of(leaderboard)
+    is_all = board["all_groups"] or (form.needs_group and not (board["group"] or board["totals"]))
+    _write(client.export(leaderboard, **board), form, is_all, file, format)
+
+
+@click.command()
+@click.argument("leaderboard")
+@_file_argument
+@format_option
+@click.option("--revision", type=UINT32, help="As a notice gives it. Default: the latest.")
+@client_command
+@ranking_options
+def results(client: Client, leaderboard: str, file: Path, format: str | None, **board: Any) -> None:
+    """Write one revision of a frozen board, with all its groups, to FILE or to standard output."""
+
+    def entries() -> Iterator[pb.Entry]:
+        for row in client.results(leaderboard, **board):
+            row.entry.group = row.group
+            yield row.entry
+
+    form = client.format_of(leaderboard)
+    _write(entries(), form, form.has_groups and not board["totals"], file, format)
+
+
+def _write(
+    entries: Iterator[pb.Entry],
+    form: pb.GetFormatResponse,
+    with_groups: bool,
+    file: Path,
+    format: str | None,
+) -> None:
     if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
         raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
-    form, players = client.format_of(leaderboard), 0
-    decimals, columns = form.decimals, list(EXPORTED_COLUMNS)
-    if board["all_groups"] or (form.needs_group and not (board["group"] or board["totals"])):
+    decimals, columns, players = form.decimals, list(EXPORTED_COLUMNS), 0
+    if with_groups:
         columns.append("group")
     if form.divisions:
         columns.append("move")
 
     def pages() -> _Pages:
         nonlocal players
-        entries = client.export(leaderboard, **board)
         for some in batched(entries, limits.PAGE_ENTRIES, strict=False):
             players += len(some)
             yield [_row(entry, columns, decimals) for entry in some]

@@ -18,11 +18,12 @@ from shard_router.admin.jobs import JobAdmin
 from shard_router.admin.moderation import PlayerAdmin
 from shard_router.admin.nodes import NodeAdmin
 from shard_router.admin.status import describe_service
+from shard_router.admin.webhooks import WebhookAdmin
 from shard_router.read.page_tokens import page_size
 from shard_router.router import Router
 
 
-class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
+class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin, WebhookAdmin):
     def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
         super().__init__(router)
         self._is_ready = is_ready
@@ -88,9 +89,11 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin):
         for name in request.leaderboards:
             check_name("leaderboards", name)
         secret, now, only = new_secret(), self._clock(), frozenset(request.leaderboards)
-        key = ApiKey(
-            secrets.token_hex(6), request.name, Role(request.role), digest_of(secret), now, only
-        )
+        expires_at = request.expires_at.ToMicroseconds() if request.HasField("expires_at") else None
+        if expires_at is not None and expires_at <= now:
+            raise InvalidArgument("expires_at has passed")
+        id, role = secrets.token_hex(6), Role(request.role)
+        key = ApiKey(id, request.name, role, digest_of(secret), now, only, expires_at)
         await self._ledger.catalog.save_key(key)
         await self._catalog.refresh()
         return pb.CreateKeyResponse(key=_describe_key(key), secret=secret)
@@ -124,4 +127,6 @@ def _describe_key(key: ApiKey) -> pb.Key:
     described = pb.Key(id=key.id, name=key.name, role=pb.Role.ValueType(key.role))
     described.leaderboards.extend(sorted(key.leaderboards))
     described.created_at.FromMicroseconds(key.created_at)
+    if key.expires_at:
+        described.expires_at.FromMicroseconds(key.expires_at)
     return described

@@ -25,6 +25,8 @@ from shard_router.admin.partitions import warn_of_few_partitions
 from shard_router.router import Router
 
 _Status = pb.GetStatusResponse
+# The status is most wanted while the ledger is out.
+_LEDGER_SECONDS = 0.5
 
 
 async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) -> _Status:
@@ -43,6 +45,9 @@ async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) 
         status.warnings.append(_describe_doubt(doubt, backends.is_cluster))
     sized = [(router.live(*one), told.players) for one, told in zip(indexed, boards, strict=True)]
     status.warnings.extend(await warn_of_few_partitions(backends, sized))
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_LEDGER_SECONDS):
+            status.failing_work.extend(await _failing_webhooks(backends))
     if leader := topology.leader:
         status.failing_work.extend(leader.failures)
         for name, step, done, total in leader.running:
@@ -59,6 +64,15 @@ async def describe_service(router: Router, leaderboards: Sequence[Leaderboard]) 
         for server in range(len(backends.ledger.servers.all)):
             cluster.ledger_servers_up.append(router.following.unheard_since([server]) is None)
     return status
+
+
+async def _failing_webhooks(backends: Backends) -> list[str]:
+    return [
+        f"delivering to webhook {id}, with {one.waiting:,} waiting and {one.given_up:,} given up:"
+        f" {one.problem}"
+        for id, one in (await backends.ledger.webhooks.backlogs()).items()
+        if one.failing or one.given_up
+    ]
 
 
 def _describe_doubt(doubt: int, is_cluster: bool) -> str:

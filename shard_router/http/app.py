@@ -26,6 +26,7 @@ from shard_router.http.pages import page_routes
 from shard_router.http.replies import as_json
 from shard_router.http.requests import TooLarge, build_request, parse_body, read_body
 from shard_router.http.routes import HttpRoute, routes_of
+from shard_router.tokens import is_token
 from shard_router.transport.keyless import KeylessGate
 
 _JSON = "application/json"
@@ -50,10 +51,13 @@ _SHARED = _OPEN | {
     "vary": "Authorization",
     "access-control-expose-headers": "ETag",
 }
-# Without `authorization`, so that a browser on another origin sends no key.
+# A page on another origin may read what its player's token gets, but never what a key does.
+_FOR_A_TOKEN = _OPEN | {"access-control-expose-headers": "Retry-After"}
 _PREFLIGHT = _OPEN | {
     "access-control-allow-methods": "GET, POST",
-    "access-control-allow-headers": "content-type, if-none-match, last-event-id, cache-control",
+    "access-control-allow-headers": (
+        "authorization, content-type, if-none-match, last-event-id, cache-control"
+    ),
     "access-control-max-age": "86400",
 }
 
@@ -84,11 +88,16 @@ class _Endpoint:
         if request.method == "OPTIONS":
             return Response(status_code=204, headers=_PREFLIGHT)
         authorization = request.headers.get("authorization")
-        is_public = self.is_read and authorization is None
+        headers = _PRIVATE
+        if self.is_read and authorization is None:
+            headers = _OPEN
+        elif self.is_read and is_token((authorization or "").rpartition(" ")[2]):
+            headers = _FOR_A_TOKEN
         try:
-            return await self._answer(request, authorization, _OPEN if is_public else _PRIVATE)
+            return await self._answer(request, authorization, headers)
         except RankbandError as error:
-            return error_response(error, is_public and error.status != "UNAUTHENTICATED")
+            is_hidden = headers is _OPEN and error.status == "UNAUTHENTICATED"
+            return error_response(error, _PRIVATE if is_hidden else headers)
         except ClientDisconnect:
             # Nobody is there to read it, and it is no refusal.
             return Response(status_code=204)
@@ -148,9 +157,11 @@ class _Endpoint:
             raise
 
 
-def error_response(error: RankbandError, is_open: bool = False, code: int = 0) -> Response:
+def error_response(
+    error: RankbandError, headers: dict[str, str] = _PRIVATE, code: int = 0
+) -> Response:
     code = code or (413 if isinstance(error, TooLarge) else _CODES.get(error.status, 500))
-    headers = dict(_OPEN if is_open else _PRIVATE)
+    headers = dict(headers)
     if code == 401:
         headers["www-authenticate"] = "Bearer"
     elif code in (429, 503):

@@ -15,7 +15,7 @@ from rankband.ledger.standings import Snapshot
 from rankband.model.boards import Archived, Board
 from rankband.model.groups import TOTALS, Group
 from rankband.model.numbering import Numbering
-from rankband.model.ranking import RankedKey, Wanted
+from rankband.model.ranking import RankedKey, Run, Wanted
 from rankband.model.rules import Leaderboard
 from shard_router.read.replies import ReplyBuilder
 from shard_router.router import Asked, Router
@@ -24,9 +24,6 @@ _PLAYERS_PER_STEP = limits.PAGE_ENTRIES
 # For the row group that is being read. The router's own cache is left to other callers.
 _CACHE_BYTES = 16 << 20
 _ATTEMPTS = 3
-
-# Neighbors in one group, and its size.
-Run = tuple[list[RankedKey], int]
 
 
 class BoardCopy:

@@ -9,8 +9,9 @@ from contextlib import ExitStack, suppress
 from rankband.errors import Aborted, Overloaded, Unavailable
 from rankband.model.access import Role
 from rankband.model.groups import Group
+from rankband.model.ranking import Run
 from rankband.tasks import Tasks
-from shard_router.read.board_copy import BoardCopy, Run
+from shard_router.read.board_copy import BoardCopy
 from shard_router.router import Asked, Router
 
 # For each role of key, and for callers without one.

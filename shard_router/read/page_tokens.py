@@ -57,8 +57,8 @@ def token_head(leaderboard: Leaderboard, slot: Slot, revision: int, forward: boo
     return _HEAD.pack(_FORMAT, forward, leaderboard.incarnation, revision, len(name)) + name
 
 
-def read_token(leaderboard: Leaderboard, text: str) -> PageToken:
-    body = open_token(text, least_bytes=_HEAD.size)
+def read_token(leaderboard: Leaderboard, text: str, kind: bytes = b"") -> PageToken:
+    body = open_token(text, kind, _HEAD.size)
     format, forward, incarnation, revision, name_bytes = _HEAD.unpack_from(body)
     if format != _FORMAT:
         raise damaged_token()

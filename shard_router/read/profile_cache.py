@@ -37,7 +37,7 @@ class ProfileCache:
         self.version = 0
 
     def note(self, changes: Changes) -> None:
-        for players in changes.notices:
+        for players in changes.invalidations:
             self._has_profiles = changes.has_profiles
             self.version += 1
             if players is None:

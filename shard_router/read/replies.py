@@ -11,7 +11,7 @@ from rankband.model.groups import TOTALS, Group
 from rankband.model.keys import SCORED, TAG_BYTES, UNSCORED
 from rankband.model.leagues import DOWN, STAY, UP
 from rankband.model.periods import NEVER, Period
-from rankband.model.ranking import BoardSlice, RankedKey, Sizes, Window
+from rankband.model.ranking import BoardSlice, RankedKey, Run, Sizes, Window
 from rankband.model.rules import Leaderboard
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.read.page_tokens import seal_token, token_head
@@ -109,7 +109,7 @@ class ReplyBuilder:
         return reply
 
     def exported(
-        self, group: Group, total: int, runs: Iterable[tuple[list[RankedKey], int]], names: Profiles
+        self, group: Group, total: int, runs: Iterable[Run], names: Profiles
     ) -> pb.ExportBoardResponse:
         """Each run is of one group, and comes with its size. NO_GROUP asks for them all."""
         reply = pb.ExportBoardResponse()
@@ -120,6 +120,16 @@ class ReplyBuilder:
             for entry in reply.entries[-len(ranked_keys) :] if own != group else ():
                 entry.group = own.name.decode()
         return reply
+
+    def add_results(
+        self, reply: pb.GetResultsResponse, run: Sequence[RankedKey], size: int, names: Profiles
+    ) -> None:
+        group, league = self.leaderboard.grouping.group_of(run[0][0]), self.leaderboard.league
+        shared: dict[str, Any] = {"division": league.division_of(group.tag)} if league else {}
+        if group.name and group.name != TOTALS:
+            shared["group"] = group.name.decode()
+        add = reply.rows.add
+        self._fill(lambda: add(**shared).entry, group, run, size, names)
 
     def describe(self, info: pb.BoardInfo, group: Group, total: int) -> None:
         info.CopyFrom(self._info)

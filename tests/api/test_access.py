@@ -32,7 +32,10 @@ READS = {
 WRITES = {
     *("SubmitScore", "SubmitScores", "Join"),
     *("PutProfiles", "GetProfiles", "GetHistory", "FindEvents"),
+    *("ListNotices", "GetResults", "CreatePlayerToken"),
 }
+# What a read-only router has.
+FOR_DEVICES = {*READS, "GetPlayerRanks", "GetHistory"}
 FORWARDING = "/rankband.peers.Partitions/Write"
 OPEN_METHODS = {
     "/grpc.health.v1.Health/Check",
@@ -61,8 +64,10 @@ READ_ROUTES = {
     *(f"GET {BOARD}/rank/{{player}}", f"GET {BOARD}/friends/{{player}}"),
     *(f"POST {BOARD}/ranks", f"POST {BOARD}/friends/{{player}}", "POST /v1/ranks"),
 }
+HISTORY_ROUTE = f"GET {BOARD}/history/{{player}}"
 WRITE_ROUTES = {
-    *(f"GET {BOARD}/history/{{player}}", f"POST {BOARD}/find-events"),
+    *(HISTORY_ROUTE, f"POST {BOARD}/find-events"),
+    *(f"GET {BOARD}/results", "GET /v1/notices", "POST /v1/tokens"),
     *("POST /v1/scores", "POST /v1/profiles", "GET /v1/profiles"),
     f"POST {BOARD}/join/{{player}}",
 }
@@ -121,8 +126,10 @@ async def doors(either_site):
 
 @pytest.fixture(scope="module")
 async def keys(either_site):
-    """For reading, writing and administering."""
-    return [(await either_site.api.CreateKey(role=role)).secret for role in (1, 2, 3)]
+    """For reading, writing and administering; and the tokens of p0 and of another player."""
+    api = either_site.api
+    tokens = [(await api.CreatePlayerToken(player_id=one)).token for one in ("p0", "other")]
+    return [*[(await api.CreateKey(role=role)).secret for role in (1, 2, 3)], *tokens]
 
 
 async def outcome(api, method, board):
@@ -130,6 +137,8 @@ async def outcome(api, method, board):
     request = {"board": board.ref} if "board" in fields else {}
     if method in READS | WRITES and "leaderboard" in fields:
         request["leaderboard"] = board.name
+    if method == "GetHistory":
+        request["player_id"] = "p0"
     try:
         call = getattr(api, method)(**request)
         await (call.read() if METHODS[method].server_streaming else call)
@@ -147,11 +156,13 @@ def path_of(method):
 @pytest.mark.parametrize("public", [False, True])
 @long_unless(lambda either_site, public: (either_site == "cluster") == public)
 async def test_every_method_with_every_key(api, doors, keys, public):
-    board, (read, write, admin) = await api.create(public=public), keys
+    board, (read, write, admin, own, other) = await api.create(public=public), keys
     for key, allowed, otherwise in [
         (None, READS if public else set(), "UNAUTHENTICATED"),
         ("wrong", set(), "UNAUTHENTICATED"),
         (read, READS, "PERMISSION_DENIED"),
+        (other, READS, "PERMISSION_DENIED"),
+        (own, READS | {"GetHistory"}, "PERMISSION_DENIED"),
         (write, READS | WRITES, "PERMISSION_DENIED"),
         (admin, set(METHODS), None),
     ]:
@@ -161,7 +172,7 @@ async def test_every_method_with_every_key(api, doors, keys, public):
         for door in doors:
             caller = door.api.with_key(key)
             found = {method: await outcome(caller, method, board) for method in METHODS}
-            absent = set() if door.writes else METHODS.keys() - READS - {"GetPlayerRanks"}
+            absent = set() if door.writes else METHODS.keys() - FOR_DEVICES
             assert found == expected | dict.fromkeys(absent, "UNIMPLEMENTED")
 
 
@@ -170,7 +181,7 @@ async def test_no_other_method_is_served_and_no_key_opens_forwarding(
 ):
     for door in doors:
         forwards = either_site.is_cluster and door.writes
-        walked = METHODS if door.writes else {*READS, "GetPlayerRanks"}
+        walked = METHODS if door.writes else FOR_DEVICES
         others = served_methods[door.grpc_port] ^ set(map(path_of, walked))
         assert others == OPEN_METHODS | ({FORWARDING} if forwards else set())
         for key in ("", "wrong", *keys):
@@ -215,9 +226,9 @@ async def http_outcome(http, route, board, key):
         # It refuses board by board.
         [result] = json.loads(content)["results"]
         return "let in" if "entry" in result else {16: 401}[result["code"]]
-    # An admin call with no fields, or one that needs groups, gets as far as being found wanting.
-    is_wanting = re.search("^/v1/admin/|/groups|/join/", path)
-    let_in = (200, 400, 404) if is_wanting else (200, 204, 307)
+    # A call without fields, or for another kind of board, gets as far as being found wanting.
+    is_wanting = re.search("^/v1/admin/|/groups|/join/|/results|/tokens", path)
+    let_in = (200, 204, 400, 404) if is_wanting else (200, 204, 307)
     return "let in" if code in let_in else code
 
 
@@ -228,8 +239,8 @@ def as_get(route):
 @pytest.mark.parametrize("public", [False, True])
 @long_unless(lambda either_site, public: (either_site == "embedded") == public)
 async def test_every_http_route_with_every_key(either_site, api, doors, keys, public):
-    board, (read, write, admin) = await (await api.create(public=public)).fill(1), keys
-    preflights = {f"OPTIONS {route.split()[1]}" for route in READ_ROUTES}
+    board, (read, write, admin, own, other) = await (await api.create(public=public)).fill(1), keys
+    preflights = {f"OPTIONS {route.split()[1]}" for route in (*READ_ROUTES, HISTORY_ROUTE)}
     for door in doors:
         async with http_client(door.http_port) as http:
             routes = await routes_behind(http)
@@ -237,11 +248,13 @@ async def test_every_http_route_with_every_key(either_site, api, doors, keys, pu
             if door.writes:
                 assert named > OPEN_ROUTES | READ_ROUTES | WRITE_ROUTES
             else:
-                assert named == OPEN_ROUTES - CONSOLE_ROUTES | READ_ROUTES
+                assert named == OPEN_ROUTES - CONSOLE_ROUTES | READ_ROUTES | {HISTORY_ROUTE}
             for key, allowed, otherwise in [
                 (None, READ_ROUTES if public else set(), 401),
                 ("wrong", set(), 401),
                 (read, READ_ROUTES, 403),
+                (other, READ_ROUTES, 403),
+                (own, READ_ROUTES | {HISTORY_ROUTE}, 403),
                 (write, READ_ROUTES | WRITE_ROUTES, 403),
                 (admin, named, None),
             ]:
@@ -303,8 +316,8 @@ async def test_a_key_can_be_limited_to_some_leaderboards(api):
     await limited.create(id="to come")
     await limited.BanPlayer(player_id="a", leaderboard=own.name)
     allowed = {method for method in METHODS if await outcome(limited, method, other) == "let in"}
-    # Its list of boards is empty.
-    assert allowed == {"GetPlayerRanks"}
+    # The list of boards is empty, and a token has its key's limit.
+    assert allowed == {"GetPlayerRanks", "CreatePlayerToken"}
     assert {m for m in METHODS if await outcome(limited, m, public) == "let in"} == READS | allowed
     for call in (
         limited.GetPlayerRanks(player_id="a", boards=[own.ref, other.ref]),

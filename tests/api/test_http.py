@@ -97,7 +97,7 @@ async def test_only_a_public_top_is_cached_and_only_public_reads_cross_origins(a
     )
     for response in (top, unchanged, rank, preflight, await http.get(f"{url}?limit=x")):
         assert response.headers["access-control-allow-origin"] == "*"
-    assert "authorization" not in preflight.headers["access-control-allow-headers"]
+    assert "if-none-match" in preflight.headers["access-control-allow-headers"]
     for response in (
         await http.get(url, headers=http.key),
         await http.get(f"/v1/boards/{private.name}/top"),

@@ -20,7 +20,10 @@ from support.reference import Reference
 DAY = "2026-08-03"
 RULES = {"periods": ["PERIOD_ALL_TIME", "PERIOD_DAILY"], "regions": ["eu"], "partitions": 2}
 GONE = "leaving-player-5f3a9c"
-TABLES = "events standings batches profiles friendships notices marks audit jobs records".split()  # noqa: SIM905
+TABLES = [
+    *("events", "standings", "batches", "profiles", "friendships", "invalidations"),
+    *("erasures", "marks", "audit", "jobs", "records", "notices", "revisions"),
+]
 
 
 @pytest.fixture

@@ -102,7 +102,7 @@ def test_whole_keys_sort_like_their_standings(high_first, subscore_high_first):
 
 
 def test_only_the_exact_secret_is_let_in():
-    chance, ring = random.Random(3), KeyRing()
+    chance, ring = random.Random(3), KeyRing(lambda: 0)
     secrets = [f"rb_{chance.randbytes(16).hex()}Zz" for _ in range(3)]
     keys = {one: ApiKey(one, "", Role(n), digest_of(one), 0) for n, one in enumerate(secrets, 1)}
     ring.replace(keys.values())
@@ -303,6 +303,7 @@ SENSIBLE = {
     "match_id": ["a", *map(str, range(9))],
     "time_zone": ["Asia/Kathmandu"],
     "page_token": [""],
+    "cursor": [""],
     "google.protobuf.Timestamp": ["2026-08-04T11:00:00Z", "2026-08-04T03:00:00.5+02:00"],
     "google.protobuf.Duration": ["900s", "0s"],
     "google.protobuf.FieldMask": ["public", "ties,tiers", "grace", "regions"],
@@ -339,8 +340,8 @@ def sensible_message(chance, kind, leaderboard):
         if field.is_repeated
         else sensible(chance, field, leaderboard)
         for field in kind.fields
-        # A cluster would connect to an address.
-        if field.name != "address"
+        # The service would connect to an address.
+        if field.name not in ("address", "url")
         and (field.name in needed or chance.random() < (0.1 if field.name in rare else 0.5))
     }
 

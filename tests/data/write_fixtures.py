@@ -115,6 +115,8 @@ async def play_everything(site):
         with patch("shard_router.admin.service.new_secret", return_value=f"{name}-s3cret"):
             made = await api.CreateKey(name=name, role="ROLE_WRITE", leaderboards=only)
     await api.RevokeKey(id=made.key.id)
+    # It is for a leaderboard that no test makes, so nothing is ever posted.
+    await api.CreateWebhook(url="http://hooks.invalid/", leaderboards=["unplayed"])
     await site.let_the_leader_work()
 
     # Last, so that in SQLite they are in the backlog and nowhere else.

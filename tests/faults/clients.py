@@ -16,6 +16,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from faults.deployments import KEY
 from faults.history import ALL_TIME, NEVER, Sighting, ends_of, said_by
 from faults.league import League
+from faults.prizes import Payer
 
 # The calm one changes so little that the model leaves its replies next to no room.
 # On "seasonal", everyone is one group among small ones. On "clans", the model's players are groups.
@@ -48,7 +49,7 @@ class Clients:
         # Sent and not acknowledged: the events of each call, and voids.
         self.in_doubt, self.voids_in_doubt = set(), set()
         self._streams = itertools.count()
-        self.league = League(self)
+        self.league, self.payer = League(self), Payer(self)
 
     def new_random(self):
         return random.Random(f"{self.history.seed} client {next(self._streams)}")
@@ -81,6 +82,7 @@ class Clients:
 
     async def set_up(self):
         rng = self.new_random()
+        await self.payer.set_up()
         for name, players in PLAYERS.items():
             rules = admin.Leaderboard(id=name, partitions=2, periods=[admin.PERIOD_ALL_TIME])
             rules.MergeFrom(admin.Leaderboard(**_GROUP_RULES.get(name, {})))
@@ -112,6 +114,7 @@ class Clients:
             (self.void, 1.5),
             (self.league.play, 0.4),
             (self.league.roll_over, 10),
+            (self.payer.follow, 1),
             *[(self.drain, 10)] * self.site.is_cluster,
         ]
         return [self._repeat(self.new_random(), *duty) for duty in duties]

@@ -46,6 +46,7 @@ async def converge(clients):
                 history.complain(str(failure))
                 return seconds
     await clients.league.check()
+    await clients.payer.check()
     for role in site.roles:
         if role.crashes:
             history.complain(f"{role.name} ended by itself, with status {role.crashes}")

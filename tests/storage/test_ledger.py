@@ -126,8 +126,8 @@ async def test_no_partition_takes_an_event_once_its_board_is_sealed(ledger):
     for player in PLAYERS:
         # From a router whose clock still says noon.
         await book.commit((player, "m2", 1), now=noon)
-    assert await ledger.boards.publish(book.leaderboard, sealed, START * 4) is None
-    assert await ledger.boards.publish(book.leaderboard, sealed, version)
+    assert await ledger.boards.publish(book.leaderboard, sealed, START * 4, 0) is None
+    assert await ledger.boards.publish(book.leaderboard, sealed, version, 0)
 
 
 def test_outages_that_overlap_pause_the_grace_once():

@@ -31,14 +31,14 @@ RELEASED_MIGRATIONS = {
         "e614a9812bbaa893",
         "f7082a594cbfdf44",
         "208cb45a0d5a82c3",
-        "790c78ffd1242dc4",
+        "8248b388f27c39d2",
     ],
     "postgres": [
         "b8cb1988498b0bac",
         "01c256b41fc4b9a4",
         "2ebe6f5bc502b4e6",
         "57c0b6b62d5eccdb",
-        "ecb705131a47d283",
+        "e4d5d433e91fb136",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.
@@ -112,6 +112,7 @@ async def check_everything_else(site):
     await check_the_standings(laps, ladder)
     await check_the_players(api, laps)
     await check_retries_and_new_writes(api, laps, ladder)
+    await check_what_is_new_on_old_data(api)
     for name in ("laps", "ladder"):
         for listed in (await api.ListBoards(leaderboard=name)).boards:
             assert await Board(api, name).of(listed.ref.period, listed.ref.region).problems() == []
@@ -129,6 +130,22 @@ async def check_the_groups(api):
     assert (await league.submit("ada", 1)).results[0].board.group == "high-1"
     assert (await league.join("ada", pool="eu")).attempts_left == 1
     assert await monday.problems() == await clans.of("2026-08-03").problems() == []
+
+
+async def check_the_prizes(api):
+    listed = (await api.ListNotices(leaderboard="laps")).notices
+    assert [one.revision for one in listed if not one.board.region] == [0, 1, 2, 3, 4, 5]
+    assert [one.leaderboards for one in (await api.ListWebhooks()).webhooks] == [["unplayed"]]
+
+
+async def check_what_is_new_on_old_data(api):
+    monday = {"leaderboard": "laps", "period": "2026-08-03"}
+    rows = (await api.GetResults(board=monday, revision=3)).rows
+    assert [row.entry.player_id for row in rows] == ["", "bo", "ada", "cy"]
+    with refused("ABORTED"):
+        await api.GetResults(board=monday, revision=2)
+    made = await api.with_key("track-s3cret").CreatePlayerToken(player_id="cy")
+    assert (await Board(api.with_key(made.token), "laps").history("cy")).events
 
 
 async def check_the_catalog(api):
@@ -242,6 +259,7 @@ async def test_it_is_served(name, clock, servers, tmp_path):
             await check_everything_else(site)
         if name in WITH_GROUPS:
             await check_the_groups(site.api)
+            await check_the_prizes(site.api)
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_EVERYTHING if name.startswith("sqlite")])
@@ -254,6 +272,7 @@ async def test_it_moves_into_a_cluster_straight_after_a_crash(name, clock, serve
         await check_everything_else(site)
         if name in WITH_GROUPS:
             await check_the_groups(site.api)
+            await check_the_prizes(site.api)
 
 
 async def test_a_restore_that_keeps_only_first_batches_is_served(clock, servers, tmp_path):

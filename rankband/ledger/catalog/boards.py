@@ -7,9 +7,10 @@ from rankband.errors import Unavailable
 from rankband.ledger.catalog import closing, outages, rows
 from rankband.ledger.catalog.rows import StagedPlan
 from rankband.ledger.database import Transaction
+from rankband.ledger.results.notices import record_notice
 from rankband.ledger.servers import OpenTransactions, Servers
 from rankband.ledger.standings import read_sizes, version_from
-from rankband.model.boards import Board, State
+from rankband.model.boards import Archived, Board, State
 from rankband.model.changes import CURSOR_BYTES, POSITION_BYTES, next_cursor
 from rankband.model.keys import cut
 from rankband.model.periods import Period
@@ -131,7 +132,7 @@ class BoardStore:
         return self._servers.fence(leaderboard, edit)
 
     def publish(
-        self, leaderboard: Leaderboard, frozen: Board, version: bytes
+        self, leaderboard: Leaderboard, frozen: Board, version: bytes, now: int
     ) -> Awaitable[Board | None]:
         """Switches reads to an archive, unless the standings have changed since `version`."""
 
@@ -139,9 +140,23 @@ class BoardStore:
             heads = [one.rows("heads", frozen.id) for one in held.values()]
             if version_from(leaderboard, heads) != version:
                 return None
+            if old := rows.find_board(tx, "board", frozen.id):
+                if is_revision := frozen.revision > old.revision:
+                    tx.change("insert_revision", old.id, old.revision, rows.archive_json(old))
+                # Otherwise it is the same results again, as after a rebuild.
+                if is_revision or old.is_indexed:
+                    record_notice(tx, leaderboard, frozen, now)
             return rows.save_board(tx, replace(frozen, state=State.PURGING))
 
         return self._servers.fence(leaderboard, edit)
+
+    async def earlier_revision(self, board: Board, revision: int) -> list[Archived | None]:
+        """One item if it is kept, which is None where nobody was on the board."""
+        found = await self._read(lambda tx: tx.rows("revision", board.id, revision))
+        return [rows.archived_from(text) for (text,) in found]
+
+    def forget_earlier_revisions(self, board: Board) -> Awaitable[int]:
+        return self._edit(lambda tx: tx.change("delete_revisions", board.id))
 
     def set_state(self, board: Board, state: State) -> Awaitable[Board]:
         return self._edit(lambda tx: rows.save_board(tx, replace(board, state=state)))
@@ -157,4 +172,5 @@ class BoardStore:
 
     async def remove(self, leaderboard: Leaderboard, board: Board) -> None:
         await self.purge_standings(leaderboard, board)
+        await self.forget_earlier_revisions(board)
         await self._edit(lambda tx: tx.change("delete_board", board.id))

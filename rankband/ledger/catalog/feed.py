@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rankband.ledger.catalog import rows
 from rankband.ledger.catalog.records import Record
 from rankband.ledger.database import Transaction
+from rankband.ledger.players.blocklist import read_keys
 from rankband.ledger.priority import urgently
 from rankband.ledger.servers import Servers
 from rankband.model.access import ApiKey, Role
@@ -49,6 +50,12 @@ class HomeState(NamedTuple):
     pulses: dict[int, int]
 
 
+class Erasures(NamedTuple):
+    # When each player was erased, by their digest in the blocklist.
+    times: dict[bytes, int]
+    hash_keys: list[bytes]
+
+
 class Changes(NamedTuple):
     """None stands for a deleted leaderboard or a revoked key."""
 
@@ -61,9 +68,10 @@ class Changes(NamedTuple):
     records: dict[str, Record]
     # Players whose profile has changed, a batch at a time. None: forget all about all players.
     # Empty: an event has been voided or restored.
-    notices: list[bytes | None]
-    # Set only along with notices.
+    invalidations: list[bytes | None]
+    # Set only along with invalidations.
     has_profiles: bool = False
+    erasures: Erasures | None = None
 
 
 class Catalog:
@@ -204,13 +212,17 @@ def _changes(tx: Transaction, since: FeedPosition | None, position: FeedPosition
     }
     boards = tx.rows("boards_in_use") if whole else tx.rows("boards_since", tick)
     keys = {
-        id: ApiKey(id, name, Role(role), digest, created_at, frozenset(json.loads(only)))
+        id: ApiKey(id, name, Role(role), digest, created_at, frozenset(json.loads(only)), *more)
         if digest
         else None
-        for id, name, role, digest, created_at, only in tx.rows("keys_since", tick)
+        for id, name, role, digest, created_at, only, *more in tx.rows("keys_since", tick)
     }
     records = {name: Record(*record) for name, *record in tx.rows("records_since", tick)}
-    notices = [None] if whole else [players for (players,) in tx.rows("notices_since", tick)]
-    has_profiles = bool(notices and tx.value("any_profile"))
+    invalidations = (
+        [None] if whole else [players for (players,) in tx.rows("invalidations_since", tick)]
+    )
+    has_profiles = bool(invalidations and tx.value("any_profile"))
     found = leaderboards, list(map(rows.board_from, boards)), keys, records
-    return Changes(whole, *found, notices, has_profiles)
+    erased = dict[bytes, int](tx.rows("erasures_since", tick))
+    erasures = Erasures(erased, read_keys(tx)) if erased else None
+    return Changes(whole, *found, invalidations, has_profiles, erasures)

@@ -8,7 +8,7 @@ from functools import partial
 from rankband.errors import AlreadyExists, FailedPrecondition, NotFound, quoted
 from rankband.ledger.catalog import closing, rows
 from rankband.ledger.database import Transaction
-from rankband.ledger.servers import OpenTransactions, Servers
+from rankband.ledger.servers import OpenTransactions, Servers, delete_in_steps
 from rankband.model.access import ApiKey
 from rankband.model.completion import differing_rules, require_a_round
 from rankband.model.periods import ALL_TIME, SEASON, Period, season_number
@@ -143,6 +143,7 @@ class CatalogStore:
     async def purge(self, deleted: Leaderboard) -> None:
         for table in "events", "league_rows":
             await self._servers.purge(deleted, table, deleted.id)
+        await delete_in_steps(self._servers.home, "delete_notices", deleted.id)
 
         def edit(tx: Transaction) -> None:
             tx.change("delete_plans", deleted.id)
@@ -159,6 +160,8 @@ class CatalogStore:
             key.digest,
             key.created_at,
             json.dumps(sorted(key.leaderboards)),
+            key.expires_at,
+            key.signing_key,
         )
         return self._servers.edit(lambda tx: tx.change("save_key", *row, tx.tick))
 

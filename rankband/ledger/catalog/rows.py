@@ -60,8 +60,16 @@ def rules_json(rules: pb.Leaderboard) -> str:
 
 def board_from(row: Row) -> Board:
     id, leaderboard_id, kind, period, state, revision, archive, region = row
-    archived = Archived(**json.loads(archive)) if archive else None
+    archived = archived_from(archive)
     return Board(id, leaderboard_id, kind, period, State(state), revision, archived, region)
+
+
+def archived_from(text: str | None) -> Archived | None:
+    return Archived(**json.loads(text)) if text else None
+
+
+def archive_json(board: Board) -> str | None:
+    return json.dumps(board.archived._asdict()) if board.archived else None
 
 
 def find_board(tx: Transaction, statement: str, *values: int | str) -> Board | None:
@@ -83,7 +91,7 @@ def given_slots(slots: Iterable[tuple[int, Slot]]) -> str:
 
 
 def save_board(tx: Transaction, board: Board) -> Board:
-    archive = json.dumps(board.archived._asdict()) if board.archived else None
+    archive = archive_json(board)
     tx.change("save_state", board.id, board.state.value, board.revision, archive, tx.tick)
     return board
 

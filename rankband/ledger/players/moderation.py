@@ -12,18 +12,19 @@ from functools import partial
 from itertools import batched
 from typing import NamedTuple
 
+from rankband import limits
+from rankband.clock import DAY_US
 from rankband.errors import Unavailable
 from rankband.ledger.catalog.rows import boards_with_ids
-from rankband.ledger.database import Database, Transaction
+from rankband.ledger.database import Transaction
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.players import blocklist
 from rankband.ledger.players.player_rows import (
-    EVENTS_PER_STEP,
     Placed,
     PlayerRows,
     identity_range,
 )
-from rankband.ledger.servers import Servers
+from rankband.ledger.servers import Servers, delete_in_steps
 from rankband.model.boards import Board, State
 from rankband.model.events import COUNTS, ID_SEPARATOR, SEAT, StoredEvent
 from rankband.model.fold import Standing
@@ -85,7 +86,7 @@ class Moderation:
                 await self.check_sums(leaderboard, player, {match: counts})
             is_checked = True
         # Only now, or a router could cache the event's metadata again before the change shows.
-        await self._servers.edit(lambda tx: tx.change("insert_notice", tx.tick, b""))
+        await self._servers.edit(lambda tx: tx.change("insert_invalidation", tx.tick, b""))
         return job_id
 
     def set_ban(
@@ -196,6 +197,7 @@ class Moderation:
             tx.change(
                 "save_mark", digest, blocklist.ERASED_PLAYER, blocklist.EVERYWHERE, now, None, None
             )
+            tx.change("save_erasure", digest, now, tx.tick)
             job = PlayerJob(player, 0, token=secrets.token_hex(8))
             return insert_job(JobKind.ERASE, job.encode(), tx)
 
@@ -270,19 +272,24 @@ class Moderation:
     ) -> None:
         where = board.id, leaderboard.partition_of(player), through
         database = self._servers[leaderboard.server_of(player)]
-        await _delete_in_steps(database, "delete_batches_through", *where, _BATCH_BYTES_PER_STEP)
+        await delete_in_steps(database, "delete_batches_through", *where, _BATCH_BYTES_PER_STEP)
 
     async def finish_erasing(self, player: bytes) -> None:
         def write(tx: Transaction) -> None:
             for statement in ("delete_profile", "delete_friends_of", "scrub_bans"):
                 tx.change(statement, player)
             tx.change("scrub_audit", player, b"")
-            tx.change("prune_notices", tx.tick)
-            tx.change("insert_notice", tx.tick, None)
+            tx.change("prune_invalidations", tx.tick)
+            tx.change("insert_invalidation", tx.tick, None)
 
         # Any number of players may have them as a friend.
-        await _delete_in_steps(self._servers.home, "delete_friend", player)
+        await delete_in_steps(self._servers.home, "delete_friend", player)
         await self._servers.home.write(write)
+
+    def prune_erasures(self, now: int) -> Awaitable[int]:
+        """Those that are older than any token."""
+        oldest = now - limits.TOKEN_DAYS * DAY_US
+        return self._servers.home.write(lambda tx: tx.change("prune_erasures", oldest))
 
     async def scrub(self) -> None:
         for database in self._servers.all:
@@ -372,8 +379,3 @@ def _boards_of(places: Iterable[Place], rows: PlayerRows) -> dict[int, Board]:
 
 def _set(rows: PlayerRows, wanted: Sequence[Placed]) -> None:
     rows.set_standings(rows.standings((one.board.id, one.member) for one in wanted), wanted)
-
-
-async def _delete_in_steps(database: Database, statement: str, *values: object) -> None:
-    while await database.write(lambda tx: tx.change(statement, *values, EVENTS_PER_STEP)):
-        pass

@@ -62,8 +62,8 @@ class ProfileStore:
         found = {player: sorted(joined.split(ID_SEPARATOR)) for player, joined in rows if joined}
         return [found.get(player, []) for player in players]
 
-    def prune_notices(self, through_tick: int) -> Awaitable[int]:
-        return self._servers.edit(lambda tx: tx.change("prune_notices", through_tick))
+    def prune_invalidations(self, through_tick: int) -> Awaitable[int]:
+        return self._servers.edit(lambda tx: tx.change("prune_invalidations", through_tick))
 
 
 def _write(changes: Mapping[bytes, ProfileChange], tx: Transaction) -> None:
@@ -74,4 +74,4 @@ def _write(changes: Mapping[bytes, ProfileChange], tx: Transaction) -> None:
     pairs = [id for one, friends in lists.items() for friend in friends for id in (one, friend)]
     tx.bulk("insert_friendships", pairs, 2)
     # Last, since a tick keeps the catalog locked.
-    tx.change("insert_notice", tx.tick, ID_SEPARATOR.join(changes))
+    tx.change("insert_invalidation", tx.tick, ID_SEPARATOR.join(changes))

@@ -17,10 +17,11 @@ from rankband.errors import AlreadyExists, quoted
 from rankband.ledger import Ledger
 from rankband.ledger.catalog import outages, rows
 from rankband.ledger.catalog.leaderboards import deal_partitions
-from rankband.ledger.database import Row, Run, Transaction
+from rankband.ledger.database import Row, Run, Transaction, Work
 from rankband.ledger.players.blocklist import ERASED_EVENT
 from rankband.ledger.postgres.setup import PostgresLedger
 from rankband.ledger.postgres.transaction import PostgresTransaction
+from rankband.ledger.results.notices import next_number
 from rankband.model.rules import Leaderboard
 
 _ROWS_PER_STEP = 20_000
@@ -73,12 +74,15 @@ class Move:
                 await stack.enter_async_context(d.long_transaction())
                 for d in self._target.databases
             ]
-            catalog, events = [], 0
+            catalog, events = list[Work[None]](), 0
+            leaderboard_ids, all_board_ids = dict[int, int](), dict[int, int]()
             for old in self._leaderboards:
                 [id] = await writes[0](partial(_new_ids, "leaderboards", 1))
                 boards = self._boards[old.id]
                 new_ids = await writes[0](partial(_new_ids, "boards", len(boards)))
                 board_ids = dict(zip((row[0] for row in boards), new_ids, strict=True))
+                leaderboard_ids[old.id] = id
+                all_board_ids |= board_ids
                 servers = deal_partitions(id, old.partitions, len(writes))
                 for partition, server in enumerate(servers):
                     events += await self._copy_partition(
@@ -89,6 +93,7 @@ class Move:
                     partial(_insert_leaderboard, old, id, servers, boards, board_ids, plans)
                 )
             if catalog:
+                catalog.append(await self._results(leaderboard_ids, all_board_ids, now))
                 await self._copy_players(writes[0])
                 await self._copy_suspects(writes[1:])
             keys = [row for row in await self._rows("keys_since", 0) if row[3]]
@@ -100,7 +105,7 @@ class Move:
                 for insert in catalog:
                     insert(tx)
                 if catalog:
-                    tx.change("insert_notice", tx.tick, None)
+                    tx.change("insert_invalidation", tx.tick, None)
                     # Retries that were queued during the move still count.
                     for gap in gaps:
                         tx.change("insert_outage", *gap)
@@ -134,6 +139,27 @@ class Move:
             async for some in self._pages("whole_standings", (old_id, partition)):
                 await write(partial(_copy, "standings", [(*head[:2], *row) for row in some]))
         return events
+
+    async def _results(
+        self, leaderboard_ids: dict[int, int], board_ids: dict[int, int], now: int
+    ) -> Work[None]:
+        """Notices join the end of the cluster's feed, so that no cursor has passed them."""
+        notices = [row for row in await self._rows("whole_notices") if row[2] in leaderboard_ids]
+        revisions = [row for row in await self._rows("whole_revisions") if row[0] in board_ids]
+        webhooks, deliveries = await self._rows("webhooks"), await self._rows("whole_deliveries")
+        erasures = await self._rows("erasures_since", 0)
+
+        def insert(tx: Transaction) -> None:
+            numbers = {row[0]: new for new, row in enumerate(notices, next_number(tx, now))}
+            moved = [(numbers[n], id, leaderboard_ids[of], *rest) for n, id, of, *rest in notices]
+            waiting = [(to, numbers[n], *rest) for to, n, *rest in deliveries if n in numbers]
+            _copy("notices", moved, tx)
+            _copy("deliveries", waiting, tx)
+            _copy("revisions", [(board_ids[id], *rest) for id, *rest in revisions], tx)
+            _insert_each("insert_webhook", webhooks, tx)
+            _insert_each("save_erasure", [(*row, tx.tick) for row in erasures], tx)
+
+        return insert
 
     async def _copy_players(self, write: Run) -> None:
         """A profile that the cluster already has stands."""

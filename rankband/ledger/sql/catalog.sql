@@ -50,14 +50,17 @@ DELETE FROM plans WHERE leaderboard = ?;
 -- name: mark_purged
 UPDATE leaderboards SET rules = NULL, rollovers = '[]' WHERE id = ?;
 
+-- name: key_columns
+id, name, role, digest, created_at, leaderboards, expires_at, signing_key;
+
 -- name: keys_since
-SELECT id, name, role, digest, created_at, leaderboards FROM api_keys WHERE tick > ?;
+SELECT {key_columns} FROM api_keys WHERE tick > ?;
 
 -- name: save_key
-INSERT INTO api_keys (id, name, role, digest, created_at, leaderboards, tick)
-VALUES (?, ?, ?, ?, ?, ?, ?)
+INSERT INTO api_keys ({key_columns}, tick) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET
-    digest = excluded.digest, created_at = excluded.created_at, tick = excluded.tick
+    digest = excluded.digest, created_at = excluded.created_at,
+    signing_key = excluded.signing_key, tick = excluded.tick
 WHERE api_keys.digest IS DISTINCT FROM excluded.digest;
 
 -- name: revoke_key

@@ -39,14 +39,24 @@ WHERE friend = ?1 AND player IN (SELECT player FROM friendships WHERE friend = ?
 -- name: delete_profile
 DELETE FROM profiles WHERE player = ?;
 
--- name: insert_notice
-INSERT INTO notices (tick, players) VALUES (?, ?);
+-- name: insert_invalidation
+INSERT INTO invalidations (tick, players) VALUES (?, ?);
 
--- name: notices_since
-SELECT players FROM notices WHERE tick > ?;
+-- name: invalidations_since
+SELECT players FROM invalidations WHERE tick > ?;
 
--- name: prune_notices
-DELETE FROM notices WHERE tick <= ?;
+-- name: prune_invalidations
+DELETE FROM invalidations WHERE tick <= ?;
+
+-- name: save_erasure
+INSERT INTO erasures (digest, made_at, tick) VALUES (?, ?, ?)
+ON CONFLICT (digest) DO UPDATE SET made_at = excluded.made_at, tick = excluded.tick;
+
+-- name: erasures_since
+SELECT digest, made_at FROM erasures WHERE tick > ?;
+
+-- name: prune_erasures
+DELETE FROM erasures WHERE made_at < ?;
 
 -- name: mark_keys
 SELECT key FROM mark_keys ORDER BY key;

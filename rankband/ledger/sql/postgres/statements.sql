@@ -4,6 +4,9 @@
 -- name: for_update
 FOR UPDATE;
 
+-- name: given_texts
+SELECT json_array_elements_text(?1::text::json);
+
 -- name: given_ids
 SELECT json_array_elements_text(?1::text::json)::bigint;
 
@@ -242,8 +245,7 @@ INSERT INTO boards (
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: adopt_key
-INSERT INTO api_keys (id, name, role, digest, created_at, leaderboards, tick)
-VALUES (?, ?, ?, ?, ?, ?, ?)
+INSERT INTO api_keys ({key_columns}, tick) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO NOTHING;
 
 -- name: adopt_profiles

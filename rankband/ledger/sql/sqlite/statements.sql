@@ -4,6 +4,9 @@
 -- name: for_update
 ;
 
+-- name: given_texts
+{given_ids};
+
 -- name: given_ids
 SELECT value FROM json_each(?1);
 
@@ -175,6 +178,15 @@ WHERE leaderboard = ? AND partition = ? AND identity > ? ORDER BY identity LIMIT
 -- name: whole_standings
 SELECT player, prefix, match, moved FROM standings
 WHERE board = ? AND partition = ? AND player > ? ORDER BY player LIMIT ?;
+
+-- name: whole_notices
+SELECT number, id, leaderboard, period, region, revision, made_at FROM notices ORDER BY number;
+
+-- name: whole_revisions
+SELECT board, revision, archive FROM revisions;
+
+-- name: whole_deliveries
+SELECT webhook, notice, attempts, due_at, problem FROM deliveries;
 
 -- name: whole_league_rows
 SELECT name, content FROM league_rows

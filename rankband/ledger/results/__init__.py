@@ -1,0 +1,1 @@
+"""What follows a freeze: notices, earlier revisions, and the webhooks that push notices."""
