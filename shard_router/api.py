@@ -23,7 +23,7 @@ from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband.v1.admin_pb2 import GetStatusResponse
 from shard_router import profiles
-from shard_router.admin.audit import audited, changes_something
+from shard_router.admin.audit import audited, is_audited
 from shard_router.admin.service import AdminService
 from shard_router.admission import Room, entries_asked_by
 from shard_router.auth import require, require_within_limit
@@ -202,7 +202,7 @@ class Api:
 
     async def _administer(self, name: str, request: Any, key: ApiKey) -> Reply:
         act: Callable[[Any], Awaitable[Reply]] = getattr(self._admin, name)
-        if not changes_something(name, request):
+        if not is_audited(name, request):
             reply = await act(request)
             if key.leaderboards and isinstance(reply, GetStatusResponse):
                 # The leader's work names other leaderboards.

@@ -1,21 +1,18 @@
 """PutProfiles, GetProfiles and GetHistory: what a read key does not show of a player."""
 
-import struct
-
 from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.ledger.players.profiles import ProfileChange
 from rankband.model.access import ApiKey
-from rankband.model.events import FLAGGED, ID_SEPARATOR
+from rankband.model.events import FLAGGED, ID_SEPARATOR, StoredEvent
 from rankband.model.rules import check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.auth import require_right_to
-from shard_router.read.page_tokens import open_token, page_size, seal_token
+from shard_router.read.page_tokens import open_moment, page_size, seal_moment
 from shard_router.router import Router
 
 _DEFAULT_EVENTS = 100
-_TIME = struct.Struct(">q")
 _TEXT_LIMITS = {
     "display_name": limits.NAME_BYTES,
     "avatar_url": limits.URL_BYTES,
@@ -81,26 +78,22 @@ async def get_history(
     leaderboard, history = router.catalog.named(request.leaderboard), router.backends.ledger.history
     player = check_id("player_id", request.player_id.encode())
     limit = page_size(request.limit, limits.PAGE_ENTRIES, _DEFAULT_EVENTS)
-    before = None
-    if request.page_token:
-        held = open_token(request.page_token, b"history", _TIME.size)
-        before = _TIME.unpack_from(held)[0], held[_TIME.size :]
+    before = open_moment(request.page_token, b"history")
     page = await history.page(leaderboard, player, before, limit + 1)
     banned = await router.backends.ledger.moderation.is_banned(leaderboard, player)
     reply = pb.GetHistoryResponse(banned=banned)
     for match, stored in page[:limit]:
-        event = reply.events.add(
-            match_id=match.decode(),
-            points=stored.points,
-            subscore=stored.subscore,
-            region=stored.region,
-            metadata=stored.metadata.decode(),
-            flagged=bool(stored.state & FLAGGED),
-            counted=stored.counts,
-            groups=[name.decode() for name in stored.groups.split(ID_SEPARATOR) if name],
-        )
-        set_time(event.played_at, stored.played_at)
+        describe_event(reply.events.add(), match, stored)
     if len(page) > limit:
         match, last = page[limit - 1]
-        reply.next_page_token = seal_token(_TIME.pack(last.played_at) + match, b"history")
+        reply.next_page_token = seal_moment(last.played_at, match, b"history")
     return reply
+
+
+def describe_event(event: pb.GetHistoryResponse.Event, match: bytes, stored: StoredEvent) -> None:
+    event.match_id, event.points, event.subscore = match.decode(), stored.points, stored.subscore
+    event.region, event.metadata = stored.region, stored.metadata.decode()
+    event.flagged, event.reviewed = bool(stored.state & FLAGGED), stored.is_reviewed
+    event.counted = stored.counts
+    event.groups.extend(name.decode() for name in stored.groups.split(ID_SEPARATOR) if name)
+    set_time(event.played_at, stored.played_at)

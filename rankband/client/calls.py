@@ -476,6 +476,16 @@ def erase(player: str) -> Steps[admin.ErasePlayerResponse]:
     return call(admin.ErasePlayerRequest(player_id=player))
 
 
+def flagged(leaderboard: str) -> Pages[admin.ListFlaggedResponse.Flagged]:
+    """The flagged events that wait for a review, oldest first. `void` rejects or accepts one."""
+    return _pages(admin.ListFlaggedRequest(leaderboard=leaderboard), "events")
+
+
+def export_player(player: str) -> Steps[admin.ExportPlayerResponse]:
+    """All that is held about a player."""
+    return call_all_pages(admin.ExportPlayerRequest(player_id=player))
+
+
 def create_webhook(
     url: str, *, leaderboards: Iterable[str] = ()
 ) -> Steps[admin.CreateWebhookResponse]:

@@ -8,9 +8,9 @@ from rankband.limits import FUTURE_SECONDS
 
 # UTF-8 never holds this byte.
 ID_SEPARATOR = b"\xff"
-# The bits of a stored event's state: whether it counts now, whether it came flagged, and whether
-# its time was moved past one that a wrong clock had given.
-COUNTS, FLAGGED, RETIMED = 1, 2, 4
+# The bits of a stored event's state: whether it counts now, whether it came flagged, whether its
+# time was moved past one that a wrong clock had given, and whether its flag has been ruled on.
+COUNTS, FLAGGED, RETIMED, REVIEWED = 1, 2, 4, 8
 # A *seat* is a row of events that says that a player has entered a period. Its match is this byte,
 # which UTF-8 never holds, and the period's name. Its points are the attempts used.
 SEAT = b"\xfc"
@@ -62,6 +62,15 @@ class StoredEvent(NamedTuple):
     @property
     def counts(self) -> bool:
         return bool(self.state & COUNTS)
+
+    @property
+    def is_reviewed(self) -> bool:
+        """An earlier release counted an accepted event without marking it."""
+        return bool(self.state & FLAGGED and self.state & (REVIEWED | COUNTS))
+
+    def with_verdict(self, counts: bool) -> StoredEvent:
+        reviewed = REVIEWED if self.state & FLAGGED else 0
+        return self._replace(state=self.state & ~COUNTS | COUNTS * counts | reviewed)
 
 
 def resume_stamps(last_stamp: int, now: int) -> int:

@@ -23,6 +23,13 @@ class Notice(NamedTuple):
         return notice
 
 
+class Message(NamedTuple):
+    """What is posted to a webhook."""
+
+    id: str
+    body: bytes
+
+
 class Webhook(NamedTuple):
     id: str
     url: str

@@ -1831,6 +1831,202 @@ class ListBansResponse(_message.Message):
 Global___ListBansResponse: _TypeAlias = ListBansResponse  # noqa: Y015
 
 @_typing.final
+class ListFlaggedRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEADERBOARD_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    leaderboard: _builtins.str
+    limit: _builtins.int
+    """100 if unset; up to 1,000."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        leaderboard: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboard", b"leaderboard", "limit", b"limit", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFlaggedRequest: _TypeAlias = ListFlaggedRequest  # noqa: Y015
+
+@_typing.final
+class ListFlaggedResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Flagged(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PLAYER_ID_FIELD_NUMBER: _builtins.int
+        EVENT_FIELD_NUMBER: _builtins.int
+        player_id: _builtins.str
+        @_builtins.property
+        def event(self) -> _leaderboard_pb2.GetHistoryResponse.Event: ...
+        def __init__(
+            self,
+            *,
+            player_id: _builtins.str = ...,
+            event: _leaderboard_pb2.GetHistoryResponse.Event | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "player_id", b"player_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListFlaggedResponse.Flagged]: ...
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___ListFlaggedResponse.Flagged] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFlaggedResponse: _TypeAlias = ListFlaggedResponse  # noqa: Y015
+
+@_typing.final
+class ExportPlayerRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    player_id: _builtins.str
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        player_id: _builtins.str = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_token", b"page_token", "player_id", b"player_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportPlayerRequest: _TypeAlias = ExportPlayerRequest  # noqa: Y015
+
+@_typing.final
+class ExportPlayerResponse(_message.Message):
+    """A page has up to 1,000 events and seats, and 1,000 entries of the audit log."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Seat(_message.Message):
+        """That the player entered a period of a league or a tournament."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PERIOD_FIELD_NUMBER: _builtins.int
+        COHORT_FIELD_NUMBER: _builtins.int
+        POOL_FIELD_NUMBER: _builtins.int
+        ATTEMPTS_USED_FIELD_NUMBER: _builtins.int
+        SEATED_AT_FIELD_NUMBER: _builtins.int
+        period: _builtins.str
+        cohort: _builtins.str
+        pool: _builtins.str
+        attempts_used: _builtins.int
+        """Counted only where attempts are limited."""
+        @_builtins.property
+        def seated_at(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            period: _builtins.str = ...,
+            cohort: _builtins.str = ...,
+            pool: _builtins.str = ...,
+            attempts_used: _builtins.int = ...,
+            seated_at: _timestamp_pb2.Timestamp | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["seated_at", b"seated_at"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts_used", b"attempts_used", "cohort", b"cohort", "period", b"period", "pool", b"pool", "seated_at", b"seated_at"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Played(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        LEADERBOARD_FIELD_NUMBER: _builtins.int
+        DECIMALS_FIELD_NUMBER: _builtins.int
+        EVENTS_FIELD_NUMBER: _builtins.int
+        SEATS_FIELD_NUMBER: _builtins.int
+        leaderboard: _builtins.str
+        decimals: _builtins.int
+        @_builtins.property
+        def events(self) -> _containers.RepeatedCompositeFieldContainer[_leaderboard_pb2.GetHistoryResponse.Event]:
+            """By match id."""
+
+        @_builtins.property
+        def seats(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExportPlayerResponse.Seat]: ...
+        def __init__(
+            self,
+            *,
+            leaderboard: _builtins.str = ...,
+            decimals: _builtins.int = ...,
+            events: _abc.Iterable[_leaderboard_pb2.GetHistoryResponse.Event] | None = ...,
+            seats: _abc.Iterable[Global___ExportPlayerResponse.Seat] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["decimals", b"decimals", "events", b"events", "leaderboard", b"leaderboard", "seats", b"seats"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PROFILE_FIELD_NUMBER: _builtins.int
+    BANS_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
+    LEADERBOARDS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def profile(self) -> _leaderboard_pb2.Profile:
+        """These two are on the first page."""
+
+    @_builtins.property
+    def bans(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListBansResponse.Ban]: ...
+    @_builtins.property
+    def audit(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListAuditResponse.Entry]: ...
+    @_builtins.property
+    def leaderboards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExportPlayerResponse.Played]:
+        """A leaderboard can go on in the next page."""
+
+    def __init__(
+        self,
+        *,
+        profile: _leaderboard_pb2.Profile | None = ...,
+        bans: _abc.Iterable[Global___ListBansResponse.Ban] | None = ...,
+        audit: _abc.Iterable[Global___ListAuditResponse.Entry] | None = ...,
+        leaderboards: _abc.Iterable[Global___ExportPlayerResponse.Played] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["profile", b"profile"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "bans", b"bans", "leaderboards", b"leaderboards", "next_page_token", b"next_page_token", "profile", b"profile"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportPlayerResponse: _TypeAlias = ExportPlayerResponse  # noqa: Y015
+
+@_typing.final
 class ListAuditRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

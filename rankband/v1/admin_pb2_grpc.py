@@ -154,6 +154,16 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.ListBansRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.ListBansResponse.FromString,
                 _registered_method=True)
+        self.ListFlagged = channel.unary_unary(
+                '/rankband.v1.AdminService/ListFlagged',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ListFlaggedRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ListFlaggedResponse.FromString,
+                _registered_method=True)
+        self.ExportPlayer = channel.unary_unary(
+                '/rankband.v1.AdminService/ExportPlayer',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.ExportPlayerRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.ExportPlayerResponse.FromString,
+                _registered_method=True)
         self.ListAudit = channel.unary_unary(
                 '/rankband.v1.AdminService/ListAudit',
                 request_serializer=rankband_dot_v1_dot_admin__pb2.ListAuditRequest.SerializeToString,
@@ -363,8 +373,23 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListFlagged(self, request, context):
+        """The flagged events that wait for a review, oldest first. VoidScore rejects one, and with
+        `restore` accepts it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportPlayer(self, request, context):
+        """All that is held about a player.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAudit(self, request, context):
-        """The admin calls that change something, latest first.
+        """The admin calls that change something or export a player, latest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -539,6 +564,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListBans,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.ListBansRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.ListBansResponse.SerializeToString,
+            ),
+            'ListFlagged': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFlagged,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ListFlaggedRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ListFlaggedResponse.SerializeToString,
+            ),
+            'ExportPlayer': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportPlayer,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.ExportPlayerRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.ExportPlayerResponse.SerializeToString,
             ),
             'ListAudit': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAudit,
@@ -1229,6 +1264,60 @@ class AdminService:
             '/rankband.v1.AdminService/ListBans',
             rankband_dot_v1_dot_admin__pb2.ListBansRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.ListBansResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFlagged(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ListFlagged',
+            rankband_dot_v1_dot_admin__pb2.ListFlaggedRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ListFlaggedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportPlayer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/ExportPlayer',
+            rankband_dot_v1_dot_admin__pb2.ExportPlayerRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.ExportPlayerResponse.FromString,
             options,
             channel_credentials,
             insecure,

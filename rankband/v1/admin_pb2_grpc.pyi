@@ -78,8 +78,14 @@ class AdminServiceStub:
     """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
     UnbanPlayer: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UnbanPlayerRequest, _admin_pb2.UnbanPlayerResponse]
     ListBans: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListBansRequest, _admin_pb2.ListBansResponse]
+    ListFlagged: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListFlaggedRequest, _admin_pb2.ListFlaggedResponse]
+    """The flagged events that wait for a review, oldest first. VoidScore rejects one, and with
+    `restore` accepts it.
+    """
+    ExportPlayer: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ExportPlayerRequest, _admin_pb2.ExportPlayerResponse]
+    """All that is held about a player."""
     ListAudit: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]
-    """The admin calls that change something, latest first."""
+    """The admin calls that change something or export a player, latest first."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListJobsRequest, _admin_pb2.ListJobsResponse]
     """The work that calls have handed to the leader and that has not ended, oldest first."""
     CancelJob: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CancelJobRequest, _admin_pb2.CancelJobResponse]
@@ -143,8 +149,14 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
     UnbanPlayer: _aio.UnaryUnaryMultiCallable[_admin_pb2.UnbanPlayerRequest, _admin_pb2.UnbanPlayerResponse]  # type: ignore[assignment]
     ListBans: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListBansRequest, _admin_pb2.ListBansResponse]  # type: ignore[assignment]
+    ListFlagged: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListFlaggedRequest, _admin_pb2.ListFlaggedResponse]  # type: ignore[assignment]
+    """The flagged events that wait for a review, oldest first. VoidScore rejects one, and with
+    `restore` accepts it.
+    """
+    ExportPlayer: _aio.UnaryUnaryMultiCallable[_admin_pb2.ExportPlayerRequest, _admin_pb2.ExportPlayerResponse]  # type: ignore[assignment]
+    """All that is held about a player."""
     ListAudit: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListAuditRequest, _admin_pb2.ListAuditResponse]  # type: ignore[assignment]
-    """The admin calls that change something, latest first."""
+    """The admin calls that change something or export a player, latest first."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListJobsRequest, _admin_pb2.ListJobsResponse]  # type: ignore[assignment]
     """The work that calls have handed to the leader and that has not ended, oldest first."""
     CancelJob: _aio.UnaryUnaryMultiCallable[_admin_pb2.CancelJobRequest, _admin_pb2.CancelJobResponse]  # type: ignore[assignment]
@@ -351,12 +363,30 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_admin_pb2.ListBansResponse, _abc.Awaitable[_admin_pb2.ListBansResponse]]: ...
 
     @_abc_1.abstractmethod
+    def ListFlagged(
+        self,
+        request: _admin_pb2.ListFlaggedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListFlaggedResponse, _abc.Awaitable[_admin_pb2.ListFlaggedResponse]]:
+        """The flagged events that wait for a review, oldest first. VoidScore rejects one, and with
+        `restore` accepts it.
+        """
+
+    @_abc_1.abstractmethod
+    def ExportPlayer(
+        self,
+        request: _admin_pb2.ExportPlayerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ExportPlayerResponse, _abc.Awaitable[_admin_pb2.ExportPlayerResponse]]:
+        """All that is held about a player."""
+
+    @_abc_1.abstractmethod
     def ListAudit(
         self,
         request: _admin_pb2.ListAuditRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListAuditResponse, _abc.Awaitable[_admin_pb2.ListAuditResponse]]:
-        """The admin calls that change something, latest first."""
+        """The admin calls that change something or export a player, latest first."""
 
     @_abc_1.abstractmethod
     def ListJobs(

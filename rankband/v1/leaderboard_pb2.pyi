@@ -1247,6 +1247,7 @@ class GetHistoryResponse(_message.Message):
         FLAGGED_FIELD_NUMBER: _builtins.int
         COUNTED_FIELD_NUMBER: _builtins.int
         GROUPS_FIELD_NUMBER: _builtins.int
+        REVIEWED_FIELD_NUMBER: _builtins.int
         match_id: _builtins.str
         points: _builtins.int
         subscore: _builtins.int
@@ -1256,6 +1257,8 @@ class GetHistoryResponse(_message.Message):
         """It was submitted as flagged, whether or not it has been restored since."""
         counted: _builtins.bool
         """False while it is flagged or voided."""
+        reviewed: _builtins.bool
+        """It was flagged, and has since been accepted or rejected."""
         @_builtins.property
         def played_at(self) -> _timestamp_pb2.Timestamp: ...
         @_builtins.property
@@ -1274,10 +1277,11 @@ class GetHistoryResponse(_message.Message):
             flagged: _builtins.bool = ...,
             counted: _builtins.bool = ...,
             groups: _abc.Iterable[_builtins.str] | None = ...,
+            reviewed: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["played_at", b"played_at"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "flagged", b"flagged", "groups", b"groups", "match_id", b"match_id", "metadata", b"metadata", "played_at", b"played_at", "points", b"points", "region", b"region", "subscore", b"subscore"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "flagged", b"flagged", "groups", b"groups", "match_id", b"match_id", "metadata", b"metadata", "played_at", b"played_at", "points", b"points", "region", b"region", "reviewed", b"reviewed", "subscore", b"subscore"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

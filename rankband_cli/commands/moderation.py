@@ -1,6 +1,8 @@
-"""void, ban, unban, bans, erase and audit."""
+"""void, flagged, ban, unban, bans, erase and audit."""
 
+from collections.abc import Callable
 from datetime import UTC
+from typing import Any
 
 import click
 
@@ -9,21 +11,66 @@ from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import UINT32, client_command
 from rankband_cli.output import count, exit_if_json, print_columns, printable
-from rankband_cli.values import format_time
+from rankband_cli.values import format_score, format_time
 
 _scope_option = click.option("--leaderboard", default="", help="Default: every leaderboard.")
 
 
+def _event_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    return click.argument("leaderboard")(click.argument("player")(click.argument("match")(command)))
+
+
 @click.command()
-@click.argument("leaderboard")
-@click.argument("player")
-@click.argument("match")
+@_event_arguments
 @click.option("--restore", is_flag=True, help="Count a voided or flagged event after all.")
 @client_command
 def void(client: Client, leaderboard: str, player: str, match: str, restore: bool) -> None:
     """Take one of PLAYER's events out of the count. `rankband history` lists them."""
     done = f"{'Restored' if restore else 'Voided'} {match}"
     _report(client.void(leaderboard, player, match, restore=restore), done)
+
+
+@click.group()
+def flagged() -> None:
+    """Review the events that were submitted as flagged."""
+
+
+@flagged.command("list")
+@click.argument("leaderboard")
+@click.option("-n", "--limit", type=UINT32, default=50, show_default=True, metavar="N")
+@click.option("--page-token", default="", help="Go on from an earlier reply.")
+@client_command
+def list_flagged(client: Client, leaderboard: str, **page: Any) -> None:
+    """List those that wait for a review, oldest first."""
+    decimals = client.format_of(leaderboard).decimals
+    reply = client.call(pb.ListFlaggedRequest(leaderboard=leaderboard, **page))
+    exit_if_json(reply, decimals)
+    columns = {
+        "Played (UTC)": [format_time(one.event.played_at, UTC) for one in reply.events],
+        "Player": [one.player_id for one in reply.events],
+        "Match": [one.event.match_id for one in reply.events],
+        ">Points": [format_score(one.event.points, decimals) for one in reply.events],
+        "Metadata": [one.event.metadata for one in reply.events],
+    }
+    print_columns(columns, optional=["Metadata"])
+    if reply.next_page_token:
+        click.echo(f"For more: --page-token={reply.next_page_token}")
+
+
+@flagged.command()
+@_event_arguments
+@client_command
+def accept(client: Client, leaderboard: str, player: str, match: str) -> None:
+    """Count the event, and take it off the list."""
+    _report(client.void(leaderboard, player, match, restore=True), f"Accepted {match}")
+
+
+@flagged.command()
+@_event_arguments
+@client_command
+def reject(client: Client, leaderboard: str, player: str, match: str) -> None:
+    """Leave the event out of the count, and take it off the list."""
+    _report(client.void(leaderboard, player, match), f"Rejected {match}")
 
 
 @click.command()

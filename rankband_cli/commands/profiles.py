@@ -1,4 +1,4 @@
-"""profile and history."""
+"""profile, history and export-player."""
 
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -9,7 +9,7 @@ from rankband.client.blocking import Client
 from rankband.errors import NotFound, quoted
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import exit_if_json, print_columns, printable
+from rankband_cli.output import exit_if_json, print_columns, print_json, printable, to_json
 from rankband_cli.values import format_score, format_time
 
 
@@ -57,7 +57,7 @@ def history(client: Client, leaderboard: str, player: str, **page: Any) -> None:
         ">Subscore": [str(one.subscore or "") for one in events],
         "Region": [one.region for one in events],
         "Groups": [", ".join(one.groups) for one in events],
-        "State": ["" if one.counted else "flagged" if one.flagged else "voided" for one in events],
+        "State": list(map(_state_of, events)),
         "Metadata": [one.metadata for one in events],
     }
     print_columns(columns, optional=["Subscore", "Region", "Groups", "State", "Metadata"])
@@ -65,3 +65,22 @@ def history(client: Client, leaderboard: str, player: str, **page: Any) -> None:
         click.echo(f"{printable(player)} is banned, so none of these is shown on a board.")
     if reply.next_page_token:
         click.echo(f"For more: --page-token={reply.next_page_token}")
+
+
+@click.command("export-player")
+@click.argument("player")
+@client_command
+def export_player(client: Client, player: str) -> None:
+    """Print as JSON PLAYER's profile, bans, audit entries, events and seats on all leaderboards."""
+    reply = client.export_player(player)
+    played = [to_json(one, one.decimals) for one in reply.leaderboards]
+    del reply.leaderboards[:]
+    fields = to_json(reply) | {"leaderboards": played}
+    del fields["next_page_token"]
+    print_json({"player_id": player, **fields})
+
+
+def _state_of(event: pb.GetHistoryResponse.Event) -> str:
+    if event.reviewed:
+        return "accepted" if event.counted else "rejected"
+    return "" if event.counted else "flagged" if event.flagged else "voided"

@@ -23,7 +23,7 @@ _DEFAULT_ENTRIES = 100
 _ID_BYTES = 7
 
 
-def changes_something(action: str, request: Any) -> bool:
+def is_audited(action: str, request: Any) -> bool:
     return not (action.startswith(("Get", "List", "Verify")) or getattr(request, "dry_run", False))
 
 

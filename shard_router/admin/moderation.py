@@ -1,13 +1,27 @@
 """The methods of AdminService that deal with players. The leader carries each to the boards."""
 
+from collections.abc import Iterable, Iterator
+
 from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import FailedPrecondition, quoted
+from rankband.ledger.catalog.feed import Catalog
+from rankband.ledger.players.flagged import events_to_review
+from rankband.ledger.players.moderation import Ban
 from rankband.model.events import ID_SEPARATOR
 from rankband.model.rules import check_at_most, check_id
 from rankband.v1 import admin_pb2 as pb
 from shard_router.admin import AdminCalls
-from shard_router.read.page_tokens import open_token, page_size, seal_token
+from shard_router.profiles import describe_event
+from shard_router.read.page_tokens import (
+    open_moment,
+    open_token,
+    page_size,
+    seal_moment,
+    seal_token,
+)
+
+_DEFAULT_EVENTS = 100
 
 
 class PlayerAdmin(AdminCalls):
@@ -52,18 +66,22 @@ class PlayerAdmin(AdminCalls):
         player, _, scope = after.partition(ID_SEPARATOR)
         bans = await self._ledger.moderation.bans((player, scope), limit + 1)
         await self._router.following.refresh()
-        names = {one.incarnation: one.name for one in self._catalog.leaderboards.values()}
-        reply = pb.ListBansResponse()
-        for ban in bans[:limit]:
-            if not ban.scope or ban.scope in names:
-                listed = reply.bans.add(
-                    player_id=ban.player.decode(),
-                    leaderboard=names.get(ban.scope),
-                    reason=ban.reason.decode(),
-                )
-                set_time(listed.banned_at, ban.made_at)
+        reply = pb.ListBansResponse(bans=describe_bans(self._catalog, bans[:limit]))
         if len(bans) > limit:
             reply.next_page_token = seal_token(ID_SEPARATOR.join(bans[limit - 1][:2]), b"bans")
+        return reply
+
+    async def ListFlagged(self, request: pb.ListFlaggedRequest) -> pb.ListFlaggedResponse:
+        leaderboard = self._catalog.named(request.leaderboard)
+        limit = page_size(request.limit, limits.LIST_ENTRIES, _DEFAULT_EVENTS)
+        after, reply = open_moment(request.page_token, b"flagged"), pb.ListFlaggedResponse()
+        page = await events_to_review(self._ledger.servers, leaderboard, after, limit + 1)
+        for identity, stored in page[:limit]:
+            player, _, match = identity.partition(ID_SEPARATOR)
+            describe_event(reply.events.add(player_id=player.decode()).event, match, stored)
+        if len(page) > limit:
+            identity, last = page[limit - 1]
+            reply.next_page_token = seal_moment(last.played_at, identity, b"flagged")
         return reply
 
     async def _follow_up(self, job_id: int, always_wait: bool = False) -> int:
@@ -73,6 +91,20 @@ class PlayerAdmin(AdminCalls):
         if (revised := int(result or 0)) or always_wait:
             await self._router.following.let_others_hear()
         return revised
+
+
+def describe_bans(catalog: Catalog, bans: Iterable[Ban]) -> Iterator[pb.ListBansResponse.Ban]:
+    """Without those on a leaderboard that has been deleted."""
+    names = {one.incarnation: one.name for one in catalog.leaderboards.values()}
+    for ban in bans:
+        if not ban.scope or ban.scope in names:
+            listed = pb.ListBansResponse.Ban(
+                player_id=ban.player.decode(),
+                leaderboard=names.get(ban.scope),
+                reason=ban.reason.decode(),
+            )
+            set_time(listed.banned_at, ban.made_at)
+            yield listed
 
 
 def _player(player_id: str) -> bytes:

@@ -17,6 +17,7 @@ from shard_router.admin.boards import BoardAdmin
 from shard_router.admin.jobs import JobAdmin
 from shard_router.admin.moderation import PlayerAdmin
 from shard_router.admin.nodes import NodeAdmin
+from shard_router.admin.player_export import export_player
 from shard_router.admin.status import describe_service
 from shard_router.admin.webhooks import WebhookAdmin
 from shard_router.read.page_tokens import page_size
@@ -115,6 +116,9 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin, WebhookAdmin):
 
     def ListAudit(self, request: pb.ListAuditRequest) -> Awaitable[pb.ListAuditResponse]:
         return list_audit(self._backends, request)
+
+    def ExportPlayer(self, request: pb.ExportPlayerRequest) -> Awaitable[pb.ExportPlayerResponse]:
+        return export_player(self._router, request)
 
     def _page(self, after: str, limit: int, most: int) -> tuple[list[Leaderboard], str]:
         limit = page_size(limit, most)

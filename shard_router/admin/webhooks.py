@@ -14,7 +14,7 @@ from shard_router.admin import AdminCalls
 
 class WebhookAdmin(AdminCalls):
     async def CreateWebhook(self, request: pb.CreateWebhookRequest) -> pb.CreateWebhookResponse:
-        webhooks.check_url(request.url)
+        await webhooks.check_url(request.url)
         for name in request.leaderboards:
             check_name("leaderboards", name)
         secret, only = webhooks.new_secret(), frozenset(request.leaderboards)

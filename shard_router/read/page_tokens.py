@@ -15,6 +15,7 @@ from rankband.model.rules import Leaderboard, check_at_most
 _FORMAT = 1
 # Format, forward, incarnation, revision, length of the board's name; then that name and the key.
 _HEAD = struct.Struct(">B?8sIB")
+_TIME = struct.Struct(">q")
 _CHECKSUM_BYTES = 4
 _MAX_CHARACTERS = 2_000
 
@@ -49,6 +50,18 @@ def open_token(text: str, kind: bytes = b"", least_bytes: int = 1) -> bytes:
         if len(body) >= least_bytes and seal_token(body, kind) == text.rstrip("="):
             return body
     raise damaged_token()
+
+
+def seal_moment(at: int, name: bytes, kind: bytes) -> str:
+    """For a listing of events by their time, and then by a name."""
+    return seal_token(_TIME.pack(at) + name, kind)
+
+
+def open_moment(text: str, kind: bytes) -> tuple[int, bytes] | None:
+    if not text:
+        return None
+    held = open_token(text, kind, _TIME.size)
+    return _TIME.unpack_from(held)[0], held[_TIME.size :]
 
 
 def token_head(leaderboard: Leaderboard, slot: Slot, revision: int, forward: bool) -> bytes:

@@ -43,7 +43,7 @@ export function setUpPlayer(chosen, attempt) {
       element("td", {}, element("bdi", {}, event.match_id)),
       element("td", { class: "number" }, score(event.points, decimals)),
       element("td", { class: "wide" }, element("bdi", {}, event.metadata)),
-      element("td", {}, event.counted ? "counted" : event.flagged ? "flagged" : "voided"),
+      element("td", {}, event.counted ? "counted" : event.reviewed ? "rejected" : event.flagged ? "flagged" : "voided"),
       element("td", {}, element("button", { onclick, "aria-label": `${verb} ${event.match_id}` }, verb)),
     );
   }

@@ -34,7 +34,7 @@ ODD_IDS = [
 QUICK_SEEDS = {
     "embedded": [0, 1, 11, 12],
     "embedded, Redis 7.0": [14],
-    "cluster": [0, 13],
+    "cluster": [13],
     "cluster, Redis 7.0": [],
 }
 

@@ -13,7 +13,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.write.forwarding import Peers
 
 from support.clusters import cluster
-from support.harness import event, micros, refused, rows_in
+from support.harness import event, eventually, micros, refused, rows_in
 from support.marks import long_on_a_cluster, long_unless
 from support.reference import Reference
 
@@ -177,6 +177,8 @@ async def test_racing_routers_and_retries_seat_nobody_twice(servers, tmp_path, m
             *(one.join(player) for player in players for one in boards),
             *(one.submit(player, 1, match="m") for player in players for one in boards),
         )
+        await site.let_the_leader_work()
+        await eventually(lambda: site.table(board))
         sizes = await board.groups()
         assert sum(sizes.values()) == 60
         assert max(sizes.values()) == 5

@@ -88,6 +88,7 @@ async def test_a_request_that_cannot_be_decoded_is_the_callers_fault(site):
 
 
 @long_on_a_cluster
+@pytest.mark.long
 async def test_a_small_request_for_many_boards_takes_as_much_room(site):
     board = await site.api.create(periods=["PERIOD_DAILY"])
     asked = {"player_id": "p", "boards": [board.ref], "earlier_periods": 999}

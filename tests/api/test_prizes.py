@@ -11,7 +11,7 @@ import httpx
 import pytest
 import trustme
 
-from coordinator import webhooks
+from coordinator import receivers
 from rankband import limits
 from rankband.clock import DAY_US, SECOND_US
 from rankband.errors import InvalidArgument
@@ -282,7 +282,7 @@ async def test_only_the_registered_address_is_called(shared_site, monkeypatch):
         receiver.may_answer.clear()
         monkeypatch.setattr(limits, "DELIVERY_SECONDS", 0.3)
         assert await problem_of(receiver) == "it did not answer in time"
-        monkeypatch.setattr(webhooks, "is_allowed", lambda address: not address.is_loopback)
+        monkeypatch.setattr(receivers, "is_allowed", lambda address: not address.is_loopback)
         assert "no webhook may call" in await problem_of(receiver)
         assert (len(receiver.requests), elsewhere.requests) == (3, [])
 
@@ -293,7 +293,7 @@ async def test_a_receivers_certificate_must_be_for_its_name(shared_site, monkeyp
     authority.configure_trust(trusting)
     for name, is_trusted in ("localhost", True), ("localhost", False), ("127.0.0.1", True):
         context = trusting if is_trusted else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        monkeypatch.setattr(webhooks, "_tls", lambda context=context: context)
+        monkeypatch.setattr(receivers, "_tls", lambda context=context: context)
         serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert(name).configure_cert(serving)
         async with hooked(shared_site, serving, "localhost") as receiver:
@@ -311,17 +311,17 @@ def test_which_addresses_may_be_called():
     others = """169.254.169.254 169.254.0.1 fe80::1 fe80::1%eth0 ::ffff:169.254.169.254
         0.0.0.0 :: 224.0.0.1 100.100.100.200
         64:ff9b::a9fe:a9fe 2002:a9fe:a9fe:: fd00:ec2::254 fd00:ec2::254%1"""
-    verdicts = {one: webhooks.is_allowed(ip_address(one)) for one in f"{allowed} {others}".split()}
+    verdicts = {one: receivers.is_allowed(ip_address(one)) for one in f"{allowed} {others}".split()}
     assert [one for one, is_allowed in verdicts.items() if is_allowed] == allowed.split()
     for url in ("https://example.com", "http://[::1]:8080/a?b", "https://bücher.example/x"):
-        webhooks.check_url(url)
+        receivers.check_url(url)
     for url in (
         *("", "example.com/x", "ftp://example.com", "http://", "http://a:b@example.com"),
         *("http://example.com:99999", "http://example.com/\0", "http://[::1", "http://xn--/"),
         *("http://169.254.169.254/", "http://[fe80::1]/", "http://example.com/" + "x" * 2048),
     ):
         with pytest.raises(InvalidArgument):
-            webhooks.check_url(url)
+            receivers.check_url(url)
 
 
 @pytest.mark.parametrize("kind", ["embedded"])

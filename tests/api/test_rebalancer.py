@@ -43,6 +43,7 @@ async def play_a_day(board, day, players):
 
 
 @long_on_a_cluster
+@pytest.mark.long
 async def test_a_growing_board_splits_and_a_skewed_one_moves_after_a_pause(site):
     board = await (await site.api.create()).fill(10_000)
     assert len(await bands_of(site, board)) == 1

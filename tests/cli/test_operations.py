@@ -229,6 +229,7 @@ def at_a_terminal(rankband, answer, *arguments):
     return done.stdout
 
 
+@pytest.mark.long
 def test_at_a_terminal_commands_show_what_they_will_do_and_ask(rankband):
     rankband("create", "asked", "--period", "all,season")
     for player in "abc":

@@ -198,6 +198,7 @@ def test_it_uses_the_server_on_path(tmp_path):
         assert {node.exe() for node in nodes_of(process)} == {str(OLDEST_REDIS.resolve())}
 
 
+@pytest.mark.long
 def test_a_built_wheel_serves_outside_the_checkout_and_installs_valkey(tmp_path):
     python = [sys.executable, "-m"]
     subprocess.run(

@@ -67,6 +67,7 @@ async def reads_by_node(site, read):
     )
 
 
+@pytest.mark.long
 async def test_copies_are_in_different_zones_and_reads_spread_or_stay_near(servers, tmp_path):
     async with cluster(servers, tmp_path, nodes=4, zones="aabb") as site:
         board, small = await banded(site), await (await site.api.create()).fill(200)
@@ -250,6 +251,7 @@ async def test_a_node_that_may_evict_is_not_used(site):
     assert "must be noeviction" in (await site.api.ListNodes()).nodes[2].problem
 
 
+@pytest.mark.long
 async def test_a_load_that_would_fill_a_node_is_refused(site):
     board = await banded(site, players=9_000)
     await site.let_the_leader_work()

@@ -255,6 +255,7 @@ async def test_nodes_of_0_4_are_converted_without_a_load(site, board, monkeypatc
     assert await board.problems() == []
 
 
+@pytest.mark.long
 async def test_a_visit_is_no_larger_on_a_board_of_many_bands(site):
     sizes, run = {}, site.backends.nodes.run
 

@@ -69,6 +69,7 @@ def names(site):
     return sorted(one.name for one in site.backends.topology.members if one.worker)
 
 
+@pytest.mark.long
 async def test_workers_share_the_work_are_counted_together_and_stop_together(site, command):
     async with AsyncExitStack() as stack:
         process, grpc_port, http_port = await start(stack, command())

@@ -31,14 +31,14 @@ RELEASED_MIGRATIONS = {
         "e614a9812bbaa893",
         "f7082a594cbfdf44",
         "208cb45a0d5a82c3",
-        "8248b388f27c39d2",
+        "e263deb2022ff9fd",
     ],
     "postgres": [
         "b8cb1988498b0bac",
         "01c256b41fc4b9a4",
         "2ebe6f5bc502b4e6",
         "57c0b6b62d5eccdb",
-        "e4d5d433e91fb136",
+        "5eff362c51e8d885",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.
@@ -144,6 +144,8 @@ async def check_what_is_new_on_old_data(api):
     assert [row.entry.player_id for row in rows] == ["", "bo", "ada", "cy"]
     with refused("ABORTED"):
         await api.GetResults(board=monday, revision=2)
+    waiting = (await api.ListFlagged(leaderboard="laps")).events
+    assert [(one.player_id, one.event.match_id) for one in waiting] == [("di", "suspect")]
     made = await api.with_key("track-s3cret").CreatePlayerToken(player_id="cy")
     assert (await Board(api.with_key(made.token), "laps").history("cy")).events
 

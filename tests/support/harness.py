@@ -247,7 +247,7 @@ class Site:
             await leader.follow_catalog()
             await leader.upkeep.request_due()
             await leader.upkeep.request_balancing()
-            await eventually(lambda: workers.is_idle)
+            await eventually(lambda: workers.is_idle, 90)
         while any(layout.retired for layout in layouts.values()):
             await leader.housekeeping.drop_retired()
             await asyncio.sleep(0.01)

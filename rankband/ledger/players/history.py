@@ -55,6 +55,16 @@ class HistoryStore:
         async with self._turns.setdefault(player, asyncio.Lock()):
             return await self._servers.of(leaderboard, partition).scan(read)
 
+    async def by_match(
+        self, leaderboard: Leaderboard, player: bytes, after: bytes, limit: int
+    ) -> list[tuple[bytes, StoredEvent]]:
+        """Seats too. It reads only the table, so the ledger must have been flushed."""
+        partition, (first, end) = leaderboard.partition_of(player), identity_range(player)
+        where = leaderboard.id, partition, first + after, end
+        database = self._servers.of(leaderboard, partition)
+        found = await database.scan(lambda tx: tx.rows("events_by_match", *where, limit))
+        return [(identity[len(first) :], StoredEvent(*row)) for identity, *row in found]
+
     def matches_of_standings(
         self, leaderboard: Leaderboard, board_id: int, keys: list[bytes]
     ) -> Awaitable[dict[bytes, bytes]]:

@@ -26,7 +26,7 @@ from rankband.ledger.players.player_rows import (
 )
 from rankband.ledger.servers import Servers, delete_in_steps
 from rankband.model.boards import Board, State
-from rankband.model.events import COUNTS, ID_SEPARATOR, SEAT, StoredEvent
+from rankband.model.events import ID_SEPARATOR, SEAT, StoredEvent
 from rankband.model.fold import Standing
 from rankband.model.refold import Place, Played, Refold, board_ids_in
 from rankband.model.rules import Leaderboard
@@ -66,12 +66,11 @@ class Moderation:
 
         def change(rows: PlayerRows, is_checked: bool) -> int | None:
             event = rows.event(match)
-            state = event.state | COUNTS if counts else event.state & ~COUNTS
             board_ids = sorted(board_ids_in(event.board_ids))
             reading = _read_if_few(leaderboard, player, board_ids, {match: counts}, rows)
             if not (reading or is_checked):
                 return None
-            rows.save_events({match: event._replace(state=state)})
+            rows.save_events({match: event.with_verdict(counts)})
             if reading:
                 _amend(reading, reading.refold.standings, rows)
             # The job commits no later than the change, so no crash leaves a change without one.
@@ -127,6 +126,9 @@ class Moderation:
         return self._servers.home.read(
             lambda tx: [Ban(*row) for row in tx.rows("bans_after", *after, limit)]
         )
+
+    def bans_of(self, player: bytes) -> Awaitable[list[Ban]]:
+        return self._servers.home.read(lambda tx: [Ban(*row) for row in tx.rows("bans_of", player)])
 
     async def leaderboards_of(
         self, player: bytes, among: Iterable[Leaderboard]

@@ -10,6 +10,16 @@ WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
     AND (played_at, identity) < (?5, ?6)
 ORDER BY played_at DESC, identity DESC LIMIT ?7;
 
+-- name: events_by_match
+SELECT {event_columns} FROM events
+WHERE leaderboard = ? AND partition = ? AND identity > ? AND identity < ? ORDER BY identity LIMIT ?;
+
+-- name: events_to_review
+-- The condition on counts is that of an index.
+SELECT {event_columns} FROM events
+WHERE leaderboard = ? AND counts & 11 = 2 AND (played_at, identity) > (?, ?)
+ORDER BY played_at, identity LIMIT ?;
+
 -- name: members_between
 SELECT player FROM standings
 WHERE board = ? AND partition = ? AND player >= ? AND player < ? ORDER BY player LIMIT ?;
@@ -78,6 +88,9 @@ DELETE FROM marks WHERE player IS NOT NULL AND scope = ?;
 -- name: bans_after
 SELECT player, scope, made_at, reason FROM marks
 WHERE player IS NOT NULL AND (player, scope) > (?, ?) ORDER BY player, scope LIMIT ?;
+
+-- name: bans_of
+SELECT player, scope, made_at, reason FROM marks WHERE player = ? ORDER BY scope;
 
 -- name: scrub_bans
 UPDATE marks SET player = NULL, reason = NULL WHERE player = ?;

@@ -55,3 +55,5 @@ ALTER TABLE api_keys ADD COLUMN signing_key bytea NOT NULL
 
 CREATE TABLE erasures (digest bytea PRIMARY KEY, made_at bigint NOT NULL, tick bigint NOT NULL);
 CREATE INDEX erasures_by_tick ON erasures (tick);
+
+CREATE INDEX events_to_review ON events (leaderboard, played_at, identity) WHERE counts & 11 = 2;

@@ -69,3 +69,6 @@ CREATE TABLE erasures (
     tick INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX erasures_by_tick ON erasures (tick);
+
+-- Those that are FLAGGED, and neither COUNTS nor REVIEWED: see rankband.model.events.
+CREATE INDEX events_to_review ON events (leaderboard, played_at, identity) WHERE counts & 11 = 2;
