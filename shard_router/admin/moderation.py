@@ -100,7 +100,7 @@ def describe_bans(catalog: Catalog, bans: Iterable[Ban]) -> Iterator[pb.ListBans
         if not ban.scope or ban.scope in names:
             listed = pb.ListBansResponse.Ban(
                 player_id=ban.player.decode(),
-                leaderboard=names.get(ban.scope),
+                leaderboard=names.get(ban.scope, ""),
                 reason=ban.reason.decode(),
             )
             set_time(listed.banned_at, ban.made_at)

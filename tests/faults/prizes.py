@@ -35,10 +35,14 @@ class Payer:
         ask = self._clients.ask
         while self._note(await ask(self._next_page())):
             pass
-        expected = Counter(
-            (board.ref.leaderboard, board.ref.period, revision)
+        boards = [
+            board
             for rules in (await ask(admin.ListLeaderboardsRequest())).leaderboards
             for board in (await ask(admin.ListBoardsRequest(leaderboard=rules.id))).boards
+        ]
+        expected = Counter(
+            (board.ref.leaderboard, board.ref.period, revision)
+            for board in boards
             for revision in range(board.revision + 1)
             if board.state == admin.BOARD_STATE_FROZEN
         )
