@@ -91,7 +91,7 @@ def set_trap(spring, when, target, only_in_a_move):
 
     def spring_if(moment, arguments, result=None):
         # Both functions of a move take the new table third.
-        if moment == when and not (only_in_a_move and not arguments[2].revision):
+        if moment == when and (not only_in_a_move or (arguments[2] and arguments[2].revision)):
             spring()
         return result
 
