@@ -26,7 +26,8 @@ async def converge(clients):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await clients.resolve_doubts()
             await clients.league.resolve_doubts()
-            while lacking := await _what_is_lacking(clients):  # noqa: ASYNC110
+            while lacking := await _what_is_lacking(clients):
+                await clients.payer.mend()
                 await asyncio.sleep(0.25)
     except TimeoutError:
         history.complain(f"after {_PATIENCE_SECONDS} seconds of calm, {lacking}")

@@ -31,6 +31,11 @@ class Payer:
         for notice in [one for one in self.notices if one.id not in self._results][:2]:
             self._results[notice.id] = await self._clients.call(router, _results_of(notice))
 
+    async def mend(self):
+        """This only cuts the pauses short. A delivery that was lost would not be among them."""
+        self._receiver.status = 200
+        await self._clients.ask(admin.RedeliverNoticesRequest(id=self._webhook))
+
     async def check(self):
         ask = self._clients.ask
         while self._note(await ask(self._next_page())):
@@ -57,12 +62,10 @@ class Payer:
         await self._stack.aclose()
 
     async def _check_deliveries(self):
-        # This only cuts the pauses short. A delivery that was lost would not be among them.
-        self._receiver.status = 200
         for _ in range(_PATIENCE_SECONDS):
             if not (lost := {one.id for one in self.notices} - set(self._receiver.ids())):
                 return
-            await self._clients.ask(admin.RedeliverNoticesRequest(id=self._webhook))
+            await self.mend()
             await asyncio.sleep(1)
         self._complain(f"the webhook never got {len(lost)} notices")
 
