@@ -12,6 +12,7 @@ from rankband.model.periods import ALL_TIME, KINDS, NEVER
 from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
+from rankband.v1.admin_pb2 import SCORE_FORMAT_DURATION
 from shard_router.auth import require, require_right_to
 from shard_router.read.distribution import read_distribution
 from shard_router.read.friends import rank_friends
@@ -99,8 +100,12 @@ class LeaderboardService:
             divisions=rules.league.divisions,
             join_required=rules.join_required,
             max_attempts=rules.max_attempts,
+            is_duration=rules.score_format == SCORE_FORMAT_DURATION,
+            has_subscore=leaderboard.has_subscore,
         )
-        if (start := calendar.next_round_start(self._router.backends.clock())) != NEVER:
+        now = self._router.backends.clock()
+        reply.current_periods.extend(calendar.current(kind, now).name for kind in calendar.kinds)
+        if (start := calendar.next_round_start(now)) != NEVER:
             set_time(reply.next_round_starts_at, start)
         return reply
 

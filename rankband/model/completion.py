@@ -19,7 +19,7 @@ from rankband.model.tiers import check_tiers
 from rankband.v1 import admin_pb2 as pb
 
 # No stored standing depends on these.
-CHANGEABLE_RULES = ("ties", "public", "grace", "tiers", "regions", "periods")
+CHANGEABLE_RULES = ("ties", "public", "grace", "tiers", "regions", "periods", "score_format")
 # These can be set only as their kind of period is added.
 _RULES_OF_A_KIND = {
     "schedule": pb.PERIOD_ROUND,
@@ -48,6 +48,9 @@ def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
     )
     if given.HasField("subscore_order"):
         rules.subscore_order = _enum("subscore_order", pb.Order, given.subscore_order)
+    # Left unset for the default, as it is in the rules of earlier releases.
+    if _enum("score_format", pb.ScoreFormat, given.score_format) == pb.SCORE_FORMAT_DURATION:
+        rules.score_format = pb.SCORE_FORMAT_DURATION
     _complete_periods(given, rules)
     _complete_schedule(given, rules)
     _complete_groups(given, rules)

@@ -140,6 +140,25 @@ GROUPING_ONLY: Grouping.ValueType  # 3
 """It must name a group, and counts only there, as a lap time does."""
 Global___Grouping: _TypeAlias = Grouping  # noqa: Y015
 
+class _ScoreFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ScoreFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ScoreFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SCORE_FORMAT_UNSPECIFIED: _ScoreFormat.ValueType  # 0
+    SCORE_FORMAT_NUMBER: _ScoreFormat.ValueType  # 1
+    SCORE_FORMAT_DURATION: _ScoreFormat.ValueType  # 2
+    """Seconds, with the leaderboard's decimals, shown as 1:23.456."""
+
+class ScoreFormat(_ScoreFormat, metaclass=_ScoreFormatEnumTypeWrapper): ...
+
+SCORE_FORMAT_UNSPECIFIED: ScoreFormat.ValueType  # 0
+SCORE_FORMAT_NUMBER: ScoreFormat.ValueType  # 1
+SCORE_FORMAT_DURATION: ScoreFormat.ValueType  # 2
+"""Seconds, with the leaderboard's decimals, shown as 1:23.456."""
+Global___ScoreFormat: _TypeAlias = ScoreFormat  # noqa: Y015
+
 class _Role:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -317,6 +336,7 @@ class Leaderboard(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     JOIN_REQUIRED_FIELD_NUMBER: _builtins.int
     MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    SCORE_FORMAT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """1 to 128 bytes."""
     operator: Global___Operator.ValueType
@@ -342,6 +362,7 @@ class Leaderboard(_message.Message):
     """
     max_attempts: _builtins.int
     """A player's further events in a period are FAILED_PRECONDITION. 0 means no limit."""
+    score_format: Global___ScoreFormat.ValueType
     @_builtins.property
     def periods(self) -> _containers.RepeatedScalarFieldContainer[Global___Period.ValueType]:
         """One event counts in each. Empty means all-time, or with a `schedule`, rounds."""
@@ -390,10 +411,11 @@ class Leaderboard(_message.Message):
         schedule: Global___Schedule | None = ...,
         join_required: _builtins.bool = ...,
         max_attempts: _builtins.int = ...,
+        score_format: Global___ScoreFormat.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "grace", b"grace", "league", b"league", "schedule", b"schedule", "season_start", b"season_start", "subscore_order", b"subscore_order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "decimals", b"decimals", "grace", b"grace", "group_totals", b"group_totals", "grouping", b"grouping", "id", b"id", "join_required", b"join_required", "league", b"league", "max_attempts", b"max_attempts", "operator", b"operator", "order", b"order", "partitions", b"partitions", "periods", b"periods", "public", b"public", "regions", b"regions", "schedule", b"schedule", "season_days", b"season_days", "season_start", b"season_start", "subscore_order", b"subscore_order", "tiers", b"tiers", "ties", b"ties", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "decimals", b"decimals", "grace", b"grace", "group_totals", b"group_totals", "grouping", b"grouping", "id", b"id", "join_required", b"join_required", "league", b"league", "max_attempts", b"max_attempts", "operator", b"operator", "order", b"order", "partitions", b"partitions", "periods", b"periods", "public", b"public", "regions", b"regions", "schedule", b"schedule", "score_format", b"score_format", "season_days", b"season_days", "season_start", b"season_start", "subscore_order", b"subscore_order", "tiers", b"tiers", "ties", b"ties", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subscore_order: _TypeAlias = _typing.Literal["subscore_order"]  # noqa: Y015
     _WhichOneofArgType__subscore_order: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order"]  # noqa: Y015

@@ -229,7 +229,8 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateLeaderboard(self, request, context):
-        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
+        `score_format`.
         `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
         its own rules: `schedule`, or `season_start` and `season_days`.
         """

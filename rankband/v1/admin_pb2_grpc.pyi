@@ -36,7 +36,8 @@ class AdminServiceStub:
     GetLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]
     ListLeaderboards: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]
     UpdateLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]
-    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
+    `score_format`.
     `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
     its own rules: `schedule`, or `season_start` and `season_days`.
     """
@@ -107,7 +108,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]  # type: ignore[assignment]
     ListLeaderboards: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]  # type: ignore[assignment]
     UpdateLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]  # type: ignore[assignment]
-    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
+    `score_format`.
     `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
     its own rules: `schedule`, or `season_start` and `season_days`.
     """
@@ -199,7 +201,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.UpdateLeaderboardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.UpdateLeaderboardResponse, _abc.Awaitable[_admin_pb2.UpdateLeaderboardResponse]]:
-        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace` and `tiers`.
+        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
+        `score_format`.
         `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
         its own rules: `schedule`, or `season_start` and `season_days`.
         """

@@ -771,6 +771,9 @@ class GetFormatResponse(_message.Message):
     NEXT_ROUND_STARTS_AT_FIELD_NUMBER: _builtins.int
     JOIN_REQUIRED_FIELD_NUMBER: _builtins.int
     MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    IS_DURATION_FIELD_NUMBER: _builtins.int
+    HAS_SUBSCORE_FIELD_NUMBER: _builtins.int
+    CURRENT_PERIODS_FIELD_NUMBER: _builtins.int
     decimals: _builtins.int
     """Scores count units of 10^-decimals."""
     time_zone: _builtins.str
@@ -781,6 +784,10 @@ class GetFormatResponse(_message.Message):
     group_totals: _builtins.bool
     join_required: _builtins.bool
     max_attempts: _builtins.int
+    is_duration: _builtins.bool
+    """Scores are seconds, to be shown as 1:23.456."""
+    has_subscore: _builtins.bool
+    """Equal scores are ranked by their subscores."""
     @_builtins.property
     def periods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The kinds of period, as BoardRef names them."""
@@ -799,6 +806,10 @@ class GetFormatResponse(_message.Message):
     def next_round_starts_at(self) -> _timestamp_pb2.Timestamp:
         """Unset where no further round is scheduled."""
 
+    @_builtins.property
+    def current_periods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The name of the current period of each kind in `periods`."""
+
     def __init__(
         self,
         *,
@@ -814,10 +825,13 @@ class GetFormatResponse(_message.Message):
         next_round_starts_at: _timestamp_pb2.Timestamp | None = ...,
         join_required: _builtins.bool = ...,
         max_attempts: _builtins.int = ...,
+        is_duration: _builtins.bool = ...,
+        has_subscore: _builtins.bool = ...,
+        current_periods: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["next_round_starts_at", b"next_round_starts_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decimals", b"decimals", "divisions", b"divisions", "group_totals", b"group_totals", "has_groups", b"has_groups", "join_required", b"join_required", "max_attempts", b"max_attempts", "needs_group", b"needs_group", "next_round_starts_at", b"next_round_starts_at", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_periods", b"current_periods", "decimals", b"decimals", "divisions", b"divisions", "group_totals", b"group_totals", "has_groups", b"has_groups", "has_subscore", b"has_subscore", "is_duration", b"is_duration", "join_required", b"join_required", "max_attempts", b"max_attempts", "needs_group", b"needs_group", "next_round_starts_at", b"next_round_starts_at", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
