@@ -21,6 +21,7 @@ _COMMANDS = {
     "list": ("leaderboards", "List leaderboards and their rules."),
     "update": ("leaderboards", "Change a leaderboard's ties, grace, tiers, regions or periods."),
     "delete": ("leaderboards", "Delete a leaderboard."),
+    "apply": ("apply", "Make the leaderboards match a TOML file."),
     "submit": ("scores", "Record one score."),
     "import": ("import_file", "Record every row of a CSV, JSON Lines or Parquet file."),
     "export": ("export", "Write a board as CSV, JSON Lines or Parquet."),
@@ -33,6 +34,7 @@ _COMMANDS = {
     "groups": ("groups", "List a board's groups or cohorts, or a player's."),
     "join": ("groups", "Enter a player in a league or a tournament."),
     "profile": ("profiles", "Show or change a player's name, avatar, region and friends."),
+    "find": ("profiles", "Find players by their display name."),
     "history": ("profiles", "List a player's events."),
     "export-player": ("profiles", "Print all that is held about a player."),
     "void": ("moderation", "Take an event out of the count, or restore it."),
@@ -40,6 +42,7 @@ _COMMANDS = {
     "ban": ("moderation", "Take a player off the boards."),
     "unban": ("moderation", "End a ban."),
     "bans": ("moderation", "List the bans in force."),
+    "merge": ("moderation", "Make a guest's events an account's."),
     "erase": ("moderation", "Remove all trace of a player."),
     "audit": ("moderation", "List which key did what."),
     "boards": ("periods", "List a leaderboard's boards, live and frozen."),
@@ -58,6 +61,7 @@ _COMMANDS = {
     "backup": ("backups", "Write the data of `serve` into one file, while it runs."),
     "restore": ("backups", "Make a data folder from a backup."),
     "loadtest": ("loadtest", "Play a generated game on a service, and report its latency."),
+    "protos": ("protos", "Write the API's .proto files, to generate a client from."),
     "completion": ("completion", "Print the script for shell completion."),
 }
 _NEXT_STEPS: dict[type, str] = {
