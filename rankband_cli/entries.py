@@ -7,7 +7,7 @@ import click
 
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.output import count, print_columns, printable
-from rankband_cli.values import format_score, format_time
+from rankband_cli.values import format_time, score_in
 
 metadata_option = click.option(
     "--metadata", is_flag=True, help="Show the match that set each score."
@@ -46,7 +46,7 @@ def print_entries(
 
 
 def score_text(entry: pb.Entry, form: pb.GetFormatResponse) -> str:
-    return "-" if entry.unscored else format_score(entry.score, form.decimals)
+    return "-" if entry.unscored else score_in(form, entry.score)
 
 
 def move_text(entry: pb.Entry) -> str:

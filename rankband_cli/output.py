@@ -53,11 +53,13 @@ def print_columns(columns: Mapping[str, Sequence[str]], optional: Sequence[str] 
     print_table(list(columns), zip(*columns.values(), strict=True), optional)
 
 
-def print_bands(bands: Sequence[RebalanceResponse.Band], decimals: int) -> None:
+def print_bands(
+    bands: Sequence[RebalanceResponse.Band], decimals: int, is_duration: bool = False
+) -> None:
     columns = {
         ">Band": [str(number) for number in range(len(bands))],
-        ">Best score": [format_score(band.best_score, decimals) for band in bands],
-        ">Worst score": [format_score(band.worst_score, decimals) for band in bands],
+        ">Best score": [format_score(band.best_score, decimals, is_duration) for band in bands],
+        ">Worst score": [format_score(band.worst_score, decimals, is_duration) for band in bands],
         ">Players": [f"{band.players:,}" for band in bands],
         "Nodes": [", ".join(band.nodes) for band in bands],
     }

@@ -1,6 +1,7 @@
 """friends, standings, distribution and watch."""
 
 import json
+from collections import defaultdict
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -19,7 +20,7 @@ from rankband_cli.output import (
     to_json,
     wants_json,
 )
-from rankband_cli.values import format_score
+from rankband_cli.values import score_in
 
 _BAR_CELLS = 40
 
@@ -60,24 +61,26 @@ def standings(
     request = pb.GetPlayerRanksRequest(player_id=player, boards=boards, earlier_periods=earlier)
     results = client.call(request).results
     readable = {one.board.ref.leaderboard for one in results if not one.code}
-    decimals = {name: client.format_of(name).decimals for name in readable}
+    forms = defaultdict(pb.GetFormatResponse, {name: client.format_of(name) for name in readable})
     if wants_json():
-        listed = [to_json(one, decimals.get(one.board.ref.leaderboard, 0)) for one in results]
+        listed = [to_json(one, forms[one.board.ref.leaderboard].decimals) for one in results]
         print_json({"results": listed})
     else:
         print_table(
             ["Leaderboard", "Period", "Group", ">Rank", ">Of", ">Score", "Tier", "Problem"],
-            (_standing_row(one, decimals.get(one.board.ref.leaderboard, 0)) for one in results),
+            (_standing_row(one, forms[one.board.ref.leaderboard]) for one in results),
             optional=["Group", "Tier", "Problem"],
         )
     if any(one.code for one in results):
         raise click.exceptions.Exit(1)
 
 
-def _standing_row(result: pb.GetPlayerRanksResponse.Result, decimals: int) -> list[str]:
+def _standing_row(
+    result: pb.GetPlayerRanksResponse.Result, form: pb.GetFormatResponse
+) -> list[str]:
     board, entry, is_ranked = result.board, result.entry, result.HasField("entry")
     rank = f"{entry.rank:,}" if is_ranked else "-"
-    score = format_score(entry.score, decimals) if is_ranked else ""
+    score = score_in(form, entry.score) if is_ranked else ""
     total = "" if result.code else f"{board.total_players:,}"
     problem = result.message or "stale" * board.stale
     ref = board.ref
@@ -96,14 +99,14 @@ def distribution(client: Client, leaderboard: str, **options: Any) -> None:
     exit_if_json(reply, form.decimals)
     if fullest := max((bucket.players for bucket in reply.buckets), default=0):
         columns = {
-            ">From": [format_score(one.lowest_score, form.decimals) for one in reply.buckets],
-            ">To": [format_score(one.highest_score, form.decimals) for one in reply.buckets],
+            ">From": [score_in(form, one.lowest_score) for one in reply.buckets],
+            ">To": [score_in(form, one.highest_score) for one in reply.buckets],
             ">Players": [f"{one.players:,}" for one in reply.buckets],
             "": ["█" * -(-_BAR_CELLS * one.players // fullest) for one in reply.buckets],
         }
         print_columns(columns)
     for cutoff in reply.cutoffs:
-        click.echo(f"Top {cutoff.top_percent:g}%: {format_score(cutoff.score, form.decimals)}")
+        click.echo(f"Top {cutoff.top_percent:g}%: {score_in(form, cutoff.score)}")
     print_board(reply.board, ZoneInfo(form.time_zone))
 
 

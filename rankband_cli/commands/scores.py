@@ -13,7 +13,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, client_command, only_period_option, ranking_options
 from rankband_cli.entries import metadata_option, print_entries
 from rankband_cli.output import exit_if_json, printable
-from rankband_cli.values import format_score, in_zone, parse_score, parse_time
+from rankband_cli.values import in_zone, parse_score, parse_time, score_in
 
 _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 
@@ -35,9 +35,10 @@ _INT64 = click.IntRange(limits.INT64_MIN, limits.INT64_MAX)
 def submit(
     client: Client, leaderboard: str, player: str, points: str, time: str | None, **fields: Any
 ) -> None:
-    """Record POINTS for PLAYER."""
+    """Record POINTS for PLAYER: a number, or on a duration board a time such as 1:23.456."""
     form = client.format_of(leaderboard)
-    event = calls.event(player, parse_score(points, form.decimals), **fields)
+    units = parse_score(points, form.decimals, is_duration=form.is_duration)
+    event = calls.event(player, units, **fields)
     if time is not None:
         set_time(event.played_at, in_zone(parse_time(time), ZoneInfo(form.time_zone)))
     reply = client.submit(leaderboard, event)
@@ -48,7 +49,7 @@ def submit(
         click.echo("Kept, and not counted.")
     for result in reply.results:
         place = f"rank {result.rank:,}" if result.rank else "no rank just now"
-        score, period = format_score(result.score, form.decimals), result.board.period
+        score, period = score_in(form, result.score), result.board.period
         where = (
             "" if form.periods == ["all"] else " all-time" if period == "all" else f" in {period}"
         )

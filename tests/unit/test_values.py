@@ -17,6 +17,62 @@ def test_scores_survive_formatting():
     for decimals in range(19):
         for units in (INT64_MIN, INT64_MAX, 0, -1, chance.randint(INT64_MIN, INT64_MAX)):
             assert parse_score(format_score(units, decimals), decimals) == units
+            assert parse_score(format_score(units, decimals, True), decimals, None, True) == units
+
+
+@pytest.mark.parametrize(
+    ("text", "thousandths", "shown"),
+    [
+        ("1:23.456", 83_456, "1:23.456"),
+        ("0:59.9", 59_900, "0:59.900"),
+        ("1:02:03.004", 3_723_004, "1:02:03.004"),
+        ("83.456", 83_456, "1:23.456"),
+        ("01:23,456", 83_456, "1:23.456"),
+        ("1:23", 83_000, "1:23.000"),
+        ("75:00", 4_500_000, "1:15:00.000"),
+        ("100:00:00", 360_000_000, "100:00:00.000"),
+        ("-0:00.5", -500, "-0:00.500"),
+        ("1'23\"456", 83_456, "1:23.456"),
+        ("1'23.456", 83_456, "1:23.456"),
+        ("1h 02m 03.004s", 3_723_004, "1:02:03.004"),
+        ("PT1M23.456S", 83_456, "1:23.456"),
+        ("1 days 00:01:23.456000", 86_483_456, "24:01:23.456"),
+    ],
+)
+def test_durations_as_people_write_them(text, thousandths, shown):
+    assert parse_score(text, 3, is_duration=True) == thousandths
+    assert format_score(thousandths, 3, is_duration=True) == shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1:60", "1:60:00", "1:23:456", "1:2", "1.23.456", ":23", "1:23.4567", "1:23 PM", "PT", "1h2"],
+)
+def test_what_is_no_duration(text):
+    with pytest.raises(InvalidArgument):
+        parse_score(text, 3, is_duration=True)
+
+
+def test_a_time_on_a_board_of_numbers_names_the_rule():
+    with pytest.raises(InvalidArgument, match="--score-format duration"):
+        parse_score("1:23.456", 3)
+    with pytest.raises(InvalidArgument, match="not a number"):
+        parse_score("5m", 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "hundredths"),
+    [
+        ("8.595238095238095", 860),
+        ("1.005", 101),
+        ("-1.005", -101),
+        ("1.00499999", 100),
+        ("0:59.995", 6_000),
+        ("4e-3", 0),
+    ],
+)
+def test_halves_round_away_from_zero(text, hundredths):
+    assert parse_score(text, 2, is_duration=True, rounding=True) == hundredths
 
 
 @pytest.mark.parametrize(
