@@ -1,12 +1,14 @@
 """The web pages: plain files that call the HTTP API."""
 
-from importlib.resources import files
+from pathlib import Path
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_FOLDER = Path(__file__).parents[1] / "web"
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     # Whatever a player's text holds, it can run nothing and load nothing.
     "content-security-policy": "default-src 'self'; img-src 'self' data:; base-uri 'none';"
@@ -18,23 +20,36 @@ _HEADERS = {
 
 
 def page_routes(with_console: bool) -> list[BaseRoute]:
-    paths = {"/boards/{leaderboard}": "board.html"}
-    scripts = ["style.css", "common.js", "board.js"]
+    pages = {"/boards/{leaderboard}": "board.html"}
     if with_console:
-        paths["/console"] = "console.html"
-        scripts += "console.js", "chart.js", "player.js"
-    paths |= {f"/static/{name}": name for name in scripts}
+        pages["/console"] = "console.html"
+    assets = {
+        file.relative_to(_FOLDER).as_posix(): _response(file)
+        for file in _FOLDER.rglob("*")
+        if file.suffix in (".css", ".js")
+    }
 
     async def home(_: Request) -> Response:
         return RedirectResponse("console" if with_console else "docs")
 
-    return [Route("/", home), *(_file_route(path, name) for path, name in paths.items())]
+    async def asset(request: Request) -> Response:
+        if response := assets.get(request.path_params["name"]):
+            return response
+        raise HTTPException(404)
+
+    return [
+        Route("/", home),
+        Route("/static/{name:path}", asset),
+        *(Route(path, _response(_FOLDER / name), methods=["GET"]) for path, name in pages.items()),
+        *(Route(f"{path}/", _without_last_slash) for path in (*pages, "/docs")),
+    ]
 
 
-def _file_route(path: str, name: str) -> Route:
-    content = (files("shard_router") / "web" / name).read_bytes()
+def _response(file: Path) -> Response:
+    return Response(file.read_bytes(), 200, _HEADERS, _TYPES[file.suffix])
 
-    async def respond(_: Request) -> Response:
-        return Response(content, 200, _HEADERS, _TYPES[name.rpartition(".")[2]])
 
-    return Route(path, respond)
+async def _without_last_slash(request: Request) -> Response:
+    """Relative, so that it holds behind a proxy that adds a prefix."""
+    name, query = request.scope["path"].split("/")[-2], request.scope["query_string"]
+    return RedirectResponse(f"../{name}?{query.decode('latin-1')}".removesuffix("?"))

@@ -28,7 +28,7 @@ function row(entry) {
       entry.tier && element("span", { class: "tier" }, entry.tier),
       MOVES[entry.move] && element("span", { class: "tier" }, MOVES[entry.move]),
     ),
-    element("td", { class: "number" }, element("span", { class: "score" }, entry.unscored ? "–" : score(entry.score, format.decimals))),
+    element("td", { class: "number" }, element("span", { class: "score" }, entry.unscored ? "–" : score(entry.score, format))),
   );
 }
 

@@ -25,7 +25,7 @@ export function axisFor(bands) {
 const svg = (name, attributes, ...children) => element(`svg:${name}`, attributes, ...children);
 const percent = (share) => `${100 * share}%`;
 
-export function drawHistogram(axis, buckets, bands, colorOf, decimals) {
+export function drawHistogram(axis, buckets, bands, colorOf, format) {
   const [first, last] = [buckets[0], buckets.at(-1)];
   const places = buckets.map((bucket) => [axis.at(bucket.lowest_score), axis.at(Number(bucket.highest_score) + 1)]);
   const densities = buckets.map((bucket, n) => bucket.players / Math.max(places[n][1] - places[n][0], 1e-9));
@@ -43,7 +43,7 @@ export function drawHistogram(axis, buckets, bands, colorOf, decimals) {
       const height = Math.max((HEIGHT * densities[n]) / tallest, bucket.players ? 2 : 0);
       if (right > left && height) {
         const shape = { x: percent(left), width: percent(right - left), y: String(HEIGHT - height), height, fill: colorOf(band.nodes[0]) };
-        parts.push(svg("rect", shape, svg("title", {}, describeBand(band, index, decimals))));
+        parts.push(svg("rect", shape, svg("title", {}, describeBand(band, index, format))));
       }
     });
     if (place) parts.push(svg("line", { class: "edge", x1: percent(from), x2: percent(from), y2: HEIGHT }));
@@ -51,31 +51,31 @@ export function drawHistogram(axis, buckets, bands, colorOf, decimals) {
   const labels = [0.25, 0.5, 0.75].map((share) => buckets[places.findIndex(([, right]) => right > share)]);
   for (const bucket of new Set(labels.filter((one) => one && one !== first && one !== last))) {
     const x = percent(axis.at(bucket.lowest_score));
-    parts.push(svg("text", { x, y: HEIGHT + 16, "text-anchor": "middle" }, score(bucket.lowest_score, decimals)));
+    parts.push(svg("text", { x, y: HEIGHT + 16, "text-anchor": "middle" }, score(bucket.lowest_score, format)));
   }
   parts.push(
-    svg("text", { y: HEIGHT + 16 }, score(first.lowest_score, decimals)),
-    svg("text", { x: "100%", y: HEIGHT + 16, "text-anchor": "end" }, score(last.highest_score, decimals)),
+    svg("text", { y: HEIGHT + 16 }, score(first.lowest_score, format)),
+    svg("text", { x: "100%", y: HEIGHT + 16, "text-anchor": "end" }, score(last.highest_score, format)),
   );
   const label = `Players by score, cut into ${count(bands.length, "band")}`;
   return svg("svg", { width: "100%", height: HEIGHT + 22, role: "img", "aria-label": label }, ...parts);
 }
 
 // With groups, a band is a run of groups, and its scores say nothing.
-export function drawBands(bands, colorOf, { decimals, hasGroups }) {
+export function drawBands(bands, colorOf, { format, hasGroups }) {
   const total = bands.reduce((sum, band) => sum + band.players, 0);
   const isBestRight = !hasGroups && !bands.some((band) => BigInt(band.best_score) < BigInt(band.worst_score));
   const cells = bands.map((band, index) =>
     element(
       "div",
-      { title: describeBand(band, index, decimals, hasGroups), style: { flexGrow: total ? band.players : 1 } },
+      { title: describeBand(band, index, format, hasGroups), style: { flexGrow: total ? band.players : 1 } },
       ...band.nodes.map((node) => element("span", { style: { background: colorOf(node), height: `${STRIP}px` } })),
     ),
   );
   return element("div", { class: "bands" }, ...(isBestRight ? cells.reverse() : cells));
 }
 
-function describeBand(band, index, decimals, hasGroups) {
-  const scores = hasGroups ? "" : `${score(band.best_score, decimals)} to ${score(band.worst_score, decimals)}, `;
+function describeBand(band, index, format, hasGroups) {
+  const scores = hasGroups ? "" : `${score(band.best_score, format)} to ${score(band.worst_score, format)}, `;
   return `Band ${index}: ${number(band.players)} players, ${scores}on ${band.nodes.join(" and ")}`;
 }
