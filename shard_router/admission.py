@@ -8,6 +8,7 @@ from typing import Any
 
 from rankband import limits
 from rankband.errors import Overloaded
+from rankband.v1.leaderboard_pb2 import FindPlayersRequest, GetTopRequest
 
 _TICK_SECONDS = 0.01
 
@@ -92,7 +93,14 @@ def entries_asked_by(request: Any) -> int:
     if type(request) is bytes:
         return 0
     given = {field.name: value for field, value in request.ListFields()}
-    # A plain first page is read once for all who ask.
-    is_shared = given.keys() <= {"board", "limit"}
-    page: int = 0 if is_shared else given.get("limit", 0) + 2 * given.get("neighbors", 0)
+    if isinstance(request, FindPlayersRequest):
+        return limits.NAMES_PER_SEARCH
+    page: int = given.get("limit", 0) + 2 * given.get("neighbors", 0)
     return page + len(given.get("player_ids", ())) + len(given.get("friend_ids", ()))
+
+
+def is_shared(request: Any) -> bool:
+    """A plain first page is read once for all who ask."""
+    return isinstance(request, GetTopRequest) and not (
+        request.offset or request.page_token or request.include_metadata
+    )

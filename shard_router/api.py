@@ -47,6 +47,7 @@ _READS = {
     "GetRanks",
     "GetTop",
     "GetFriendsBoard",
+    "FindPlayers",
     "GetFormat",
     "GetPlayerRanks",
     "GetDistribution",

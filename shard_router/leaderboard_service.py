@@ -15,6 +15,7 @@ from rankband.v1 import leaderboard_pb2 as pb
 from rankband.v1.admin_pb2 import SCORE_FORMAT_DURATION
 from shard_router.auth import require, require_right_to
 from shard_router.read.distribution import read_distribution
+from shard_router.read.finding import find_players
 from shard_router.read.friends import rank_friends
 from shard_router.read.groups import group_in, groups_of_player, list_groups, require_groups, resume
 from shard_router.read.page_tokens import entries_in_a_page, group_of_token, read_token
@@ -125,6 +126,16 @@ class LeaderboardService:
         distinct = list(dict.fromkeys(players))
         found = await self._ranks(board, group, distinct, request.include_metadata)
         return rank_friends(leaderboard, group, found)
+
+    async def FindPlayers(
+        self, request: pb.FindPlayersRequest, key: ApiKey
+    ) -> pb.FindPlayersResponse:
+        board = self.board(request.board, key.role)
+        if request.board.group_totals:
+            raise InvalidArgument("groups have no display names, so group_totals cannot be used")
+        group = group_in(board[0], request.board, of_one_player=True)
+        profiles = self._router.backends.ledger.profiles
+        return await find_players(profiles, await self._router.reader(board), group, request)
 
     async def GetDistribution(
         self, request: pb.GetDistributionRequest, key: ApiKey

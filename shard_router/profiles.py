@@ -9,6 +9,7 @@ from rankband.model.events import FLAGGED, ID_SEPARATOR, StoredEvent
 from rankband.model.rules import check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.auth import require_right_to
+from shard_router.read.finding import check_search
 from shard_router.read.page_tokens import open_moment, page_size, seal_moment
 from shard_router.router import Router
 
@@ -55,6 +56,11 @@ def _change_from(profile: pb.Profile) -> ProfileChange:
 
 async def get_profiles(router: Router, request: pb.GetProfilesRequest) -> pb.GetProfilesResponse:
     store, players = router.backends.ledger.profiles, check_ids("player_ids", request.player_ids)
+    if request.display_name:
+        if players:
+            raise InvalidArgument("player_ids and display_name cannot be used together")
+        start = check_search("display_name", request.display_name)
+        players = await store.named(start, 0, limits.FOUND_PLAYERS)
     if request.include_friends:
         most = limits.BATCH_FRIENDSHIPS // limits.BATCH_PLAYERS
         check_at_most("player_ids with include_friends", len(players), most)

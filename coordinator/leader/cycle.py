@@ -22,7 +22,7 @@ from rankband.tasks import Tasks
 _ROUND_SECONDS = 0.25
 # Each look at a large board reads all of its bands.
 _BALANCING_SECONDS = 2
-_COUNTING_SECONDS = 10
+_COUNTING_SECONDS = _INDEXING_SECONDS = 10
 
 
 class Leader:
@@ -55,6 +55,7 @@ class Leader:
         repeat("timers", self.upkeep.request_due, _ROUND_SECONDS)
         repeat("balancing", self.upkeep.request_balancing, _BALANCING_SECONDS)
         repeat("pruning", self.housekeeping.prune_catalog, RETENTION_SECONDS)
+        repeat("indexing names", backends.ledger.profiles.index_names, _INDEXING_SECONDS)
         if not backends.ledger.is_rehearsal:
             repeat("delivering", self.deliveries.start_due, 1)
         repeat("counting deliveries", self.deliveries.count, _COUNTING_SECONDS)

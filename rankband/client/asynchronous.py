@@ -97,6 +97,7 @@ class AsyncClient(BaseClient[grpc.aio.Channel]):
     export_player = _method(calls.export_player)
     create_webhook = _method(calls.create_webhook)
     entries = _iterator(calls.entries)
+    find = _iterator(calls.find)
     groups = _iterator(calls.groups)
     groups_of = _iterator(calls.groups_of)
     results = _iterator(calls.results)

@@ -92,6 +92,7 @@ class Client(BaseClient[grpc.Channel]):
     export_player = _method(calls.export_player)
     create_webhook = _method(calls.create_webhook)
     entries = _iterator(calls.entries)
+    find = _iterator(calls.find)
     groups = _iterator(calls.groups)
     groups_of = _iterator(calls.groups_of)
     results = _iterator(calls.results)

@@ -135,6 +135,7 @@ def submit_many(
             failure.index += sent
         whole.failures.extend(reply.failures)
         whole.too_late_indexes.extend(sent + index for index in reply.too_late_indexes)
+        whole.uncounted_indexes.extend(sent + index for index in reply.uncounted_indexes)
         whole.results.extend(reply.results)
         sent += len(some)
     return whole
@@ -229,6 +230,14 @@ def friends(
         include_metadata=metadata,
     )
     return call(_on(request, leaderboard, period, region, group, totals))
+
+
+def find(
+    leaderboard: str, name: str, *, period: str = "", region: str = "", group: str = ""
+) -> Pages[pb.FindPlayersResponse.Result]:
+    """The players on a board whose display names begin with `name`, exact matches first."""
+    request = pb.FindPlayersRequest(name=name, limit=limits.FOUND_PLAYERS)
+    return _pages(_on(request, leaderboard, period, region, group), "results")
 
 
 def standings(
@@ -405,6 +414,7 @@ def create(
     schedule: admin.Schedule | None = None,
     join_required: bool = False,
     max_attempts: int = 0,
+    score_format: Literal["number", "duration"] = "number",
 ) -> Steps[admin.Leaderboard]:
     """Creates a leaderboard. Repeating it with the same rules changes nothing.
 
@@ -434,6 +444,7 @@ def create(
         schedule=schedule,
         join_required=join_required,
         max_attempts=max_attempts,
+        score_format=f"SCORE_FORMAT_{score_format.upper()}",
     )
     if season_start:
         set_time(rules.season_start, _micros(season_start))

@@ -1,5 +1,6 @@
 """Decides what each event of a commit does: it counts, it is a duplicate, or it fails alone."""
 
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from rankband.model.events import COUNTS, FLAGGED, FUTURE_US, RETIMED, Event, St
 from rankband.model.fold import Standing, fold_for
 from rankband.model.keys import time_of
 from rankband.model.rules import Leaderboard
+from rankband.model.totals import changed_totals
 
 
 class Counted(NamedTuple):
@@ -22,9 +24,10 @@ class Counted(NamedTuple):
 
 
 # Whether it was a duplicate; the boards where it counts; the player's key prefix just after it, on
-# each of those in each of its groups; those groups; and for a Join, the attempts used.
+# each of those in each of its groups; those groups; for a Join, the attempts used; and whether
+# it is kept without counting.
 # A prefix is empty if they are not there, and None on a frozen board, whose archive must be asked.
-Recorded = tuple[bool, Counted, list[bytes | None], bytes, int]
+Recorded = tuple[bool, Counted, list[bytes | None], bytes, int, bool]
 Outcome = Recorded | RankbandError
 
 
@@ -117,13 +120,14 @@ def record_events(
             groups = stored.groups
             if not (route.to_fold or route.refusal):
                 present = _prefixes(route, members_of(player, groups))
-                outcomes.append((True, route.counted, present, groups, 0))
+                is_hidden = not stored.counts or player in banned
+                outcomes.append((True, route.counted, present, groups, 0, is_hidden))
                 continue
             # A backfill counts it where it was once too late.
             at, only_periods, region = stored.played_at, stored.only_periods, stored.region
             metadata, state = stored.metadata, stored.state
         elif identity in erased:
-            outcomes.append((True, route.counted, [], groups, 0))
+            outcomes.append((True, route.counted, [], groups, 0, False))
             continue
         if route.refusal:
             outcomes.append(route.refusal)
@@ -134,7 +138,7 @@ def record_events(
                 continue
             groups, attempts = entered
             if scope.joining:
-                outcomes.append((False, route.counted, [], groups, attempts))
+                outcomes.append((False, route.counted, [], groups, attempts, False))
                 continue
             if event.played_at is not None and at != event.played_at:
                 state |= RETIMED
@@ -143,13 +147,17 @@ def record_events(
             later = _time_to_win(leaderboard, event, at, route, members)
             at, state = later, state | RETIMED * (later > at)
         is_shown = state & COUNTS and player not in banned
-        standings = []
+        standings, totals = [], []
         try:
             for update in route.to_fold if is_shown else ():
                 for member, head in members:
                     held = update.changed.get(member) or update.before.get(member)
                     standing = fold(held, points, subscore, at, event.match, head)
                     standings.append((update, member, held, standing))
+                if leaderboard.has_totals:
+                    moves = [one[1:] for one in standings[-len(members) :]]
+                    so_far = ChainMap(update.changed, update.before)
+                    totals.append((update, changed_totals(leaderboard, so_far, moves, False)))
         except OutOfRange as overflow:
             outcomes.append(overflow)
             continue
@@ -158,6 +166,8 @@ def record_events(
             if standing is not held:
                 update.changed[member] = standing
             prefixes.append(standing[0])
+        for update, new in totals:
+            update.changed |= {member: total for member, total in new.items() if total}
         if stored or not is_shown:
             prefixes = _prefixes(route, members)
         if gate and not stored:
@@ -174,7 +184,7 @@ def record_events(
             state,
             groups,
         )
-        outcomes.append((False, route.counted, prefixes, groups, 0))
+        outcomes.append((False, route.counted, prefixes, groups, 0, not is_shown))
     return outcomes, rows
 
 

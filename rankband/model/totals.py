@@ -1,11 +1,13 @@
 """A group's total is a standing on the same board as its members', so both change in one batch.
 
 Its key has no time, which a void could not take back without reading the whole group. Where other
-standings have a match, it has its number of members and its exact sums. Those can outgrow a key.
+standings have a match, it has its number of members and its exact sums. An event that would take
+those beyond int64 is refused. A correction is not, and the key then has the nearest int64.
 """
 
 from collections.abc import Iterable, Mapping
 
+from rankband.errors import OutOfRange, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
 from rankband.model.fold import Standing
 from rankband.model.groups import EVERYONE, TOTALS
@@ -26,7 +28,10 @@ def totals_of(leaderboard: Leaderboard, members: Iterable[bytes]) -> set[bytes]:
 
 
 def changed_totals(
-    leaderboard: Leaderboard, held: Mapping[bytes, Standing], changes: Iterable[Change]
+    leaderboard: Leaderboard,
+    held: Mapping[bytes, Standing],
+    changes: Iterable[Change],
+    may_overflow: bool = True,
 ) -> dict[bytes, Standing | None]:
     """`held` has the totals so far. None is for a group that has no member left."""
     grouping, key_format = leaderboard.grouping, leaderboard.key_format
@@ -41,6 +46,10 @@ def changed_totals(
             if standing:
                 score, subscore, _ = key_format.decode(standing[0])
                 found[:] = found[0] + sign, found[1] + sign * score, found[2] + sign * subscore
+    for total, (_, score, subscore) in () if may_overflow else sums.items():
+        if (_within_int64(score), _within_int64(subscore)) != (score, subscore):
+            name = quoted(grouping.player_of(total))
+            raise OutOfRange(f"points: the total of the group {name} would overflow int64")
     head = grouping.tag_of(TOTALS) + SCORED
 
     def standing_of(members: int, score: int, subscore: int) -> Standing | None:

@@ -342,8 +342,11 @@ class SubmitScoreResponse(_message.Message):
 
     DUPLICATE_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    UNCOUNTED_FIELD_NUMBER: _builtins.int
     duplicate: _builtins.bool
     """The event was already recorded, and nothing changed."""
+    uncounted: _builtins.bool
+    """The event is kept and not counted: it is flagged or voided, or its player is banned."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___BoardResult]:
         """Global boards first, in the order of the leaderboard's periods. On each board, the ranking of
@@ -355,10 +358,11 @@ class SubmitScoreResponse(_message.Message):
         *,
         duplicate: _builtins.bool = ...,
         results: _abc.Iterable[Global___BoardResult] | None = ...,
+        uncounted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duplicate", b"duplicate", "results", b"results", "uncounted", b"uncounted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -429,6 +433,7 @@ class SubmitScoresResponse(_message.Message):
     FAILURES_FIELD_NUMBER: _builtins.int
     TOO_LATE_INDEXES_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    UNCOUNTED_INDEXES_FIELD_NUMBER: _builtins.int
     accepted: _builtins.int
     duplicates: _builtins.int
     @_builtins.property
@@ -441,6 +446,10 @@ class SubmitScoresResponse(_message.Message):
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubmitScoreResponse]:
         """With `return_results`: one for each event, in order; empty for a failed one."""
 
+    @_builtins.property
+    def uncounted_indexes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Events that are kept and not counted, as in SubmitScoreResponse."""
+
     def __init__(
         self,
         *,
@@ -449,10 +458,11 @@ class SubmitScoresResponse(_message.Message):
         failures: _abc.Iterable[Global___SubmitScoresResponse.Failure] | None = ...,
         too_late_indexes: _abc.Iterable[_builtins.int] | None = ...,
         results: _abc.Iterable[Global___SubmitScoreResponse] | None = ...,
+        uncounted_indexes: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "duplicates", b"duplicates", "failures", b"failures", "results", b"results", "too_late_indexes", b"too_late_indexes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "duplicates", b"duplicates", "failures", b"failures", "results", b"results", "too_late_indexes", b"too_late_indexes", "uncounted_indexes", b"uncounted_indexes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -735,6 +745,85 @@ class GetFriendsBoardResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetFriendsBoardResponse: _TypeAlias = GetFriendsBoardResponse  # noqa: Y015
+
+@_typing.final
+class FindPlayersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BOARD_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Case, Unicode form and spacing do not matter."""
+    limit: _builtins.int
+    """10 if unset; up to 100."""
+    page_token: _builtins.str
+    @_builtins.property
+    def board(self) -> Global___BoardRef: ...
+    def __init__(
+        self,
+        *,
+        board: Global___BoardRef | None = ...,
+        name: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "limit", b"limit", "name", b"name", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindPlayersRequest: _TypeAlias = FindPlayersRequest  # noqa: Y015
+
+@_typing.final
+class FindPlayersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Result(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BOARD_FIELD_NUMBER: _builtins.int
+        ENTRY_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def board(self) -> Global___BoardInfo: ...
+        @_builtins.property
+        def entry(self) -> Global___Entry: ...
+        def __init__(
+            self,
+            *,
+            board: Global___BoardInfo | None = ...,
+            entry: Global___Entry | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "entry", b"entry"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["board", b"board", "entry", b"entry"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """A page tries 1,000 profiles, so one that is short or empty can still have a next."""
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___FindPlayersResponse.Result]:
+        """By name, so exact matches come first."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___FindPlayersResponse.Result] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FindPlayersResponse: _TypeAlias = FindPlayersResponse  # noqa: Y015
 
 @_typing.final
 class GetFormatRequest(_message.Message):
@@ -1416,7 +1505,10 @@ class GetProfilesRequest(_message.Message):
 
     PLAYER_IDS_FIELD_NUMBER: _builtins.int
     INCLUDE_FRIENDS_FIELD_NUMBER: _builtins.int
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     include_friends: _builtins.bool
+    display_name: _builtins.str
+    """Instead of `player_ids`: the first 100 whose names begin with this, as in FindPlayers."""
     @_builtins.property
     def player_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Up to 5,000; with `include_friends`, up to 20."""
@@ -1426,10 +1518,11 @@ class GetProfilesRequest(_message.Message):
         *,
         player_ids: _abc.Iterable[_builtins.str] | None = ...,
         include_friends: _builtins.bool = ...,
+        display_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_friends", b"include_friends", "player_ids", b"player_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["display_name", b"display_name", "include_friends", b"include_friends", "player_ids", b"player_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -64,6 +64,11 @@ class LeaderboardServiceStub:
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetFriendsBoardRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetFriendsBoardResponse.FromString,
                 _registered_method=True)
+        self.FindPlayers = channel.unary_unary(
+                '/rankband.v1.LeaderboardService/FindPlayers',
+                request_serializer=rankband_dot_v1_dot_leaderboard__pb2.FindPlayersRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_leaderboard__pb2.FindPlayersResponse.FromString,
+                _registered_method=True)
         self.GetFormat = channel.unary_unary(
                 '/rankband.v1.LeaderboardService/GetFormat',
                 request_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetFormatRequest.SerializeToString,
@@ -181,6 +186,13 @@ class LeaderboardServiceServicer:
 
     def GetFriendsBoard(self, request, context):
         """A player and their friends, ranked among themselves.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindPlayers(self, request, context):
+        """The players on a board whose display names begin with some text.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -324,6 +336,11 @@ def add_LeaderboardServiceServicer_to_server(servicer, server):
                     servicer.GetFriendsBoard,
                     request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.GetFriendsBoardRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_leaderboard__pb2.GetFriendsBoardResponse.SerializeToString,
+            ),
+            'FindPlayers': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindPlayers,
+                    request_deserializer=rankband_dot_v1_dot_leaderboard__pb2.FindPlayersRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_leaderboard__pb2.FindPlayersResponse.SerializeToString,
             ),
             'GetFormat': grpc.unary_unary_rpc_method_handler(
                     servicer.GetFormat,
@@ -563,6 +580,33 @@ class LeaderboardService:
             '/rankband.v1.LeaderboardService/GetFriendsBoard',
             rankband_dot_v1_dot_leaderboard__pb2.GetFriendsBoardRequest.SerializeToString,
             rankband_dot_v1_dot_leaderboard__pb2.GetFriendsBoardResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindPlayers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.LeaderboardService/FindPlayers',
+            rankband_dot_v1_dot_leaderboard__pb2.FindPlayersRequest.SerializeToString,
+            rankband_dot_v1_dot_leaderboard__pb2.FindPlayersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class LeaderboardServiceStub:
     """A page of the board, best first."""
     GetFriendsBoard: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetFriendsBoardRequest, _leaderboard_pb2.GetFriendsBoardResponse]
     """A player and their friends, ranked among themselves."""
+    FindPlayers: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.FindPlayersRequest, _leaderboard_pb2.FindPlayersResponse]
+    """The players on a board whose display names begin with some text."""
     GetFormat: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetFormatRequest, _leaderboard_pb2.GetFormatResponse]
     """What a client needs to show and parse a leaderboard's scores and times."""
     GetPlayerRanks: _grpc.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerRanksRequest, _leaderboard_pb2.GetPlayerRanksResponse]
@@ -92,6 +94,8 @@ class LeaderboardServiceAsyncStub(LeaderboardServiceStub):
     """A page of the board, best first."""
     GetFriendsBoard: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetFriendsBoardRequest, _leaderboard_pb2.GetFriendsBoardResponse]  # type: ignore[assignment]
     """A player and their friends, ranked among themselves."""
+    FindPlayers: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.FindPlayersRequest, _leaderboard_pb2.FindPlayersResponse]  # type: ignore[assignment]
+    """The players on a board whose display names begin with some text."""
     GetFormat: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetFormatRequest, _leaderboard_pb2.GetFormatResponse]  # type: ignore[assignment]
     """What a client needs to show and parse a leaderboard's scores and times."""
     GetPlayerRanks: _aio.UnaryUnaryMultiCallable[_leaderboard_pb2.GetPlayerRanksRequest, _leaderboard_pb2.GetPlayerRanksResponse]  # type: ignore[assignment]
@@ -174,6 +178,14 @@ class LeaderboardServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_leaderboard_pb2.GetFriendsBoardResponse, _abc.Awaitable[_leaderboard_pb2.GetFriendsBoardResponse]]:
         """A player and their friends, ranked among themselves."""
+
+    @_abc_1.abstractmethod
+    def FindPlayers(
+        self,
+        request: _leaderboard_pb2.FindPlayersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_leaderboard_pb2.FindPlayersResponse, _abc.Awaitable[_leaderboard_pb2.FindPlayersResponse]]:
+        """The players on a board whose display names begin with some text."""
 
     @_abc_1.abstractmethod
     def GetFormat(

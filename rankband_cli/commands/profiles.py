@@ -1,4 +1,4 @@
-"""profile, history and export-player."""
+"""profile, find, history and export-player."""
 
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -36,6 +36,23 @@ def profile(client: Client, player: str, **fields: Any) -> None:
         ("Friends", ", ".join(found.friend_ids)),
     ):
         click.echo(f"{label:9}{printable(text)}".rstrip())
+
+
+@click.command()
+@click.argument("name")
+@client_command
+def find(client: Client, name: str) -> None:
+    """List up to 100 players whose display names begin with NAME, exact matches first."""
+    reply = client.call(pb.GetProfilesRequest(display_name=name))
+    exit_if_json(reply)
+    if not reply.profiles:
+        raise NotFound(f"no display name begins with {quoted(name)}")
+    columns = {
+        "Player": [one.player_id for one in reply.profiles],
+        "Name": [one.display_name for one in reply.profiles],
+        "Region": [one.region for one in reply.profiles],
+    }
+    print_columns(columns, optional=["Region"])
 
 
 @click.command()

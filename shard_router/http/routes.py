@@ -24,6 +24,7 @@ ROUTES = [
     HttpRoute("POST", f"{_BOARD}/ranks", "GetRanks", "The same, for a list too long for a URL."),
     HttpRoute("GET", f"{_BOARD}/friends/{{player}}", "GetFriendsBoard", "A player among friends."),
     HttpRoute("POST", f"{_BOARD}/friends/{{player}}", "GetFriendsBoard", "The same, for many."),
+    HttpRoute("GET", f"{_BOARD}/find", "FindPlayers", "Players by their display name."),
     HttpRoute("GET", f"{_BOARD}/distribution", "GetDistribution", "How the scores are spread."),
     HttpRoute("GET", f"{_BOARD}/watch", "WatchTop", "The top, as server-sent events."),
     HttpRoute("GET", f"{_BOARD}/format", "GetFormat", "Decimals, time zone, periods and regions."),

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from rankband import limits, metrics
 from rankband.errors import Overloaded, RankbandError, Unauthenticated
 from rankband.model.rules import check_at_most
-from shard_router.admission import entries_asked_by
+from shard_router.admission import entries_asked_by, is_shared
 from shard_router.api import Api, Method, Reply
 from shard_router.grpc.request_meter import too_large
 
@@ -53,7 +53,7 @@ class KeylessGate:
     async def call(self, method: Method, request: Any, authorization: str | None) -> Reply:
         request = await self.screen(method, request, authorization)
         # A small request can ask for a large reply, which takes memory while it is put together.
-        if not (calls := entries_asked_by(request) // limits.CALL_ENTRIES):
+        if is_shared(request) or not (calls := entries_asked_by(request) // limits.CALL_ENTRIES):
             return await self._api.call(method, request, authorization)
         if not (taken := self.room.enter(calls * limits.CALL_BYTES)):
             metrics.count_error(method.descriptor.name, error := Overloaded())

@@ -166,7 +166,7 @@ class Writer:
             if submission.wants_ranks:
                 for event, outcome in zip(submission.events, own, strict=True):
                     if not isinstance(outcome, RankbandError):
-                        _, counted, prefixes, groups, _ = outcome
+                        _, counted, prefixes, groups, _, _ = outcome
                         places = product(counted.board_ids, groups.split(ID_SEPARATOR))
                         for (board_id, group), prefix in zip(places, prefixes, strict=True):
                             if prefix and board_id in to_rank:

@@ -151,8 +151,7 @@ def _unpack_written(packed: bytes) -> Written:
     shared, plain, ranks = msgpack.unpackb(packed, strict_map_key=False)
     counted = {number: Counted(*fields) for number, fields in shared.items()}
     return [
-        error_for(*one) if len(one) == 2 else (one[0], counted[one[1]], one[2], one[3], one[4])
-        for one in plain
+        error_for(*one) if len(one) == 2 else (one[0], counted[one[1]], *one[2:]) for one in plain
     ], ranks
 
 

@@ -29,7 +29,7 @@ async def join(router: Router, request: pb.JoinRequest) -> pb.JoinResponse:
     if isinstance(outcome, RankbandError):
         raise outcome
 
-    _, counted, _, cohort, attempts = outcome
+    _, counted, _, cohort, attempts, _ = outcome
     reply, group = pb.JoinResponse(), leaderboard.grouping.named(cohort)
     if most := leaderboard.rules.max_attempts:
         reply.attempts_left = most - attempts

@@ -67,6 +67,8 @@ class Submitting:
                 duplicates += 1
             elif outcome[1].too_late:
                 reply.too_late_indexes.append(index)
+            if outcome[5]:
+                reply.uncounted_indexes.append(index)
             if wants_results:
                 _fill_result(results[index], leaderboard, event.player, outcome, ranks, in_archives)
         await self._fill_from_archives(leaderboard, in_archives)
@@ -126,7 +128,7 @@ def _fill_result(
     ranks: Ranks,
     in_archives: _InArchives,
 ) -> None:
-    reply.duplicate, counted, prefixes, groups, _ = recorded
+    reply.duplicate, counted, prefixes, groups, _, reply.uncounted = recorded
     remaining, member = iter(prefixes), leaderboard.grouping.member
     for period, region, board_id in counted.slots:
         for group in groups.split(ID_SEPARATOR):

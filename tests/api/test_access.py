@@ -19,6 +19,7 @@ from support.marks import long_unless
 
 READS = {
     "ListGroups",
+    "FindPlayers",
     "GetPlayerGroups",
     "GetRank",
     "GetRanks",
@@ -59,7 +60,10 @@ OPEN_ROUTES = {
     *("GET /static/common.js", "GET /static/board.js"),
 }
 READ_ROUTES = {
-    *(f"GET {BOARD}/{rest}" for rest in ("top", "ranks", "distribution", "watch", "format")),
+    *(
+        f"GET {BOARD}/{rest}"
+        for rest in ("top", "ranks", "distribution", "find", "watch", "format")
+    ),
     *(f"GET {BOARD}/export", f"GET {BOARD}/groups", f"GET {BOARD}/groups-of/{{player}}"),
     *(f"GET {BOARD}/rank/{{player}}", f"GET {BOARD}/friends/{{player}}"),
     *(f"POST {BOARD}/ranks", f"POST {BOARD}/friends/{{player}}", "POST /v1/ranks"),
@@ -227,7 +231,7 @@ async def http_outcome(http, route, board, key):
         [result] = json.loads(content)["results"]
         return "let in" if "entry" in result else {16: 401}[result["code"]]
     # A call without fields, or for another kind of board, gets as far as being found wanting.
-    is_wanting = re.search("^/v1/admin/|/groups|/join/|/results|/tokens", path)
+    is_wanting = re.search("^/v1/admin/|/find$|/groups|/join/|/results|/tokens", path)
     let_in = (200, 204, 400, 404) if is_wanting else (200, 204, 307)
     return "let in" if code in let_in else code
 

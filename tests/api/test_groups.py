@@ -201,13 +201,16 @@ async def test_points_stay_with_the_clan_that_they_were_scored_for(shared_site):
 
 
 @long_on_a_cluster
-async def test_a_total_past_int64_shows_the_limit_and_stays_exact(shared_site):
+async def test_an_event_that_takes_a_total_past_int64_fails_alone(shared_site):
     board = await shared_site.api.create(**CLANS)
-    await board.submit("ann", INT64_MAX, match="huge", groups=["x"])
-    await board.submit("bob", 5, groups=["x"])
-    assert await board.within(group_totals=True).listing() == [("x", 1, INT64_MAX)]
-    await board.void("ann", "huge")
-    assert await board.within(group_totals=True).listing() == [("x", 1, 5)]
+    clans, points = board.within(group_totals=True), {"ann": INT64_MAX, "bob": 5, "cy": -5, "di": 5}
+    reply = await board.submit_all([event(one, n, "m", groups=["x"]) for one, n in points.items()])
+    assert [(one.index, "group 'x'" in one.message) for one in reply.failures] == [(1, True)]
+    assert (await clans.listing(), await board.groups()) == ([("x", 1, INT64_MAX)], {"x": 3})
+    await board.void("cy", "m")
+    assert await clans.listing() == [("x", 1, INT64_MAX)]
+    await board.void("ann", "m")
+    assert await clans.listing() == [("x", 1, 5)]
 
 
 @long_on_a_cluster

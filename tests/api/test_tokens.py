@@ -166,7 +166,7 @@ async def test_a_web_game_on_any_origin_hears_of_the_limit(shared_site, monkeypa
         preflight = await http.options(f"/boards/{board.name}/history/eager")
         assert "authorization" in preflight.headers["access-control-allow-headers"]
         replies = [await get("history/eager", token), await get("top", token[:-9])]
-        replies += [await get("top?limit=1000&offset=1", token) for _ in range(10)]
+        replies += [await get("top?limit=1000", token) for _ in range(10)]
         assert [one.status_code for one in replies] == [200, 401, *[200] * 9, 429]
         for reply in replies:
             assert reply.headers["access-control-allow-origin"] == "*"
@@ -176,7 +176,7 @@ async def test_a_web_game_on_any_origin_hears_of_the_limit(shared_site, monkeypa
         assert "access-control-allow-origin" not in (await get("top", site.api.key)).headers
 
     with refused("RESOURCE_EXHAUSTED", "too often"):
-        await board.through(await device_of(site.api, "eager")).top(limit=1_000, offset=1)
+        await board.through(await device_of(site.api, "eager")).top(limit=1_000)
     calm = await device_of(site.api, "calm")
     watches = [calm.WatchTop(board=board.ref) for _ in range(limits.PLAYER_STREAMS)]
     await asyncio.gather(*(one.read() for one in watches))

@@ -26,7 +26,6 @@ from rankband.model.duplicates import identities_of
 from rankband.model.events import Event, StoredEvent, resume_stamps, stamp
 from rankband.model.recording import BoardUpdate, Outcome, Route, record_events
 from rankband.model.rules import Leaderboard
-from rankband.model.totals import changed_totals
 
 REMEMBERED_PARTITIONS = 20_000
 
@@ -124,10 +123,6 @@ def record(
         new |= new_seats
     else:
         outcomes, new = record_events(leaderboard, routed, *context, None)
-    for update in routing.updates.values() if leaderboard.has_totals else ():
-        moves = [(one, update.before.get(one), now) for one, now in update.changed.items()]
-        totals = changed_totals(leaderboard, update.before, moves)
-        update.changed |= {member: total for member, total in totals.items() if total}
 
     tx.store(("insert_events", leaderboard.id, partition), new)
     if new:

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from rankband.ledger.database import Transaction
 from rankband.ledger.servers import Servers
 from rankband.model.events import ID_SEPARATOR
+from rankband.model.names import search_name
 
 _FEW = 32
 _ROWS_PER_WRITE = 5_000
+_NAMES_PER_STEP = 1_000
 
 # Display name, avatar URL, region.
 Profile = tuple[bytes, bytes, bytes]
@@ -57,6 +59,23 @@ class ProfileStore:
         home = self._servers.home
         return home.read_by_key(read) if len(players) <= _FEW else home.read(read)
 
+    async def named(self, start: bytes, offset: int, limit: int) -> list[bytes]:
+        """The players whose `search_name` begins so, in its order."""
+        values = start, start + ID_SEPARATOR, limit, offset
+        joined = await self._servers.home.scan(lambda tx: tx.value("players_named", *values))
+        return joined.split(ID_SEPARATOR) if joined else []
+
+    async def index_names(self) -> None:
+        """Those of an earlier release, or of another ledger. SQL cannot work them out."""
+
+        def step(tx: Transaction) -> None:
+            found = tx.rows("unindexed_names", _NAMES_PER_STEP)
+            flat = [v for one, name in found for v in (one, None, None, None, _searched(name))]
+            tx.bulk("update_profiles", flat, 5)
+
+        while await self._servers.home.read(lambda tx: tx.value("any_unindexed_name")):
+            await self._servers.home.write(step)
+
     async def friends_of(self, players: Sequence[bytes]) -> list[list[bytes]]:
         rows = await self._servers.home.scan(lambda tx: tx.keyed("friends_of_each", players))
         found = {player: sorted(joined.split(ID_SEPARATOR)) for player, joined in rows if joined}
@@ -66,9 +85,14 @@ class ProfileStore:
         return self._servers.edit(lambda tx: tx.change("prune_invalidations", through_tick))
 
 
+def _searched(display_name: bytes | None) -> bytes | None:
+    return display_name and search_name(display_name.decode())
+
+
 def _write(changes: Mapping[bytes, ProfileChange], tx: Transaction) -> None:
     tx.keyed("touch_profiles", list(changes))
-    tx.bulk("update_profiles", [v for one, new in changes.items() for v in (one, *new[:3])], 4)
+    flat = [v for one, new in changes.items() for v in (one, *new[:3], _searched(new[0]))]
+    tx.bulk("update_profiles", flat, 5)
     lists = {one: new.friends for one, new in changes.items() if new.friends is not None}
     tx.keyed("delete_friendships", list(lists))
     pairs = [id for one, friends in lists.items() for friend in friends for id in (one, friend)]

@@ -39,6 +39,17 @@ DELETE FROM batches WHERE board = ?1 AND partition = ?2 AND previous IN (
 -- name: any_profile
 SELECT 1 FROM profiles LIMIT 1;
 
+-- name: named_players
+SELECT player FROM profiles WHERE search_name >= ? AND search_name < ?
+ORDER BY search_name, player LIMIT ? OFFSET ?;
+
+-- name: any_unindexed_name
+SELECT 1 FROM profiles WHERE search_name IS NULL ORDER BY search_name LIMIT 1;
+
+-- name: unindexed_names
+SELECT player, display_name FROM profiles WHERE search_name IS NULL
+ORDER BY search_name, player LIMIT ? {for_update};
+
 -- name: delete_friends_of
 DELETE FROM friendships WHERE player = ?;
 

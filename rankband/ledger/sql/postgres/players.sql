@@ -70,6 +70,9 @@ ON CONFLICT DO NOTHING;
 SELECT wanted, (SELECT string_agg(friend, '\xff') FROM friendships WHERE player = wanted)
 FROM unnest(?1::bytea[]) AS wanted;
 
+-- name: players_named
+SELECT string_agg(player, '\xff') FROM ({named_players}) AS page;
+
 -- name: count_friends
 SELECT json_agg((SELECT count(*) FROM friendships WHERE player = wanted) ORDER BY number)::text
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number);

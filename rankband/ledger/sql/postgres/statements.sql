@@ -164,16 +164,17 @@ FROM profiles WHERE player = ANY (?1::bytea[]);
 
 -- name: touch_profiles
 -- The update changes nothing, but takes the rows' locks in order.
-INSERT INTO profiles SELECT unnest(?1::bytea[]), '', '', ''
+INSERT INTO profiles SELECT unnest(?1::bytea[]), '', '', '', ''
 ON CONFLICT (player) DO UPDATE SET player = excluded.player WHERE false;
 
 -- name: update_profiles
 UPDATE profiles SET
     display_name = coalesce(new_name, display_name),
     avatar_url = coalesce(new_url, avatar_url),
-    region = coalesce(new_region, region)
-FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::bytea[])
-    AS given (wanted, new_name, new_url, new_region)
+    region = coalesce(new_region, region),
+    search_name = coalesce(new_search_name, search_name)
+FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::bytea[], ?5::bytea[])
+    AS given (wanted, new_name, new_url, new_region, new_search_name)
 WHERE player = wanted;
 
 -- name: delete_friendships

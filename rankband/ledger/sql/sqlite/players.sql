@@ -50,5 +50,8 @@ SELECT value, ?2, ?3, ?4 FROM carray(?1);
 SELECT value, (SELECT CAST(group_concat(friend, x'ff') AS BLOB) FROM friendships WHERE player = value)
 FROM carray(?);
 
+-- name: players_named
+SELECT CAST(group_concat(player, x'ff') AS BLOB) FROM ({named_players});
+
 -- name: count_friends
 SELECT json_group_array((SELECT count(*) FROM friendships WHERE player = value)) FROM carray(?);

@@ -127,13 +127,14 @@ SELECT CAST(
 FROM carray(?) AS given CROSS JOIN profiles WHERE player = given.value;
 
 -- name: touch_profiles
-INSERT OR IGNORE INTO profiles SELECT value, x'', x'', x'' FROM carray(?);
+INSERT OR IGNORE INTO profiles SELECT value, x'', x'', x'', x'' FROM carray(?);
 
 -- name: update_profiles
 UPDATE profiles SET
     display_name = coalesce(column2, display_name),
     avatar_url = coalesce(column3, avatar_url),
-    region = coalesce(column4, region)
+    region = coalesce(column4, region),
+    search_name = coalesce(column5, search_name)
 FROM ({rows}) AS given WHERE player = given.column1;
 
 -- name: delete_friendships
