@@ -48,16 +48,12 @@ OPEN_METHODS = {
 # A route that is in none of these must need an admin key.
 BOARD = "/v1/boards/{leaderboard}"
 HEALTH_ROUTES = {"GET /healthz", "GET /readyz", "GET /metrics"}
-CONSOLE_ROUTES = {
-    "GET /console",
-    *(f"GET /static/{name}.js" for name in ("console", "chart", "player")),
-}
+CONSOLE_ROUTES = {"GET /console", "GET /console/"}
 OPEN_ROUTES = {
     *HEALTH_ROUTES,
     *CONSOLE_ROUTES,
-    *("GET /", "GET /openapi.json", "GET /docs", "GET /docs/assets/{path}"),
-    *("GET /boards/{leaderboard}", "GET /static/style.css"),
-    *("GET /static/common.js", "GET /static/board.js"),
+    *("GET /", "GET /openapi.json", "GET /docs", "GET /docs/", "GET /docs/assets/{path}"),
+    *("GET /boards/{leaderboard}", "GET /boards/{leaderboard}/", "GET /static/{name}"),
 }
 READ_ROUTES = {
     *(
@@ -215,7 +211,7 @@ async def routes_behind(http):
 
 async def http_outcome(http, route, board, key):
     verb, path = route.split()
-    url = path.format(leaderboard=board.name, player="p0", path="swagger-ui.css")
+    url = path.format(leaderboard=board.name, player="p0", path="swagger-ui.css", name="board.js")
     body = {
         "POST /v1/ranks": {"player_id": "p0", "boards": [board.ref]},
         "POST /v1/scores": {"leaderboard": board.name, "events": []},
