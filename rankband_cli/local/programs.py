@@ -84,9 +84,11 @@ async def install_from_conda_forge(specs: Sequence[str], prefix: Path) -> None:
     await rattler.install(records, prefix, show_progress=False)
 
 
-async def _unpack_zookeeper(prefix: Path) -> None:
-    """With package lists of its own, so that it needs no root and changes nothing else."""
-    log.info("Unpacking Debian's ZooKeeper into %s", prefix)
+async def unpack_from_debian(command: Sequence[str], prefix: Path) -> None:
+    """With package lists of its own, so that it needs no root and changes nothing else.
+
+    `command` is one of apt-get's that downloads packages.
+    """
     work = prefix / "downloads"
     (work / "partial").mkdir(parents=True)
     apt = "apt-get", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"
@@ -94,16 +96,21 @@ async def _unpack_zookeeper(prefix: Path) -> None:
     def unpack() -> None:
         run = partial(subprocess.run, cwd=work, check=True, capture_output=True)
         run([*apt, "update"])
-        run([*apt, "download", *_ZOOKEEPER_PACKAGES])
-        for package in work.glob("*.deb"):
+        run([*apt, *command])
+        for package in work.rglob("*.deb"):
             run(["dpkg-deb", "--extract", package, prefix])
-        # Of the many loggers that slf4j comes with, it can use only one.
-        for jar in prefix.glob("usr/share/java/*slf4j*"):
-            if not jar.name.startswith(("slf4j-api", "slf4j-simple")):
-                jar.unlink()
         shutil.rmtree(work)
 
     await asyncio.to_thread(unpack)
+
+
+async def _unpack_zookeeper(prefix: Path) -> None:
+    log.info("Unpacking Debian's ZooKeeper into %s", prefix)
+    await unpack_from_debian(["download", *_ZOOKEEPER_PACKAGES], prefix)
+    # Of the many loggers that slf4j comes with, it can use only one.
+    for jar in prefix.glob("usr/share/java/*slf4j*"):  # noqa: ASYNC240
+        if not jar.name.startswith(("slf4j-api", "slf4j-simple")):
+            jar.unlink()
 
 
 async def _cached(

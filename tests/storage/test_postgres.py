@@ -104,9 +104,9 @@ async def test_commits_are_synced_whatever_the_servers_default(opened, urls, ser
 async def test_a_paused_router_loses_the_head_lock(opened, urls, server_times_out):
     """The second case stands for a pause within a message, which the server's time-out misses."""
     book = await Book().open(await opened(urls))
-    settings = dict(database._SETTINGS)
-    if not server_times_out:
-        del settings["idle_in_transaction_session_timeout"]
+    settings = {"application_name": "rankband", "search_path": "rankband"}
+    if server_times_out:
+        settings["idle_in_transaction_session_timeout"] = f"{database.STALL_SECONDS}s"
     holder = await asyncpg.connect(urls[0], password=PASSWORD, server_settings=settings)
     await holder.execute("BEGIN; UPDATE partitions SET last_stamp = 99")
     await book.commit(("a", "m", 1))

@@ -43,6 +43,8 @@ class Process:
         self.server, self.address = server, server.address
 
     def _signal(self, number):
+        if self.server.process.poll() is not None:
+            return
         parent = psutil.Process(self.server.process.pid)
         for process in [parent, *parent.children()]:
             with suppress(psutil.NoSuchProcess):
@@ -152,6 +154,24 @@ class Servers:
         finally:
             await sql(url, _EMPTYING)
             emptied.append(url)
+
+    @asynccontextmanager
+    async def with_a_synchronous_standby(self):
+        """Gives a primary that acknowledges only what its standby has, and that standby."""
+        async with (
+            self.own("postgres", more={"jit": "off"}) as primary,
+            self.physical_copy(primary, standby=True) as standby,
+        ):
+            await sql(url_of(primary), "ALTER SYSTEM SET synchronous_standby_names = '*'")
+            await sql(url_of(primary), "SELECT pg_reload_conf()")
+            in_step = "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'"
+            async with asyncio.timeout(30):
+                while not await sql(url_of(primary), in_step):  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+            try:
+                yield primary, standby
+            finally:
+                primary.kill()
 
     @asynccontextmanager
     async def physical_copy(self, primary, standby=False):

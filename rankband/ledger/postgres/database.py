@@ -1,7 +1,6 @@
 """One PostgreSQL server under the ledger: connections, time-outs, and the leader's term."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -16,105 +15,66 @@ from functools import partial
 from typing import Any, cast
 
 import asyncpg
-from asyncpg.connect_utils import SessionAttribute
 from greenback import await_, with_portal_run_sync
 
-from rankband.errors import InvalidArgument, RankbandError, Unavailable
+from rankband.errors import FailedPrecondition, InvalidArgument, RankbandError, Unavailable
 from rankband.ledger.database import Row, Run, Work
 from rankband.ledger.postgres.lanes import Lanes
-from rankband.ledger.postgres.transaction import (
+from rankband.ledger.postgres.primary import NotThePrimary, Primary
+from rankband.ledger.postgres.session import (
     ANSWER_SECONDS,
-    STATEMENTS,
-    Connection,
-    PostgresTransaction,
-    with_literals,
+    SNAPSHOT,
+    STALL_SECONDS,
+    WRITING,
+    PooledSession,
+    ServerChanged,
+    Session,
 )
+from rankband.ledger.postgres.transaction import STATEMENTS, PostgresTransaction, with_literals
 from rankband.ledger.priority import urgently
 
-# A process that is paused with a partition locked loses its connection after this long.
-STALL_SECONDS = 3
-_CONNECT_SECONDS = 3
 _STATEMENT_SECONDS = 10
 # Sorting a large board, or writing its archive, is slow.
 _LONG_STATEMENT_SECONDS = 4 * 3600
-_SETTINGS = {
-    "application_name": "rankband",
-    "search_path": "rankband",
-    "default_transaction_isolation": "read committed",
-    "idle_in_transaction_session_timeout": f"{STALL_SECONDS}s",
-    "lock_timeout": f"{STALL_SECONDS + 1}s",
-    # Statements are prepared once, often while their tables are still empty.
-    "plan_cache_mode": "force_generic_plan",
-    "enable_seqscan": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-    "jit": "off",
-}
 _LONG_SETTINGS = {
     "idle_in_transaction_session_timeout": f"{_LONG_STATEMENT_SECONDS}s",
     "lock_timeout": "0",
     "enable_seqscan": "on",
     "work_mem": "64MB",
 }
-# A role, a database or the server may have other values. These are set once connected, since a
-# pooler refuses start-up parameters that it does not know. The time-outs must come first.
-_UNDO_INHERITED_SETTINGS = """
-    SET statement_timeout = 0;
-    SELECT set_config('transaction_timeout', '0', false)
-    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
-    SET idle_session_timeout = 0;
-    SET default_transaction_read_only = off;
-    SET exit_on_error = off;
-    SET standard_conforming_strings = on;
-    SET bytea_output = hex;
-    SET enable_indexscan = on;
-    SET enable_indexonlyscan = on;
-    SET enable_bitmapscan = on;
-    SET enable_tidscan = on;
-    SET enable_nestloop = on;
-    SET enable_sort = on;
-    SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') IN ('off', 'local')
-"""
 _NO_PRIMARY = (
     OSError,
     asyncpg.PostgresConnectionError,
     asyncpg.CannotConnectNowError,
-    asyncpg.TargetServerAttributeNotMatched,
+    NotThePrimary,
 )
 _DRIVER_ERRORS = asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError
-
-
-def _keep_alive(connection: Connection) -> None:
-    """Or a long statement would wait for hours on a vanished host. asyncpg has no option."""
-    link = cast(Any, connection)._transport.get_extra_info("socket")
-    if link.family != socket.AF_UNIX:
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        # macOS has another name for the first.
-        idle = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE")  # noqa: B009
-        for option, value in ((idle, 5), (socket.TCP_KEEPINTVL, 2), (socket.TCP_KEEPCNT, 3)):
-            link.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 class _Pool:
     """asyncpg's own pool waits for a stalled server to confirm a cancel before it lets go."""
 
-    def __init__(self, connect: Callable[[], Awaitable[Connection]]) -> None:
+    def __init__(self, connect: Callable[[], Awaitable[Session]], primary: Primary) -> None:
         self._connect = connect
-        self._idle: list[Connection] = []
+        self._primary = primary
+        self._idle: list[Session] = []
 
     @asynccontextmanager
-    async def connection(self, lanes: Sequence[asyncio.Semaphore]) -> AsyncIterator[Connection]:
+    async def connection(self, lanes: Sequence[asyncio.Semaphore]) -> AsyncIterator[Session]:
         """Takes a permit in each of the lanes first, and they alone limit the pool's size."""
         with ExitStack() as permits:
             async with asyncio.timeout(_STATEMENT_SECONDS):
                 for lane in lanes:
                     await lane.acquire()
                     permits.callback(lane.release)
-            self._idle = [one for one in self._idle if not one.is_closed()]
+            self._idle = [one for one in self._idle if self._is_usable(one)]
             connection = self._idle.pop() if self._idle else await self._connect()
             try:
+                if connection.is_pooled:
+                    await connection.begin()
                 yield connection
+                if connection.is_pooled and connection.is_in_transaction():
+                    await connection.execute("COMMIT")
             except RankbandError:
                 # Callers can ask for any number of refusals, and connecting is slow.
                 await self._roll_back(connection)
@@ -122,8 +82,9 @@ class _Pool:
             except BaseException as error:
                 # This rolls back, and needs no answer.
                 connection.terminate()
-                if isinstance(error, TimeoutError):
+                if isinstance(error, TimeoutError | ServerChanged):
                     # The others may be as dead, and each would take as long to show it.
+                    self._primary.doubt()
                     self.close()
                 raise
             self._idle.append(connection)
@@ -132,7 +93,12 @@ class _Pool:
         while self._idle:
             self._idle.pop().terminate()
 
-    async def _roll_back(self, connection: Connection) -> None:
+    def _is_usable(self, connection: Session) -> bool:
+        if self._primary.has_replaced(connection):
+            connection.terminate()
+        return not connection.is_closed()
+
+    async def _roll_back(self, connection: Session) -> None:
         with ExitStack() as unless_done, suppress(*_DRIVER_ERRORS):
             unless_done.callback(connection.terminate)
             if connection.is_in_transaction():
@@ -144,7 +110,7 @@ class _Pool:
 class _LazyTransaction(PostgresTransaction):
     """Begins at its first statement, since that tells which locks it is going to wait for."""
 
-    def __init__(self, begin: Callable[[str, Row], Awaitable[Connection]]) -> None:
+    def __init__(self, begin: Callable[[str, Row], Awaitable[Session]]) -> None:
         super().__init__(cast(Any, None))
         self._begin = begin
 
@@ -165,10 +131,11 @@ class PostgresDatabase:
         # Set while this process leads. Its writes fail once a later leader has begun.
         self.term: int | None = None
         self.is_deposed = False
-        self._address = address
-        self._password = password
+        # Whether the last check failed for good, as when a newer release has migrated the ledger.
+        self.is_refused = False
+        self._primary = Primary(name, address, password)
         self._lanes = Lanes()
-        self._pool = _Pool(self._connect_and_check)
+        self._pool = _Pool(self._connect_and_check, self._primary)
 
     def read[T](self, work: Work[T]) -> Awaitable[T]:
         return self._read(self._lanes.of_a_read(), work)
@@ -201,13 +168,15 @@ class PostgresDatabase:
         """That is up to the server's own vacuuming."""
 
     def snapshot(self) -> AbstractAsyncContextManager[Run]:
-        return self.long_transaction("ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return self.long_transaction(SNAPSHOT)
 
     @asynccontextmanager
-    async def long_transaction(self, mode: str = "", **settings: str) -> AsyncIterator[Run]:
+    async def long_transaction(
+        self, mode: str = WRITING, application: str = "rankband"
+    ) -> AsyncIterator[Run]:
         """On a connection of its own, which is not checked: it may be there to make the schema."""
         with self._translating_errors():
-            connection = await self._connect(_LONG_SETTINGS | settings, _LONG_STATEMENT_SECONDS)
+            connection = await self._connect(_LONG_SETTINGS, _LONG_STATEMENT_SECONDS, application)
         tx = PostgresTransaction(connection)
 
         async def run[T](work: Work[T]) -> T:
@@ -216,9 +185,9 @@ class PostgresDatabase:
 
         try:
             with self._translating_errors():
-                await connection.execute(f"BEGIN {mode}")
+                await connection.begin(mode)
             yield run
-            if "READ ONLY" not in mode:
+            if mode != SNAPSHOT:
                 with self._translating_errors():
                     await connection.execute("COMMIT")
         finally:
@@ -233,13 +202,14 @@ class PostgresDatabase:
     async def start_time_at(self, host: str, port: int) -> str | None:
         """When the primary at another address started; "" if it does not say. None: none is up."""
         try:
-            connection = await self._dial({}, ANSWER_SECONDS, host=host, port=port)
+            connection = await self._primary.connect_at(host, port, ANSWER_SECONDS)
         except _NO_PRIMARY:
             return None
         except _DRIVER_ERRORS:
             return ""
         try:
-            return str(await connection.fetchval(STATEMENTS["start_time"]))
+            async with connection.transaction():
+                return str(await connection.fetchval(STATEMENTS["start_time"]))
         except _DRIVER_ERRORS:
             return ""
         finally:
@@ -267,7 +237,7 @@ class PostgresDatabase:
     async def _write_partitions[T](self, work: Work[T]) -> T:
         async with AsyncExitStack() as stack:
 
-            async def begin(statement: str, values: Row) -> Connection:
+            async def begin(statement: str, values: Row) -> Session:
                 lanes = self._lanes.of_a_partition_write(statement, values)
                 connection = await stack.enter_async_context(self._pool.connection(lanes))
                 await self._begin(connection)
@@ -275,50 +245,44 @@ class PostgresDatabase:
 
             return await _run_and_commit(work, _LazyTransaction(begin))
 
-    async def _begin(self, connection: Connection) -> None:
-        await connection.execute("BEGIN", timeout=ANSWER_SECONDS)
+    async def _begin(self, connection: Session) -> None:
+        if not connection.is_in_transaction():
+            await connection.begin()
         if self.term is not None:
             await self._check_term(connection, self.term)
 
-    async def _check_term(self, connection: Connection, term: int) -> None:
+    async def _check_term(self, connection: Session, term: int) -> None:
         await connection.execute(STATEMENTS["catch_up_term"], term)
         if await connection.fetchval(STATEMENTS["term"]) != term:
             self.is_deposed = True
             raise Unavailable("another coordinator has become the leader")
 
-    async def _connect_and_check(self) -> Connection:
+    async def _connect_and_check(self) -> Session:
         connection = await self._connect({}, _STATEMENT_SECONDS)
         try:
+            if connection.is_pooled:
+                await connection.begin()
             await with_portal_run_sync(self.check, PostgresTransaction(connection))
-        except BaseException:
+            if connection.is_pooled:
+                await cast(PooledSession, connection).stay_with_this_server()
+                await connection.execute("COMMIT")
+        except BaseException as error:
             connection.terminate()
+            self.is_refused |= isinstance(error, FailedPrecondition)
             raise
+        self.is_refused = False
         return connection
 
-    async def _connect(self, settings: dict[str, str], statement_seconds: float) -> Connection:
-        connection = await self._dial(settings, statement_seconds)
+    async def _connect(
+        self, settings: dict[str, str], statement_seconds: float, application: str = "rankband"
+    ) -> Session:
+        connection = await self._primary.connect(statement_seconds, application)
         try:
-            _keep_alive(connection)
-            await connection.execute(_UNDO_INHERITED_SETTINGS, timeout=_CONNECT_SECONDS)
+            await connection.set_up(settings)
         except BaseException:
             connection.terminate()
             raise
         return connection
-
-    def _dial(
-        self, settings: dict[str, str], statement_seconds: float, **elsewhere: Any
-    ) -> Awaitable[Connection]:
-        return asyncpg.connect(
-            self._address,
-            password=self._password,
-            timeout=_CONNECT_SECONDS,
-            command_timeout=statement_seconds,
-            server_settings=_SETTINGS | settings,
-            statement_cache_size=400,
-            # A standby cannot tell how far behind it is. A primary becomes one only by a restart.
-            target_session_attrs=SessionAttribute.primary,
-            **elsewhere,
-        )
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -328,9 +292,7 @@ class PostgresDatabase:
             raise InvalidArgument("a name must not hold control characters") from error
         except _DRIVER_ERRORS as error:
             why = "it does not answer" if isinstance(error, TimeoutError) else str(error)
-            if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
-                why = "it is a standby, and ledger.servers must lead to the primary"
-            elif isinstance(error, asyncpg.InternalClientError):
+            if isinstance(error, asyncpg.InternalClientError):
                 why = "the connection was lost"
             raise Unavailable(
                 f"{self.name} failed: {(why or type(error).__name__).splitlines()[0]}"

@@ -24,8 +24,9 @@ from rankband.ledger.commit.catalog_cache import CACHE_SECONDS, CachedCatalog, C
 from rankband.ledger.commit.committer import REMEMBERED_PARTITIONS, Commit, Committer
 from rankband.ledger.database import Row, Work
 from rankband.ledger.postgres import prefetch, writes
-from rankband.ledger.postgres.database import STALL_SECONDS, PostgresDatabase
+from rankband.ledger.postgres.database import PostgresDatabase
 from rankband.ledger.postgres.prefetch import Prefetched
+from rankband.ledger.postgres.session import STALL_SECONDS
 from rankband.ledger.postgres.transaction import PostgresTransaction
 from rankband.ledger.postgres.writes import Writes
 from rankband.ledger.priority import urgently

@@ -48,6 +48,11 @@ class PostgresLedger(Ledger):
     def is_deposed(self) -> bool:
         return any(database.is_deposed for database in self.databases)
 
+    @property
+    def is_refused(self) -> bool:
+        """Unlike an outage, this does not pass, and a process that starts anew may do better."""
+        return any(database.is_refused for database in self.databases)
+
     async def begin_term(self) -> None:
         """From now on, no process that led before can write to the ledger."""
         for database in self.databases:
@@ -147,6 +152,10 @@ async def _prepare(
             if not migrate:
                 raise Unavailable(f"{name} has no ledger yet; start a coordinator")
             raise FailedPrecondition(f"{name} has lost its data; restore it from a backup")
+        if migrate and found and not _ask(tx, "SELECT has_table_privilege('events', 'INSERT')"):
+            raise FailedPrecondition(
+                f"{name} does not let this role write; only `router --read-only` can do without"
+            )
         if is_migrating := migrate and found < len(_MIGRATIONS):
             _migrate(tx, found)
         if not found:
@@ -165,7 +174,7 @@ async def _prepare(
 
     try:
         # Under another name, so that processes which wait together do not vouch for each other.
-        async with database.long_transaction(application_name="rankband-starting") as run:
+        async with database.long_transaction(application="rankband-starting") as run:
             return await run(prepare)
     except Unavailable as problem:
         if isinstance(problem.__cause__, _MISTAKES):

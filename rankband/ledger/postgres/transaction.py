@@ -10,7 +10,6 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-import asyncpg
 import orjson
 from greenback import await_
 
@@ -24,13 +23,10 @@ from rankband.ledger.database import (
     Work,
     statements_of,
 )
+from rankband.ledger.postgres.session import ANSWER_SECONDS, Session
 from rankband.ledger.postgres.writes import Writes, arguments_of
 from rankband.model.events import ID_SEPARATOR
 
-type Connection = asyncpg.Connection[asyncpg.Record]
-
-# For what waits on no lock and no disk, so that a silent server is noticed soon.
-ANSWER_SECONDS = 3
 _INSTANT = {"feed_state", "clock", "tick"}
 
 
@@ -59,7 +55,7 @@ def with_literals(name: str, values: Sequence[Any]) -> list[Any]:
 
 
 class PostgresTransaction(Transaction):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Session) -> None:
         self.connection = connection
         self.writes = Writes()
 
