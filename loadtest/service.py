@@ -4,7 +4,6 @@ import json
 import os
 import re
 import secrets
-import ssl
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from loadtest.generator.wire import Target
 from rankband import Client
+from rankband.tls import client_context
 
 RANKBAND = sys.executable, "-m", "rankband_cli"
 _ROUTINE_LINE = re.compile(r'\S+ \S+ INFO |{"time": "[^"]*", "level": "info"')
@@ -37,7 +37,7 @@ class Service:
 
     def target(self) -> Target:
         secure = self.tls or self.ca_file
-        context = ssl.create_default_context(cafile=self.ca_file) if secure else None
+        context = client_context(self.ca_file) if secure else None
         return Target(self.addresses, self.key, context)
 
 

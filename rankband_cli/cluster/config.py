@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from rankband.errors import InvalidArgument
+from rankband.ledger.postgres.url import parse_url
 from rankband.model.roster import check_label, split_address
 from rankband.settings import (
     DEFAULT_GRPC_PORT,
@@ -30,9 +31,11 @@ from rankband.settings import (
     check_key_text,
     is_loopback,
 )
+from rankband.tls import client_context
 from shard_router.transport.tls import KeyPair
 
 _PREFIX = "RANKBAND_"
+_SERVICE_LINK = re.compile(r"(?P<service>\w+?)_(SERVICE_(HOST|PORT(_\w+)?)|PORT(_\d+_\w+)?)")
 _POSTGRES_URL = re.compile(r"postgres(ql)?://([^@/?#]*@)?(?P<hosts>[^@/?#]*)(/[^@/?#]*)?(\?.*)?")
 
 
@@ -55,6 +58,7 @@ def _check_postgres_url(_: str, url: str) -> None:
         raise InvalidArgument(
             "must be postgresql://USER@HOST:PORT/DATABASE, with any password percent-encoded"
         )
+    parse_url(url)
 
 
 def _as_list(value: Any) -> Any:
@@ -77,7 +81,7 @@ def _existing_file(path: Path, info: ValidationInfo) -> Path:
 
 def _authorities(path: Path) -> Path:
     try:
-        ssl.create_default_context(cafile=path)
+        client_context(path)
     except ssl.SSLError:
         raise ValueError("holds no PEM certificate") from None
     return path
@@ -202,7 +206,7 @@ def load_config(path: Path | None, environment: Mapping[str, str] = os.environ) 
     given: dict[str, Any] = {"ledger": {}, "zookeeper": {}, "index": {}}
     given |= _read(path) if path else {}
     variables: dict[str, str] = {}
-    for variable, value in environment.items():
+    for variable, value in _without_service_links(environment).items():
         section, _, key = variable.removeprefix(_PREFIX).lower().rpartition("__")
         # The others are those of the client commands.
         is_ours = section or key in Config.model_fields or key.split("_")[0] in Config.model_fields
@@ -216,6 +220,16 @@ def load_config(path: Path | None, environment: Mapping[str, str] = os.environ) 
     except ValidationError as error:
         problems = [_describe(problem, variables) for problem in error.errors()]
         raise InvalidArgument("\n  ".join(["the configuration is wrong:", *problems])) from None
+
+
+def _without_service_links(environment: Mapping[str, str]) -> dict[str, str]:
+    """Kubernetes sets variables for each Service, and one may be named rankband-zookeeper."""
+
+    def is_link(variable: str) -> bool:
+        found = _SERVICE_LINK.fullmatch(variable)
+        return bool(found and f"{found['service']}_SERVICE_HOST" in environment)
+
+    return {name: value for name, value in environment.items() if not is_link(name)}
 
 
 def _read(path: Path) -> dict[str, Any]:

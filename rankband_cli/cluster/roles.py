@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -34,6 +33,7 @@ from rankband.model.access import Role, digest_of, new_secret
 from rankband.model.roster import NodeEntry, NodeState, Roster
 from rankband.settings import join_address, reachable_name
 from rankband.tasks import Tasks
+from rankband.tls import client_context
 from rankband_cli.cluster.config import Config
 from rankband_cli.wiring import (
     Listeners,
@@ -104,10 +104,11 @@ async def run_router(
         if not (read_only or any(key.role is Role.ADMIN for key in router.catalog.keys.values())):
             raise InvalidArgument("the cluster has no admin key yet; set RANKBAND_ADMIN_KEY")
         await wait_until(backends.nodes.all_tried)
-        draining = False
+        ledger, draining = backends.ledger, False
+        assert isinstance(ledger, PostgresLedger)
 
         def is_ready() -> bool:
-            return not draining and router.can_answer()
+            return not (draining or ledger.is_refused) and router.can_answer()
 
         listeners = listeners or stack.enter_context(listeners_for(config))
         for_siblings = stack.enter_context(_listen_as(worker)) if worker else None
@@ -294,6 +295,6 @@ def _ensemble(config: Config) -> Ensemble:
 
 def _access(config: Config, ledger_id: str) -> Access:
     given = config.index
-    tls = ssl.create_default_context(cafile=given.ca) if given.tls else None
+    tls = client_context(given.ca) if given.tls else None
     password = given.password.get_secret_value()
     return Access(given.user, password, tls, config.zone or "", f"rankband-{ledger_id}")

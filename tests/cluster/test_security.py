@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import ssl
 import urllib.request
 from urllib.parse import quote
 
@@ -11,18 +9,14 @@ import pytest
 import redis.asyncio as redis
 import trustme
 from click.testing import CliRunner
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    load_pem_private_key,
-)
 from kazoo.client import KazooClient
 
 from rankband.errors import InvalidArgument, Unavailable
+from rankband.tls import client_context
 from rankband_cli.cluster.roles import open_ledger
 from rankband_cli.main import main
 
+from support.certificates import issue_certificate, node_with, require_tls, zookeeper_with
 from support.clusters import ADMIN_KEY, cluster
 from support.harness import connected, eventually, refused
 from support.servers import PASSWORD, sql, url_of
@@ -30,46 +24,18 @@ from support.servers import PASSWORD, sql, url_of
 
 @pytest.fixture
 def pem(tmp_path):
-    authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
-    blobs = {
-        "ca": authority.cert_pem,
-        "other ca": trustme.CA().cert_pem,
-        "certificate": issued.cert_chain_pems[0],
-        "key": issued.private_key_pem,
-    }
-    for name, blob in blobs.items():
-        blob.write_to_path(tmp_path / f"{name}.pem")
-    # ZooKeeper reads only PKCS #8.
-    key = load_pem_private_key(issued.private_key_pem.bytes(), None)
-    both = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    (tmp_path / "both.pem").write_bytes(both + issued.cert_chain_pems[0].bytes())
-    return {name: tmp_path / f"{name}.pem" for name in (*blobs, "both")}
+    files = issue_certificate(tmp_path, "127.0.0.1")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    return files | {"other ca": tmp_path / "other.pem"}
 
 
-async def test_every_link_takes_tls_and_checks_certificates(servers, tmp_path, pem):
-    node = {
-        "tls-cert-file": pem["certificate"],
-        "tls-key-file": pem["key"],
-        "tls-auth-clients": "no",
-    }
-    zookeeper = {
-        "serverCnxnFactory": "org.apache.zookeeper.server.NettyServerCnxnFactory",
-        "ssl.keyStore.location": pem["both"],
-        "ssl.clientAuth": "none",
-    }
+async def test_every_link_takes_tls_and_checks_certificates(servers, tmp_path, pem, monkeypatch):
     # With more settings, these are local processes.
-    how = {"node": {"more": node}, "zookeeper": {"more": zookeeper}}
+    how = {"node": {"more": node_with(pem)}, "zookeeper": {"more": zookeeper_with(pem)}}
     trusting = {"tls": True, "ca": pem["ca"]}
 
     async with servers.own("postgres", more={"jit": "off"}) as postgres:
-        data = postgres.server.log_file.with_name("data")
-        for name, source in (("server.crt", "certificate"), ("server.key", "key")):
-            (data / name).write_bytes(pem[source].read_bytes())
-            (data / name).chmod(0o600)
-            os.chown(data / name, data.stat().st_uid, -1)
-        (data / "postgresql.auto.conf").write_text("ssl = on\n")
-        (data / "pg_hba.conf").write_text("hostssl all all 127.0.0.1/32 scram-sha-256\n")
+        require_tls(postgres.server.log_file.with_name("data"), pem)
         await postgres.restart()
 
         def ledger(ca):
@@ -95,7 +61,7 @@ async def test_every_link_takes_tls_and_checks_certificates(servers, tmp_path, p
             assert not site.router.peers._shunned_until
 
             url = f"https://127.0.0.1:{second.http_port}/readyz"
-            context = ssl.create_default_context(cafile=pem["ca"])
+            context = client_context(pem["ca"])
             assert (
                 await asyncio.to_thread(urllib.request.urlopen, url, context=context)
             ).status == 200
@@ -115,6 +81,13 @@ async def test_every_link_takes_tls_and_checks_certificates(servers, tmp_path, p
             wary = {"ca": pem["other ca"]}
             with pytest.raises(Unavailable, match="certificate verify failed"):
                 await open_ledger(site.config(ledger=ledger(pem["other ca"])))
+            for options in ("sslrootcert=system", "sslmode=require&channel_binding=require"):
+                rented = {"servers": [f"{url_of(postgres)}?{options}"]}
+                monkeypatch.setenv("SSL_CERT_FILE", str(pem["ca"]))
+                await (await open_ledger(site.config(ledger=rented))).close()
+                monkeypatch.setenv("SSL_CERT_FILE", str(pem["other ca"]))
+                with pytest.raises(Unavailable, match="certificate verify failed"):
+                    await open_ledger(site.config(ledger=rented))
             parts = (await site.add_router(index=wary, zookeeper=wary)).router.backends
             assert not parts.topology.connected
             assert all(

@@ -51,6 +51,17 @@ def test_variables_win_over_the_file_and_defaults_are_safe(tmp_path):
     assert load(tmp_path, "\ufeff" + FILE.replace("\n", "\r\n")) == load(tmp_path)
 
 
+@pytest.mark.parametrize("service", ["ZOOKEEPER", "LEDGER_RW", "INDEX", "TLS__X", "LISTEN"])
+def test_the_variables_of_a_kubernetes_service_are_not_settings(tmp_path, service):
+    links = {"SERVICE_HOST": "10.0.0.9", "SERVICE_PORT": "2181", "SERVICE_PORT_TCP_CLIENT": "2181"}
+    links |= dict.fromkeys(("PORT", "PORT_2181_TCP"), "tcp://10.0.0.9:2181")
+    links |= {f"PORT_2181_TCP_{part}": "x" for part in ("PROTO", "PORT", "ADDR")}
+    variables = {f"{service}_{name}": value for name, value in links.items()}
+    assert load(tmp_path, LISTEN__GRPC_PORT="1", **variables) == load(
+        tmp_path, LISTEN__GRPC_PORT="1"
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "variables", "complaint"),
     [
@@ -73,6 +84,8 @@ def test_variables_win_over_the_file_and_defaults_are_safe(tmp_path):
         (FILE, {"LEDGER__PASWORD": "s3cret"}, "(from RANKBAND_LEDGER__PASWORD) is not a setting"),
         (FILE, {"INDEX__NODES": '[{"name":'}, "index.nodes (from RANKBAND_INDEX__NODES)"),
         (FILE, {"INDEX_PASSWORD": "s3cret"}, "(from RANKBAND_INDEX_PASSWORD) is not a setting"),
+        (FILE, {"ZOOKEEPER_PORT": "2181"}, "(from RANKBAND_ZOOKEEPER_PORT) is not a setting"),
+        (FILE.replace("sslmode=require", "connect_timeout=s3cret"), {}, "servers[0] needs a whole"),
         (FILE, {"ADMIN_KEY": "s3cret key"}, "admin_key (from RANKBAND_ADMIN_KEY) must be"),
         (FILE, {"TLS__CERTIFICATE": "cluster.toml"}, "tls.key is required"),
         (FILE, {"TLS__CERTIFICATE": "cluster.toml", "TLS__KEY": "cluster.toml"}, "tls needs a PEM"),
