@@ -24,6 +24,10 @@ _SILENT = logging.Logger("kazoo", logging.CRITICAL + 1)
 _REFUSALS = exceptions.NoNodeError, exceptions.NodeExistsError, exceptions.BadVersionError
 
 
+class _Denied(Unavailable):
+    pass
+
+
 @dataclass(frozen=True)
 class Ensemble:
     hosts: tuple[str, ...]
@@ -82,6 +86,20 @@ class Session:
         thread.start()
         return thread
 
+    async def own_root(self, path: str) -> None:
+        """Whoever runs ZooKeeper may have made it, and have locked its parent or its ACL."""
+        try:
+            if await self._result(self._client.set_acls_async(path, self._acl)):
+                return
+        except _Denied:
+            return
+        try:
+            await self._result(self._client.create_async(path, makepath=True))
+        except _Denied:
+            raise Unavailable(
+                f"ZooKeeper does not let zookeeper.user make {path}; have it made beforehand"
+            ) from None
+
     async def own_folder(self, path: str) -> None:
         """ACLs are not inherited, and someone may have made the folder without any."""
         await self.create(path)
@@ -120,7 +138,7 @@ class Session:
         except _REFUSALS:
             return None
         except exceptions.NoAuthError, exceptions.AuthFailedError:
-            raise Unavailable("ZooKeeper refuses zookeeper.user and zookeeper.password") from None
+            raise _Denied("ZooKeeper refuses zookeeper.user and zookeeper.password") from None
         except (exceptions.KazooException, TimeoutError) as error:
             raise Unavailable(f"ZooKeeper failed: {type(error).__name__}") from None
 

@@ -124,10 +124,8 @@ class ZooKeeperTopology(Topology):
 
     async def _join(self, session: Session) -> None:
         await session.open()
-        parents = self._ensemble.root.split("/")
-        for depth in range(2, len(parents) + 1):
-            await session.create("/".join(parents[:depth]))
-        for path in (self._ensemble.root, self.root, *(f"{self.root}/{n}" for n in _FOLDERS)):
+        await session.own_root(self._ensemble.root)
+        for path in (self.root, *(f"{self.root}/{name}" for name in _FOLDERS)):
             await session.own_folder(path)
         members = f"{self.root}/members"
         for znode in await session.watch_children(members):

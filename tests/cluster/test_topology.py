@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError
+from kazoo.security import make_digest_acl
 
 from coordinator.topology import NO_BOARD, Member
 from coordinator.topology.kazoo_session import Ensemble
@@ -25,10 +26,10 @@ class Group:
     def __init__(self):
         self.server, self.views, self.id = None, [], secrets.token_hex(4)
 
-    def start(self, name, password=PASSWORD, **roles):
+    def start(self, name, password=PASSWORD, root="/test/deep", **roles):
         me = Member(name, **roles)
         if self.server:
-            ensemble = Ensemble((self.server.address,), "rankband", password, "/test/deep", 2)
+            ensemble = Ensemble((self.server.address,), "rankband", password, root, 2)
             view = ZooKeeperTopology(me, ensemble, self.id)
             view.join()
         else:
@@ -181,3 +182,17 @@ async def test_nobody_without_the_password_can_read_or_change_a_znode(fragile, c
     impostor = fragile.start("impostor", password="wrong")
     await eventually(lambda: "zookeeper.password" in caplog.text)
     assert (impostor.connected, names(member)) == (False, ["one"])
+
+
+@pytest.mark.parametrize("group", ["ZooKeeper"], indirect=True)
+@pytest.mark.parametrize("may_change_acl", [True, False])
+async def test_a_root_may_be_made_beforehand_under_a_locked_parent(group, caplog, may_change_acl):
+    parent = f"/locked-{may_change_acl}"
+    ours = make_digest_acl("rankband", PASSWORD, True, True, True, True, may_change_acl)
+    with client_of(group.server, "the operator's") as operator:
+        operator.create(parent, acl=[make_digest_acl("rankband", "the operator's", all=True)])
+        member = group.start("one", root=f"{parent}/games", coordinates=True)
+        await eventually(lambda: f"make {parent}/games; have it made" in caplog.text)
+        operator.create(f"{parent}/games", acl=[ours])
+    await eventually(lambda: member.leads)
+    assert "zookeeper.password" not in caplog.text
