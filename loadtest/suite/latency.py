@@ -1,18 +1,17 @@
-"""Latencies in HDR histograms, and whether the generator kept up."""
+"""Latencies in histograms, and whether the generator kept up."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from hdrh.histogram import HdrHistogram
 from numpy.typing import NDArray
 
 from loadtest.generator.wire import BUSY_SHARE, Timings, count_statuses
 
 PERCENTILES = 0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.95, 99.99, 100
 _LONGEST_MICROS = 600_000_000
-# Two significant digits. HDR keeps this many bits of a value for them.
-_DIGITS, _BITS = 2, 8
+# A bucket keeps this many bits of a value, which is then right to within 1%.
+_BITS = 8
 _LATE_MS = 10
 
 
@@ -36,30 +35,30 @@ class Summary:
 class LatencyHistogram:
     def __init__(self, column: str = "latency") -> None:
         self._column = column
-        self._histogram = HdrHistogram(1, _LONGEST_MICROS, _DIGITS)
+        # By the highest value of their bucket, in microseconds.
+        self._calls: Counter[int] = Counter()
         self._statuses: Counter[str] = Counter()
 
     def add(self, timings: Timings) -> LatencyHistogram:
         self._statuses += count_statuses(timings)
         values, counts = np.unique(_buckets(timings[self._column]), return_counts=True)
-        for value, count in zip(values.tolist(), counts.tolist(), strict=True):
-            self._histogram.record_value(value, count)
+        self._calls.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         return self
 
     def summary(self) -> Summary:
-        micros = self._histogram.get_percentile_to_value_dict(PERCENTILES)
+        values, counts = zip(*sorted(self._calls.items()) or [(0, 1)], strict=True)
+        micros = np.percentile(values, PERCENTILES, weights=counts, method="inverted_cdf")
         return Summary(
             self._statuses.total(),
             {status: count for status, count in self._statuses.items() if status != "OK"},
-            {str(one): micros.get(one, 0) / 1e3 for one in PERCENTILES},
+            dict(zip(map(str, PERCENTILES), (micros / 1e3).tolist(), strict=True)),
         )
 
 
 def _buckets(seconds: NDArray[np.void]) -> NDArray[np.int64]:
-    """Without the bits that the histogram drops, so that many calls are recorded in one step."""
     micros = np.clip(seconds.astype(np.float64) * 1e6, 1, _LONGEST_MICROS).astype(np.int64)
     dropped: NDArray[np.int64] = np.maximum(np.frexp(micros)[1] - _BITS, 0)
-    return micros >> dropped << dropped
+    return micros | (1 << dropped) - 1
 
 
 def generator_limit(cpu_share: float, lateness: Summary | None = None, unsent: int = 0) -> str:
