@@ -5,6 +5,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import click
+from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rankband.client.blocking import Client
@@ -15,7 +16,9 @@ from rankband.model.rules import KIND_OF_PERIOD
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, client_command
-from rankband_cli.output import count, exit_if_json, print_columns, printable, to_json
+from rankband_cli.definitions.fields import is_timed, words_of
+from rankband_cli.definitions.file import to_toml, without_defaults
+from rankband_cli.output import count, exit_if_json, print_columns, printable, wants_json
 from rankband_cli.values import (
     format_duration,
     format_score,
@@ -43,6 +46,11 @@ _TIES = click.Choice(["shared", "earliest"])
 _TIES_HELP = "Number equal scores 1, 2, 2, 4 (shared) or 1, 2, 3, 4 (earliest)."
 _GRACE_HELP = "How long an ended period takes late events, such as 90s, 15m or 2h."
 _PUBLIC_HELP = "Whether ranks can be read without a key."
+_score_format_option = click.option(
+    "--score-format",
+    type=click.Choice(["number", "duration"]),
+    help="A duration is in seconds, and is typed and shown as 1:23.456. Default: number.",
+)
 _region_option = click.option(
     "--region", "regions", multiple=True, help="Keep boards for this region too. May be repeated."
 )
@@ -111,6 +119,7 @@ def _set_calendar(rules: pb.Leaderboard, options: dict[str, Any]) -> None:
 @_calendar_options
 @click.option("--grace", metavar="DURATION", help=f"{_GRACE_HELP} Default: 15m.")
 @click.option("--decimals", type=UINT32, default=0, help="Decimal places of a score.")
+@_score_format_option
 @click.option("--time-zone", default="UTC", show_default=True, help="An IANA name.")
 @click.option("--public", is_flag=True, help=_PUBLIC_HELP)
 @click.option("--partitions", type=UINT32, default=1, show_default=True, help="Write partitions.")
@@ -145,6 +154,7 @@ def create(
     grace: str | None,
     tiers: tuple[str, ...],
     grouping: str | None,
+    score_format: str | None,
     **options: Any,
 ) -> None:
     """Create a leaderboard. Repeating it with the same rules changes nothing."""
@@ -155,33 +165,42 @@ def create(
         subscore_order=_enum("ORDER", subscore_order),
         ties=_enum("TIES", ties),
         grouping=_enum("GROUPING", grouping),
+        score_format=_enum("SCORE_FORMAT", score_format),
         **{name: options[name] for name in _RULES_AS_GIVEN},
     )
     _set_calendar(rules, options)
     if league := {name: options[name] for name in _LEAGUE_RULES if options[name] not in (None, ())}:
         league.setdefault("cohort_size", _COHORT_SIZE)
         rules.league.CopyFrom(pb.League(**league))
-    rules.tiers.extend(_tier(text, rules.decimals) for text in tiers)
+    rules.tiers.extend(_tier(text, rules.decimals, is_timed(rules)) for text in tiers)
     if grace is not None:
         rules.grace.FromSeconds(parse_duration(grace))
     reply = client.call(pb.CreateLeaderboardRequest(leaderboard=rules))
-    exit_if_json(reply, reply.leaderboard.decimals)
+    exit_if_json(reply)
     _print_rules([reply.leaderboard])
 
 
 @click.command("list")
 @click.argument("leaderboard", required=False)
+@click.option("--toml", is_flag=True, help="Print the file that `rankband apply` takes.")
 @client_command
-def list_leaderboards(client: Client, leaderboard: str | None) -> None:
+def list_leaderboards(client: Client, leaderboard: str | None, toml: bool) -> None:
     """List the rules of every leaderboard, or of one."""
+    if toml and wants_json():
+        raise click.UsageError("give either --toml or --json")
     if leaderboard is None:
         listed = client.call_all_pages(pb.ListLeaderboardsRequest())
     else:
         reply = client.call(pb.GetLeaderboardRequest(leaderboard=leaderboard))
         listed = pb.ListLeaderboardsResponse(leaderboards=[reply.leaderboard])
-    each = [to_json(rules, rules.decimals) for rules in listed.leaderboards]
-    exit_if_json({**to_json(listed), "leaderboards": each})
-    _print_rules(listed.leaderboards)
+    # Tiers' scores stay in the API's units, so that the rules can be posted back as they are.
+    exit_if_json(listed)
+    if toml:
+        tables = ((rules.id, without_defaults(rules)) for rules in listed.leaderboards)
+        # As bytes, since TOML is UTF-8 whatever the terminal is.
+        click.echo(to_toml(tables).encode(), nl=False)
+    else:
+        _print_rules(listed.leaderboards)
 
 
 @click.command()
@@ -189,6 +208,7 @@ def list_leaderboards(client: Client, leaderboard: str | None) -> None:
 @click.option("--ties", type=_TIES, help=_TIES_HELP)
 @click.option("--public/--private", default=None, help=_PUBLIC_HELP)
 @click.option("--grace", metavar="DURATION", help=_GRACE_HELP)
+@_score_format_option
 @_region_option
 @_tier_option
 @click.option("--no-tiers", is_flag=True, help="Remove the tiers.")
@@ -200,6 +220,7 @@ def update(
     ties: str | None,
     public: bool | None,
     grace: str | None,
+    score_format: str | None,
     regions: tuple[str, ...],
     tiers: tuple[str, ...],
     no_tiers: bool,
@@ -209,33 +230,38 @@ def update(
 
     --period or --schedule adds a kind of period, which counts from now on.
     """
-    given = {"ties": ties, "public": public, "grace": grace}
+    given = {"ties": ties, "public": public, "grace": grace, "score_format": score_format}
     paths = [name for name, value in given.items() if value is not None]
     paths += ["regions"] * bool(regions) + ["tiers"] * bool(tiers or no_tiers)
     if not (paths or any(calendar.values())):
         raise click.UsageError(
-            "give --ties, --public, --private, --grace, --region, --period, --schedule, --tier or"
-            " --no-tiers"
+            "give --ties, --public, --private, --grace, --score-format, --region, --period,"
+            " --schedule, --tier or --no-tiers"
         )
-    request = pb.UpdateLeaderboardRequest(
-        leaderboard=pb.Leaderboard(id=leaderboard, ties=_enum("TIES", ties), public=bool(public))
+    rules = pb.Leaderboard(
+        id=leaderboard,
+        ties=_enum("TIES", ties),
+        public=bool(public),
+        score_format=_enum("SCORE_FORMAT", score_format),
     )
     if grace is not None:
-        request.leaderboard.grace.FromSeconds(parse_duration(grace))
+        rules.grace.FromSeconds(parse_duration(grace))
     if regions or tiers:
         form = client.format_of(leaderboard)
-        request.leaderboard.regions.extend(dict.fromkeys([*form.regions, *regions]))
-        request.leaderboard.tiers.extend(_tier(text, form.decimals) for text in tiers)
+        is_duration = is_timed(rules) if score_format else form.is_duration
+        rules.regions.extend(dict.fromkeys([*form.regions, *regions]))
+        rules.tiers.extend(_tier(text, form.decimals, is_duration) for text in tiers)
     if any(calendar.values()):
-        form, rules = client.format_of(leaderboard), request.leaderboard
+        form = client.format_of(leaderboard)
         rules.time_zone = form.time_zone
         rules.periods.extend(map(_period, form.periods))
         _set_calendar(rules, calendar)
         own_rules = "schedule", "season_start", "season_days"
         paths += ["periods", *(name for name in own_rules if calendar[name] is not None)]
-    request.update_mask.paths.extend(paths)
-    reply = client.call(request)
-    exit_if_json(reply, reply.leaderboard.decimals)
+    reply = client.call(
+        pb.UpdateLeaderboardRequest(leaderboard=rules, update_mask=FieldMask(paths=paths))
+    )
+    exit_if_json(reply)
     _print_rules([reply.leaderboard])
 
 
@@ -273,7 +299,7 @@ def _period(kind: str) -> pb.Period.ValueType:
     raise click.BadParameter(f"{kind!r} is none of {', '.join(KIND_OF_PERIOD.values())}")
 
 
-def _tier(text: str, decimals: int) -> pb.Tier:
+def _tier(text: str, decimals: int, is_duration: bool) -> pb.Tier:
     name, _, bound = text.rpartition("=")
     try:
         if not name:
@@ -284,12 +310,12 @@ def _tier(text: str, decimals: int) -> pb.Tier:
             return pb.Tier(name=name, top_percent=float(bound[:-1]))
     except ValueError:
         raise click.BadParameter(f"{text!r} has no bound such as 2400, #10 or 5%") from None
-    return pb.Tier(name=name, score=parse_score(bound, decimals))
+    return pb.Tier(name=name, score=parse_score(bound, decimals, is_duration=is_duration))
 
 
-def _tier_text(tier: pb.Tier, decimals: int) -> str:
+def _tier_text(tier: pb.Tier, rules: pb.Leaderboard) -> str:
     bounds = {
-        "score": f"={format_score(tier.score, decimals)}",
+        "score": f"={format_score(tier.score, rules.decimals, is_timed(rules))}",
         "rank": f"=#{tier.rank}",
         "top_percent": f"={tier.top_percent:g}%",
     }
@@ -297,7 +323,7 @@ def _tier_text(tier: pb.Tier, decimals: int) -> str:
 
 
 def _choice(enum: Any, value: int) -> str:
-    return enum.Name(value).partition("_")[2].lower().replace("_", "-") if value else "-"
+    return words_of(enum.DESCRIPTOR).get(value, "-")
 
 
 def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
@@ -318,7 +344,7 @@ def _print_rules(leaderboards: Sequence[pb.Leaderboard]) -> None:
     }
     print_columns(columns)
     for rules in leaderboards:
-        tiers = [_tier_text(tier, rules.decimals) for tier in rules.tiers]
+        tiers = [_tier_text(tier, rules) for tier in rules.tiers]
         for label, names in (("Regions", rules.regions), ("Tiers", tiers)):
             if names:
                 click.echo(printable(f"{label} of {rules.id}: {', '.join(names)}"))
@@ -340,6 +366,8 @@ def _notes_on(rules: pb.Leaderboard) -> Iterator[str]:
         for word, moment in ("from", schedule.starts_at), ("until", schedule.ends_at):
             parts += [f"{word} {format_time(moment, zone)}"] * bool(moment.ListFields())
         yield f"Rounds of {rules.id} start {', '.join(parts)}."
+    if is_timed(rules):
+        yield f"Scores of {rules.id} are durations."
     if rules.grouping:
         totals = ", with totals" * rules.group_totals
         yield f"Grouping of {rules.id}: {_choice(pb.Grouping, rules.grouping)}{totals}"

@@ -51,10 +51,8 @@ def rollover(client: Client, leaderboard: str, period: str | None, yes: bool) ->
     form = client.format_of(leaderboard)
     if period is None:
         kind = "round" if {"season", "round"} & set(form.periods) == {"round"} else "season"
-        # Any group will tell the period.
-        period = client.top(
-            leaderboard, 1, period=kind, group="-" * form.needs_group
-        ).board.ref.period
+        # Where there is no such kind, the service says so.
+        period = dict(zip(form.periods, form.current_periods, strict=True)).get(kind, kind)
     confirm(f"This ends {period} of {leaderboard} now, which cannot be undone.", yes)
     reply = client.rollover(leaderboard, period)
     exit_if_json(reply, form.decimals)
@@ -62,4 +60,4 @@ def rollover(client: Client, leaderboard: str, period: str | None, yes: bool) ->
     click.echo(f"{period} has ended.{follows}")
     if reply.bands:
         click.echo(f"It has {count(len(reply.bands), 'band')}:")
-        print_bands(reply.bands, form.decimals)
+        print_bands(reply.bands, form.decimals, form.is_duration)

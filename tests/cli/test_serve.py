@@ -217,6 +217,12 @@ def test_a_built_wheel_serves_outside_the_checkout_and_installs_valkey(tmp_path)
         assert f"conda-forge's valkey-server >=8,<10 into {tmp_path / 'cache'}" in process.output
         run("create", "wins")
         assert "rank 1" in run("submit", "wins", "ada", 3)
+    subprocess.run([*command[:-1], "protos", "proto"], env=env, cwd=tmp_path, check=True)
+    written, originals = (
+        {path.relative_to(root): path.read_bytes() for path in root.glob("proto/**/*.proto")}
+        for root in (tmp_path, ROOT)
+    )
+    assert written == originals != {}
 
 
 @pytest.mark.long

@@ -1,0 +1,1 @@
+"""Leaderboards' rules as a TOML file, and the changes that make a service match one."""
