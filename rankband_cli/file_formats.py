@@ -1,7 +1,9 @@
 """The formats that import reads and export writes."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -18,22 +20,24 @@ EXPORTED_COLUMNS = (
 # What a spreadsheet would run. It may follow apostrophes, so that adding one can be undone.
 _LIKE_A_FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _BY_SUFFIX = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".json": "json",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
-    ".json": "jsonl",
     ".parquet": "parquet",
-    ".tsv": "tsv",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "xlsx"),
 }
 
-format_option = click.option(
-    "--format",
-    type=click.Choice(["csv", "tsv", "jsonl", "parquet"]),
-    help="Default: by the file's name, else csv.",
-)
+
+def format_option[F: Callable[..., Any]](*formats: str) -> Callable[[F], F]:
+    return click.option(
+        "--format", type=click.Choice(formats), help="Default: by the file's name, else csv."
+    )
 
 
-def format_of(path: Path, given: str | None) -> str:
-    return given or _BY_SUFFIX.get(path.suffix.lower(), "csv")
+def format_of(path: Path) -> str | None:
+    return _BY_SUFFIX.get(path.suffix.lower())
 
 
 def as_spreadsheet_text(text: str) -> str:

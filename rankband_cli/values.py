@@ -134,6 +134,18 @@ def _number_parts(text: str, mark: str | None) -> _Parts | None:
     return (sign, whole, fraction) if (whole + fraction).isdecimal() else None
 
 
+def decimal_mark_of(text: str) -> str | None:
+    """The one that a number shows to be in use, as 1,5 and 1.250.000 show the comma."""
+    if not (number := _NUMBER.fullmatch(text.replace("\u2212", "-").rpartition(":")[2])):
+        return None
+    digits = number[2]
+    last = max(".,", key=digits.rfind)
+    if last not in digits or (_COULD_BE_THOUSANDS.fullmatch(digits) and ":" not in text):
+        return None
+    mark = last if digits.count(last) == 1 else ".,".replace(last, "")
+    return mark if _number_parts(digits, mark) else None
+
+
 def _duration_parts(text: str) -> _Parts | None:
     found = next(filter(None, (form.fullmatch(text) for form in _DURATIONS)), None)
     if found is None:

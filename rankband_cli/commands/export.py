@@ -34,6 +34,7 @@ _PAGES_PER_ROW_GROUP = 50
 _Pages = Iterator[list[dict[str, Any]]]
 
 
+_format_option = format_option("csv", "tsv", "jsonl", "parquet")
 _file_argument = click.argument(
     "file", default="-", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 )
@@ -42,7 +43,7 @@ _file_argument = click.argument(
 @click.command()
 @click.argument("leaderboard")
 @_file_argument
-@format_option
+@_format_option
 @click.option("--all-groups", is_flag=True, help="Every group, one after another.")
 @client_command
 @ranking_options
@@ -56,7 +57,7 @@ def export(client: Client, leaderboard: str, file: Path, format: str | None, **b
 @click.command()
 @click.argument("leaderboard")
 @_file_argument
-@format_option
+@_format_option
 @click.option("--revision", type=UINT32, help="As a notice gives it. Default: the latest.")
 @client_command
 @ranking_options
@@ -79,9 +80,12 @@ def _write(
     file: Path,
     format: str | None,
 ) -> None:
-    if file.suffix.lower() in (".xlsx", ".xls", ".ods") and not format:
+    kind = format or format_of(file) or "csv"
+    if kind == "xlsx":
         raise click.UsageError("workbooks cannot be written; spreadsheets open a .csv file")
     decimals, columns, players = form.decimals, list(EXPORTED_COLUMNS), 0
+    # Files for programs have seconds, which they can sort and add.
+    as_times = form.is_duration and kind in ("csv", "tsv")
     if with_groups:
         columns.append("group")
     if form.divisions:
@@ -91,13 +95,13 @@ def _write(
         nonlocal players
         for some in batched(entries, limits.PAGE_ENTRIES, strict=False):
             players += len(some)
-            yield [_row(entry, columns, decimals) for entry in some]
+            yield [_row(entry, columns, decimals, as_times) for entry in some]
 
     def write(output: BinaryIO) -> None:
-        if (kind := format_of(file, format)) == "parquet":
+        if kind == "parquet":
             _write_parquet(pages(), output, columns, decimals)
         else:
-            _write_text(pages(), output, columns, kind)
+            _write_text(pages(), output, columns, "jsonl" if kind == "json" else kind)
 
     if file == Path("-"):
         write(sys.stdout.buffer)
@@ -108,9 +112,9 @@ def _write(
     click.echo(f"Wrote {count(players, 'player')} to {file}.")
 
 
-def _row(entry: pb.Entry, columns: list[str], decimals: int) -> dict[str, Any]:
+def _row(entry: pb.Entry, columns: list[str], decimals: int, as_times: bool) -> dict[str, Any]:
     row = {name: getattr(entry, name) for name in columns}
-    row["score"] = format_score(entry.score, decimals) if decimals else str(entry.score)
+    row["score"] = format_score(entry.score, decimals, as_times)
     # A group's total has no time.
     at = entry.achieved_at.ToMicroseconds()
     row["achieved_at"] = to_datetime(at) if at or entry.HasField("achieved_at") else None

@@ -33,13 +33,13 @@ from rankband.v1.leaderboard_pb2 import (
 from rankband_cli.connecting import client_command, only_period_option
 from rankband_cli.file_formats import format_of, format_option
 from rankband_cli.importing.events import Batch, Mapping, batches
-from rankband_cli.importing.sources import open_table
+from rankband_cli.importing.sources import Source, open_table
 from rankband_cli.importing.staging import Ambiguous, Staging
-from rankband_cli.importing.upload import Summary, check_right_to_name, may_backfill, upload
-from rankband_cli.output import count, print_columns, print_json, printable, wants_json
-from rankband_cli.values import format_score, format_time, parse_score
+from rankband_cli.importing.summary import Summary
+from rankband_cli.importing.upload import check_right_to_name, may_backfill, upload
+from rankband_cli.output import count, print_columns, print_json, wants_json
+from rankband_cli.values import format_time, parse_score, score_in
 
-_FAILURES_SHOWN = 20
 _EVENTS_SHOWN = 5
 _OUTAGE_SECONDS = 10
 
@@ -82,7 +82,21 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
     help="Settles a file that partly overlaps an earlier one. skip adds each row that is not"
     " recorded; edited also leaves out old rows with a change in a column that is not imported.",
 )
-@format_option
+@format_option("csv", "tsv", "xlsx", "json", "jsonl", "parquet")
+@click.option(
+    "--sheet",
+    "--array",
+    "part",
+    metavar="NAME",
+    help="The workbook's sheet or the JSON array to read, where several have the columns.",
+)
+@click.option("--round", "rounding", is_flag=True, help="Round points to the board's decimals.")
+@click.option(
+    "--totals-rows",
+    type=click.Choice(["skip", "keep"]),
+    help="Settles a row named like Total. skip leaves it out even if it is not the sum of the"
+    " others; keep takes every such row for a player's.",
+)
 @click.option("--dry-run", is_flag=True, help="Read and check the file, and record nothing.")
 @click.option("--time-format", help="Settles a date like 03/04/2026: %d/%m/%Y. Or unix.")
 @click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles a number like 1,234.")
@@ -99,18 +113,21 @@ def import_file(
     each: str | None,
     overlap: str | None,
     format: str | None,
+    part: str | None,
     dry_run: bool,
     encoding: str,
     no_history: bool,
     **options: Any,
 ) -> None:
-    """Record every row of FILE as an event: CSV or TSV with a header, JSON Lines or Parquet.
+    """Record every row of FILE as an event.
 
-    A FILE of - is standard input.
+    FILE is CSV, TSV or a workbook with a header, or JSON, JSON Lines or Parquet. A FILE of - is
+    standard input.
 
     Importing a file again, or a longer version of it, adds only what is new. Identical rows
     within a file each count. Without --match, a file that only partly overlaps an earlier one is
     refused until --source or --overlap settles it. Bad rows are listed, and the exit status is 1.
+    Totals rows, and rows with DNF or the like for a score, are listed and left out.
 
     With an admin key, rows from past periods fill those periods' frozen boards.
     """
@@ -120,6 +137,10 @@ def import_file(
         raise click.UsageError("give either --points COL or --each N")
     if match is not None and (source or overlap):
         raise click.UsageError("--source and --overlap are for files without --match")
+    format = format or format_of(file)
+    opened = Source(file, format or "csv", encoding, part)
+    if part is not None and format not in ("xlsx", "json"):
+        raise click.UsageError("--sheet is for a workbook, and --array for JSON")
     check_at_most("bytes in --source", len(source.encode()), limits.ID_BYTES)
     form = client.format_of(leaderboard)
     if mapping.groups and (form.divisions or not form.has_groups):
@@ -129,7 +150,8 @@ def import_file(
     # The service is there, so a long import now waits for it to restart or fail over.
     client.set_outage_timeout(_OUTAGE_SECONDS)
     if each is not None:
-        mapping = replace(mapping, each=parse_score(each, form.decimals))
+        units = parse_score(each, form.decimals, is_duration=form.is_duration)
+        mapping = replace(mapping, each=units)
     if name and not dry_run:
         check_right_to_name(client)
     backfill = (
@@ -158,22 +180,27 @@ def import_file(
             if match is None and (not dry_run or _may_compare(client, leaderboard)):
                 scratch = stack.enter_context(tempfile.TemporaryFile())
                 staging = Staging(client, leaderboard, source, scratch)
-            format, bad_row = format_of(file, format), summary.note_bad_row
             reading = stack.enter_context(ExitStack())
-            table = reading.enter_context(
-                open_table(file, format, encoding, mapping.columns(), bad_row)
-            )
-            requests = readable(batches(table, mapping, template, form, bad_row))
+            try:
+                table = reading.enter_context(
+                    open_table(opened, mapping.columns(), summary.failed.add)
+                )
+            except InvalidArgument as error:
+                hint = "" if format else ". It was read as CSV; --format names another format"
+                raise InvalidArgument(f"{error}{hint}") from None
+            summary.row_noun = table.row_noun
+            ahead = reading.enter_context(tempfile.TemporaryFile())
+            requests = readable(batches(table, mapping, template, form, ahead, summary.note))
             if staging:
                 staging.read(requests)
                 reading.close()
-                staging.resolve_overlap(overlap)
+                staging.resolve_overlap(overlap, table.row_noun)
                 requests = staging.batches()
             if dry_run:
                 _rehearse(requests, summary, form)
                 return
             if staging:
-                _record_edited(client, staging)
+                _record_edited(client, staging, table.row_noun)
             upload(client, requests, summary, in_order=mapping.time is None)
         if backfill:
             with console.status("Writing frozen boards"):
@@ -183,7 +210,7 @@ def import_file(
             raise unreadable[0]
     except Ambiguous as error:
         # Rows that could not be read may be all that the file lacks.
-        _print_failures(summary)
+        summary.print_rows()
         raise (unreadable[0] if unreadable else error) from None
     except RankbandError as error:
         if dry_run or not summary.rows:
@@ -195,7 +222,7 @@ def import_file(
     _report(summary, started)
     if match is None and summary.duplicates and not (wants_json() or source or overlap):
         click.echo("If those recorded are new results that look the same, use --source NAME.")
-    _fail_for_bad_rows(summary)
+    summary.fail_for_bad_rows()
 
 
 def _may_compare(client: Client, leaderboard: str) -> bool:
@@ -208,26 +235,26 @@ def _may_compare(client: Client, leaderboard: str) -> bool:
     return True
 
 
-def _record_edited(client: Client, staging: Staging) -> None:
+def _record_edited(client: Client, staging: Staging, row_noun: str) -> None:
     """Before any other row, so that an import that is cut off cannot count them later."""
-    summary = Summary()
+    summary = Summary(row_noun=row_noun)
     upload(client, staging.edited_batches(), summary, in_order=True)
-    _fail_for_bad_rows(summary)
+    summary.fail_for_bad_rows()
 
 
 def _rehearse(requests: Iterable[Batch], summary: Summary, form: GetFormatResponse) -> None:
-    good, first, names = 0, list[ScoreEvent](), list[str]()
+    first, names = list[ScoreEvent](), list[str]()
     for batch in requests:
-        if not good:
+        if not summary.readable:
             first, names = batch.request.events[:_EVENTS_SHOWN], batch.names[:_EVENTS_SHOWN]
-        good += len(batch.lines)
+        summary.readable += len(batch.lines)
     if wants_json():
-        print_json({"rows": good + summary.failed} | _failures(summary))
+        print_json(summary.reading_as_json())
     else:
         zone = ZoneInfo(form.time_zone)
         columns = {
             "Player": [event.player_id for event in first],
-            ">Points": [format_score(event.points, form.decimals) for event in first],
+            ">Points": [score_in(form, event.points) for event in first],
             f"Played ({zone})": [
                 format_time(event.played_at, zone) if event.HasField("played_at") else "on arrival"
                 for event in first
@@ -238,44 +265,27 @@ def _rehearse(requests: Iterable[Batch], summary: Summary, form: GetFormatRespon
             "Name": names or [""] * len(first),
         }
         print_columns(columns, optional=["Groups"])
-        _print_failures(summary)
+        summary.print_rows()
         click.echo(
-            f"{count(good, 'row')} can be read, and {summary.failed:,} cannot. Nothing was sent."
+            f"{count(summary.readable, 'row')} can be read, and {summary.failed.count:,} cannot."
+            " Nothing was sent."
         )
-    _fail_for_bad_rows(summary)
-
-
-def _fail_for_bad_rows(summary: Summary) -> None:
-    if summary.failed:
-        line, cause = min(summary.failures)
-        raise click.ClickException(
-            f"{count(summary.failed, 'row')} failed, the first on line {line}: {printable(cause)}."
-            " Fix that and import the file again"
-        )
-
-
-def _failures(summary: Summary) -> dict[str, Any]:
-    listed = [{"line": line, "message": cause} for line, cause in sorted(summary.failures)]
-    return {"failed": summary.failed, "failures": listed}
-
-
-def _print_failures(summary: Summary) -> None:
-    for line, cause in sorted(summary.failures)[:_FAILURES_SHOWN]:
-        click.echo(f"line {line}: {printable(cause)}", err=True)
-    if summary.failed > _FAILURES_SHOWN:
-        click.echo(f"and {summary.failed - _FAILURES_SHOWN:,} more", err=True)
+        summary.print_left_out()
+    summary.fail_for_bad_rows()
 
 
 def _report(summary: Summary, started: float) -> None:
     if wants_json():
-        print_json({"rows": summary.rows} | vars(summary) | _failures(summary))
+        counts = "added", "duplicates", "too_late", "revised_boards"
+        print_json(summary.reading_as_json() | {name: getattr(summary, name) for name in counts})
         return
-    _print_failures(summary)
+    summary.print_rows()
     click.echo(
         f"Read {count(summary.rows, 'row')} in {time.monotonic() - started:.1f} s:"
         f" {summary.added:,} added, {summary.duplicates:,} already recorded,"
-        f" {summary.failed:,} failed."
+        f" {summary.failed.count:,} failed."
     )
+    summary.print_left_out()
     if summary.revised_boards:
         click.echo(f"Wrote a new revision of {count(summary.revised_boards, 'frozen board')}.")
     if summary.too_late:

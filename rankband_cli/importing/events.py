@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import IO
 from zoneinfo import ZoneInfo
 
 from rankband import limits
@@ -12,16 +13,21 @@ from rankband.clock import SECOND_US, set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.model.rules import check_at_most, check_group, check_id
 from rankband.v1 import leaderboard_pb2 as pb
+from rankband_cli.importing.cells import Number, Rounded, SheetDate, SheetTime, Unusable
 from rankband_cli.importing.dates import parse_written_time
+from rankband_cli.importing.lookahead import Lookahead
 from rankband_cli.importing.repeats import Repeats
 from rankband_cli.importing.row_ids import RowDigests
+from rankband_cli.importing.scores import REMEMBERED_VALUES, ScoreColumn
 from rankband_cli.importing.table import Table
+from rankband_cli.importing.totals import Totals, may_be_totals
 from rankband_cli.output import count
-from rankband_cli.values import format_score, in_zone, parse_score, parse_time
+from rankband_cli.values import in_zone, parse_time
 
-_REMEMBERED_VALUES = 1 << 16
 # The service judges nearer times, by its own clock.
 _SURELY_FUTURE_SECONDS = 86_400
+# From here on, several whole numbers are the same float.
+_EXACT_FLOATS = 2**53
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Mapping:
     name: str | None
     groups: tuple[str, ...]
     source: str
+    rounding: bool
+    totals_rows: str | None
     each: int = 0
 
     def columns(self) -> list[str]:
@@ -73,10 +81,12 @@ def batches(
     mapping: Mapping,
     template: pb.SubmitScoresRequest,
     form: pb.GetFormatResponse,
-    on_bad_row: Callable[[int, str], None],
+    scratch: IO[bytes],
+    on_left_out: Callable[[int, InvalidArgument], None],
 ) -> Iterator[Batch]:
-    convert, rows, repeats = _converter(table, mapping, form), table.rows(), Repeats()
-    read_extras = _extras_reader(table, mapping, form)
+    lookahead = Lookahead(table.rows(), scratch)
+    convert, rows, repeats = _converter(table, lookahead, mapping, form), iter(lookahead), Repeats()
+    read_extras = _extras_reader(table, lookahead, mapping, form)
     group_indexes, is_full = list(map(table.index_of, mapping.groups)), True
     while is_full:
         batch, matches, is_full = Batch(copy(template), []), [], False
@@ -86,7 +96,7 @@ def batches(
                 extras = read_extras and read_extras(cells)
                 groups = _groups_in(cells, group_indexes, form) if group_indexes else None
             except InvalidArgument as problem:
-                on_bad_row(line, str(problem))
+                on_left_out(line, problem)
                 continue
             event = batch.request.events.add()
             event.player_id, event.points = player, points
@@ -127,11 +137,13 @@ def _groups_in(cells: list[str], indexes: list[int], form: pb.GetFormatResponse)
 
 
 def _extras_reader(
-    table: Table, mapping: Mapping, form: pb.GetFormatResponse
+    table: Table, rows: Lookahead, mapping: Mapping, form: pb.GetFormatResponse
 ) -> Callable[[list[str]], tuple[int, str, str]] | None:
     columns = mapping.subscore, mapping.region, mapping.name
     indexes = [None if name is None else table.index_of(name) for name in columns]
-    mark = mapping.decimal_mark or (None if table.delimiter else ".")
+    subscores = mapping.subscore and ScoreColumn(
+        table, rows, mapping.subscore, mapping.decimal_mark
+    )
     regions = {region.casefold(): region for region in form.regions} | {r: r for r in form.regions}
 
     def read(cells: list[str]) -> tuple[int, str, str]:
@@ -140,42 +152,36 @@ def _extras_reader(
         if written and not region:
             raise InvalidArgument(f"the leaderboard has no region {quoted(written)}")
         check_at_most("bytes in the name", len(name.encode()), limits.NAME_BYTES)
-        try:
-            return 0 if mapping.subscore is None else parse_score(subscore, 0, mark), region, name
-        except InvalidArgument as problem:
-            raise InvalidArgument(f"column {quoted(mapping.subscore or '')}: {problem}") from None
+        return subscores.read(subscore)[0] if subscores else 0, region, name
 
     return None if columns == (None, None, None) else read
 
 
 def _converter(
-    table: Table, mapping: Mapping, form: pb.GetFormatResponse
+    table: Table, rows: Lookahead, mapping: Mapping, form: pb.GetFormatResponse
 ) -> Callable[[list[str]], tuple[str, str, int, int | None]]:
     """Without a match column, it gives the row's digest as the match."""
     zone = ZoneInfo(form.time_zone)
-    named_width = max(index for index, name in enumerate(table.columns) if name) + 1
+    named_width = max((at + 1 for at, name in enumerate(table.columns) if name), default=0)
     player_at = table.index_of(mapping.player)
-    points_at, time_at, match_at = (
-        None if name is None else table.index_of(name)
-        for name in (mapping.points, mapping.time, mapping.match)
+    time_at, match_at = (
+        None if name is None else table.index_of(name) for name in (mapping.time, mapping.match)
     )
     digests = RowDigests(table.columns, player_at, mapping.source)
-    # Where commas part the cells, 61.250 on a leaderboard with three decimals is no thousand.
-    point_is_decimal = not table.delimiter or (table.delimiter == "," and form.decimals >= 3)
+    scores = None
+    if mapping.points is not None:
+        rules = form.decimals, form.is_duration, mapping.rounding
+        scores = ScoreColumn(table, rows, mapping.points, mapping.decimal_mark, *rules)
+    required = [at for at in (time_at, match_at) if at is not None]
+    skips_doubtful, finds_totals = mapping.totals_rows == "skip", mapping.totals_rows != "keep"
+    totals = Totals(rows, player_at, required, scores, skips_doubtful, mapping.rounding)
+    names = mapping.player, mapping.match, mapping.region, mapping.name, *mapping.groups
+    texts = [] if table.delimiter else [(table.index_of(name), name) for name in names if name]
 
-    @lru_cache(_REMEMBERED_VALUES)
-    def read_points(text: str) -> tuple[int, str]:
-        mark = mapping.decimal_mark or ("." if point_is_decimal and "," not in text else None)
-        try:
-            units = parse_score(text, form.decimals, mark)
-        except InvalidArgument as problem:
-            raise InvalidArgument(f"column {quoted(mapping.points or '')}: {problem}") from None
-        return units, format_score(units, form.decimals)
-
-    @lru_cache(_REMEMBERED_VALUES)
+    @lru_cache(REMEMBERED_VALUES, typed=True)
     def read_time(text: str) -> tuple[int, str]:
         try:
-            written = mapping.time_format
+            written = None if type(text) is SheetDate else mapping.time_format
             moment = parse_time(text, written) if written else parse_written_time(text)
         except InvalidArgument as problem:
             hint = "" if mapping.time_format else "; give its --time-format, such as %d/%m/%Y"
@@ -188,15 +194,24 @@ def _converter(
         return at, moment.isoformat()
 
     def convert(cells: list[str]) -> tuple[str, str, int, int | None]:
-        width = len(table.columns)
-        if len(cells) != width and (len(cells) < named_width or any(cells[width:])):
-            raise InvalidArgument(f"it has {count(len(cells), 'cell')}, and the header has {width}")
+        found, width = len(cells), len(table.columns)
+        if found < width:
+            cells += [""] * (width - found)
+        if finds_totals and may_be_totals(cells[player_at], cells[0]):
+            totals.check(cells)
+        if found != width and (found < named_width or any(cells[width:])):
+            raise InvalidArgument(f"it has {count(found, 'cell')}, and the header has {width}")
+        for index, name in texts:
+            if type(cells[index]) is not str:
+                cells[index] = _as_text(cells[index], name, is_player=index == player_at)
         player, points, at = cells[player_at], mapping.each, None
         check_id("the player", player.encode())
         match = "" if match_at is None else cells[match_at]
         # Values go back in their plain spelling, which is what a row's id is made from.
-        if points_at is not None:
-            points, cells[points_at] = read_points(cells[points_at])
+        if scores:
+            points, cells[scores.index] = scores.read(cells[scores.index])
+        totals.count += 1
+        totals.sum += points
         if time_at is not None:
             at, cells[time_at] = read_time(cells[time_at])
         if match_at is None:
@@ -205,3 +220,18 @@ def _converter(
         return player, match, points, at
 
     return convert
+
+
+def _as_text(cell: str, column: str, is_player: bool) -> str:
+    """Of a cell that names something. As numbers, 7 and 7.0 are the same name."""
+    problem = cell.problem if isinstance(cell, Unusable) else None
+    if isinstance(cell, Number):
+        if abs(float(cell)) >= _EXACT_FLOATS:
+            problem = Rounded.problem
+        elif "." in cell and "e" not in cell.lower():
+            return cell.rstrip("0").removesuffix(".")
+    elif is_player and isinstance(cell, SheetDate | SheetTime):
+        problem = "is a date or a time in the workbook; enter it as text"
+    if problem:
+        raise InvalidArgument(f"column {quoted(column)}: {quoted(cell)} {problem}")
+    return str(cell)

@@ -67,7 +67,7 @@ class Staging:
             finally:
                 collect()
 
-    def resolve_overlap(self, choice: str | None) -> None:
+    def resolve_overlap(self, choice: str | None, row_noun: str) -> None:
         """Raises if the file partly overlaps an earlier one, and `choice` does not settle it."""
         if choice == "skip":
             return
@@ -87,7 +87,7 @@ class Staging:
                 f" again.\n{_IF_NEW}"
             )
         if not (overlap.edited and choice == "edited"):
-            raise Ambiguous(self._describe(overlap))
+            raise Ambiguous(self._describe(overlap, row_noun))
         self._edited = overlap
 
     def edited_batches(self) -> Iterator[Batch]:
@@ -158,7 +158,7 @@ class Staging:
         for staged in self._staged() if self._file.new.count else ():
             yield from zip(staged.rows, staged.results, strict=True)
 
-    def _describe(self, overlap: Overlap) -> str:
+    def _describe(self, overlap: Overlap, row_noun: str) -> str:
         recorded, new = self._file.recorded.count, self._file.new.count
         if overlap.edited:
             found = (
@@ -171,11 +171,11 @@ class Staging:
             )
         else:
             found = (
-                f"An earlier file had {count(recorded, 'row')} of this one, the first on line"
+                f"An earlier file had {count(recorded, 'row')} of this one, the first on {row_noun}"
                 f" {self._first_recorded_line}, but this is not known to be a longer version of it."
             )
             choices = "If those are the same results, give --overlap skip: it adds " + (
-                f"the other {count(new, 'row')}, the first on line {self._first_new_line},"
+                f"the other {count(new, 'row')}, the first on {row_noun} {self._first_new_line},"
                 " including any old row that was edited, so undo such edits first."
                 if new
                 else "nothing."

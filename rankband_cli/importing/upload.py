@@ -3,36 +3,14 @@
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 
-from rankband import limits
 from rankband.client.blocking import Client
 from rankband.errors import PermissionDenied
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.events import Batch
+from rankband_cli.importing.summary import Summary
 
 _BATCHES_IN_FLIGHT = 3
-
-
-@dataclass
-class Summary:
-    added: int = 0
-    duplicates: int = 0
-    failed: int = 0
-    # Rows that were added, but not to every board.
-    too_late: int = 0
-    revised_boards: int = 0
-    # The line and the cause of the first ones that failed.
-    failures: list[tuple[int, str]] = field(default_factory=list)
-
-    @property
-    def rows(self) -> int:
-        return self.added + self.duplicates + self.failed
-
-    def note_bad_row(self, line: int, cause: str) -> None:
-        self.failed += 1
-        if len(self.failures) < limits.REPORTED_PROBLEMS:
-            self.failures.append((line, cause))
 
 
 def upload(
@@ -53,7 +31,7 @@ def upload(
             summary.duplicates += reply.duplicates
             summary.too_late += len(reply.too_late_indexes)
             for failure in reply.failures:
-                summary.note_bad_row(batch.lines[failure.index], failure.message)
+                summary.failed.add(batch.lines[failure.index], failure.message)
             _put_names(client, batch, reply)
 
     with ThreadPoolExecutor(at_once) as senders:

@@ -197,7 +197,7 @@ def test_an_export_imports_as_the_same_players(rankband, board, tmp_path):
     [("\n", "is empty"), ('[\n{"id": 1}\n]', "JSON array"), ('{"di": 1}', "field named 'id'")],
 )
 def test_what_is_not_json_lines_is_refused_whole(rankband, board, tmp_path, text, cause):
-    (file := tmp_path / "x.json").write_text(text)
+    (file := tmp_path / "x.jsonl").write_text(text)
     assert cause in rankband("import", board, file, "--player", "id", "--each", 1, status=1).stderr
     assert not rankband.json("top", board)["entries"]
 

@@ -187,6 +187,6 @@ def test_large_numbers_are_exact_or_refused(sheet, tmp_path):
         points = pa.array([large - 1.0, large + 1.0, None], kind)
         table = pa.table({"name": [str(kind), "rounded", None], "points": points})
         pq.write_table(table, file := tmp_path / "x.parquet")
-        assert "line 2: column 'points'" in run(file, status=1).stderr
+        assert "row 2: column 'points'" in run(file, status=1).stderr
     exact = {"double": 2**53 - 1, "float": 2**24 - 1}
     assert sheet.scores() == dict.fromkeys(spellings, 2**53 + 1) | exact
