@@ -11,7 +11,8 @@ from rankband.errors import RankbandError, Unauthenticated, UnknownLeaderboard
 # Name -> module in commands/, and the line for --help.
 _COMMANDS = {
     "serve": ("serve", "Run the service on this machine."),
-    "demo": ("serve", "Run a throwaway service with a generated game playing."),
+    "demo": ("serve", "Run a temporary service with a generated game playing."),
+    "throwaway": ("throwaway", "Run an empty service for tests, with a clock that they move."),
     "router": ("cluster", "Run one of a cluster's routers."),
     "coordinator": ("cluster", "Run one of a cluster's coordinators."),
     "local-cluster": ("cluster", "Run a whole cluster on this machine, to rehearse failures."),

@@ -58,6 +58,8 @@ class Settings:
     clock: Clock | None = None
     host: str = HOST
     tls: KeyPair | None = None
+    # Whether this user's commands find it without being given its address.
+    is_announced: bool = True
 
 
 @dataclass(frozen=True)
@@ -135,9 +137,9 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         )
         local_port = local.getsockname()[1] if local else grpc_port
         try:
-            stack.enter_context(
-                data_folder.announced(data_folder.RunningService(local_port, folder))
-            )
+            if settings.is_announced:
+                running = data_folder.RunningService(local_port, folder)
+                stack.enter_context(data_folder.announced(running))
         except OSError as error:
             log.warning("Commands will need RANKBAND_ADDRESS and RANKBAND_KEY: %s", error)
         yield Service(grpc_port, http_port, admin_key, router, leader, children)

@@ -47,12 +47,12 @@ def test_others_use_tls_and_local_commands_still_find_it(pems, tmp_path):
         assert sorted(hosts) == ["127.0.0.1", HOST, HOST]
 
 
-@pytest.mark.long
 def test_the_node_example_works_over_tls(pems, tmp_path):
     ca, certificate, key = pems
-    shutil.copytree(ROOT / "proto", tmp_path / "proto")
+    Command("")("protos", tmp_path / "proto")
     example = shutil.copytree(ROOT / "examples/node", tmp_path / "examples/node")
-    subprocess.run(["npm", "install", "--no-audit", "--ignore-scripts"], cwd=example, check=True)
+    install = "npm", "install", "--no-audit", "--ignore-scripts", "--prefer-offline"
+    subprocess.run(install, cwd=example, check=True)
     options = "--data-dir", tmp_path / "data", "--tls-certificate", certificate, "--tls-key", key
     with serving(*options, env={"RANKBAND_ADMIN_KEY": KEY}) as process:
         Command("")("create", "wins", *options[:2])

@@ -28,6 +28,7 @@ from rankband.ledger.sqlite.database import SqliteTransaction
 from rankband.model.events import Event
 from rankband.model.layouts import layout_name
 from rankband.v1 import admin_pb2, leaderboard_pb2
+from rankband_cli.embedded import throwaway
 from rankband_cli.embedded.service import Settings, run_service
 from rankband_cli.main import main
 
@@ -51,16 +52,13 @@ def micros(text):
     return to_micros(datetime.fromisoformat(text))
 
 
-class StillClock:
+class StillClock(throwaway.StillClock):
     """Stands still until `Site.move_clock`, or until a test sets `now` with the service down."""
 
     def __init__(self, text):
-        self.now = micros(text)
+        super().__init__(micros(text))
         # A pulse that set out before a move and arrived after it would record an outage.
         self.holding_still = asyncio.Lock()
-
-    def __call__(self):
-        return self.now
 
 
 def timestamp(micros):
@@ -239,15 +237,8 @@ class Site:
             await self.ledger.servers.edit(move)
 
     async def let_the_leader_work(self):
-        leader, workers = self.leader, self.leader.workers
-        layouts = leader.backends.registry.layouts
-        for _ in range(2):
-            for server in range(len(self.ledger.servers.all)):
-                await leader.follow_heads(server)
-            await leader.follow_catalog()
-            await leader.upkeep.request_due()
-            await leader.upkeep.request_balancing()
-            await eventually(lambda: workers.is_idle, 90)
+        leader, layouts = self.leader, self.leader.backends.registry.layouts
+        await throwaway.let_the_leader_work(leader, self.router)
         while any(layout.retired for layout in layouts.values()):
             await leader.housekeeping.drop_retired()
             await asyncio.sleep(0.01)
