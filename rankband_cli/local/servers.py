@@ -43,11 +43,12 @@ def free_port() -> int:
 
 
 class Server(Child):
+    host = HOST
     port: int
 
     @property
     def address(self) -> str:
-        return f"{HOST}:{self.port}"
+        return f"{self.host}:{self.port}"
 
     async def wait_until_up(self) -> None:
         deadline = asyncio.get_running_loop().time() + _START_SECONDS
@@ -60,7 +61,7 @@ class Server(Child):
         raise FailedPrecondition(f"{self.name} does not answer: see {self.log_file}")
 
     async def _knock(self) -> None:
-        _, writer = await asyncio.open_connection(HOST, self.port)
+        _, writer = await asyncio.open_connection(self.host, self.port)
         writer.close()
 
 
@@ -72,7 +73,7 @@ class LocalNode(Server):
         port = (
             {"port": 0, "tls-port": self.port} if "tls-cert-file" in more else {"port": self.port}
         )
-        settings = {**NODE_SETTINGS, "bind": HOST, "requirepass": password, **port, **more}
+        settings = {**NODE_SETTINGS, "bind": self.host, "requirepass": password, **port, **more}
         # In a file, since anyone can read a command line.
         _write(folder / "node.conf", [f'{name} "{value}"' for name, value in settings.items()])
         super().__init__(folder.name, [program, "./node.conf"], folder / "log", cwd=folder)
@@ -88,7 +89,7 @@ class LocalZooKeeper(Server):
         port = "secureClientPort" if "ssl.keyStore.location" in more else "clientPort"
         settings = {
             port: self.port,
-            f"{port}Address": HOST,
+            f"{port}Address": self.host,
             "dataDir": "./data",
             "tickTime": 500,
             "maxSessionTimeout": 60_000,
@@ -116,7 +117,7 @@ class LocalPostgres(Server):
         _forget_a_zombie(folder / "data" / "postmaster.pid")
         settings = {
             "port": self.port,
-            "listen_addresses": HOST,
+            "listen_addresses": self.host,
             "unix_socket_directories": "",
             # Unlike the default, this leaves nothing outside the folder after a kill.
             "dynamic_shared_memory_type": "mmap",

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import pickle
 import secrets
 import shutil
@@ -9,13 +10,14 @@ from pathlib import Path
 import click
 import uvloop
 
-from faults import deployments
+from faults import deployments, networked
 from faults.bystanders import Bystanders
 from faults.checker import check, strictness
 from faults.clients import PLAYERS, Clients
 from faults.convergence import converge
 from faults.history import History
 from faults.injection import Injector
+from faults.network_faults import NetworkInjector
 from faults.rigged import MUTATIONS
 
 _PROBLEMS_SHOWN = 25
@@ -23,6 +25,7 @@ _PROBLEMS_SHOWN = 25
 
 @click.command()
 @click.option("--serve", is_flag=True, help="Against `rankband serve` instead of a cluster.")
+@click.option("--network", is_flag=True, help="With a host for each process. It needs root.")
 @click.option("--seed", type=int, default=lambda: secrets.randbelow(10**6))
 @click.option("--faults", default=0, help="At least; and every kind at least once.")
 @click.option("--events", default=0, help="At least.")
@@ -33,8 +36,17 @@ _PROBLEMS_SHOWN = 25
     "--heavy", default=200_000, help="Events of the bystander check's player; 0 for none."
 )
 @click.option("--minutes", default=60, help="Fail after this long.")
-def main(serve, seed, faults, events, rate, only, without, heavy, minutes):
+def main(serve, network, seed, faults, events, rate, only, without, heavy, minutes):
     """Break a service of its own under load, and check what its clients saw."""
+    if network and (serve or heavy):
+        raise click.UsageError("--network goes with --heavy=0, and without --serve")
+    if network and os.geteuid():
+        raise click.ClickException("--network needs root, to make network namespaces")
+    deploy, new_clients, new_injector = deployments.cluster, Clients, Injector
+    if serve:
+        deploy = deployments.serve
+    elif network:
+        deploy, new_clients, new_injector = networked.cluster, networked.Clients, NetworkInjector
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
     click.echo(f"seed {seed}, in {folder}")
     history = History(seed, PLAYERS)
@@ -43,13 +55,12 @@ def main(serve, seed, faults, events, rate, only, without, heavy, minutes):
         return _faults(history).total() >= faults and _event_count(history) >= events
 
     async def run():
-        deploy = deployments.serve if serve else deployments.cluster
         async with asyncio.timeout(60 * minutes), deploy(folder, without or "") as site:
-            clients = Clients(site, history)
+            clients = new_clients(site, history)
             await clients.set_up()
             async with asyncio.TaskGroup() as group:
                 tasks = list(map(group.create_task, clients.everyone(rate)))
-                await Injector(site, clients).run(is_enough, only)
+                await new_injector(site, clients).run(is_enough, only)
                 for task in tasks:
                     task.cancel()
             await site.heal()

@@ -13,7 +13,6 @@ import psutil
 import redis.asyncio as redis
 
 from rankband.errors import FailedPrecondition
-from rankband.settings import HOST
 from rankband_cli.local import programs
 from rankband_cli.local.servers import (
     LocalNode,
@@ -42,7 +41,7 @@ class Role(Server):
         else:
             ports = {"GRPC_PORT": self.grpc_port, "HTTP_PORT": self.port}
             env |= {f"RANKBAND_LISTEN__{which}": str(port) for which, port in ports.items()}
-            env["RANKBAND_NAME"] = name
+            env |= {"RANKBAND_NAME": name, "RANKBAND_LISTEN__HOST": self.host}
         rigged = sys.executable, "-m", "faults.rigged", folder / "traps", name, mutation
         super().__init__(name, [*rigged, *command], folder / f"{name}.log", env=env)
 
@@ -181,7 +180,7 @@ class Deployment:
 
     @property
     def addresses(self):
-        return [f"{HOST}:{router.child.grpc_port}" for router in self.routers]
+        return [f"{router.child.host}:{router.child.grpc_port}" for router in self.routers]
 
     def address_of(self, server):
         return self.proxies.get(server, server.child).address
@@ -235,7 +234,11 @@ async def cluster(folder, mutation="", hurried=True):
             site.proxies[server] = await Proxy(server.child, delay).start()
             stack.callback(site.proxies[server].close)
 
-        (config := folder / "cluster.toml").write_text(_config(site, hurried))
+        urls = [f"postgresql://rankband@{site.address_of(one)}/postgres" for one in site.ledgers]
+        lines = [cluster_config(site, urls)]
+        if hurried:
+            lines += "zookeeper.session_seconds = 1.5", "index.replace_after_seconds = 3"
+        (config := folder / "cluster.toml").write_text("\n".join(lines))
         for role, parts in (("router", site.routers), ("coordinator", site.coordinators)):
             for number in (1, 2, 3) if role == "router" else (1, 2):
                 child = Role(folder, f"{role}-{number}", mutation, role, "--config", config)
@@ -244,16 +247,13 @@ async def cluster(folder, mutation="", hurried=True):
         yield site
 
 
-def _config(site, hurried):
-    urls = [f"postgresql://rankband@{site.address_of(one)}/postgres" for one in site.ledgers]
+def cluster_config(site, urls):
     nodes = (f'{{name = "{one.name}", address = "{site.address_of(one)}"}}' for one in site.nodes)
     lines = [
         'archive = "archive"',
         f"ledger.servers = {json.dumps(urls)}",
-        f'zookeeper.hosts = ["{site.address_of(site.zookeepers[0])}"]',
+        f"zookeeper.hosts = {json.dumps(list(map(site.address_of, site.zookeepers)))}",
         f"index.nodes = [{', '.join(nodes)}]",
         *(f'{section}.password = "{PASSWORD}"' for section in ("ledger", "zookeeper", "index")),
     ]
-    if hurried:
-        lines += "zookeeper.session_seconds = 1.5", "index.replace_after_seconds = 3"
     return "\n".join(lines)

@@ -35,12 +35,20 @@ class Injector:
         self._deck, self._moves = deque(), set()
         self._furthest_skew, self._setting_the_time = 0, asyncio.Lock()
 
+    def victims(self):
+        site = self.site
+        if not site.is_cluster:
+            return {"node": site.nodes, "serve": site.roles}
+        roles = {"router": site.routers, "coordinator": site.coordinators}
+        return {
+            "node": site.nodes,
+            **roles,
+            "PostgreSQL": site.ledgers,
+            "ZooKeeper": site.zookeepers,
+        }
+
     def kinds(self):
-        site, kinds = self.site, {}
-        victims = {"node": site.nodes, "serve": site.roles}
-        if site.is_cluster:
-            victims = {"node": site.nodes, "router": site.routers, "coordinator": site.coordinators}
-            victims |= {"PostgreSQL": site.ledgers, "ZooKeeper": site.zookeepers}
+        site, victims, kinds = self.site, self.victims(), {}
         for name, parts in victims.items():
             for number in _SIGNALS:
                 kinds[f"{number.name} {name}"] = partial(self.hit, parts, number)
