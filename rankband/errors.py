@@ -66,6 +66,18 @@ class Unavailable(RankbandError):
     status = "UNAVAILABLE"
 
 
+class Merged(RankbandError):
+    """For a router, which submits the event again under its player's account."""
+
+    status = "MERGED"
+
+
+class CohortClosed(RankbandError):
+    """For a router, which submits the event again for the period in which it arrived."""
+
+    status = "COHORT_CLOSED"
+
+
 _BY_STATUS = {kind.status: kind for kind in RankbandError.__subclasses__()}
 
 

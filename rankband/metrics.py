@@ -52,6 +52,7 @@ commit_events = prometheus.Histogram(
 locking_commits = prometheus.Counter(
     "rankband_locking_commits", "Commits on PostgreSQL that had to lock their partition first."
 )
+pruned_events = prometheus.Counter("rankband_pruned_events", "Events moved to the archive.")
 commit_seconds = prometheus.Histogram(
     "rankband_commit_seconds", "Time to commit.", buckets=_SECONDS
 )

@@ -35,7 +35,11 @@ async def put_profiles(router: Router, request: pb.PutProfilesRequest) -> pb.Put
         except InvalidArgument as error:
             raise InvalidArgument(f"profiles[{index}]: {error}") from None
     if changes:
-        await router.backends.ledger.profiles.put(changes)
+        catalog, backends = router.catalog, router.backends
+        no_homes_at = None if catalog.with_homes else catalog.tick
+        if jobs := await backends.ledger.profiles.put(changes, backends.clock(), no_homes_at):
+            await router.results_of(jobs)
+            await router.following.take_in_heads()
         await router.following.refresh()
     return pb.PutProfilesResponse()
 

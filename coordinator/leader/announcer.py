@@ -33,7 +33,7 @@ class Announcer:
             self._announced_all_at = now if only is None else last
         failing = islice(self._workers.failures.items(), limits.REPORTED_PROBLEMS)
         failures = tuple(f"{name}: {why}" for (_, name), why in failing)
-        at_work = self._workers.progress.items()
+        at_work = islice(self._workers.progress.items(), limits.REPORTED_PROBLEMS)
         running = tuple((name, one.step, one.done, one.total) for name, one in at_work)
         if (failures, running) != (topology.me.failures, topology.me.running):
             await topology.tell(failures, running)

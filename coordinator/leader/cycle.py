@@ -10,6 +10,7 @@ from coordinator.leader.housekeeping import Housekeeping
 from coordinator.leader.job_runner import JobRunner
 from coordinator.leader.removal import remove_leaderboard
 from coordinator.leader.repairs import Repairs
+from coordinator.leader.retention import Retention
 from coordinator.leader.timers import Timers
 from coordinator.leader.upkeep import Upkeep
 from coordinator.leader.workers import Subject
@@ -33,9 +34,10 @@ class Leader:
         self._runner = BoardRunner(backends, self.catalog, tasks)
         self.workers = self._runner.workers
         self._repairs = Repairs(self._runner)
-        self._jobs = JobRunner(self._runner, self._repairs, self._timers)
+        retention = Retention(self._runner)
+        self._jobs = JobRunner(self._runner, self._repairs, self._timers, retention)
         self._announcer = Announcer(backends, self.catalog, self.workers)
-        self.upkeep = Upkeep(self._runner, self._timers)
+        self.upkeep = Upkeep(self._runner, self._timers, retention)
         self.housekeeping = Housekeeping(backends, self.catalog, self.workers)
         self.deliveries = Deliveries(backends, tasks)
 

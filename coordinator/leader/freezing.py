@@ -4,7 +4,7 @@ The ledger records each step before the next begins, so the work resumes after a
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from operator import itemgetter
 
 from coordinator.backends import Backends
 from coordinator.generations import Generations
+from coordinator.leader.pruning import Pruning
 from rankband.archive.read import Cache, FrozenBoard, check_archive, fingerprint
 from rankband.archive.store import damaged, folder_of
 from rankband.archive.write import GROUP_ROWS, revision_prefix, write_archive
@@ -51,6 +52,13 @@ class Freezer:
             async with self._putting_back(self._archived_standings()):
                 self.board = await self._ledger.boards.set_state(self.board, State.REVISING)
 
+    async def correct(self, amend: Callable[[Board], Awaitable[None]]) -> None:
+        """Makes a revision. `amend` changes the standings before any backfill can reach them."""
+        async with self._putting_back(self._archived_standings()):
+            await amend(replace(self.board, state=State.REVISING))
+            self.board = await self._ledger.boards.set_state(self.board, State.REVISING)
+        await self.finish(revisions_too=True)
+
     async def reopen(self) -> None:
         """For a board that was closed by a clock that was ahead."""
         if not self.board.is_indexed:
@@ -62,7 +70,7 @@ class Freezer:
     async def rebuild(self) -> int:
         """Writes the archive afresh from the events. Gives the number of players."""
         await self.finish(revisions_too=True)
-        async with self._putting_back(self._ledger.restoring.refold(self._leaderboard, self.board)):
+        async with self._refolded() as standings, self._putting_back(standings):
             await self._publish()
         await self._purge()
         return self.board.archived.players if self.board.archived else 0
@@ -79,9 +87,10 @@ class Freezer:
                 " finish the import, or call PublishRevisions"
             )
         report, expected = pb.VerifyResponse(), 0
-        async for standings in self._ledger.restoring.refold(self._leaderboard, self.board):
-            report.players += len(standings)
-            expected += fingerprint(held[0] + player for player, held in standings.items())
+        async with self._refolded() as refolded:
+            async for standings in refolded:
+                report.players += len(standings)
+                expected += fingerprint(held[0] + player for player, held in standings.items())
         try:
             await self._check(self.board.archived, expected)
         except DataLoss as problem:
@@ -161,6 +170,12 @@ class Freezer:
             await self._ledger.boards.confirm(self.board)
         for name in orphans:
             await asyncio.to_thread(store.delete, name)
+
+    @asynccontextmanager
+    async def _refolded(self) -> AsyncIterator[AsyncIterator[dict[bytes, Standing]]]:
+        pruning = Pruning(self._backends, self._leaderboard)
+        async with pruning.turn:
+            yield self._ledger.restoring.refold(self._leaderboard, self.board, pruning.events_in)
 
     @asynccontextmanager
     async def _putting_back(

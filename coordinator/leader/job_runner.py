@@ -1,30 +1,39 @@
 """Takes the jobs that wait in the ledger, runs them, and records how they ended."""
 
 import asyncio
+import math
 import time
 from functools import partial
 
 from coordinator.generations import Generations
-from coordinator.leader.board_runner import BoardRunner, Duty
+from coordinator.leader.board_runner import BoardRunner
+from coordinator.leader.corrections import Corrections
 from coordinator.leader.jobs import run_job, tidy_up
 from coordinator.leader.moderation import PlayerCase
+from coordinator.leader.rehoming import rehome_everyone, rehome_those_who_moved
 from coordinator.leader.repairs import Repairs
+from coordinator.leader.retention import Retention
 from coordinator.leader.timers import Timers
 from coordinator.leader.workers import Lane, Subject, Work
 from rankband.errors import DataLoss, NotFound, OutOfRange, RankbandError, Unavailable
 from rankband.ledger.catalog.feed import Changes
-from rankband.ledger.jobs import Job, JobKind, PlayerJob
+from rankband.ledger.jobs import Job, JobKind, PlayerJob, RehomeJob
 from rankband.tasks import complain
 
 # How long a job is tried again while something that it needs is down.
 _PATIENCE_SECONDS = 10.0
+_PLAYERS_AT_A_TIME = 16
 
 
 class JobRunner:
-    def __init__(self, runner: BoardRunner, repairs: Repairs, timers: Timers) -> None:
+    def __init__(
+        self, runner: BoardRunner, repairs: Repairs, timers: Timers, retention: Retention
+    ) -> None:
         self._runner, self._repairs, self._timers = runner, repairs, timers
         self._backends, self._catalog = runner.backends, runner.catalog
         self._ledger, self._workers = runner.backends.ledger, runner.workers
+        self._retention, self._corrections = retention, Corrections(runner)
+        self._ledger_turns = asyncio.Semaphore(_PLAYERS_AT_A_TIME)
         self._last_id, self._ids_may_repeat = 0, False
         self._failing_since: dict[int, float] = {}
         self._running: dict[int, asyncio.Future[None]] = {}
@@ -48,6 +57,10 @@ class JobRunner:
             if job.is_about_a_player:
                 player = Subject("player", PlayerJob.decode(job.request).player)
                 self._workers.request(self._workers.moderation, player, job.name, work)
+            elif not job.board_id:
+                work = partial(rehome_those_who_moved, self._backends, self._catalog)
+                name = "moving players to their home regions"
+                self._workers.request(self._workers.rehoming, Subject("homes", 0), name, work)
             else:
                 is_backfill = job.kind in (JobKind.THAW, JobKind.PUBLISH)
                 lane = self._workers.backfills if is_backfill else self._workers.jobs
@@ -80,6 +93,10 @@ class JobRunner:
         async def run(generations: Generations) -> None:
             nonlocal result
             started = self._backends.clock()
+            if job.kind == JobKind.REHOME:
+                await rehome_everyone(generations, RehomeJob.decode(job.request))
+                result = b""
+                return
             result = (await run_job(generations, job)).SerializeToString()
             if job.kind == JobKind.REBALANCE:
                 self._timers.rest(job.board_id, started, self._backends.clock())
@@ -88,7 +105,9 @@ class JobRunner:
             await self._runner.run(job.board_id, run)
         except Unavailable as error:
             now = time.monotonic()
-            if now - self._failing_since.setdefault(job.id, now) < _PATIENCE_SECONDS:
+            # Nobody waits for a rehoming, so nobody would ask for it again.
+            patience = math.inf if job.kind == JobKind.REHOME else _PATIENCE_SECONDS
+            if now - self._failing_since.setdefault(job.id, now) < patience:
                 self._repairs.request(job.board_id)
                 raise
             result = error
@@ -106,13 +125,21 @@ class JobRunner:
         asked = PlayerJob.decode(job.request)
         known = self._catalog.leaderboards.items()
         leaderboards = [one for id, one in known if asked.leaderboard_id in (0, id)]
-        case = PlayerCase(self._backends, partial(self._in_turn, job), job)
+        case = PlayerCase(
+            self._backends, self._corrections, self._retention, self._ledger_turns, job
+        )
         result: bytes | RankbandError = b""
         try:
-            if job.kind == JobKind.ERASE:
-                await case.erase(leaderboards)
-            else:
-                result = b"%d" % await case.refold(leaderboards)
+            with self._retention.sparing(asked.player):
+                match job.kind:
+                    case JobKind.ERASE:
+                        await case.erase(leaderboards)
+                    case JobKind.UNPRUNE:
+                        await case.unprune(leaderboards)
+                    case JobKind.MERGE:
+                        result = b"%d" % await case.merge(leaderboards)
+                    case _:
+                        result = b"%d" % await case.refold(leaderboards)
         except OutOfRange as error:
             result = error
         except DataLoss as damage:
@@ -124,17 +151,3 @@ class JobRunner:
         if job.kind == JobKind.ERASE:
             # Only now has the job's own row lost the id. Its caller may be gone.
             await self._ledger.moderation.scrub()
-
-    async def _in_turn(self, job: Job, board_id: int, duty: Duty) -> None:
-        done = asyncio.get_running_loop().create_future()
-
-        async def work() -> None:
-            try:
-                await self._runner.run(board_id, duty)
-                done.set_result(None)
-            except Exception as error:
-                done.set_exception(error)
-
-        self._request(self._workers.backfills, job, board_id, work)
-        # A board that has been thawed is frozen again, even if the job is cancelled meanwhile.
-        await asyncio.shield(done)

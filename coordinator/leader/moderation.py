@@ -1,115 +1,140 @@
-"""Carries a void, ban or erasure to all of a player's boards. Each step can be repeated."""
+"""Carries a void, ban, merge or erasure to all of a player's boards. Each step can be repeated."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from coordinator.backends import Backends
 from coordinator.generations import Generations
-from coordinator.leader.board_runner import Duty
-from coordinator.leader.freezing import Freezer
+from coordinator.leader.corrections import Correction, Corrections, catch_up
+from coordinator.leader.pruning import Pruning
+from coordinator.leader.rehoming import rehome
+from coordinator.leader.retention import Retention
 from rankband import progress
-from rankband.archive.read import Cache, FrozenBoard
 from rankband.errors import DataLoss, UnknownLeaderboard
 from rankband.ledger.jobs import Job, PlayerJob
-from rankband.ledger.players.player_rows import Placed
 from rankband.model.boards import Board, State
-from rankband.model.changes import cursors_of
-from rankband.model.groups import TOTALS
-from rankband.model.ranking import Wanted
+from rankband.model.refold import EventsPruned
 from rankband.model.rules import Leaderboard
-from rankband.model.stand_ins import stand_in_between
 
-# Runs a duty on a board when nothing else is being done to it.
-InTurn = Callable[[int, Duty], Awaitable[None]]
-
-_POLL_SECONDS = 0.05
 _AT_A_TIME = 3
-_CACHE_BYTES = 16 << 20
 
 
 class PlayerCase:
-    def __init__(self, backends: Backends, in_turn: InTurn, job: Job) -> None:
-        self._backends = backends
+    def __init__(
+        self,
+        backends: Backends,
+        corrections: Corrections,
+        retention: Retention,
+        ledger_turns: asyncio.Semaphore,
+        job: Job,
+    ) -> None:
+        """It holds one of the `ledger_turns` except while it waits for revisions."""
+        self._backends, self._ledger = backends, backends.ledger
         self._moderation = backends.ledger.moderation
-        self._in_turn = in_turn
+        self._corrections, self._retention, self._turns = corrections, retention, ledger_turns
         self._job = job
         self._request = PlayerJob.decode(job.request)
         self._player = self._request.player
-        # By board id. These must not hold up the other boards.
-        self._damage: dict[int, DataLoss] = {}
+        # The players to fold again on each board that is over.
+        self._over: dict[int, list[Correction]] = defaultdict(list)
+        # By board id, or for pruned events by leaderboard. These must not hold up the others.
+        self._damage: dict[int | Leaderboard, DataLoss] = {}
 
     async def refold(self, leaderboards: Sequence[Leaderboard]) -> int:
         """Live boards first, since revisions take long. Gives the number of revisions."""
-        over: dict[int, list[Placed]] = {}
-
-        async def refold_one(leaderboard: Leaderboard) -> None:
-            only = self._request.board_ids
-            placed = await self._moderation.refold(leaderboard, self._player, only)
-            for board in {one.board for one in placed if one.board.is_indexed}:
-                await self._catch_up(Generations(self._backends, leaderboard, board))
-            for one in placed:
-                if one.board.state is not State.LIVE:
-                    over.setdefault(one.board.id, []).append(one)
-
         if len(leaderboards) > 1:
-            leaderboards = await self._moderation.leaderboards_of(self._player, leaderboards)
-        await _a_few_at_a_time("folding leaderboards", leaderboards, refold_one)
-        revised: list[Board] = []
-        await self._revise_each(over, partial(self._revise, over, revised))
+            leaderboards = await self._played_among(leaderboards)
+        await self._each("folding leaderboards", leaderboards, partial(self._refold, self._player))
+        revised = await self._correct(self._over)
         self._report_damage()
-        return len(revised)
+        return revised
+
+    async def unprune(self, leaderboards: Sequence[Leaderboard]) -> None:
+        played = await self._played_among([one for one in leaderboards if one.may_be_pruned])
+        await self._each("putting events back", played, partial(self._unprune, self._player))
+        self._report_damage()
+
+    async def merge(self, leaderboards: Sequence[Leaderboard]) -> int:
+        """Gives the number of revisions."""
+        guest, merging, clock = self._player, self._ledger.merging, self._backends.clock
+        # An erasure may have ended the merge.
+        if not (account := (await merging.accounts_of([guest])).get(guest)):
+            return 0
+
+        async def copy(leaderboard: Leaderboard) -> None:
+            await self._refold(guest, leaderboard)
+            await self._unprune(account, leaderboard)
+            await merging.copy_events(leaderboard, guest, account, clock())
+            if leaderboard.has_homes:
+                await rehome(self._backends, leaderboard, {account: ()}, clock())
+            await self._refold(account, leaderboard)
+
+        async def delete(leaderboard: Leaderboard) -> None:
+            await merging.delete_events(leaderboard, guest)
+
+        with self._retention.sparing(account):
+            rehoming = await merging.move_profile(guest, account, clock())
+            await self._each(
+                "copying events", played := await self._played_among(leaderboards), copy
+            )
+            revised = await self._correct(self._over)
+        self._report_damage()
+        # Last, since it is the guest's events that tell of their boards.
+        await self._each("deleting events", played, delete)
+        await self._ledger.jobs.results(rehoming, lambda: None)
+        return revised
 
     async def erase(self, leaderboards: Sequence[Leaderboard]) -> None:
-        left = await self._moderation.leaderboards_of(self._player, leaderboards)
+        left = await self._played_among(leaderboards)
         while left:
             left = await self._erase_events(left)
-        board_ids = self._request.board_ids
-
-        async def clear(board_id: int) -> None:
-            await self._in_turn(board_id, self._clear_index)
-
         # A rebuild may have brought a row back from the events before they went.
-        boards = await self._moderation.boards_among(board_ids)
-        await self._revise_each([b.id for b in boards if b.state is not State.LIVE], self._replace)
+        await self._correct(
+            {id: [self._erasure(id, is_last=True)] for id in self._request.board_ids}
+        )
         if self._job.problem:
             # The rest was done the first time, and it empties every router's caches.
             self._report_damage()
-        await _a_few_at_a_time("clearing the nodes", board_ids, clear)
-        await self._moderation.finish_erasing(self._player)
+        if any(one.may_be_pruned for one in leaderboards):
+            with_gaps = await self._ledger.event_files.leaderboards_with_gaps()
+            await self._each(
+                "writing files of events again",
+                [one for one in leaderboards if one.id in with_gaps],
+                lambda one: Pruning(self._backends, one).close_gaps(),
+            )
+        async with self._turns:
+            await self._moderation.finish_erasing(self._player)
         self._report_damage()
 
-    async def _revise_each(self, board_ids: Collection[int], duty: Duty) -> None:
-        """One after another, since other leaderboards' backfills wait for the same workers."""
-        made = progress.begin("revising frozen boards", len(board_ids))
-        for board_id in board_ids:
-            try:
-                await self._in_turn(board_id, duty)
-            except DataLoss as damage:
-                self._damage[board_id] = damage
-            made.done += 1
+    async def _refold(self, player: bytes, leaderboard: Leaderboard) -> None:
+        refold = partial(self._moderation.refold, leaderboard, player, self._request.board_ids)
+        try:
+            placed = await refold()
+        except EventsPruned:
+            # A ban must not wait for the archive, which may be slow or damaged.
+            await self._catch_up(leaderboard, await self._moderation.hide(leaderboard, player))
+            await self._unprune(player, leaderboard)
+            placed = await refold()
+        boards = {one.board for one in placed}
+        await self._catch_up(leaderboard, boards)
+        for board in boards:
+            if board.state is not State.LIVE:
+                self._over[board.id].append(Correction(player))
 
-    def _report_damage(self) -> None:
-        for damage in self._damage.values():
-            raise damage
-
-    async def _revise(
-        self, refolded: dict[int, list[Placed]], revised: list[Board], generations: Generations
-    ) -> None:
-        leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
-        placed, revision = refolded[freezer.board.id], freezer.board.revision
-        if any(one.board != freezer.board for one in placed):
-            placed = await self._refold(generations)
-        if freezer.board.state is State.FROZEN:
-            keys = {standing[0] + member for _, member, standing in placed if standing}
-            if keys == set(await self._archived_keys(leaderboard, freezer.board)):
-                return
-            await freezer.thaw()
-            await self._refold(generations)
-        await freezer.finish(revisions_too=True)
-        if freezer.board.revision > revision:
-            revised.append(freezer.board)
+    async def _unprune(self, player: bytes, leaderboard: Leaderboard) -> None:
+        if not leaderboard.may_be_pruned:
+            return
+        pruning = Pruning(self._backends, leaderboard)
+        async with pruning.turn:
+            if await (files := pruning.files_of(player)).is_pruned(player):
+                await pruning.put_back(player)
+                if leaderboard.has_homes:
+                    # They name the boards of the home that the player had when they were pruned.
+                    await rehome(self._backends, leaderboard, {player: ()}, self._backends.clock())
+                await files.note_whole(player)
 
     async def _erase_events(self, leaderboards: Sequence[Leaderboard]) -> list[Leaderboard]:
         """Gives those to try again. Events stay if a board is damaged: it is rebuilt from them."""
@@ -117,123 +142,88 @@ class PlayerCase:
         again: list[Leaderboard] = []
 
         async def find_boards(leaderboard: Leaderboard) -> None:
+            await self._unprune(self._player, leaderboard)
             boards[leaderboard] = await self._moderation.boards_of(leaderboard, self._player)
 
         async def erase(leaderboard: Leaderboard) -> None:
             handled, now = boards[leaderboard], self._backends.clock()
+            ids = [self._player, *self._request.guests]
             if self._damage.keys().isdisjoint(board.id for board in handled) and not (
-                await self._moderation.erase_events(leaderboard, self._player, handled, now)
+                await self._moderation.erase_events(leaderboard, ids, handled, now)
             ):
                 again.append(leaderboard)
 
-        await _a_few_at_a_time("finding boards", leaderboards, find_boards)
+        await self._each("finding boards", leaderboards, find_boards)
         found = [board for some in boards.values() for board in some]
-        over = [board.id for board in found if board.state is not State.LIVE]
-        await self._revise_each(over, self._replace)
+        over = {board.id for board in found if board.state is not State.LIVE}
+        await self._correct({id: [self._erasure(id)] for id in sorted(over)})
         # On record before any event goes, since it is the events that tell of the boards.
         request = self._request
         self._request = request._replace(
             board_ids=sorted({*request.board_ids, *(board.id for board in found)}),
-            replaced_on=sorted({*request.replaced_on, *over - self._damage.keys()}),
+            replaced_on=sorted({*request.replaced_on, *over.difference(self._damage)}),
         )
-        await self._backends.ledger.jobs.save_request(self._job.id, self._request.encode())
-        await _a_few_at_a_time("erasing events", list(boards), erase)
+        async with self._turns:
+            await self._ledger.jobs.save_request(self._job.id, self._request.encode())
+        await self._each("erasing events", list(boards), erase)
         return again
 
-    async def _replace(self, generations: Generations) -> None:
-        if generations.board.state is State.LIVE:
-            return
-        leaderboard, freezer = generations.leaderboard, await self._frozen(generations)
-        await freezer.finish(revisions_too=True)
-        if keys := await self._archived_keys(leaderboard, board := freezer.board):
-            stand_ins = dict.fromkeys(keys, b"")
-            # Otherwise the rows are a rebuild's, from the events that were not yet erased.
-            if board.id not in self._request.replaced_on:
-                stand_ins = await asyncio.to_thread(self._stand_ins_for, leaderboard, board, keys)
-            await freezer.thaw()
-            await self._moderation.replace(leaderboard, freezer.board, self._player, stand_ins)
-            await freezer.finish(revisions_too=True)
-        await freezer.delete_earlier_revisions()
+    def _erasure(self, board_id: int, is_last: bool = False) -> Correction:
+        # Where the stand-in is in place, any row of theirs is a rebuild's.
+        token = "" if board_id in self._request.replaced_on else self._request.token
+        return Correction(self._player, True, token, is_last)
 
-    async def _clear_index(self, generations: Generations) -> None:
-        """A copy that misses the removal can then only be loaded afresh."""
-        leaderboard, board, nodes = generations.leaderboard, generations.board, self._backends.nodes
-        through = b"\xff"
-        if board.is_indexed:
-            version = await self._backends.ledger.standings.version(leaderboard, board)
-            through = cursors_of(version)[leaderboard.partition_of(self._player)]
-            await self._catch_up(generations)
-        await self._moderation.forget_batches(leaderboard, board, self._player, through)
-        # Earlier generations still have the player, and the leader is about to drop them.
-        while any(all(map(nodes.is_up, old.nodes)) for old in generations.layout().retired):  # noqa: ASYNC110
-            await asyncio.sleep(_POLL_SECONDS)
+    async def _correct(self, by_board: Mapping[int, Sequence[Correction]]) -> int:
+        """Gives the number of boards that were revised."""
+        made, revised = progress.begin("revising frozen boards", len(by_board)), 0
+        waiting = {id: self._corrections.make(id, some) for id, some in by_board.items()}
+        try:
+            for board_id, done in waiting.items():
+                try:
+                    revised += await done
+                except DataLoss as damage:
+                    self._damage[board_id] = damage
+                made.done += 1
+        finally:
+            for done in waiting.values():
+                # Another failure than the one that is raised counts as seen.
+                _ = done.cancel() or done.cancelled() or done.exception()
+        return revised
 
-    async def _frozen(self, generations: Generations) -> Freezer:
-        freezer = Freezer(self._backends, generations.leaderboard, generations.board)
-        await freezer.finish()
-        return freezer
+    def _report_damage(self) -> None:
+        for damage in self._damage.values():
+            raise damage
 
-    async def _refold(self, generations: Generations) -> list[Placed]:
-        only = [generations.board.id]
-        return await self._moderation.refold(generations.leaderboard, self._player, only)
+    async def _played_among(self, leaderboards: Sequence[Leaderboard]) -> list[Leaderboard]:
+        async with self._turns:
+            return await self._moderation.leaderboards_of(self._player, leaderboards)
 
-    async def _catch_up(self, generations: Generations) -> None:
-        if generations.layout().current:
-            await generations.catch_up()
+    async def _catch_up(self, leaderboard: Leaderboard, boards: Iterable[Board]) -> None:
+        for board in boards:
+            if board.is_indexed:
+                await catch_up(Generations(self._backends, leaderboard, board))
 
-    async def _archived_keys(self, leaderboard: Leaderboard, board: Board) -> list[bytes]:
-        def read() -> list[bytes]:
-            grouping, frozen = leaderboard.grouping, self._open(leaderboard, board)
-            found = frozen.ranks(frozen.members_between(*grouping.member_range(self._player)))
-            # A group may have the player's name.
-            return [key for key, _, _ in found.values() if grouping.name_in(key) != TOTALS]
+    async def _each(
+        self,
+        step: str,
+        leaderboards: Sequence[Leaderboard],
+        work: Callable[[Leaderboard], Awaitable[None]],
+    ) -> None:
+        """A few at a time. One that has been deleted meanwhile needs nothing."""
+        made, remaining = progress.begin(step, len(leaderboards)), iter(leaderboards)
 
-        return await asyncio.to_thread(read) if board.archived else []
+        async def take_turns() -> None:
+            for leaderboard in remaining:
+                try:
+                    with suppress(UnknownLeaderboard):
+                        await work(leaderboard)
+                except DataLoss as damage:
+                    self._damage[leaderboard] = damage
+                made.done += 1
 
-    def _stand_ins_for(
-        self, leaderboard: Leaderboard, board: Board, keys: Sequence[bytes]
-    ) -> dict[bytes, bytes]:
-        """The ids of players equal in score and time can decide ranks, and a league's moves."""
-        is_order_free = leaderboard.shares_ties and not leaderboard.league
-        width, frozen = leaderboard.key_format.prefix_bytes, self._open(leaderboard, board)
-        # An event counts once on a leaderboard, so each board needs a stand-in of its own.
-        token = f"{self._request.token}-{board.id}"
-
-        def stand_in_for(key: bytes) -> bytes:
-            near = () if is_order_free else frozen.board_slice(Wanted(key, 2, 3)).ranked_keys
-            equals = (other[width:] for other, _, _ in near if other[:width] == key[:width])
-            # An attempt that was cut short may have put this very stand-in there.
-            rivals = [
-                one
-                for one in map(leaderboard.grouping.player_of, equals)
-                if not one.endswith(token.encode())
-            ]
-            before = max((one for one in rivals if one < self._player), default=None)
-            after = min((one for one in rivals if one > self._player), default=None)
-            return stand_in_between(before, after, token)
-
-        return {key: stand_in_for(key) for key in sorted(keys)}
-
-    def _open(self, leaderboard: Leaderboard, board: Board) -> FrozenBoard:
-        assert board.archived is not None
-        return FrozenBoard(self._backends.archive, Cache(_CACHE_BYTES), leaderboard, board.archived)
-
-
-async def _a_few_at_a_time[T](
-    step: str, items: Sequence[T], work: Callable[[T], Awaitable[None]]
-) -> None:
-    """Each is several round trips. A leaderboard that has been deleted meanwhile needs nothing."""
-    made, remaining = progress.begin(step, len(items)), iter(items)
-
-    async def take_turns() -> None:
-        for item in remaining:
-            with suppress(UnknownLeaderboard):
-                await work(item)
-            made.done += 1
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_AT_A_TIME):
-                group.create_task(take_turns())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        try:
+            async with self._turns, asyncio.TaskGroup() as group:
+                for _ in range(_AT_A_TIME):
+                    group.create_task(take_turns())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None

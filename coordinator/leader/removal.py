@@ -18,5 +18,6 @@ async def remove_leaderboard(runner: BoardRunner, timers: Timers, leaderboard_id
                 timers.forget(board.id)
                 await Generations(backends, deleted, board).retire()
                 await ledger.boards.remove(deleted, board)
-        await asyncio.to_thread(backends.archive.delete_folder, folder_of(deleted))
+        async with ledger.event_files.turn(deleted):
+            await asyncio.to_thread(backends.archive.delete_folder, folder_of(deleted))
         await ledger.catalog.purge(deleted)

@@ -1,4 +1,4 @@
-"""What the leader does when a timer is due: freezing, planning, balancing and reopening."""
+"""What the leader does when a timer is due: freezing, planning, balancing, pruning, reopening."""
 
 import logging
 from contextlib import suppress
@@ -10,6 +10,7 @@ from coordinator.generations import Generations
 from coordinator.leader.board_runner import BoardRunner
 from coordinator.leader.freezing import Freezer
 from coordinator.leader.repairs import repair
+from coordinator.leader.retention import Retention
 from coordinator.leader.timers import Timers, current_periods, is_closed_early
 from coordinator.leader.workers import Subject
 from rankband.errors import NotFound
@@ -22,10 +23,11 @@ _REVIEWS_PER_ROUND = 500
 
 
 class Upkeep:
-    def __init__(self, runner: BoardRunner, timers: Timers) -> None:
+    def __init__(self, runner: BoardRunner, timers: Timers, retention: Retention) -> None:
         self._runner, self._timers, self._workers = runner, timers, runner.workers
         self._backends, self._ledger = runner.backends, runner.backends.ledger
         self._request = partial(runner.request, runner.workers.upkeep)
+        self._retention = retention
         self._skews: dict[int, float] = {}
 
     def request_freeze(self, board_id: int) -> None:
@@ -40,6 +42,7 @@ class Upkeep:
     async def request_due(self) -> None:
         now, timers = self._backends.clock(), self._timers
         timers.note_time(now)
+        self._retention.request_due(now)
         for board_id, due_at in timers.to_plan_from(now):
             self._request(board_id, "planning", partial(self._plan, due_at))
         for board_id in timers.to_close(now):

@@ -94,6 +94,7 @@ class AsyncClient(BaseClient[grpc.aio.Channel]):
     ban = _method(calls.ban)
     unban = _method(calls.unban)
     erase = _method(calls.erase)
+    merge = _method(calls.merge)
     export_player = _method(calls.export_player)
     create_webhook = _method(calls.create_webhook)
     entries = _iterator(calls.entries)

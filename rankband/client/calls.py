@@ -415,6 +415,8 @@ def create(
     join_required: bool = False,
     max_attempts: int = 0,
     score_format: Literal["number", "duration"] = "number",
+    region_rule: Literal["event", "home"] = "event",
+    keep_events: timedelta | None = None,
 ) -> Steps[admin.Leaderboard]:
     """Creates a leaderboard. Repeating it with the same rules changes nothing.
 
@@ -445,6 +447,8 @@ def create(
         join_required=join_required,
         max_attempts=max_attempts,
         score_format=f"SCORE_FORMAT_{score_format.upper()}",
+        region_rule=f"REGION_RULE_{region_rule.upper()}",
+        keep_events=keep_events,
     )
     if season_start:
         set_time(rules.season_start, _micros(season_start))
@@ -485,6 +489,11 @@ def unban(player: str, *, leaderboard: str = "") -> Steps[admin.UnbanPlayerRespo
 def erase(player: str) -> Steps[admin.ErasePlayerResponse]:
     """Removes all trace of a player, for good."""
     return call(admin.ErasePlayerRequest(player_id=player))
+
+
+def merge(guest: str, account: str) -> Steps[admin.MergePlayersResponse]:
+    """Makes a guest's events an account's, now and from now on. Safe to repeat."""
+    return call(admin.MergePlayersRequest(from_player_id=guest, into_player_id=account))
 
 
 def flagged(leaderboard: str) -> Pages[admin.ListFlaggedResponse.Flagged]:

@@ -8,8 +8,11 @@ from rankband.ledger.catalog.leaderboards import CatalogStore
 from rankband.ledger.catalog.records import RecordStore
 from rankband.ledger.commit.committer import Committer
 from rankband.ledger.database import Database
+from rankband.ledger.event_files import EventFiles
 from rankband.ledger.jobs import JobStore
 from rankband.ledger.players.history import HistoryStore
+from rankband.ledger.players.homes import Homes
+from rankband.ledger.players.merging import Merging
 from rankband.ledger.players.moderation import Moderation
 from rankband.ledger.players.profiles import ProfileStore
 from rankband.ledger.restoring import Restoring
@@ -37,6 +40,9 @@ class Ledger:
         self.profiles = ProfileStore(servers)
         self.history = HistoryStore(servers)
         self.moderation = Moderation(servers)
+        self.merging = Merging(servers, self.commit)
+        self.homes = Homes(servers)
+        self.event_files = EventFiles(servers)
         self.audit = AuditLog(servers)
         self.notices = NoticeStore(servers)
         self.webhooks = WebhookStore(servers)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import partial
@@ -17,6 +18,7 @@ from rankband.limits import INT64_MAX
 _OK = "OK"
 _FIRST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.05
+_SECONDS_PER_JOB, _LONGEST_GATHERING_SECONDS = 0.0005, 0.25
 
 
 class JobKind(StrEnum):
@@ -27,9 +29,14 @@ class JobKind(StrEnum):
     VERIFY = "verify"
     THAW = "thaw"
     PUBLISH = "publish"
-    # These two are about a player, not a board.
+    # Moves players' standings to their home regions: some players', or all those of a board.
+    REHOME = "rehome"
+    # These are about a player, not a board.
     REFOLD = "refold"
     ERASE = "erase"
+    MERGE = "merge"
+    # Puts their pruned events back into the ledger.
+    UNPRUNE = "unprune"
 
 
 class PlayerJob(NamedTuple):
@@ -42,6 +49,8 @@ class PlayerJob(NamedTuple):
     board_ids: Sequence[int] = ()
     # Those where an erasure's stand-in is in place.
     replaced_on: Sequence[int] = ()
+    # The ids that were merged into an erased player's.
+    guests: Sequence[bytes] = ()
 
     def encode(self) -> bytes:
         return msgpack.packb(self)
@@ -49,6 +58,21 @@ class PlayerJob(NamedTuple):
     @classmethod
     def decode(cls, request: bytes) -> PlayerJob:
         return cls(*msgpack.unpackb(request))
+
+
+class RehomeJob(NamedTuple):
+    made_at: int
+    # Each player, with the region that they have left.
+    moved: Sequence[tuple[bytes, str]] = ()
+    # Or for a board, the regions that have been added.
+    regions: Sequence[str] = ()
+
+    def encode(self) -> bytes:
+        return msgpack.packb(self)
+
+    @classmethod
+    def decode(cls, request: bytes) -> RehomeJob:
+        return cls(*msgpack.unpackb(request, use_list=False))
 
 
 class Job(NamedTuple):
@@ -61,7 +85,7 @@ class Job(NamedTuple):
 
     @property
     def is_about_a_player(self) -> bool:
-        return self.kind in (JobKind.REFOLD, JobKind.ERASE)
+        return self.kind in (JobKind.REFOLD, JobKind.ERASE, JobKind.MERGE, JobKind.UNPRUNE)
 
     @property
     def name(self) -> str:
@@ -71,6 +95,8 @@ class Job(NamedTuple):
 class JobStore:
     def __init__(self, servers: Servers) -> None:
         self._read, self._edit = servers.home.read, servers.edit
+        self._awaited = Counter[int]()
+        self._poll: asyncio.Future[dict[int, Row]] | None = None
 
     async def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> list[int]:
         values = json.dumps(board_ids := list(board_ids)), kind.value, request
@@ -107,31 +133,56 @@ class JobStore:
         )
         return self._edit(lambda tx: tx.change("finish_job", id, *ended, tx.tick, b""))
 
+    def waiting_rehomes(self, limit: int) -> Awaitable[list[Job]]:
+        """The oldest of those about players."""
+        return self._read(lambda tx: [Job(*row) for row in tx.rows("waiting_rehomes", limit)])
+
+    def finish_all(self, ids: list[int]) -> Awaitable[int]:
+        return self._edit(lambda tx: tx.change("finish_jobs", json.dumps(ids), _OK, tx.tick, b""))
+
     async def results(self, ids: Sequence[int], meanwhile: Callable[[], None]) -> list[bytes]:
         """Waits for jobs that were added together, and gives their replies or raises an error."""
         replies: dict[int, bytes] = {}
         pause = _FIRST_POLL_SECONDS
-        # All are polled each time, since the result of one that has ended is not kept for long.
-        while waiting := [id for id in ids if id not in replies]:
-            meanwhile()
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _SLOWEST_POLL_SECONDS)
-            rows = await self._read(partial(_read_results, waiting))
-            if len(rows) < len(waiting):
-                raise Unavailable("the job ended, but its result is no longer kept")
-            for id, status, result in rows:
-                if status == _OK:
-                    replies[id] = result
-                elif result is not None:
-                    raise error_for(status or DataLoss.status, result.decode())
+        self._awaited.update(ids)
+        try:
+            # All are polled each time, since the result of one that has ended is not kept for long.
+            while waiting := [id for id in ids if id not in replies]:
+                meanwhile()
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _SLOWEST_POLL_SECONDS)
+                for id, (status, result) in (await self._states_of(waiting)).items():
+                    if status == _OK:
+                        replies[id] = result
+                    elif result is not None:
+                        raise error_for(status or DataLoss.status, result.decode())
+        finally:
+            self._awaited -= Counter(ids)
         return [replies[id] for id in ids]
+
+    async def _states_of(self, ids: list[int]) -> dict[int, Row]:
+        """Hundreds of callers can be waiting, so they share a read."""
+
+        async def poll() -> dict[int, Row]:
+            await asyncio.sleep(
+                min(len(self._awaited) * _SECONDS_PER_JOB, _LONGEST_GATHERING_SECONDS)
+            )
+            self._poll = None
+            rows = await self._read(partial(_read_results, list(self._awaited)))
+            return {row[0]: row[1:] for row in rows}
+
+        self._poll = self._poll or asyncio.ensure_future(poll())
+        found = await asyncio.shield(self._poll)
+        if not all(map(found.__contains__, ids)):
+            raise Unavailable("the job ended, but its result is no longer kept")
+        return {id: found[id] for id in ids}
 
     def prune(self, through_tick: int) -> Awaitable[int]:
         return self._edit(lambda tx: tx.change("prune_jobs", through_tick))
 
 
 def insert_job(kind: JobKind, request: bytes, tx: Transaction) -> int:
-    """One about a player."""
+    """One that is not about a board."""
     [(_, id)] = tx.rows("insert_jobs", "[0]", kind.value, request, tx.tick)
     return int(id)
 

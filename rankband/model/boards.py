@@ -1,5 +1,6 @@
 """A board, and the states of its life."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -57,3 +58,11 @@ class Board:
     def has_standings(self) -> bool:
         """Whether the ledger's standings of it are whole."""
         return self.is_indexed or self.state is State.REVISING
+
+
+def homes_among(boards: Iterable[Board]) -> dict[str, str]:
+    """The region that a player's boards give them in each period. Empty for none."""
+    homes: dict[str, str] = {}
+    for board in boards:
+        homes[board.period] = board.region or homes.get(board.period, "")
+    return homes

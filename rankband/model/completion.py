@@ -19,7 +19,16 @@ from rankband.model.tiers import check_tiers
 from rankband.v1 import admin_pb2 as pb
 
 # No stored standing depends on these.
-CHANGEABLE_RULES = ("ties", "public", "grace", "tiers", "regions", "periods", "score_format")
+CHANGEABLE_RULES = (
+    "ties",
+    "public",
+    "grace",
+    "tiers",
+    "regions",
+    "periods",
+    "score_format",
+    "keep_events",
+)
 # These can be set only as their kind of period is added.
 _RULES_OF_A_KIND = {
     "schedule": pb.PERIOD_ROUND,
@@ -48,9 +57,16 @@ def complete_rules(given: pb.Leaderboard) -> pb.Leaderboard:
     )
     if given.HasField("subscore_order"):
         rules.subscore_order = _enum("subscore_order", pb.Order, given.subscore_order)
-    # Left unset for the default, as it is in the rules of earlier releases.
+    # These are left unset for the default, as they are in the rules of earlier releases.
+    if _enum("region_rule", pb.RegionRule, given.region_rule) == pb.REGION_RULE_HOME:
+        rules.region_rule = pb.REGION_RULE_HOME
     if _enum("score_format", pb.ScoreFormat, given.score_format) == pb.SCORE_FORMAT_DURATION:
         rules.score_format = pb.SCORE_FORMAT_DURATION
+    if given.HasField("keep_events"):
+        least, most = limits.KEEP_EVENTS_SECONDS, limits.KEEP_EVENTS_DAYS
+        if not least * SECOND_US <= (kept := given.keep_events.ToMicroseconds()) <= most * DAY_US:
+            raise InvalidArgument(f"leaderboard.keep_events must be {least} seconds to {most} days")
+        rules.keep_events.FromMicroseconds(kept)
     _complete_periods(given, rules)
     _complete_schedule(given, rules)
     _complete_groups(given, rules)

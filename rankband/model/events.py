@@ -14,6 +14,8 @@ COUNTS, FLAGGED, RETIMED, REVIEWED = 1, 2, 4, 8
 # A *seat* is a row of events that says that a player has entered a period. Its match is this byte,
 # which UTF-8 never holds, and the period's name. Its points are the attempts used.
 SEAT = b"\xfc"
+# The match and the state of the row that says that some of a player's events are in the archive.
+PRUNED_MATCH, PRUNED = b"\xfd", 16
 FUTURE_US = FUTURE_SECONDS * SECOND_US
 
 
@@ -29,6 +31,10 @@ class Scope(NamedTuple):
     flagged: bool = False
     # The division and pool of a Join, which is no event but takes the same way.
     joining: tuple[str, str] | None = None
+    # It counts at the time of its arrival, whatever its `played_at`.
+    on_arrival: bool = False
+    # For a backfill: the periods in which its player's home was another than `region`.
+    former_homes: tuple[tuple[str, str], ...] = ()
 
 
 class Event(NamedTuple):
@@ -71,6 +77,11 @@ class StoredEvent(NamedTuple):
     def with_verdict(self, counts: bool) -> StoredEvent:
         reviewed = REVIEWED if self.state & FLAGGED else 0
         return self._replace(state=self.state & ~COUNTS | COUNTS * counts | reviewed)
+
+
+def identity_range(player: bytes) -> tuple[bytes, bytes]:
+    """Those of a player's events lie strictly between these."""
+    return player + ID_SEPARATOR, player + 2 * ID_SEPARATOR
 
 
 def resume_stamps(last_stamp: int, now: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from rankband.errors import OutOfRange, RankbandError
-from rankband.model.boards import Board, Slot
+from rankband.model.boards import Board, Slot, State
 from rankband.model.duplicates import conflict_between
 from rankband.model.events import COUNTS, FLAGGED, FUTURE_US, RETIMED, Event, StoredEvent
 from rankband.model.fold import Standing, fold_for
@@ -147,6 +147,8 @@ def record_events(
             later = _time_to_win(leaderboard, event, at, route, members)
             at, state = later, state | RETIMED * (later > at)
         is_shown = state & COUNTS and player not in banned
+        if leaderboard.has_homes and is_shown:
+            _bring_home(leaderboard, route, [member for member, _ in members])
         standings, totals = [], []
         try:
             for update in route.to_fold if is_shown else ():
@@ -186,6 +188,19 @@ def record_events(
         )
         outcomes.append((False, route.counted, prefixes, groups, 0, not is_shown))
     return outcomes, rows
+
+
+def _bring_home(leaderboard: Leaderboard, route: Route, members: Sequence[bytes]) -> None:
+    """A player can score in a new home before the leader has moved their standing there."""
+    whole = {update.board.period: update for update in route.updates if not update.board.region}
+    for update in route.to_fold:
+        if update.board.region and update.board.state is State.LIVE:
+            source = whole[update.board.period]
+            pairs = ((one, update.standing_of(one), source.standing_of(one)) for one in members)
+            if moves := [(one, held, new) for one, held, new in pairs if new and new != held]:
+                totals = changed_totals(leaderboard, ChainMap(update.changed, update.before), moves)
+                update.changed |= {one: new for one, _, new in moves}
+                update.changed |= {member: total for member, total in totals.items() if total}
 
 
 def _prefixes(route: Route, members: Sequence[tuple[bytes, bytes]]) -> list[bytes | None]:

@@ -4,15 +4,22 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from rankband.errors import OutOfRange, quoted
+from rankband.errors import OutOfRange, Unavailable, quoted
 from rankband.limits import INT64_MAX, INT64_MIN
-from rankband.model.events import SEAT
+from rankband.model.events import PRUNED_MATCH, SEAT
 from rankband.model.fold import Standing, fold_for
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 
 # A board's id, and a member.
 Place = tuple[int, bytes]
+
+
+class EventsPruned(Unavailable):
+    """Some of a player's events are in the archive, and must first be put back."""
+
+    def __init__(self) -> None:
+        super().__init__("the player's events have just been pruned again; retry")
 
 
 class Played(NamedTuple):
@@ -32,6 +39,10 @@ def board_ids_in(listed: str) -> list[int]:
     return [int(id) for id in listed.split(",") if id]
 
 
+def listed_boards(ids: Iterable[int]) -> str:
+    return ",".join(map(str, ids))
+
+
 class Refold:
     """Takes a player's events in any order, a few at a time."""
 
@@ -48,6 +59,8 @@ class Refold:
     def add(self, events: Iterable[Played]) -> None:
         alike: dict[tuple[str, bytes], list[Played]] = {}
         for event in events:
+            if event.match == PRUNED_MATCH:
+                raise EventsPruned
             counting = alike.setdefault((event.boards, event.groups), [])
             if event.counts:
                 counting.append(event)

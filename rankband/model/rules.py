@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from rankband import limits
-from rankband.clock import DAY_US, LEEWAY_US
+from rankband.clock import DAY_US, LEEWAY_US, SECOND_US
 from rankband.errors import InvalidArgument, quoted
 from rankband.model import periods
 from rankband.model.groups import EVERYONE, NO_GROUP, Grouping, NamedGroups
@@ -29,12 +29,14 @@ KIND_OF_PERIOD = {
 
 
 class Amendments(NamedTuple):
-    """What has been done to a leaderboard's calendar since its creation, besides seasons."""
+    """What has been done to a leaderboard's times since its creation, besides seasons."""
 
     # When each kind of period was added.
     added: Mapping[str, int] = {}
     # The start and the end of each round that a rollover has ended.
     ended_rounds: Sequence[tuple[int, int]] = ()
+    # The latest horizon of an earlier `keep_events`.
+    pruned_before: int | None = None
 
 
 class Leaderboard:
@@ -79,6 +81,7 @@ class Leaderboard:
         )
         self.high_first = rules.order == pb.ORDER_HIGH_FIRST
         self.regions = frozenset(rules.regions)
+        self.has_homes = rules.region_rule == pb.REGION_RULE_HOME
         self.tier_of = tier_finder(rules.tiers, self.high_first)
         self.grace_us = rules.grace.ToMicroseconds()
         self.rollovers = rollovers
@@ -86,6 +89,8 @@ class Leaderboard:
             rules.season_start.ToMicroseconds() if rules.HasField("season_start") else created_at
         )
         self.amendments = amendments
+        self.keep_us = rules.keep_events.ToMicroseconds()
+        self.may_be_pruned = bool(self.keep_us) or amendments.pruned_before is not None
         zone, schedule = zoneinfo.ZoneInfo(rules.time_zone), None
         if rules.HasField("schedule"):
             schedule = Schedule(rules.schedule, zone, created_at, dict(amendments.ended_rounds))
@@ -107,6 +112,14 @@ class Leaderboard:
             return False
         begun_at = self.rollovers[-1][1] if self.rollovers else self.created_at
         return LEEWAY_US < begun_at - now < _FURTHEST_PULL_US
+
+    def horizon(self, now: int) -> int:
+        """An event that was played before this may have been pruned, so a repeat cannot be told."""
+        horizon = now - self.keep_us if self.keep_us else limits.INT64_MIN
+        if (earlier := self.amendments.pruned_before) is None:
+            return horizon
+        # A clock that was ahead must not shut out the present.
+        return max(horizon, min(earlier, now - limits.KEEP_EVENTS_SECONDS * SECOND_US))
 
     def partition_of(self, player: bytes) -> int:
         # Stored rows depend on this function.

@@ -48,8 +48,8 @@ def changed_totals(
                 found[:] = found[0] + sign, found[1] + sign * score, found[2] + sign * subscore
     for total, (_, score, subscore) in () if may_overflow else sums.items():
         if (_within_int64(score), _within_int64(subscore)) != (score, subscore):
-            name = quoted(grouping.player_of(total))
-            raise OutOfRange(f"points: the total of the group {name} would overflow int64")
+            group = quoted(grouping.player_of(total))
+            raise OutOfRange(f"points: the total of the group {group} would overflow int64")
     head = grouping.tag_of(TOTALS) + SCORED
 
     def standing_of(members: int, score: int, subscore: int) -> Standing | None:

@@ -140,6 +140,27 @@ GROUPING_ONLY: Grouping.ValueType  # 3
 """It must name a group, and counts only there, as a lap time does."""
 Global___Grouping: _TypeAlias = Grouping  # noqa: Y015
 
+class _RegionRule:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RegionRuleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RegionRule.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REGION_RULE_UNSPECIFIED: _RegionRule.ValueType  # 0
+    REGION_RULE_EVENT: _RegionRule.ValueType  # 1
+    """An event counts in the region where it was played."""
+    REGION_RULE_HOME: _RegionRule.ValueType  # 2
+    """A player's whole standing shows in their profile's region, and moves with it until the freeze."""
+
+class RegionRule(_RegionRule, metaclass=_RegionRuleEnumTypeWrapper): ...
+
+REGION_RULE_UNSPECIFIED: RegionRule.ValueType  # 0
+REGION_RULE_EVENT: RegionRule.ValueType  # 1
+"""An event counts in the region where it was played."""
+REGION_RULE_HOME: RegionRule.ValueType  # 2
+"""A player's whole standing shows in their profile's region, and moves with it until the freeze."""
+Global___RegionRule: _TypeAlias = RegionRule  # noqa: Y015
+
 class _ScoreFormat:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -336,6 +357,8 @@ class Leaderboard(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     JOIN_REQUIRED_FIELD_NUMBER: _builtins.int
     MAX_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    KEEP_EVENTS_FIELD_NUMBER: _builtins.int
+    REGION_RULE_FIELD_NUMBER: _builtins.int
     SCORE_FORMAT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """1 to 128 bytes."""
@@ -362,6 +385,7 @@ class Leaderboard(_message.Message):
     """
     max_attempts: _builtins.int
     """A player's further events in a period are FAILED_PRECONDITION. 0 means no limit."""
+    region_rule: Global___RegionRule.ValueType
     score_format: Global___ScoreFormat.ValueType
     @_builtins.property
     def periods(self) -> _containers.RepeatedScalarFieldContainer[Global___Period.ValueType]:
@@ -387,6 +411,10 @@ class Leaderboard(_message.Message):
     def league(self) -> Global___League: ...
     @_builtins.property
     def schedule(self) -> Global___Schedule: ...
+    @_builtins.property
+    def keep_events(self) -> _duration_pb2.Duration:
+        """How long events stay in the ledger; at least a minute. For ever if unset."""
+
     def __init__(
         self,
         *,
@@ -411,11 +439,13 @@ class Leaderboard(_message.Message):
         schedule: Global___Schedule | None = ...,
         join_required: _builtins.bool = ...,
         max_attempts: _builtins.int = ...,
+        keep_events: _duration_pb2.Duration | None = ...,
+        region_rule: Global___RegionRule.ValueType = ...,
         score_format: Global___ScoreFormat.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "grace", b"grace", "league", b"league", "schedule", b"schedule", "season_start", b"season_start", "subscore_order", b"subscore_order"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "grace", b"grace", "keep_events", b"keep_events", "league", b"league", "schedule", b"schedule", "season_start", b"season_start", "subscore_order", b"subscore_order"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "decimals", b"decimals", "grace", b"grace", "group_totals", b"group_totals", "grouping", b"grouping", "id", b"id", "join_required", b"join_required", "league", b"league", "max_attempts", b"max_attempts", "operator", b"operator", "order", b"order", "partitions", b"partitions", "periods", b"periods", "public", b"public", "regions", b"regions", "schedule", b"schedule", "score_format", b"score_format", "season_days", b"season_days", "season_start", b"season_start", "subscore_order", b"subscore_order", "tiers", b"tiers", "ties", b"ties", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order", "decimals", b"decimals", "grace", b"grace", "group_totals", b"group_totals", "grouping", b"grouping", "id", b"id", "join_required", b"join_required", "keep_events", b"keep_events", "league", b"league", "max_attempts", b"max_attempts", "operator", b"operator", "order", b"order", "partitions", b"partitions", "periods", b"periods", "public", b"public", "region_rule", b"region_rule", "regions", b"regions", "schedule", b"schedule", "score_format", b"score_format", "season_days", b"season_days", "season_start", b"season_start", "subscore_order", b"subscore_order", "tiers", b"tiers", "ties", b"ties", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__subscore_order: _TypeAlias = _typing.Literal["subscore_order"]  # noqa: Y015
     _WhichOneofArgType__subscore_order: _TypeAlias = _typing.Literal["_subscore_order", b"_subscore_order"]  # noqa: Y015
@@ -1853,6 +1883,47 @@ class ListBansResponse(_message.Message):
 Global___ListBansResponse: _TypeAlias = ListBansResponse  # noqa: Y015
 
 @_typing.final
+class MergePlayersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROM_PLAYER_ID_FIELD_NUMBER: _builtins.int
+    INTO_PLAYER_ID_FIELD_NUMBER: _builtins.int
+    from_player_id: _builtins.str
+    into_player_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        from_player_id: _builtins.str = ...,
+        into_player_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_player_id", b"from_player_id", "into_player_id", b"into_player_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergePlayersRequest: _TypeAlias = MergePlayersRequest  # noqa: Y015
+
+@_typing.final
+class MergePlayersResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVISED_BOARDS_FIELD_NUMBER: _builtins.int
+    revised_boards: _builtins.int
+    def __init__(
+        self,
+        *,
+        revised_boards: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["revised_boards", b"revised_boards"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergePlayersResponse: _TypeAlias = MergePlayersResponse  # noqa: Y015
+
+@_typing.final
 class ListFlaggedRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2018,10 +2089,14 @@ class ExportPlayerResponse(_message.Message):
     AUDIT_FIELD_NUMBER: _builtins.int
     LEADERBOARDS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    MERGED_PLAYER_IDS_FIELD_NUMBER: _builtins.int
+    MERGED_INTO_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
+    merged_into: _builtins.str
+    """The account that has this id's events now."""
     @_builtins.property
     def profile(self) -> _leaderboard_pb2.Profile:
-        """These two are on the first page."""
+        """These two are on the first page, as `merged_player_ids` and `merged_into` are."""
 
     @_builtins.property
     def bans(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListBansResponse.Ban]: ...
@@ -2031,6 +2106,10 @@ class ExportPlayerResponse(_message.Message):
     def leaderboards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExportPlayerResponse.Played]:
         """A leaderboard can go on in the next page."""
 
+    @_builtins.property
+    def merged_player_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids that have been merged into this one."""
+
     def __init__(
         self,
         *,
@@ -2039,10 +2118,12 @@ class ExportPlayerResponse(_message.Message):
         audit: _abc.Iterable[Global___ListAuditResponse.Entry] | None = ...,
         leaderboards: _abc.Iterable[Global___ExportPlayerResponse.Played] | None = ...,
         next_page_token: _builtins.str = ...,
+        merged_player_ids: _abc.Iterable[_builtins.str] | None = ...,
+        merged_into: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["profile", b"profile"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "bans", b"bans", "leaderboards", b"leaderboards", "next_page_token", b"next_page_token", "profile", b"profile"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "bans", b"bans", "leaderboards", b"leaderboards", "merged_into", b"merged_into", "merged_player_ids", b"merged_player_ids", "next_page_token", b"next_page_token", "profile", b"profile"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2180,7 +2261,9 @@ class ListJobsResponse(_message.Message):
         PROBLEM_FIELD_NUMBER: _builtins.int
         id: _builtins.int
         kind: _builtins.str
-        """"rebalance", "stage", "rebuild", "verify", "thaw", "publish", "refold" or "erase"."""
+        """"rebalance", "stage", "rebuild", "verify", "thaw", "publish", "refold", "erase", "merge",
+        "unprune" or "rehome".
+        """
         player_id: _builtins.str
         problem: _builtins.str
         """Why its last try failed."""

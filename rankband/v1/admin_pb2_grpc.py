@@ -154,6 +154,11 @@ class AdminServiceStub:
                 request_serializer=rankband_dot_v1_dot_admin__pb2.ListBansRequest.SerializeToString,
                 response_deserializer=rankband_dot_v1_dot_admin__pb2.ListBansResponse.FromString,
                 _registered_method=True)
+        self.MergePlayers = channel.unary_unary(
+                '/rankband.v1.AdminService/MergePlayers',
+                request_serializer=rankband_dot_v1_dot_admin__pb2.MergePlayersRequest.SerializeToString,
+                response_deserializer=rankband_dot_v1_dot_admin__pb2.MergePlayersResponse.FromString,
+                _registered_method=True)
         self.ListFlagged = channel.unary_unary(
                 '/rankband.v1.AdminService/ListFlagged',
                 request_serializer=rankband_dot_v1_dot_admin__pb2.ListFlaggedRequest.SerializeToString,
@@ -229,10 +234,9 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateLeaderboard(self, request, context):
-        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
-        `score_format`.
-        `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
-        its own rules: `schedule`, or `season_start` and `season_days`.
+        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers`,
+        `score_format` and `keep_events`. `regions` and `periods` can gain more. A new kind of period
+        counts from then on, and may bring its own rules: `schedule`, or `season_start` and `season_days`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -370,6 +374,13 @@ class AdminServiceServicer:
 
     def ListBans(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MergePlayers(self, request, context):
+        """Makes one player's events another's, as when a guest signs in to an account. Safe to retry.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -565,6 +576,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListBans,
                     request_deserializer=rankband_dot_v1_dot_admin__pb2.ListBansRequest.FromString,
                     response_serializer=rankband_dot_v1_dot_admin__pb2.ListBansResponse.SerializeToString,
+            ),
+            'MergePlayers': grpc.unary_unary_rpc_method_handler(
+                    servicer.MergePlayers,
+                    request_deserializer=rankband_dot_v1_dot_admin__pb2.MergePlayersRequest.FromString,
+                    response_serializer=rankband_dot_v1_dot_admin__pb2.MergePlayersResponse.SerializeToString,
             ),
             'ListFlagged': grpc.unary_unary_rpc_method_handler(
                     servicer.ListFlagged,
@@ -1265,6 +1281,33 @@ class AdminService:
             '/rankband.v1.AdminService/ListBans',
             rankband_dot_v1_dot_admin__pb2.ListBansRequest.SerializeToString,
             rankband_dot_v1_dot_admin__pb2.ListBansResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MergePlayers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rankband.v1.AdminService/MergePlayers',
+            rankband_dot_v1_dot_admin__pb2.MergePlayersRequest.SerializeToString,
+            rankband_dot_v1_dot_admin__pb2.MergePlayersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,10 +36,9 @@ class AdminServiceStub:
     GetLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]
     ListLeaderboards: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]
     UpdateLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]
-    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
-    `score_format`.
-    `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
-    its own rules: `schedule`, or `season_start` and `season_days`.
+    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers`,
+    `score_format` and `keep_events`. `regions` and `periods` can gain more. A new kind of period
+    counts from then on, and may bring its own rules: `schedule`, or `season_start` and `season_days`.
     """
     DeleteLeaderboard: _grpc.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]
     Rebalance: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]
@@ -79,6 +78,8 @@ class AdminServiceStub:
     """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
     UnbanPlayer: _grpc.UnaryUnaryMultiCallable[_admin_pb2.UnbanPlayerRequest, _admin_pb2.UnbanPlayerResponse]
     ListBans: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListBansRequest, _admin_pb2.ListBansResponse]
+    MergePlayers: _grpc.UnaryUnaryMultiCallable[_admin_pb2.MergePlayersRequest, _admin_pb2.MergePlayersResponse]
+    """Makes one player's events another's, as when a guest signs in to an account. Safe to retry."""
     ListFlagged: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListFlaggedRequest, _admin_pb2.ListFlaggedResponse]
     """The flagged events that wait for a review, oldest first. VoidScore rejects one, and with
     `restore` accepts it.
@@ -108,10 +109,9 @@ class AdminServiceAsyncStub(AdminServiceStub):
     GetLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetLeaderboardRequest, _admin_pb2.GetLeaderboardResponse]  # type: ignore[assignment]
     ListLeaderboards: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeaderboardsRequest, _admin_pb2.ListLeaderboardsResponse]  # type: ignore[assignment]
     UpdateLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.UpdateLeaderboardRequest, _admin_pb2.UpdateLeaderboardResponse]  # type: ignore[assignment]
-    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
-    `score_format`.
-    `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
-    its own rules: `schedule`, or `season_start` and `season_days`.
+    """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers`,
+    `score_format` and `keep_events`. `regions` and `periods` can gain more. A new kind of period
+    counts from then on, and may bring its own rules: `schedule`, or `season_start` and `season_days`.
     """
     DeleteLeaderboard: _aio.UnaryUnaryMultiCallable[_admin_pb2.DeleteLeaderboardRequest, _admin_pb2.DeleteLeaderboardResponse]  # type: ignore[assignment]
     Rebalance: _aio.UnaryUnaryMultiCallable[_admin_pb2.RebalanceRequest, _admin_pb2.RebalanceResponse]  # type: ignore[assignment]
@@ -151,6 +151,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Takes a player off every board, frozen ones too. Their later events are kept, and not shown."""
     UnbanPlayer: _aio.UnaryUnaryMultiCallable[_admin_pb2.UnbanPlayerRequest, _admin_pb2.UnbanPlayerResponse]  # type: ignore[assignment]
     ListBans: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListBansRequest, _admin_pb2.ListBansResponse]  # type: ignore[assignment]
+    MergePlayers: _aio.UnaryUnaryMultiCallable[_admin_pb2.MergePlayersRequest, _admin_pb2.MergePlayersResponse]  # type: ignore[assignment]
+    """Makes one player's events another's, as when a guest signs in to an account. Safe to retry."""
     ListFlagged: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListFlaggedRequest, _admin_pb2.ListFlaggedResponse]  # type: ignore[assignment]
     """The flagged events that wait for a review, oldest first. VoidScore rejects one, and with
     `restore` accepts it.
@@ -201,10 +203,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.UpdateLeaderboardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.UpdateLeaderboardResponse, _abc.Awaitable[_admin_pb2.UpdateLeaderboardResponse]]:
-        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers` and
-        `score_format`.
-        `regions` and `periods` can gain more. A new kind of period counts from then on, and may bring
-        its own rules: `schedule`, or `season_start` and `season_days`.
+        """Changes the rules that no stored standing depends on: `ties`, `public`, `grace`, `tiers`,
+        `score_format` and `keep_events`. `regions` and `periods` can gain more. A new kind of period
+        counts from then on, and may bring its own rules: `schedule`, or `season_start` and `season_days`.
         """
 
     @_abc_1.abstractmethod
@@ -364,6 +365,14 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_pb2.ListBansRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListBansResponse, _abc.Awaitable[_admin_pb2.ListBansResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def MergePlayers(
+        self,
+        request: _admin_pb2.MergePlayersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.MergePlayersResponse, _abc.Awaitable[_admin_pb2.MergePlayersResponse]]:
+        """Makes one player's events another's, as when a guest signs in to an account. Safe to retry."""
 
     @_abc_1.abstractmethod
     def ListFlagged(

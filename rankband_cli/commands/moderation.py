@@ -1,4 +1,4 @@
-"""void, flagged, ban, unban, bans, erase and audit."""
+"""void, flagged, ban, unban, bans, merge, erase and audit."""
 
 from collections.abc import Callable
 from datetime import UTC
@@ -109,6 +109,17 @@ def bans(client: Client) -> None:
 
 
 @click.command()
+@click.argument("guest")
+@click.argument("account")
+@yes_option
+@client_command
+def merge(client: Client, guest: str, account: str, yes: bool) -> None:
+    """Give GUEST's events to ACCOUNT on every leaderboard, later ones too."""
+    confirm(f"This merges {guest} into {account}, for good.", yes, always=True)
+    _report(client.merge(guest, account), f"Merged {guest} into {account}")
+
+
+@click.command()
 @click.argument("player")
 @yes_option
 @client_command
@@ -144,7 +155,11 @@ def audit(client: Client, player: str, limit: int, page_token: str) -> None:
 
 
 def _report(
-    reply: pb.VoidScoreResponse | pb.BanPlayerResponse | pb.UnbanPlayerResponse, done: str
+    reply: pb.VoidScoreResponse
+    | pb.BanPlayerResponse
+    | pb.UnbanPlayerResponse
+    | pb.MergePlayersResponse,
+    done: str,
 ) -> None:
     if reply.revised_boards:
         done += f", and revised {count(reply.revised_boards, 'frozen board')}"

@@ -30,8 +30,8 @@ def is_audited(action: str, request: Any) -> bool:
 async def audited[T](
     backends: Backends, key: ApiKey, action: str, request: Any, act: Callable[[Any], Awaitable[T]]
 ) -> T:
-    entry, outcome = _entry(key, action, request, backends.clock()), ""
-    id = await backends.ledger.audit.begin(entry)
+    entries, outcome = _entries(key, action, request, backends.clock()), ""
+    ids = [await backends.ledger.audit.begin(entry) for entry in entries]
     try:
         reply = await act(request)
         outcome = "OK"
@@ -41,7 +41,7 @@ async def audited[T](
         raise
     finally:
         with suppress(Unavailable):
-            if outcome:
+            for id in ids if outcome else ():
                 await backends.ledger.audit.finish(id, outcome)
 
 
@@ -61,15 +61,22 @@ async def list_audit(backends: Backends, request: pb.ListAuditRequest) -> pb.Lis
     return reply
 
 
-def _entry(key: ApiKey, action: str, request: Any, now: int) -> AuditEntry:
+def _entries(key: ApiKey, action: str, request: Any, now: int) -> list[AuditEntry]:
+    """One for each player, since an erasure finds its entries by their player alone."""
     check_at_most("bytes in an admin request", request.ByteSize(), _REQUEST_BYTES)
     try:
         details = MessageToDict(request, preserving_proto_field_name=True)
     except (Error, ValueError) as error:
         raise InvalidArgument(f"the request is malformed: {error}") from None
-    player, [named] = details.pop("player_id", ""), leaderboards_in(request)
+    [named] = leaderboards_in(request)
     if details.get("leaderboard") == named:
         del details["leaderboard"]
-    check_at_most("bytes in player_id", len(player.encode()), limits.ID_BYTES)
-    kept = b"" if action == "ErasePlayer" else player.encode()
-    return AuditEntry(now, key.id, key.name, action, named.encode(), kept, json.dumps(details))
+
+    def entry(field: str, player: str, details: dict[str, Any]) -> AuditEntry:
+        check_at_most(f"bytes in {field}", len(player.encode()), limits.ID_BYTES)
+        kept = b"" if action == "ErasePlayer" else player.encode()
+        return AuditEntry(now, key.id, key.name, action, named.encode(), kept, json.dumps(details))
+
+    if isinstance(request, pb.MergePlayersRequest):
+        return [entry(field, player, {"as": field}) for field, player in details.items()]
+    return [entry("player_id", details.pop("player_id", ""), details)]

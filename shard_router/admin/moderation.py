@@ -1,15 +1,19 @@
 """The methods of AdminService that deal with players. The leader carries each to the boards."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 
 from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import FailedPrecondition, quoted
 from rankband.ledger.catalog.feed import Catalog
+from rankband.ledger.jobs import JobKind, PlayerJob
 from rankband.ledger.players.flagged import events_to_review
 from rankband.ledger.players.moderation import Ban
 from rankband.model.events import ID_SEPARATOR
-from rankband.model.rules import check_at_most, check_id
+from rankband.model.refold import EventsPruned
+from rankband.model.rules import Leaderboard, check_at_most, check_id
 from rankband.v1 import admin_pb2 as pb
 from shard_router.admin import AdminCalls
 from shard_router.profiles import describe_event
@@ -20,27 +24,30 @@ from shard_router.read.page_tokens import (
     seal_moment,
     seal_token,
 )
+from shard_router.router import Router
 
 _DEFAULT_EVENTS = 100
+_UNPRUNINGS = 2
 
 
 class PlayerAdmin(AdminCalls):
     async def VoidScore(self, request: pb.VoidScoreRequest) -> pb.VoidScoreResponse:
         leaderboard = self._catalog.named(request.leaderboard)
-        player, moderation = _player(request.player_id), self._ledger.moderation
+        player, moderation = await self._account(request.player_id), self._ledger.moderation
         match = check_id("match_id", request.match_id.encode())
-        job = await moderation.set_counting(leaderboard, player, match, request.restore)
-        return pb.VoidScoreResponse(revised_boards=await self._follow_up(job))
+        void = partial(moderation.set_counting, leaderboard, player, match, request.restore)
+        job = await with_all_events(self._router, leaderboard, player, void)
+        return pb.VoidScoreResponse(revised_boards=await self._follow_up([job]))
 
     async def BanPlayer(self, request: pb.BanPlayerRequest) -> pb.BanPlayerResponse:
         scope = self._catalog.named(request.leaderboard) if request.leaderboard else None
-        player, reason = _player(request.player_id), request.reason.encode()
+        player, reason = await self._account(request.player_id), request.reason.encode()
         check_at_most("bytes in reason", len(reason), limits.REASON_BYTES)
         job = await self._ledger.moderation.set_ban(scope, player, reason, self._clock())
-        return pb.BanPlayerResponse(revised_boards=await self._follow_up(job))
+        return pb.BanPlayerResponse(revised_boards=await self._follow_up([job]))
 
     async def UnbanPlayer(self, request: pb.UnbanPlayerRequest) -> pb.UnbanPlayerResponse:
-        catalog, player = self._catalog, _player(request.player_id)
+        catalog, player = self._catalog, await self._account(request.player_id)
         await catalog.refresh()
         scope = catalog.named(request.leaderboard) if request.leaderboard else None
         if scope and await self._ledger.moderation.is_banned(None, player):
@@ -49,14 +56,21 @@ class PlayerAdmin(AdminCalls):
             )
         among = [scope] if scope else list(catalog.leaderboards.values())
         for leaderboard in await self._ledger.moderation.leaderboards_of(player, among):
-            await self._ledger.moderation.check_sums(leaderboard, player)
+            check = partial(self._ledger.moderation.check_sums, leaderboard, player)
+            await with_all_events(self._router, leaderboard, player, check)
         job = await self._ledger.moderation.set_ban(scope, player, None, self._clock())
-        return pb.UnbanPlayerResponse(revised_boards=await self._follow_up(job))
+        return pb.UnbanPlayerResponse(revised_boards=await self._follow_up([job]))
+
+    async def MergePlayers(self, request: pb.MergePlayersRequest) -> pb.MergePlayersResponse:
+        guest = check_id("from_player_id", request.from_player_id.encode())
+        account = check_id("into_player_id", request.into_player_id.encode())
+        jobs = await self._ledger.merging.begin(guest, account, self._clock())
+        return pb.MergePlayersResponse(revised_boards=await self._follow_up(jobs))
 
     async def ErasePlayer(self, request: pb.ErasePlayerRequest) -> pb.ErasePlayerResponse:
         player, now = _player(request.player_id), self._clock()
-        job = await self._ledger.moderation.begin_erasing(player, now)
-        await self._follow_up(job, always_wait=True)
+        jobs = await self._ledger.moderation.begin_erasing(player, now)
+        await self._follow_up(jobs, always_wait=True)
         await self._ledger.moderation.scrub()
         return pb.ErasePlayerResponse()
 
@@ -84,13 +98,28 @@ class PlayerAdmin(AdminCalls):
             reply.next_page_token = seal_moment(last.played_at, identity, b"flagged")
         return reply
 
-    async def _follow_up(self, job_id: int, always_wait: bool = False) -> int:
+    async def _account(self, player_id: str) -> bytes:
+        player = _player(player_id)
+        return (await self._ledger.merging.accounts_of([player])).get(player, player)
+
+    async def _follow_up(self, job_ids: list[int], always_wait: bool = False) -> int:
         """Gives the number of boards revised. On return, every router shows the result."""
-        [result] = await self._router.results_of([job_id])
+        results = await self._router.results_of(job_ids)
         await self._router.following.take_in_heads()
-        if (revised := int(result or 0)) or always_wait:
+        if (revised := sum(int(one or 0) for one in results)) or always_wait:
             await self._router.following.let_others_hear()
         return revised
+
+
+async def with_all_events[T](
+    router: Router, leaderboard: Leaderboard, player: bytes, work: Callable[[], Awaitable[T]]
+) -> T:
+    """Has the leader put the player's pruned events back, if the work needs them."""
+    for _ in range(_UNPRUNINGS):
+        with suppress(EventsPruned):
+            return await work()
+        await router.run_jobs([0], JobKind.UNPRUNE, PlayerJob(player, leaderboard.id).encode())
+    return await work()
 
 
 def describe_bans(catalog: Catalog, bans: Iterable[Ban]) -> Iterator[pb.ListBansResponse.Ban]:

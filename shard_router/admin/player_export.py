@@ -1,6 +1,7 @@
 """ExportPlayer: all that is held about one player, a page at a time."""
 
 import struct
+from functools import partial
 
 from rankband import limits
 from rankband.clock import set_time
@@ -9,7 +10,7 @@ from rankband.model.rules import Leaderboard, check_id
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import GetProfilesRequest
 from shard_router.admin.audit import list_audit
-from shard_router.admin.moderation import describe_bans
+from shard_router.admin.moderation import describe_bans, with_all_events
 from shard_router.profiles import describe_event, get_profiles
 from shard_router.read.page_tokens import open_token, seal_token
 from shard_router.router import Router
@@ -33,6 +34,9 @@ async def export_player(router: Router, request: pb.ExportPlayerRequest) -> pb.E
             reply.profile.CopyFrom(profile)
         bans = await router.backends.ledger.moderation.bans_of(player)
         reply.bans.extend(describe_bans(router.catalog, bans))
+        merging = router.backends.ledger.merging
+        reply.merged_player_ids.extend(map(bytes.decode, await merging.guests_of(player)))
+        reply.merged_into = (await merging.accounts_of([player])).get(player, b"").decode()
     if not first_id:
         wanted = pb.ListAuditRequest(player_id=request.player_id, limit=limits.LIST_ENTRIES)
         wanted.page_token = after.decode(errors="replace")
@@ -56,7 +60,8 @@ async def _add_events(
         if count == _LEADERBOARDS_PER_PAGE:
             return _token(leaderboard.id, b"")
         start = after if leaderboard.id == first_id else b""
-        if rows := await ledger.history.by_match(leaderboard, player, start, room):
+        read = partial(ledger.history.by_match, leaderboard, player, start, room)
+        if rows := await with_all_events(router, leaderboard, player, read):
             _describe(reply.leaderboards.add(), leaderboard, rows)
         if not (room := room - len(rows)):
             return _token(leaderboard.id, rows[-1][0])

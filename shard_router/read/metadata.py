@@ -92,10 +92,13 @@ class Metadata:
     ) -> dict[bytes, Source]:
         history = self._history
         find = self._archived_matches if is_frozen else history.matches_of_standings
-        found = await history.sources(leaderboard, await find(leaderboard, board_id, keys))
+        matches = await find(leaderboard, board_id, keys)
+        found = await history.sources(leaderboard, matches)
         if left := [key for key in keys if key not in found]:
-            matches = await history.matches_by_time(leaderboard, board_id, left)
-            found |= await history.sources(leaderboard, matches)
+            earlier = await history.matches_by_time(leaderboard, board_id, left)
+            found |= await history.sources(leaderboard, earlier)
+        if leaderboard.may_be_pruned:
+            return {key: Source(match, b"") for key, match in matches.items()} | found
         return found
 
     async def _archived_matches(

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import grpc
 import msgpack
@@ -151,7 +151,8 @@ def _unpack_written(packed: bytes) -> Written:
     shared, plain, ranks = msgpack.unpackb(packed, strict_map_key=False)
     counted = {number: Counted(*fields) for number, fields in shared.items()}
     return [
-        error_for(*one) if len(one) == 2 else (one[0], counted[one[1]], *one[2:]) for one in plain
+        error_for(*one) if len(one) == 2 else cast(Outcome, (one[0], counted[one[1]], *one[2:]))
+        for one in plain
     ], ranks
 
 

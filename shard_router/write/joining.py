@@ -9,6 +9,7 @@ from rankband.model.rules import check_group, check_id
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.read.replies import ReplyBuilder
 from shard_router.router import Router
+from shard_router.write.resubmit import resubmit
 
 
 async def join(router: Router, request: pb.JoinRequest) -> pb.JoinResponse:
@@ -24,15 +25,16 @@ async def join(router: Router, request: pb.JoinRequest) -> pb.JoinResponse:
     if request.pool:
         check_group("pool", request.pool)
     scope = Scope(joining=(request.division, request.pool))
-    event = Event(player, b"", 0, 0, None, router.backends.clock(), scope)
-    [outcome], _ = await router.writer(leaderboard).submit([event], False)
-    if isinstance(outcome, RankbandError):
+    events = [Event(player, b"", 0, 0, None, router.backends.clock(), scope)]
+    written = await router.writer(leaderboard).submit(events, False)
+    await resubmit(router, leaderboard, events, written, False)
+    if isinstance(outcome := written[0][0], RankbandError):
         raise outcome
 
     _, counted, _, cohort, attempts, _ = outcome
     reply, group = pb.JoinResponse(), leaderboard.grouping.named(cohort)
     if most := leaderboard.rules.max_attempts:
-        reply.attempts_left = most - attempts
+        reply.attempts_left = max(most - attempts, 0)
     asked = leaderboard, leaderboard.calendar.named(counted.slots[0][0]), ""
     ReplyBuilder(*asked, False, 0).describe(reply.board, group, 0)
     # The seat is safe, so an index that cannot be read only leaves the size at 0.

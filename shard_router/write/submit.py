@@ -1,23 +1,19 @@
 """SubmitScore and SubmitScores: from checked events to replies."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from rankband import limits
 from rankband.errors import RankbandError, code_of
-from rankband.ledger.commit.routing import NeedsThaw
-from rankband.ledger.jobs import JobKind
 from rankband.model.boards import Slot
-from rankband.model.events import ID_SEPARATOR, Event
-from rankband.model.recording import Outcome, Recorded
+from rankband.model.events import ID_SEPARATOR
+from rankband.model.recording import Recorded
 from rankband.model.rules import Leaderboard, check_at_most
 from rankband.tasks import together
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.router import Router
 from shard_router.write.forwarding import Ranks
-from shard_router.write.validate import Validator, with_profile_regions
-
-_THAW_ATTEMPTS = 3
+from shard_router.write.resubmit import placed, resubmit
+from shard_router.write.validate import Validator
 
 # Results that need a frozen board's archive, with their players and groups, by board.
 _InArchives = dict[Slot, list[tuple[bytes, bytes, pb.BoardResult]]]
@@ -34,9 +30,11 @@ class Submitting:
         if failures:
             raise failures[0]
         if leaderboard.regions:
-            events = await self._placed(leaderboard, events)
-        [outcome], ranks = await self._router.writer(leaderboard).submit(events, True)
-        if isinstance(outcome, RankbandError):
+            events = await placed(self._router, leaderboard, events)
+        outcomes, ranks = await self._router.writer(leaderboard).submit(events, True)
+        if isinstance(outcomes[0], RankbandError):
+            await resubmit(self._router, leaderboard, events, (outcomes, ranks), True)
+        if isinstance(outcome := outcomes[0], RankbandError):
             raise outcome
         reply, in_archives = pb.SubmitScoreResponse(), _InArchives()
         _fill_result(reply, leaderboard, events[0].player, outcome, ranks, in_archives)
@@ -51,10 +49,9 @@ class Submitting:
         events, failures = self._validator.receive(leaderboard, request.events, request.backfill)
         indexes = [index for index in range(count) if index not in failures]
         if leaderboard.regions:
-            events = await self._placed(leaderboard, events)
+            events = await placed(self._router, leaderboard, events)
         outcomes, ranks = await self._router.writer(leaderboard).submit(events, wants_results)
-        if request.backfill:
-            await self._thaw_and_resubmit(leaderboard, events, outcomes, ranks, wants_results)
+        await resubmit(self._router, leaderboard, events, (outcomes, ranks), wants_results)
 
         reply, in_archives = pb.SubmitScoresResponse(), _InArchives()
         results = [reply.results.add() for _ in range(count if wants_results else 0)]
@@ -77,36 +74,6 @@ class Submitting:
         for index, failure in sorted(failures.items()):
             reply.failures.add(index=index, code=code_of(failure), message=str(failure))
         return reply
-
-    async def _placed(self, leaderboard: Leaderboard, events: list[Event]) -> list[Event]:
-        """Past the cache, since the profile may just have changed through another router."""
-        if players := [event.player for event in events if not event.scope.region]:
-            return with_profile_regions(
-                leaderboard, events, await self._router.names.afresh(players)
-            )
-        return events
-
-    async def _thaw_and_resubmit(
-        self,
-        leaderboard: Leaderboard,
-        events: Sequence[Event],
-        outcomes: list[Outcome],
-        ranks: Ranks,
-        wants_ranks: bool,
-    ) -> None:
-        """The fold does not depend on order, so these events can follow the rest of their batch."""
-        for _ in range(_THAW_ATTEMPTS):
-            waiting = {at: one for at, one in enumerate(outcomes) if isinstance(one, NeedsThaw)}
-            if not waiting:
-                return
-            frozen = {board_id for one in waiting.values() for board_id in one.board_ids}
-            await self._router.run_jobs(frozen, JobKind.THAW)
-            writer = self._router.writer(leaderboard)
-            again, more_ranks = await writer.submit([events[at] for at in waiting], wants_ranks)
-            for at, outcome in zip(waiting, again, strict=True):
-                outcomes[at] = outcome
-            for board_id, by_key in more_ranks.items():
-                ranks[board_id] = by_key | ranks.get(board_id, {})
 
     async def _fill_from_archives(self, leaderboard: Leaderboard, in_archives: _InArchives) -> None:
         for (name, region), results in in_archives.items():

@@ -99,6 +99,10 @@ def _scope(leaderboard: Leaderboard, event: pb.ScoreEvent, backfill: bool) -> Sc
     kinds, wanted, region = leaderboard.calendar.kinds, set(event.only_periods), event.region
     for kind in wanted.difference(kinds):
         raise InvalidArgument(f"only_periods: {quoted(kind)} is none of {', '.join(kinds)}")
+    if region and leaderboard.has_homes:
+        raise InvalidArgument(
+            f"region must be empty: {quoted(leaderboard.name)} takes it from the player's profile"
+        )
     if region and region not in leaderboard.regions:
         raise InvalidArgument(f"region: {quoted(leaderboard.name)} has no region {quoted(region)}")
     only = ",".join(kind for kind in kinds if kind in wanted)
@@ -106,7 +110,7 @@ def _scope(leaderboard: Leaderboard, event: pb.ScoreEvent, backfill: bool) -> Sc
 
 
 def with_profile_regions(
-    leaderboard: Leaderboard, events: list[Event], profiles: Mapping[bytes, Profile]
+    leaderboard: Leaderboard, events: list[Event], profiles: Mapping[bytes, Profile | None]
 ) -> list[Event]:
     scopes: dict[tuple[Scope, bytes], Scope] = {}
     placed = []

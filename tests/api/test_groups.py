@@ -215,7 +215,7 @@ async def test_an_event_that_takes_a_total_past_int64_fails_alone(shared_site):
 
 @long_on_a_cluster
 async def test_a_player_in_many_groups_is_banned_and_erased_in_steps(shared_site, monkeypatch):
-    monkeypatch.setattr(moderation, "_PLACES_PER_STEP", 70)
+    monkeypatch.setattr(moderation, "PLACES_PER_STEP", 70)
     board = await shared_site.api.create(**CLANS)
     await board.submit_all([event("busy", 1, groups=[f"g{n}"]) for n in range(300)])
     await board.submit("other", 2, groups=["g7"])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from rankband.ledger.players import player_rows, profiles
+from rankband.ledger.players import partition_rows, player_rows, profiles
 from rankband.ledger.players.history import HistoryStore
 from rankband.ledger.players.moderation import Moderation
 from rankband.ledger.postgres.transaction import PostgresTransaction
@@ -39,7 +39,7 @@ async def site(request, servers, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(player_rows, "EVENTS_PER_STEP", STEP)
+    monkeypatch.setattr(partition_rows, "EVENTS_PER_STEP", STEP)
     monkeypatch.setattr("rankband.ledger.servers.ROWS_PER_DELETE", STEP)
     monkeypatch.setattr(player_rows, "_EVENTS_PER_READ", 3 * STEP)
 

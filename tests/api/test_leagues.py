@@ -100,15 +100,27 @@ async def play(board, model, rng, players, times):
     reply = await board.submit_all(events, return_results=True)
     failed = {one.index for one in reply.failures}
     days = [one["played_at"].ToDatetime().date().isoformat() for one in events]
+    carried = []
+
+    def note(index, day, at):
+        one, ref = events[index], reply.results[index].results[0].board
+        assert ref.period == day
+        model.note_seat(one["player_id"], seat := (day, ref.group))
+        model.scores[seat].record(one["player_id"], one["match_id"], one["points"], 0, at)
+
     for index in sorted(range(len(events)), key=days.__getitem__):
-        one, player = events[index], events[index]["player_id"]
-        assert (index in failed) == model.is_too_late(days[index], player)
-        if index not in failed:
-            model.note_seat(
-                player, seat := (days[index], reply.results[index].results[0].board.group)
-            )
-            at = one["played_at"].ToMicroseconds()
-            model.scores[seat].record(player, one["match_id"], one["points"], 0, at)
+        is_late = model.is_too_late(days[index], events[index]["player_id"])
+        assert (index in failed) == (is_late and model.operator != "SUM")
+        if not is_late:
+            note(index, days[index], events[index]["played_at"].ToMicroseconds())
+        elif index not in failed:
+            carried.append(index)
+    # Points that are too late for their cohort count in the period in which they arrive.
+    for index in carried:
+        played = (await board.history(events[index]["player_id"], limit=1000)).events
+        [at] = (one.played_at for one in played if one.match_id == events[index]["match_id"])
+        assert at.ToMicroseconds() > max(times)
+        note(index, at.ToDatetime().date().isoformat(), at.ToMicroseconds())
 
 
 async def compare(board, model, period, partitions):
@@ -237,8 +249,14 @@ async def test_a_clock_that_is_ahead_closes_no_cohort(shared_site):
     await site.move_clock(MIDNIGHT)
     await board.submit("b", 5, at=MIDNIGHT - 1)
     assert (await board.submit("b", 1)).results[0].board.group == "silver-1"
-    with refused("FAILED_PRECONDITION", "has been seated in a later period"):
-        await board.submit("a", 9, at=MIDNIGHT - 1)
+    for is_duplicate in (False, True):
+        late = await board.submit("a", 9, match="late", at=MIDNIGHT - 1)
+        [result] = late.results
+        assert (late.duplicate, result.board.period, result.score) == (
+            is_duplicate,
+            "2026-08-04",
+            9,
+        )
 
 
 @long_on_a_cluster

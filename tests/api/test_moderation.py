@@ -7,10 +7,12 @@ import random
 import pandas as pd
 import pytest
 
+from coordinator.leader.corrections import _Revision
 from coordinator.leader.freezing import Freezer
-from coordinator.leader.moderation import PlayerCase
 from rankband.errors import Unavailable
+from rankband.ledger import restoring
 from rankband.ledger.players.moderation import Moderation
+from rankband.ledger.restoring import Restoring
 from rankband.limits import INT64_MAX
 
 from support.harness import event, eventually, micros, refused, rows_in
@@ -308,7 +310,7 @@ async def test_an_erasure_that_has_no_caller_leaves_no_trace(site, tmp_path):
     await eventually(is_gone)
 
 
-STEPS = [(Moderation, "replace"), (Moderation, "erase_events"), (PlayerCase, "_replace")]
+STEPS = [(Restoring, "amend"), (Moderation, "erase_events"), (_Revision, "make")]
 
 
 @pytest.mark.parametrize(("owner", "step"), STEPS, ids=[step for _, step in STEPS])
@@ -345,7 +347,7 @@ async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monke
     board, erase, rework = (
         await site.api.create(ties="TIES_EARLIEST", **RULES),
         Moderation.erase_events,
-        Moderation._with_lock,
+        restoring.with_lock,
     )
     await board.submit_all([event(player, 1, at=f"{DAY}T01:00Z") for player in ("k", GONE, "m")])
     await next_day(site)
@@ -354,19 +356,16 @@ async def test_an_erasure_leaves_one_stand_in_whatever_comes_between(site, monke
         await board.of(DAY).rebuild()
         return await erase(*arguments)
 
-    async def fail_after_the_stand_in(moderation, leaderboard, player, work):
-        result = await rework(moderation, leaderboard, player, work)
-        if player != GONE.encode():
-            monkeypatch.setattr(Moderation, "_with_lock", rework)
+    async def fail_after_the_stand_in(servers, leaderboard, partition, work):
+        await rework(servers, leaderboard, partition, work)
+        if "erased" in repr(await rows_in(site.ledger, "events")):
+            monkeypatch.setattr(restoring, "with_lock", rework)
             raise Unavailable("interrupted")
-        return result
 
-    patch = (
-        ("erase_events", rebuild_first)
-        if mishap == "a rebuild"
-        else ("_with_lock", fail_after_the_stand_in)
-    )
-    monkeypatch.setattr(Moderation, *patch)
+    if mishap == "a rebuild":
+        monkeypatch.setattr(Moderation, "erase_events", rebuild_first)
+    else:
+        monkeypatch.setattr(restoring, "with_lock", fail_after_the_stand_in)
     await site.api.ErasePlayer(player_id=GONE)
     assert await board.of(DAY).listing() == [("k", 1, 1), ("", 2, 1), ("m", 3, 1)]
     assert await board.of(DAY).problems() == []
@@ -477,13 +476,33 @@ async def test_a_void_looks_only_at_the_boards_of_its_event(shared_site, monkeyp
     events = [event("p", 1, f"{day} {n}", f"{day}T01:00Z") for day in days for n in range(2)]
     await board.submit_all(events, backfill=True)
     await shared_site.api.PublishRevisions(leaderboard=board.name)
-    visited, revise = [], PlayerCase._revise
+    visited, revise = [], _Revision.make
 
-    def noting(*arguments):
-        visited.append(arguments[-1].board.period)
-        return revise(*arguments)
+    def noting(revision):
+        visited.append(revision._generations.board.period)
+        return revise(revision)
 
-    monkeypatch.setattr(PlayerCase, "_revise", noting)
+    monkeypatch.setattr(_Revision, "make", noting)
     await shared_site.api.VoidScore(leaderboard=board.name, player_id="p", match_id=f"{days[4]} 0")
     assert visited == [days[4]]
     assert [await board.of(day).listing() for day in days[3:5]] == [[("p", 1, 2)], [("p", 1, 1)]]
+
+
+@long_on_a_cluster
+async def test_corrections_that_wait_together_share_one_revision(shared_site):
+    site, players = shared_site, [f"together-{n}" for n in range(24)]
+    board = await site.api.create(periods=["PERIOD_DAILY"], ties="TIES_EARLIEST", partitions=2)
+    await board.submit_all([event(one, 1, at=f"{DAY}T01:00Z") for one in ("a", *players, "z")])
+    await next_day(site)
+    workers = site.leader.workers
+    async with site.occupied(workers.corrections):
+        calls = asyncio.gather(
+            *(site.api.ErasePlayer(player_id=one) for one in players[::2]),
+            *(site.api.BanPlayer(player_id=one, leaderboard=board.name) for one in players[1::2]),
+        )
+        steps = lambda: [one.step for one in workers.progress.values()]  # noqa: E731
+        await eventually(lambda: steps().count("revising frozen boards") == len(players))
+    await calls
+    day = await board.of(DAY).top(limit=99)
+    assert (day.board.revision, [e.player_id for e in day.entries]) == (1, ["a", *[""] * 12, "z"])
+    assert await board.of(DAY).problems() == []

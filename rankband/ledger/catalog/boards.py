@@ -2,15 +2,17 @@
 
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from rankband.errors import Unavailable
 from rankband.ledger.catalog import closing, outages, rows
 from rankband.ledger.catalog.rows import StagedPlan
 from rankband.ledger.database import Transaction
+from rankband.ledger.jobs import RehomeJob
 from rankband.ledger.results.notices import record_notice
 from rankband.ledger.servers import OpenTransactions, Servers
 from rankband.ledger.standings import read_sizes, version_from
-from rankband.model.boards import Archived, Board, State
+from rankband.model.boards import Archived, Board, Slot, State
 from rankband.model.changes import CURSOR_BYTES, POSITION_BYTES, next_cursor
 from rankband.model.keys import cut
 from rankband.model.periods import Period
@@ -24,6 +26,10 @@ class BoardStore:
 
     def get(self, board_id: int) -> Awaitable[Board | None]:
         return self._read(lambda tx: rows.find_board(tx, "board", board_id))
+
+    async def in_slots(self, leaderboard: Leaderboard, slots: Iterable[Slot]) -> list[Board]:
+        wanted = [(leaderboard.id, slot) for slot in slots]
+        return list((await self._servers.home.scan(partial(rows.boards_in, slots=wanted))).values())
 
     def last_archived(self) -> Awaitable[Board | None]:
         return self._read(lambda tx: rows.find_board(tx, "last_archived_board"))
@@ -112,6 +118,10 @@ class BoardStore:
                 outages.keep_pulse(tx, server, now)
             if now < (closes_at := closing.closes_at(tx, leaderboard, period)):
                 return closes_at
+            # A player who moved in time is frozen in their new home, and only there.
+            waiting = leaderboard.has_homes and tx.value("first_rehome_for", leaderboard.id)
+            if waiting and RehomeJob.decode(waiting).made_at < closes_at:
+                return now
             closing.seal(tx, held, leaderboard, [period])
             return replace(board, state=State.SEALED)
 

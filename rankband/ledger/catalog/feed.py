@@ -87,6 +87,8 @@ class Catalog:
         self.head_positions: dict[int, FeedPosition] = {}
         self.leaderboards: dict[int, Leaderboard] = {}
         self.by_name: dict[str, Leaderboard] = {}
+        # The ids of those that have home regions.
+        self.with_homes: set[int] = set()
         self.boards: dict[int, Board] = {}
         self._by_leaderboard: dict[int, dict[int, Board]] = {}
         self._live_boards: dict[int, dict[Slot | int, Board]] = {}
@@ -136,6 +138,7 @@ class Catalog:
             if changes.whole:
                 self.leaderboards, self.by_name, self.boards, self.keys = {}, {}, {}, {}
                 self._by_leaderboard, self._live_boards, self.head_positions = {}, {}, {}
+                self.with_homes = set()
             self._note_leaderboards(changes.leaderboards)
             for board in changes.boards:
                 self._live_boards.pop(board.leaderboard_id, None)
@@ -177,6 +180,8 @@ class Catalog:
         return heads, whole
 
     def _note_leaderboards(self, changed: dict[int, Leaderboard | None]) -> None:
+        self.with_homes -= changed.keys()
+        self.with_homes |= {id for id, one in changed.items() if one and one.has_homes}
         for id in changed:
             if outdated := self.leaderboards.pop(id, None):
                 del self.by_name[outdated.name]

@@ -8,6 +8,7 @@ from functools import partial
 from rankband.errors import AlreadyExists, FailedPrecondition, NotFound, quoted
 from rankband.ledger.catalog import closing, rows
 from rankband.ledger.database import Transaction
+from rankband.ledger.jobs import JobKind, RehomeJob
 from rankband.ledger.servers import OpenTransactions, Servers, delete_in_steps
 from rankband.model.access import ApiKey
 from rankband.model.completion import differing_rules, require_a_round
@@ -59,9 +60,17 @@ class CatalogStore:
             if (grace_us := rules.grace.ToMicroseconds()) > before.grace_us:
                 closing.keep_closed(tx, held, before, grace_us, now)
             tx.change("save_rules", known.id, rows.rules_json(rules), tx.tick)
+            amendments = before.amendments
             if new := rules.periods[len(before.rules.periods) :]:
-                added = {**before.amendments.added, **{KIND_OF_PERIOD[one]: now for one in new}}
-                rows.save_amendments(tx, known.id, before.amendments._replace(added=added))
+                added = {**amendments.added, **{KIND_OF_PERIOD[one]: now for one in new}}
+                amendments = amendments._replace(added=added)
+            if before.keep_us and rules.keep_events != before.rules.keep_events:
+                amendments = amendments._replace(pruned_before=before.horizon(now))
+            rows.save_amendments(tx, known.id, amendments)
+            if before.has_homes and (more := set(rules.regions) - before.regions):
+                ids = json.dumps([id for (id,) in tx.rows("live_global_boards_of", known.id)])
+                request = RehomeJob(now, regions=sorted(more)).encode()
+                tx.rows("insert_jobs", ids, JobKind.REHOME.value, request, tx.tick)
             return rules
 
         return self._servers.fence(known, edit)
@@ -143,6 +152,8 @@ class CatalogStore:
     async def purge(self, deleted: Leaderboard) -> None:
         for table in "events", "league_rows":
             await self._servers.purge(deleted, table, deleted.id)
+        for server in deleted.partitions_by_server:
+            await delete_in_steps(self._servers[server], "delete_event_files", deleted.id)
         await delete_in_steps(self._servers.home, "delete_notices", deleted.id)
 
         def edit(tx: Transaction) -> None:

@@ -7,11 +7,13 @@ them goes through `Servers.fence`, which raises the epoch that each commit reads
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from rankband.clock import LEEWAY_US
 from rankband.ledger.catalog import closing, rows
 from rankband.ledger.database import Transaction, Work
 from rankband.ledger.players import blocklist
+from rankband.ledger.players.profiles import homes_of
 from rankband.ledger.servers import Servers
 from rankband.limits import INT64_MIN
 from rankband.model.boards import Board, Slot, State
@@ -20,6 +22,8 @@ from rankband.model.periods import Period
 from rankband.model.rules import Leaderboard
 
 CACHE_SECONDS = 1.0
+
+_Moderated = tuple[set[bytes], set[bytes], set[bytes]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,17 +73,17 @@ class CommitCatalog:
 
     def moderation(
         self, events: Sequence[Event], identities: Sequence[bytes], suspects: set[bytes]
-    ) -> tuple[set[bytes], set[bytes]]:
-        """The banned players, and the identities that have been erased."""
+    ) -> _Moderated:
+        """The hidden players, the erased identities and the merged ids."""
         if not suspects:
-            return set(), set()
+            return set(), set(), set()
         keys, misdated, arrived_at = self._hash_keys, list[bytes](), events[-1].arrived_at
 
-        def read(tx: Transaction) -> tuple[set[bytes], set[bytes]]:
+        def read(tx: Transaction) -> _Moderated:
             # That there are none is never remembered.
             keys[:] = keys or blocklist.read_keys(tx)
             if not keys:
-                return set(), set()
+                return set(), set(), set()
             found = blocklist.blocked_among(tx, keys, self.leaderboard.incarnation, suspects)
             misdated[:] = (player for player, at in found.erased.items() if at > arrived_at)
             if misdated:
@@ -88,12 +92,16 @@ class CommitCatalog:
                 misdated[:] = (one for one in misdated if found.erased[one] > now + LEEWAY_US)
                 found.erased.update(dict.fromkeys(misdated, INT64_MIN))
             paired = zip(events, identities, strict=True) if found.erased else ()
-            return found.banned, blocklist.erased_among(tx, keys, self.leaderboard, paired, found)
+            erased = blocklist.erased_among(tx, keys, self.leaderboard, paired, found)
+            return found.hidden, erased, found.merged
 
-        banned_and_erased = self._read(read)
+        moderated = self._read(read)
         if misdated:
             self._forget_erasure_times(misdated, arrived_at)
-        return banned_and_erased
+        return moderated
+
+    def homes_of(self, players: list[bytes]) -> dict[bytes, str]:
+        return self._read(partial(homes_of, self.leaderboard, players))
 
     def _forget_erasure_times(self, players: list[bytes], now: int) -> None:
         """A time in the future tells nothing of when they were erased, also once it has come."""

@@ -15,6 +15,7 @@ from rankband.ledger.catalog import rows
 from rankband.ledger.catalog.feed import Catalog
 from rankband.ledger.catalog.outages import keep_pulse
 from rankband.ledger.commit.catalog_cache import CachedCatalog, CommitCatalog
+from rankband.ledger.commit.homes import at_home
 from rankband.ledger.commit.partition_reads import PartitionReads, members_read_for
 from rankband.ledger.commit.routing import Routing
 from rankband.ledger.commit.seats import Seats, within_the_present
@@ -104,11 +105,13 @@ def record(
         times = within_the_present(leaderboard, events, times, new_stamp)
     identities = identities_of(events)
     known = reads.known_events(identities)
-    banned, erased = catalog.moderation(events, identities, reads.suspects(events))
+    banned, erased, merged = catalog.moderation(events, identities, reads.suspects(events))
+    if leaderboard.has_homes:
+        events = at_home(reads, catalog, events)
 
     # As of the first arrival, so that waiting for this commit makes no event late.
-    routing = Routing(catalog, now=events[0].arrived_at)
-    routes = routing.route_all(events, identities, times, known, erased)
+    routing = Routing(catalog, events[0].arrived_at, leaderboard.horizon(now))
+    routes = routing.route_all(events, identities, times, known, erased, merged)
     _read_standings(reads, leaderboard, events, identities, routes, known)
     routed = zip(events, identities, times, routes, strict=True)
     context = known, routing.of_twin, banned, erased

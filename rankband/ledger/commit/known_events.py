@@ -4,10 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from rankband.ledger.database import Row, Rows, Transaction
 from rankband.ledger.servers import Servers
-from rankband.model.events import ID_SEPARATOR, StoredEvent
+from rankband.model.events import ID_SEPARATOR, StoredEvent, identity_range
+from rankband.model.refold import board_ids_in
 from rankband.model.rules import Leaderboard
 
 
@@ -29,7 +31,25 @@ def read_events(
     }
 
 
-def numbered_events(found: str) -> Iterator[tuple[int, Row]]:
+def events_from(found: str | None) -> list[tuple[bytes, StoredEvent]]:
+    """Of a statement that gives each with its identity."""
+    return [
+        (bytes.fromhex(id), StoredEvent._make(row)) for id, row in numbered_events(found or "[]")
+    ]
+
+
+def boards_played_on(
+    leaderboard_id: int, partition: int, players: Iterable[bytes], tx: Transaction
+) -> dict[bytes, set[int]]:
+    """It reads only the table."""
+    found: dict[bytes, set[int]] = defaultdict(set)
+    ranges = [end for player in players for end in identity_range(player)]
+    for first, listed in tx.bulk("boards_played_on", ranges, 2, leaderboard_id, partition):
+        found[first.removesuffix(ID_SEPARATOR)].update(board_ids_in(listed))
+    return found
+
+
+def numbered_events(found: str) -> Iterator[tuple[Any, Row]]:
     for number, *row, metadata, state, groups in json.loads(found):
         yield number, (*row, bytes.fromhex(metadata), state, bytes.fromhex(groups))
 

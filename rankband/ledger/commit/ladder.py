@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from rankband.errors import FailedPrecondition
+from rankband.errors import CohortClosed, FailedPrecondition, RankbandError
 from rankband.ledger.commit.catalog_cache import CommitCatalog
 from rankband.ledger.commit.partition_reads import PartitionReads
 from rankband.ledger.leagues.results import cohort_number
@@ -26,6 +26,7 @@ from rankband.model.fold import Standing
 from rankband.model.leagues import STAY, League
 from rankband.model.periods import Period
 from rankband.model.recording import BoardUpdate
+from rankband.v1.admin_pb2 import OPERATOR_SUM
 
 
 class Newcomer(NamedTuple):
@@ -52,6 +53,8 @@ class Ladder:
         self._periods: dict[str, Period] = {}
         # By period, for those that are not frozen: their board's id, and the standings read.
         self._unfrozen: dict[str, tuple[int, dict[bytes, Standing]]] = {}
+        # Of the cohorts that this commit has found closed, by period and name.
+        self._moves: dict[tuple[str, bytes], dict[bytes, int]] = {}
 
     def load(
         self, newcomers: Collection[Newcomer], seated: Collection[tuple[Period, bytes]]
@@ -84,14 +87,12 @@ class Ladder:
                 found = self._reads.standings(board.id, list(rivals[board.period]))
                 self._unfrozen[board.period] = board.id, found
 
-    def check_open(self, period: Period, cohort: bytes) -> FailedPrecondition | None:
+    def check_open(self, period: Period, cohort: bytes) -> RankbandError | None:
         if self._is_over(period) and self.rows.cohort(period.name, cohort).is_closed:
-            return _too_late(period, "a player of their cohort")
+            return self._too_late(period, "a player of their cohort")
         return None
 
-    def seat(
-        self, newcomer: Newcomer, board_state: State
-    ) -> tuple[bytes, str] | FailedPrecondition:
+    def seat(self, newcomer: Newcomer, board_state: State) -> tuple[bytes, str] | RankbandError:
         """Gives the cohort and the pool."""
         player, period, joining = newcomer
         last, league = self.rows.last_seat(player), self._league
@@ -99,7 +100,7 @@ class Ladder:
             return FailedPrecondition(f"{period.name} is over, and the player had no seat in it")
         is_out_of_turn = last is not None and self._period(last.period).start > period.start
         if is_out_of_turn and self._is_over(period):
-            return _too_late(period, "the player")
+            return self._too_late(period, "the player")
         level, pool = league.level_of(last.cohort) if last else 0, self._pool_of(newcomer)
         if joining and joining[0]:
             level = league.divisions.index(joining[0])
@@ -116,13 +117,17 @@ class Ladder:
         cohort = self.rows.cohort(last.period, last.cohort)
         if last.period not in self._unfrozen:
             return dict(zip(cohort.players, cohort.moves, strict=False)).get(player, STAY)
+        if moves := self._moves.get(last[:2]):
+            return moves.get(player, STAY)
         if not cohort.is_closed:
             self.rows.put(cohort_row(last.period, last.cohort), cohort._replace(is_closed=True))
         board_id, held = self._unfrozen[last.period]
         changed = self._updates[board_id].changed if board_id in self._updates else {}
         standings = ((one, changed.get(one) or held.get(one)) for one in cohort.players)
         keys = sorted(standing[0] + one for one, standing in standings if standing)
-        return self._league.moves(keys, self._leaderboard.key_format.prefix_bytes).get(player, STAY)
+        width = self._leaderboard.key_format.prefix_bytes
+        self._moves[last[:2]] = moves = self._league.moves(keys, width)
+        return moves.get(player, STAY)
 
     def _cohort_with_room(self, period: Period, level: int, pool: str) -> tuple[bytes, Cohort]:
         rows, league = self.rows, self._league
@@ -151,8 +156,12 @@ class Ladder:
     def _is_over(self, period: Period) -> bool:
         return period.end <= self.last_stamp
 
-
-def _too_late(period: Period, who: str) -> FailedPrecondition:
-    return FailedPrecondition(
-        f"played_at is too late for {period.name}: {who} has been seated in a later period"
-    )
+    def _too_late(self, period: Period, who: str) -> RankbandError:
+        """Points are worth the same in the next period. A best result or an attempt is not."""
+        rules = self._leaderboard.rules
+        carries_over = rules.operator == OPERATOR_SUM and not (
+            rules.join_required or rules.max_attempts
+        )
+        return (CohortClosed if carries_over else FailedPrecondition)(
+            f"played_at is too late for {period.name}: {who} has been seated in a later period"
+        )

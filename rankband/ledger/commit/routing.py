@@ -1,20 +1,22 @@
 """Finds the boards that the events of one commit count on, creating those that are new."""
 
 from collections.abc import Collection, Container, Sequence
-from itertools import product
 from typing import NamedTuple
 
 from rankband.clock import to_datetime
-from rankband.errors import FailedPrecondition, RankbandError, Unavailable
+from rankband.errors import FailedPrecondition, Merged, RankbandError, Unavailable
 from rankband.ledger.commit.catalog_cache import CommitCatalog
-from rankband.model.boards import Board, Slot, State
+from rankband.model.boards import Board, Slot, State, homes_among
 from rankband.model.events import Event, Scope, StoredEvent
 from rankband.model.periods import NEVER, ROUND, Period
 from rankband.model.recording import BoardUpdate, Route
+from rankband.model.refold import board_ids_in
 from rankband.model.rules import Leaderboard
 from rankband.v1.admin_pb2 import OPERATOR_LATEST
 
-_NOWHERE = Route({}, ())
+# The numbers of the routes that lead to no board.
+_MERGED, _BEYOND_THE_HORIZON, _ERASED = -3, -2, -1
+_TOO_OLD = "played_at is further back than keep_events reaches, so this could be a repeat"
 _NEVER_ROUTED = 0, 0, 0
 
 
@@ -36,21 +38,24 @@ class _Aim(NamedTuple):
     backfill: bool
     # For an event that has no period: when the next round starts.
     next_start: int = NEVER
+    # By period, where `region` does not hold.
+    former_homes: tuple[tuple[str, str], ...] = ()
 
     def slots(self) -> list[tuple[Period, str]]:
-        regions = ("", self.region) if self.region else ("",)
-        return [(period, region) for region, period in product(regions, self.periods)]
+        homes = dict(self.former_homes)
+        regional = ((period, homes.get(period.name, self.region)) for period in self.periods)
+        return [(period, "") for period in self.periods] + [one for one in regional if one[1]]
 
     def counted_on(self) -> list[int]:
-        return [int(id) for id in self.board_ids.split(",") if id]
+        return board_ids_in(self.board_ids)
 
 
 class Routing:
     """However many boards a commit has, it asks the catalog a few questions."""
 
-    def __init__(self, catalog: CommitCatalog, now: int) -> None:
+    def __init__(self, catalog: CommitCatalog, now: int, horizon: int) -> None:
         self._catalog = catalog
-        self._now = now
+        self._now, self._horizon = now, horizon
         self._routes: dict[_Aim, Route] = {}
         self._boards: dict[Slot, Board] = {}
         self._closed: set[Period] = set()
@@ -65,39 +70,63 @@ class Routing:
         times: Sequence[int],
         known: dict[bytes, StoredEvent],
         erased: Container[bytes],
+        merged: Container[bytes],
     ) -> list[Route]:
-        # Aims are numbered, since they are slow to hash. -1 is nowhere.
+        # Aims are numbered, since they are slow to hash.
         aims: dict[_Aim, int] = {}
-        numbers, calendar = [], self._catalog.leaderboard.calendar
+        leaderboard = self._catalog.leaderboard
+        numbers, calendar, horizon = [], leaderboard.calendar, self._horizon
+        if leaderboard.has_homes:
+            self._load({id for one in known.values() for id in board_ids_in(one.board_ids)})
         # Nearly always, an event goes where the last one of its scope went.
         last: dict[Scope, tuple[int, int, int]] = {}
         for event, identity, at in zip(events, identities, times, strict=True):
             scope = event.scope
             if identity in known:
-                number = aims.setdefault(self._aim_of(known[identity], scope.backfill), len(aims))
+                stored = known[identity]
+                may_change = stored.played_at >= horizon and event.player not in merged
+                aim = self._aim_of(stored, scope if may_change else Scope())
+                number = aims.setdefault(aim, len(aims))
             elif identity in erased:
-                number = -1
+                number = _ERASED
+            elif event.player in merged:
+                number = _MERGED
+            elif at < horizon:
+                number = _BEYOND_THE_HORIZON
             else:
                 start, end, number = last.get(scope, _NEVER_ROUTED)
                 if not start <= at < end:
                     periods, start, end = self._periods(at, scope.only_periods)
                     next_start = NEVER if periods else calendar.next_round_start(at)
-                    aim = _Aim(periods, scope.region, "", scope.backfill, next_start)
+                    rest = scope.backfill, next_start, scope.former_homes
+                    aim = _Aim(periods, scope.region, "", *rest)
                     last[scope] = start, end, (number := aims.setdefault(aim, len(aims)))
             numbers.append(number)
         self._find_boards(aims)
-        routes = [*map(self._route, aims), _NOWHERE]
+        routes = list(map(self._route, aims))
+        if min(numbers) < 0:
+            routes += (Route({}, (), why) for why in (Merged(), FailedPrecondition(_TOO_OLD), None))
         return [routes[number] for number in numbers]
 
     def of_twin(self, stored: StoredEvent, backfill: bool) -> Route:
         """The route of a second copy of an event that this very commit records."""
-        route = self._route(self._aim_of(stored, backfill=False))
+        route = self._route(self._aim_of(stored, Scope()))
         # Standings on the boards that the first copy missed have not been read.
         return Route({}, (), NeedsThaw([])) if backfill and route.counted.too_late else route
 
-    def _aim_of(self, stored: StoredEvent, backfill: bool) -> _Aim:
+    def _aim_of(self, stored: StoredEvent, scope: Scope) -> _Aim:
         periods = self._periods(stored.played_at, stored.only_periods)[0]
-        return _Aim(periods, stored.region, stored.board_ids, backfill)
+        aim = _Aim(periods, stored.region, stored.board_ids, scope.backfill)
+        if not self._catalog.leaderboard.has_homes:
+            return aim
+        # It has moved with its player, on those of its boards that were live.
+        own = homes_among(self.updates[id].board for id in aim.counted_on())
+        homes = dict(scope.former_homes) | own
+        return aim._replace(region=scope.region, former_homes=tuple(homes.items()))
+
+    def _load(self, ids: set[int]) -> None:
+        found = self._catalog.boards_with_ids(ids - self.updates.keys())
+        self.updates.update((id, BoardUpdate(board)) for id, board in found.items())
 
     def _periods(self, at: int, only: str) -> tuple[tuple[Period, ...], int, int]:
         """An event's periods, and a stretch of time that has the same ones."""
@@ -114,10 +143,7 @@ class Routing:
 
     def _find_boards(self, aims: Collection[_Aim]) -> None:
         catalog, now = self._catalog, self._now
-        ids = {id for aim in aims for id in aim.counted_on()}
-        self.updates.update(
-            (id, BoardUpdate(board)) for id, board in catalog.boards_with_ids(ids).items()
-        )
+        self._load({id for aim in aims for id in aim.counted_on()})
         # Whether a backfill is among those that want each.
         wanted: dict[tuple[Period, str], bool] = {}
         for aim in aims:

@@ -35,7 +35,7 @@ def within_the_present(
     def time_of(event: Event, at: int) -> int:
         now = max(event.arrived_at, last_stamp)
         period = calendar.at(kind, at) if at > now else None
-        return now if period and period.start > now else at
+        return now if event.scope.on_arrival or (period and period.start > now) else at
 
     return list(map(time_of, events, times, strict=True))
 
@@ -110,11 +110,9 @@ class Seats:
 
     def _check(self, event: Event, period: Period, seat: StoredEvent) -> RankbandError | None:
         if event.scope.joining:
-            division, pool = (text.encode() for text in event.scope.joining)
-            if division not in (b"", seat.groups.rpartition(b"-")[0]) or pool not in (
-                b"",
-                seat.metadata,
-            ):
+            (division, pool), league = event.scope.joining, self._leaderboard.league
+            held = league.divisions[league.level_of(seat.groups)] if league else ""
+            if division not in ("", held) or pool.encode() not in (b"", seat.metadata):
                 return AlreadyExists(
                     f"player {quoted(event.player)} has a seat in {quoted(seat.groups)}"
                     " already, which is of another division or pool"

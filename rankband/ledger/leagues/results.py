@@ -25,8 +25,10 @@ async def save_moves(
     assert league
     by_partition: dict[int, dict[bytes, dict[bytes, int]]] = {}
     for keys in cohorts:
-        partition = (number_in(keys[0]) - 1) % leaderboard.partitions
-        by_partition.setdefault(partition, {})[league.name_in(keys[0])] = league.moves(keys, width)
+        moves, own = league.moves(keys, width), (number_in(keys[0]) - 1) % leaderboard.partitions
+        # A merge can give a seat to a player of another partition.
+        for partition in {own, *map(leaderboard.partition_of, moves)}:
+            by_partition.setdefault(partition, {})[league.name_in(keys[0])] = moves
 
     def write(partition: int, tx: Transaction) -> None:
         if (last_stamp := tx.value("lock_partition", leaderboard.id, partition)) is None:
@@ -35,7 +37,9 @@ async def save_moves(
         rows.load(cohort_row(period, name) for name in by_partition[partition])
         for name, by_player in by_partition[partition].items():
             cohort = rows.cohort(period, name)
-            if (moves := [by_player.get(one, STAY) for one in cohort.players]) != cohort.moves:
+            if (moves := [by_player.get(one, STAY) for one in cohort.players]) != list(
+                cohort.moves
+            ):
                 rows.put(cohort_row(period, name), cohort._replace(moves=moves))
         if rows.save():
             # A commit that has read these rows without the lock must start again.

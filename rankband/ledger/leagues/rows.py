@@ -83,6 +83,17 @@ class LeagueRows:
         self._tx.store(("save_league_rows", *self._where), self._packed())
         return bool(self._changed)
 
+    def take_seats(self, player: bytes, guest: bytes, seats: Sequence[tuple[str, bytes]]) -> None:
+        """Of a cohort of another partition, this one keeps only its own players' moves."""
+        self.load(cohort_row(*seat) for seat in seats)
+        for seat in seats:
+            cohort = self.cohort(*seat)
+            players = [player if one == guest else one for one in cohort.players]
+            self.put(
+                cohort_row(*seat),
+                cohort._replace(players=players + [player] * (player not in players)),
+            )
+
     def erase(self, player: bytes, seats: Sequence[tuple[str, bytes]]) -> None:
         """Given the period and the cohort of each of their seats. The seats stay taken."""
         self.load(cohort_row(*seat) for seat in seats)

@@ -1,4 +1,4 @@
-"""Bans, and what is left of erased players: looked up by keyed hash, so that no id need stay.
+"""Bans, merged ids and what is left of erased players: by keyed hash, so that no id need stay.
 
 An entry is a row of the table `marks`.
 Whoever adds one then fences the player's partition, so a commit either sees the entry or has ended
@@ -15,7 +15,7 @@ from rankband.ledger.database import Transaction
 from rankband.model.events import Event
 from rankband.model.rules import Leaderboard
 
-BAN, ERASED_PLAYER, ERASED_EVENT = "ban", "erased player", "erased event"
+BAN, MERGED, ERASED_PLAYER, ERASED_EVENT = "ban", "merged", "erased player", "erased event"
 EVERYWHERE = b""
 
 
@@ -23,6 +23,12 @@ class Blocked(NamedTuple):
     banned: set[bytes]
     # The time of each erasure.
     erased: dict[bytes, int]
+    merged: set[bytes]
+
+    @property
+    def hidden(self) -> set[bytes]:
+        """A merged id is on no board, even while its events are still being moved."""
+        return self.banned | self.merged
 
 
 def read_keys(tx: Transaction) -> list[bytes]:
@@ -53,21 +59,23 @@ def save_erased_events(
 def blocked_among(
     tx: Transaction, keys: Sequence[bytes], incarnation: bytes, players: Collection[bytes]
 ) -> Blocked:
-    blocked = Blocked(set(), {})
+    blocked = Blocked(set(), {}, set())
     for player, kind, scope, made_at in _look_up(tx, keys, list(players)):
         if kind == ERASED_PLAYER:
             blocked.erased[player] = max(made_at, blocked.erased.get(player, made_at))
         elif kind == BAN and scope in (EVERYWHERE, incarnation):
             blocked.banned.add(player)
+        elif kind == MERGED:
+            blocked.merged.add(player)
     return blocked
 
 
-def banned_among(scope: bytes, players: Collection[bytes], tx: Transaction) -> set[bytes]:
-    return blocked_among(tx, read_keys(tx), scope, players).banned
+def hidden_among(scope: bytes, players: Collection[bytes], tx: Transaction) -> set[bytes]:
+    return blocked_among(tx, read_keys(tx), scope, players).hidden
 
 
 def is_banned(scope: bytes, player: bytes, tx: Transaction) -> bool:
-    return bool(banned_among(scope, [player], tx))
+    return bool(blocked_among(tx, read_keys(tx), scope, [player]).banned)
 
 
 def erased_among(

@@ -7,13 +7,13 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from rankband.ledger.commit.known_events import read_events
 from rankband.ledger.database import Row, Rows, Target, Transaction
-from rankband.ledger.players.player_rows import identity_range
 from rankband.ledger.servers import Servers
 from rankband.limits import INT64_MAX
-from rankband.model.events import ID_SEPARATOR, SEAT, StoredEvent
+from rankband.model.events import ID_SEPARATOR, PRUNED_MATCH, SEAT, StoredEvent, identity_range
 from rankband.model.keys import cut
-from rankband.model.refold import Played, Refold
+from rankband.model.refold import EventsPruned, Played, Refold
 from rankband.model.rules import Leaderboard
 
 # A game time and a match. History runs from the greatest down.
@@ -62,7 +62,14 @@ class HistoryStore:
         partition, (first, end) = leaderboard.partition_of(player), identity_range(player)
         where = leaderboard.id, partition, first + after, end
         database = self._servers.of(leaderboard, partition)
-        found = await database.scan(lambda tx: tx.rows("events_by_match", *where, limit))
+
+        def read(tx: Transaction) -> list[Row]:
+            found = tx.rows("events_by_match", *where, limit)
+            if read_events(leaderboard.id, partition, [first + PRUNED_MATCH], tx):
+                raise EventsPruned
+            return found
+
+        found = await database.scan(read)
         return [(identity[len(first) :], StoredEvent(*row)) for identity, *row in found]
 
     def matches_of_standings(

@@ -14,29 +14,25 @@ from typing import NamedTuple
 
 from rankband import limits
 from rankband.clock import DAY_US
-from rankband.errors import Unavailable
+from rankband.errors import FailedPrecondition, Unavailable, quoted
 from rankband.ledger.catalog.rows import boards_with_ids
 from rankband.ledger.database import Transaction
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.players import blocklist
-from rankband.ledger.players.player_rows import (
-    Placed,
-    PlayerRows,
-    identity_range,
-)
+from rankband.ledger.players.merging import accounts_of, guests_of
+from rankband.ledger.players.partition_rows import PLACES_PER_STEP, PartitionRows, Placed, scanning
+from rankband.ledger.players.player_rows import PlayerRows, with_player
 from rankband.ledger.servers import Servers, delete_in_steps
 from rankband.model.boards import Board, State
-from rankband.model.events import ID_SEPARATOR, SEAT, StoredEvent
+from rankband.model.events import ID_SEPARATOR, identity_range
 from rankband.model.fold import Standing
 from rankband.model.refold import Place, Played, Refold, board_ids_in
 from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 
-_STAND_IN_MATCH = b"erased"
 _LEADERBOARDS_PER_STEP = 500
 _BATCH_BYTES_PER_STEP = 1 << 20
 _MOST_PASSES = 10
-_PLACES_PER_STEP = 2_000
 
 
 class _Reading(NamedTuple):
@@ -76,7 +72,9 @@ class Moderation:
             # The job commits no later than the change, so no crash leaves a change without one.
             # It waits for this partition's lock, and finds nothing to do if the change is lost.
             job = PlayerJob(player, leaderboard.id, board_ids=board_ids).encode()
-            return rows.tx.beside(self._servers.edit, partial(insert_job, JobKind.REFOLD, job))
+            return rows.partition.tx.beside(
+                self._servers.edit, partial(insert_job, JobKind.REFOLD, job)
+            )
 
         is_checked = leaderboard.rules.operator != pb.OPERATOR_SUM
         attempt = partial(self._with_lock, leaderboard, player)
@@ -159,12 +157,13 @@ class Moderation:
     async def refold(
         self, leaderboard: Leaderboard, player: bytes, only: Sequence[int]
     ) -> list[Placed]:
-        """On some of the player's boards, or all. It changes those that are in the ledger."""
+        """On some of the player's boards, or all. It changes those that are on the nodes."""
 
         def at_once(rows: PlayerRows) -> list[Placed] | None:
             # Only their events tell which groups they are in.
-            if only and not leaderboard.names_groups and rows.is_banned():
-                _set(rows, placed := [Placed(board, player, None) for board in rows.boards(only)])
+            if only and not leaderboard.names_groups and rows.is_hidden():
+                placed = [Placed(board, player, None) for board in rows.partition.boards(only)]
+                rows.partition.put_standings([one for one in placed if one.board.is_indexed])
                 return placed
             reading = _read_if_few(leaderboard, player, only, {}, rows)
             return _amend(reading, reading.refold.standings, rows)[0] if reading else None
@@ -175,7 +174,7 @@ class Moderation:
         for _ in range(_MOST_PASSES):
             reading = await self._read_snapshot(leaderboard, player, only, {})
             placed, has_changed = [], False
-            for places in batched(reading.refold.standings, _PLACES_PER_STEP, strict=False):
+            for places in batched(reading.refold.standings, PLACES_PER_STEP, strict=False):
                 amend = partial(_amend, reading, places)
                 some, changed = await self._with_lock(leaderboard, player, amend)
                 placed += some
@@ -193,87 +192,87 @@ class Moderation:
     def boards_among(self, ids: Iterable[int]) -> Awaitable[list[Board]]:
         return self._servers.home.scan(partial(boards_with_ids, ids=list(ids)))
 
-    def begin_erasing(self, player: bytes, now: int) -> Awaitable[int]:
-        def edit(tx: Transaction) -> int:
-            [digest] = blocklist.digests(blocklist.writing_key(tx), [player])
+    async def hide(self, leaderboard: Leaderboard, player: bytes) -> set[Board]:
+        """Takes a hidden player off the live boards without reading their events."""
+        ids = await self._servers.home.read(lambda tx: tx.rows("boards_in_use_of", leaderboard.id))
+        live = [one for one in await self.boards_among(id for (id,) in ids) if one.is_indexed]
+        where = self._servers, leaderboard, leaderboard.partition_of(player)
+        places = await scanning(*where, lambda rows: rows.places_of([player], live))
+
+        def remove(some: Sequence[Place], rows: PlayerRows) -> list[Board]:
+            boards = _boards_of(some, rows) if rows.is_hidden() else {}
+            gone = [Placed(boards[id], one, None) for id, one in some if id in boards]
+            rows.partition.put_standings([one for one in gone if one.board.is_indexed])
+            return list(boards.values())
+
+        steps = (partial(remove, some) for some in batched(places, PLACES_PER_STEP, strict=False))
+        return {one for step in steps for one in await self._with_lock(leaderboard, player, step)}
+
+    def begin_erasing(self, player: bytes, now: int) -> Awaitable[list[int]]:
+        """The ids that were merged into theirs go too. Gives a job for each."""
+
+        def begin(one: bytes, guests: list[bytes], tx: Transaction) -> int:
+            [digest] = blocklist.digests(blocklist.writing_key(tx), [one])
             tx.change(
                 "save_mark", digest, blocklist.ERASED_PLAYER, blocklist.EVERYWHERE, now, None, None
             )
             tx.change("save_erasure", digest, now, tx.tick)
-            job = PlayerJob(player, 0, token=secrets.token_hex(8))
+            job = PlayerJob(one, 0, token=secrets.token_hex(8), guests=guests)
             return insert_job(JobKind.ERASE, job.encode(), tx)
+
+        def edit(tx: Transaction) -> list[int]:
+            for account in accounts_of([player], tx).values():
+                raise FailedPrecondition(
+                    f"{quoted(player)} has been merged into {quoted(account)}; erase that player"
+                )
+            if guests := guests_of(player, tx):
+                tx.change("delete_merges", player)
+                found = [
+                    one for key in blocklist.read_keys(tx) for one in blocklist.digests(key, guests)
+                ]
+                tx.keyed("delete_marks", found, blocklist.MERGED)
+            return [begin(player, guests, tx), *(begin(guest, [], tx) for guest in guests)]
 
         return self._servers.edit(edit)
 
-    async def replace(
-        self,
-        leaderboard: Leaderboard,
-        board: Board,
-        player: bytes,
-        stand_ins: Mapping[bytes, bytes],
-    ) -> None:
-        """Gives rows of a thawed board to stand-ins, whose events keep them through a rebuild.
-
-        `stand_ins` has one for each of the player's keys. Where it is empty, the row just goes.
-        """
-        grouping, key_format = leaderboard.grouping, leaderboard.key_format
-        width, by_stand_in = key_format.prefix_bytes, dict[bytes, list[bytes]]()
-        for key, stand_in in stand_ins.items():
-            by_stand_in.setdefault(stand_in, []).append(key)
-
-        def add(stand_in: bytes, keys: Sequence[bytes], rows: PlayerRows) -> None:
-            events, placed = {}, []
-            for key in keys:
-                name, is_scored = grouping.name_in(key), not key_format.is_unscored(key)
-                match = b" ".join(filter(None, (_STAND_IN_MATCH, name)))
-                event = StoredEvent(*key_format.decode(key), str(board.id), groups=name)
-                events[match if is_scored else SEAT] = event
-                standing = key[:width], match if is_scored else b"", is_scored
-                placed.append(Placed(board, grouping.member(stand_in, name), standing))
-            rows.save_events(events)
-            _set(rows, placed)
-
-        for stand_in, keys in by_stand_in.items():
-            for some in batched(keys, _PLACES_PER_STEP, strict=False):
-                if stand_in:
-                    await self._with_lock(leaderboard, stand_in, partial(add, stand_in, some))
-                gone = [Placed(board, key[width:], None) for key in some]
-                await self._with_lock(leaderboard, player, partial(_set, wanted=gone))
-
     async def erase_events(
-        self, leaderboard: Leaderboard, player: bytes, handled: Collection[Board], now: int
+        self, leaderboard: Leaderboard, ids: Sequence[bytes], handled: Collection[Board], now: int
     ) -> bool:
-        """Gives False, halfway, if the player has got onto another board or one has been sealed."""
+        """Given the player's id, and then their guests', under which a retry may come too.
+
+        Gives False, halfway, if the player has got onto another board or one has been sealed.
+        """
+        player = ids[0]
         was_live = {board.id: board.state is State.LIVE for board in handled}
 
         def step(rows: PlayerRows) -> bool | None:
             """Gives whether more may be left."""
-            if not (events := rows.first_events()):
+            limit = max(rows.partition.events_per_step // len(ids), 1)
+            if not (events := rows.first_events(limit)):
                 return False
             refold = Refold(leaderboard, player)
             refold.add(event._replace(counts=False) for event in events)
             boards = _boards_of(refold.standings, rows)
             if any(was_live.get(id) != (one.state is State.LIVE) for id, one in boards.items()):
                 return None
-            identities = [player + ID_SEPARATOR + event.match for event in events]
-            rows.write_home(partial(blocklist.save_erased_events, leaderboard, identities, now))
-            rows.delete_events_through(max(event.match for event in events))
-            rows.erase_seats([event for event in events if event.match.startswith(SEAT)])
+            identities = [id + ID_SEPARATOR + event.match for event in events for id in ids]
+            remember = partial(blocklist.save_erased_events, leaderboard, identities, now)
+            rows.partition.write_home(remember)
+            rows.delete_events(events)
             live = [
                 place for place in refold.standings if place[0] in boards and was_live[place[0]]
             ]
-            _set(rows, [Placed(boards[id], member, None) for id, member in live])
-            return len(events) == rows.events_per_step
+            rows.partition.put_standings([Placed(boards[id], one, None) for id, one in live])
+            return len(events) == limit
 
         while is_more_left := await self._with_lock(leaderboard, player, step):
             pass
         return is_more_left is not None
 
     async def forget_batches(
-        self, leaderboard: Leaderboard, board: Board, player: bytes, through: bytes
+        self, leaderboard: Leaderboard, board: Board, partition: int, through: bytes
     ) -> None:
-        where = board.id, leaderboard.partition_of(player), through
-        database = self._servers[leaderboard.server_of(player)]
+        where, database = (board.id, partition, through), self._servers.of(leaderboard, partition)
         await delete_in_steps(database, "delete_batches_through", *where, _BATCH_BYTES_PER_STEP)
 
     async def finish_erasing(self, player: bytes) -> None:
@@ -300,12 +299,7 @@ class Moderation:
     def _with_lock[T](
         self, leaderboard: Leaderboard, player: bytes, work: Callable[[PlayerRows], T]
     ) -> Awaitable[T]:
-        def locked(tx: Transaction) -> T:
-            rows = PlayerRows(self._servers, leaderboard, player, tx)
-            rows.lock()
-            return work(rows)
-
-        return self._servers[leaderboard.server_of(player)].rewrite_partitions(locked)
+        return with_player(self._servers, leaderboard, player, work)
 
     async def _read(
         self, leaderboard: Leaderboard, player: bytes, counting: Mapping[bytes, bool]
@@ -323,7 +317,8 @@ class Moderation:
         counting: Mapping[bytes, bool],
     ) -> _Reading:
         def read(tx: Transaction) -> _Reading:
-            rows = PlayerRows(self._servers, leaderboard, player, tx)
+            partition = leaderboard.partition_of(player)
+            rows = PlayerRows(PartitionRows(self._servers, leaderboard, partition, tx), player)
             return _reading_of(
                 rows.all_events(only), Refold(leaderboard, player, only), counting, rows
             )
@@ -342,7 +337,7 @@ def _read_if_few(
     counting: Mapping[bytes, bool],
     rows: PlayerRows,
 ) -> _Reading | None:
-    if len(events := rows.first_events()) == rows.events_per_step:
+    if len(events := rows.first_events(limit := rows.partition.events_per_step)) == limit:
         return None
     return _reading_of([events], Refold(leaderboard, player, only), counting, rows)
 
@@ -355,7 +350,7 @@ def _reading_of(
             event._replace(counts=counting[event.match]) if event.match in counting else event
             for event in page
         )
-    return _Reading(refold, rows.standings(refold.standings))
+    return _Reading(refold, rows.partition.standings(refold.standings))
 
 
 def _amend(
@@ -365,19 +360,17 @@ def _amend(
     refold, then = reading
     if not (boards := _boards_of(places, rows)):
         return [], False
-    now, placed = rows.standings(places), []
-    if is_shown := not rows.is_banned():
+    now, placed = rows.partition.standings(places), []
+    if is_shown := not rows.is_hidden():
         refold.check_sums(places)
     for place in places:
         if board := boards.get(place[0]):
             new = refold.carried_forward(place, then.get(place), now.get(place))
             placed.append(Placed(board, place[1], new if is_shown else None))
-    return placed, rows.set_standings(now, placed)
+    # A frozen board is left to the leader, even while its standings are in the ledger.
+    indexed = [one for one in placed if one.board.is_indexed]
+    return placed, rows.partition.set_standings(now, indexed)
 
 
 def _boards_of(places: Iterable[Place], rows: PlayerRows) -> dict[int, Board]:
-    return {board.id: board for board in rows.boards({board_id for board_id, _ in places})}
-
-
-def _set(rows: PlayerRows, wanted: Sequence[Placed]) -> None:
-    rows.set_standings(rows.standings((one.board.id, one.member) for one in wanted), wanted)
+    return {one.id: one for one in rows.partition.boards({id for id, _ in places})}

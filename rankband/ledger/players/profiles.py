@@ -6,9 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from rankband.ledger.database import Transaction
+from rankband.ledger.jobs import JobKind, RehomeJob, insert_job
 from rankband.ledger.servers import Servers
 from rankband.model.events import ID_SEPARATOR
 from rankband.model.names import search_name
+from rankband.model.rules import Leaderboard
 
 _FEW = 32
 _ROWS_PER_WRITE = 5_000
@@ -31,32 +33,30 @@ class ProfileStore:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
 
-    async def put(self, changes: Mapping[bytes, ProfileChange]) -> None:
-        """Each profile changes whole. Many take several transactions, since commits may wait."""
+    async def put(
+        self, changes: Mapping[bytes, ProfileChange], now: int, no_homes_at: int | None
+    ) -> list[int]:
+        """Each profile changes whole. Many take several transactions, since commits may wait.
+
+        Gives the jobs that move players to their new homes. `no_homes_at` is a tick at which no
+        leaderboard had home regions.
+        """
         # In order, so that two batches cannot each wait for the other.
         players, home = sorted(changes), self._servers.home
         listing = [one for one in players if changes[one].friends is not None]
         counts = await home.scan(lambda tx: tx.keyed("count_friends", listing)) if listing else []
         old_friends = dict(zip(listing, json.loads(counts[0][0]), strict=True)) if counts else {}
-        some, rows = dict[bytes, ProfileChange](), 0
+        some, rows, jobs = dict[bytes, ProfileChange](), 0, list[int]()
         for player in players:
             some[player] = change = changes[player]
             rows += 1 + len(change.friends or ()) + old_friends.get(player, 0)
             if rows >= _ROWS_PER_WRITE or player == players[-1]:
-                await home.write(partial(_write, some))
+                jobs += await home.write(partial(write_profiles, some, now, no_homes_at))
                 some, rows = {}, 0
+        return jobs
 
     def get(self, players: list[bytes]) -> Awaitable[dict[bytes, Profile]]:
-        def read(tx: Transaction) -> dict[bytes, Profile]:
-            found: dict[bytes, Profile] = {}
-            for (packed,) in tx.keyed("profiles_of", players):
-                if packed:
-                    parts = packed.split(ID_SEPARATOR)
-                    profiles = zip(parts[1::4], parts[2::4], parts[3::4], strict=True)
-                    found.update(zip(parts[::4], profiles, strict=True))
-            return found
-
-        home = self._servers.home
+        home, read = self._servers.home, partial(read_profiles, players)
         return home.read_by_key(read) if len(players) <= _FEW else home.read(read)
 
     async def named(self, start: bytes, offset: int, limit: int) -> list[bytes]:
@@ -89,8 +89,28 @@ def _searched(display_name: bytes | None) -> bytes | None:
     return display_name and search_name(display_name.decode())
 
 
-def _write(changes: Mapping[bytes, ProfileChange], tx: Transaction) -> None:
+def read_profiles(players: list[bytes], tx: Transaction) -> dict[bytes, Profile]:
+    found: dict[bytes, Profile] = {}
+    for (packed,) in tx.keyed("profiles_of", players):
+        if packed:
+            parts = packed.split(ID_SEPARATOR)
+            profiles = zip(parts[1::4], parts[2::4], parts[3::4], strict=True)
+            found.update(zip(parts[::4], profiles, strict=True))
+    return found
+
+
+def homes_of(leaderboard: Leaderboard, players: list[bytes], tx: Transaction) -> dict[bytes, str]:
+    """Without those whose profile has none of the leaderboard's regions."""
+    regions = ((one, profile[2].decode()) for one, profile in read_profiles(players, tx).items())
+    return {player: region for player, region in regions if region in leaderboard.regions}
+
+
+def write_profiles(
+    changes: Mapping[bytes, ProfileChange], now: int, no_homes_at: int | None, tx: Transaction
+) -> list[int]:
     tx.keyed("touch_profiles", list(changes))
+    before = read_profiles([one for one, new in changes.items() if new.region is not None], tx)
+    moved = [(one, old[2].decode()) for one, old in before.items() if old[2] != changes[one].region]
     flat = [v for one, new in changes.items() for v in (one, *new[:3], _searched(new[0]))]
     tx.bulk("update_profiles", flat, 5)
     lists = {one: new.friends for one, new in changes.items() if new.friends is not None}
@@ -99,3 +119,6 @@ def _write(changes: Mapping[bytes, ProfileChange], tx: Transaction) -> None:
     tx.bulk("insert_friendships", pairs, 2)
     # Last, since a tick keeps the catalog locked.
     tx.change("insert_invalidation", tx.tick, ID_SEPARATOR.join(changes))
+    if moved and (no_homes_at is None or tx.rows("any_leaderboard_since", no_homes_at)):
+        return [insert_job(JobKind.REHOME, RehomeJob(now, moved).encode(), tx)]
+    return []

@@ -131,6 +131,8 @@ class Move:
             moved = [(id, partition, *row[:4], renumbered(row[4]), *row[5:]) for row in some]
             await write(partial(_copy, "events", moved))
             events += len(some)
+        files = await self._rows("whole_event_files", old.id, partition)
+        await write(partial(_copy, "event_files", [(id, partition, *row) for row in files]))
         async for some in self._pages("whole_league_rows", (old.id, partition)):
             await write(partial(_copy, "league_rows", [(id, partition, *row) for row in some]))
         for old_id, cursor, players in await self._rows("heads_of_leaderboard", old.id, partition):
@@ -167,6 +169,7 @@ class Move:
         for reading, writing, start in (
             ("whole_profiles", "adopt_profiles", (b"",)),
             ("whole_friendships", "insert_friendships", (b"", b"")),
+            ("whole_merges", "adopt_merges", (b"",)),
             ("whole_marks", "adopt_marks", (b"", "", b"")),
         ):
             async for some in self._pages(reading, (), start):

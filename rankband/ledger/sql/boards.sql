@@ -21,6 +21,9 @@ WHERE boards.id = ? AND name IS NOT NULL;
 -- name: boards_in_use_of
 SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen';
 
+-- name: live_global_boards_of
+SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen' AND state = 'live' AND region = '';
+
 -- name: has_archives
 SELECT 1 FROM boards WHERE leaderboard = ? AND archive IS NOT NULL LIMIT 1;
 
@@ -72,7 +75,7 @@ DELETE FROM boards WHERE id = ?;
 UPDATE partitions SET last_stamp = ?2 WHERE leaderboard = ?1 AND last_stamp > ?2;
 
 -- name: forget_erasure_times_after
-UPDATE marks SET made_at = ?4 WHERE digest IN ({given_digests}) AND kind = ?2 AND made_at > ?3;
+UPDATE marks SET made_at = ?4 WHERE digest IN ({given_keys}) AND kind = ?2 AND made_at > ?3;
 
 -- name: alive_at
 SELECT alive_at FROM pulses WHERE server = ?;

@@ -13,6 +13,9 @@ name, id, incarnation, rules, created_at, rollovers, servers, amendments;
 -- name: leaderboards_since
 SELECT {leaderboard_columns} FROM leaderboards WHERE tick > ?1 AND (?1 > 0 OR rules IS NOT NULL);
 
+-- name: any_leaderboard_since
+SELECT 1 FROM leaderboards WHERE tick > ? LIMIT 1;
+
 -- name: leaderboard_named
 SELECT {leaderboard_columns} FROM leaderboards WHERE name = ?;
 

@@ -6,6 +6,19 @@ RETURNING board, id;
 SELECT id, board, kind, request, result FROM jobs WHERE status IS NULL AND id > ?
 ORDER BY id LIMIT ?;
 
+-- name: waiting_rehomes
+SELECT id, board, kind, request, result FROM jobs
+WHERE status IS NULL AND kind = 'rehome' AND board = 0 ORDER BY id LIMIT ?;
+
+-- name: first_rehome_for
+SELECT request FROM jobs WHERE status IS NULL AND kind = 'rehome'
+    AND (board = 0 OR board IN (SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen'))
+ORDER BY id LIMIT 1;
+
+-- name: finish_jobs
+UPDATE jobs SET status = ?2, tick = ?3, result = ?4, request = ?4
+WHERE id IN ({given_ids}) AND status IS NULL;
+
 -- name: save_problem
 UPDATE jobs SET result = ?2 WHERE id = ?1 AND status IS NULL;
 

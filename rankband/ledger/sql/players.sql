@@ -93,6 +93,40 @@ ON CONFLICT (digest, kind, scope) DO UPDATE SET
 -- name: delete_ban
 DELETE FROM marks WHERE digest = ?1 AND kind = 'ban' AND (scope = ?2 OR ?3 = 1);
 
+-- name: copy_bans
+INSERT INTO marks (digest, kind, scope, made_at, player, reason)
+SELECT ?2, kind, scope, made_at, ?3, coalesce(reason, ?4) FROM marks WHERE digest = ?1 AND kind = 'ban'
+ON CONFLICT DO NOTHING;
+
+-- name: delete_marks
+DELETE FROM marks WHERE digest IN ({given_keys}) AND kind = ?2;
+
+-- name: accounts_of
+SELECT player, account FROM merges WHERE player IN ({given_keys});
+
+-- name: guests_of
+SELECT player FROM merges WHERE account = ? ORDER BY player;
+
+-- name: insert_merge
+INSERT INTO merges (player, account) VALUES (?, ?) ON CONFLICT DO NOTHING;
+
+-- name: pass_guests_on
+UPDATE merges SET account = ?2 WHERE account = ?1;
+
+-- name: delete_merges
+DELETE FROM merges WHERE account = ?;
+
+-- name: pass_friend_on
+-- Gives it to up to ?3 of those who have ?1 as a friend. `drop_friend` then takes ?1 from the same.
+INSERT INTO friendships (player, friend)
+SELECT player, ?2 FROM ({first_befriending}) AS first WHERE player != ?2 ON CONFLICT DO NOTHING;
+
+-- name: first_befriending
+SELECT player FROM friendships WHERE friend = ?1 ORDER BY player LIMIT ?3;
+
+-- name: drop_friend
+DELETE FROM friendships WHERE friend = ?1 AND friend != ?2 AND player IN ({first_befriending});
+
 -- name: delete_bans_on
 DELETE FROM marks WHERE player IS NOT NULL AND scope = ?;
 

@@ -20,5 +20,5 @@ SELECT ?8::bigint, ?9::bigint, * FROM unnest(
     ?1::text[], ?2::text[], ?3::text[], ?4::bigint[], ?5::text[], ?6::bytea[], ?7::bigint[]
 );
 
--- name: given_digests
+-- name: given_keys
 SELECT unnest(?1::bytea[]);

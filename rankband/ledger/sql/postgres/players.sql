@@ -27,9 +27,49 @@ SELECT json_agg(json_build_array(
 FROM (
     SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
-        AND strpos(',' || boards || ',', ?6) > 0
+        AND (strpos(',' || boards || ',', ?6) > 0 OR counts = 16)
     ORDER BY identity LIMIT ?5
 ) AS page;
+
+-- name: event_as_json
+json_build_array(
+    encode(identity, 'hex'), points, subscore, played_at, boards, only_periods,
+    region, encode(metadata, 'hex'), counts, encode(group_names, 'hex')
+);
+
+-- name: events_in
+-- The ranges come in order, and so do the events.
+SELECT json_agg({event_as_json})::text FROM (
+    SELECT found.* FROM unnest(?1::bytea[], ?2::bytea[]) AS given (low, high), LATERAL (
+        SELECT * FROM events
+        WHERE leaderboard = ?3 AND partition = ?4 AND identity > low AND identity < high
+            AND (strpos(',' || boards || ',', ?5) > 0 OR counts = 16)
+        ORDER BY identity LIMIT ?6
+    ) AS found
+    LIMIT ?6
+) AS page;
+
+-- name: old_events
+SELECT
+    (array_agg(identity ORDER BY identity DESC))[1],
+    (json_agg({event_as_json} ORDER BY identity) FILTER (WHERE {is_prunable}))::text
+FROM (
+    SELECT * FROM events
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
+) AS page;
+
+-- name: boards_played_on
+SELECT low, boards FROM unnest(?1::bytea[], ?2::bytea[]) AS given (low, high), LATERAL (
+    SELECT DISTINCT boards FROM events
+    WHERE leaderboard = ?3 AND partition = ?4 AND identity > low AND identity < high
+) AS found;
+
+-- name: members_in
+SELECT number, player
+FROM unnest(?1::bigint[], ?2::bytea[], ?3::bytea[]) AS given (number, low, high), LATERAL (
+    SELECT player FROM standings
+    WHERE board = number AND partition = ?4 AND player >= low AND player < high OFFSET 0
+) AS found;
 
 -- name: played_at
 SELECT found.*
@@ -76,3 +116,6 @@ SELECT string_agg(player, '\xff') FROM ({named_players}) AS page;
 -- name: count_friends
 SELECT json_agg((SELECT count(*) FROM friendships WHERE player = wanted) ORDER BY number)::text
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number);
+
+-- name: delete_events
+DELETE FROM events WHERE identity = ANY (?1::bytea[]) AND leaderboard = ?2 AND partition = ?3;

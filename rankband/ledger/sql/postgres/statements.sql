@@ -253,6 +253,9 @@ ON CONFLICT (id) DO NOTHING;
 INSERT INTO profiles SELECT * FROM unnest(?1::bytea[], ?2::bytea[], ?3::bytea[], ?4::bytea[])
 ON CONFLICT DO NOTHING;
 
+-- name: adopt_merges
+INSERT INTO merges SELECT * FROM unnest(?1::bytea[], ?2::bytea[]) ON CONFLICT DO NOTHING;
+
 -- name: adopt_marks
 INSERT INTO marks SELECT * FROM unnest(
     ?1::bytea[], ?2::text[], ?3::bytea[], ?4::bigint[], ?5::bytea[], ?6::bytea[]

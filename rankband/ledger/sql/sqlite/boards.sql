@@ -15,5 +15,5 @@ WITH given AS ({rows})
 INSERT INTO boards (leaderboard, tick, kind, period, region, starts_at, state, edges, planned_players)
 SELECT ?, ?, * FROM given WHERE column1 IS NOT NULL;
 
--- name: given_digests
+-- name: given_keys
 SELECT value FROM carray(?1);

@@ -15,9 +15,38 @@ SELECT json_group_array(json_array(
 FROM (
     SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
     WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
-        AND instr(',' || boards || ',', ?6)
+        AND (instr(',' || boards || ',', ?6) OR counts = 16)
     ORDER BY identity LIMIT ?5
 );
+
+-- name: event_as_json
+json_array(
+    hex(identity), points, subscore, played_at, boards, only_periods,
+    region, hex(metadata), counts, hex(group_names)
+);
+
+-- name: events_in
+-- The ranges come in order, and so do the events.
+SELECT json_group_array({event_as_json}) FROM (
+    SELECT events.* FROM ({rows}) AS given CROSS JOIN events
+    WHERE leaderboard = ? AND partition = ? AND identity > column1 AND identity < column2
+        AND (instr(',' || boards || ',', ?) OR counts = 16)
+    LIMIT ?
+);
+
+-- name: old_events
+SELECT max(identity), json_group_array({event_as_json}) FILTER (WHERE {is_prunable}) FROM (
+    SELECT * FROM events
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
+);
+
+-- name: boards_played_on
+SELECT DISTINCT column1, boards FROM ({rows}) AS given CROSS JOIN events
+WHERE leaderboard = ? AND partition = ? AND identity > column1 AND identity < column2;
+
+-- name: members_in
+SELECT board, player FROM ({rows}) AS given CROSS JOIN standings
+WHERE board = column1 AND partition = ? AND player >= column2 AND player < column3;
 
 -- name: played_at
 SELECT identity, points, subscore, played_at, boards, counts, group_names
@@ -55,3 +84,6 @@ SELECT CAST(group_concat(player, x'ff') AS BLOB) FROM ({named_players});
 
 -- name: count_friends
 SELECT json_group_array((SELECT count(*) FROM friendships WHERE player = value)) FROM carray(?);
+
+-- name: delete_events
+DELETE FROM events WHERE identity IN carray(?1) AND leaderboard = ?2 AND partition = ?3;

@@ -197,6 +197,9 @@ WHERE leaderboard = ? AND partition = ? AND name > ? ORDER BY name LIMIT ?;
 SELECT player, display_name, avatar_url, region FROM profiles
 WHERE player > ? ORDER BY player LIMIT ?;
 
+-- name: whole_merges
+SELECT player, account FROM merges WHERE player > ? ORDER BY player LIMIT ?;
+
 -- name: whole_marks
 SELECT digest, kind, scope, made_at, player, reason FROM marks
 WHERE (digest, kind, scope) > (?, ?, ?) ORDER BY digest, kind, scope LIMIT ?;

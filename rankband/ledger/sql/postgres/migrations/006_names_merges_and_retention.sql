@@ -10,7 +10,7 @@ CREATE TABLE event_files (
     name text COLLATE "C" NOT NULL,
     first_identity bytea NOT NULL,
     last_identity bytea NOT NULL,
-    boards text NOT NULL,
+    periods text NOT NULL,
     gap_after bytea NOT NULL,
     gap_through bytea NOT NULL,
     PRIMARY KEY (leaderboard, partition, name)

@@ -13,8 +13,8 @@ CREATE TABLE event_files (
     name TEXT NOT NULL,
     first_identity BLOB NOT NULL,
     last_identity BLOB NOT NULL,
-    -- Those that any of its events is on, with commas between.
-    boards TEXT NOT NULL,
+    -- Those that any of its events is in, with commas between.
+    periods TEXT NOT NULL,
     -- Its events in this range are in the ledger, and do not count in the file.
     gap_after BLOB NOT NULL,
     gap_through BLOB NOT NULL,

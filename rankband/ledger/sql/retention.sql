@@ -1,0 +1,37 @@
+-- name: event_file_columns
+name, first_identity, last_identity, periods, gap_after, gap_through;
+
+-- name: event_files_between
+SELECT {event_file_columns} FROM event_files
+WHERE leaderboard = ? AND partition = ? AND last_identity > ? AND first_identity < ? ORDER BY name;
+
+-- name: event_files_with
+SELECT {event_file_columns} FROM event_files
+WHERE leaderboard = ? AND partition = ? AND ',' || periods || ',' LIKE '%,' || ? || ',%' ORDER BY first_identity;
+
+-- name: event_files_with_gaps
+SELECT partition, {event_file_columns} FROM event_files
+WHERE leaderboard = ? AND gap_after < gap_through;
+
+-- name: leaderboards_with_gaps
+SELECT DISTINCT leaderboard FROM event_files WHERE gap_after < gap_through;
+
+-- name: whole_event_files
+SELECT {event_file_columns} FROM event_files WHERE leaderboard = ? AND partition = ?;
+
+-- name: save_event_file
+INSERT INTO event_files (leaderboard, partition, {event_file_columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT (leaderboard, partition, name) DO UPDATE SET
+    gap_after = excluded.gap_after, gap_through = excluded.gap_through;
+
+-- name: delete_event_file
+DELETE FROM event_files WHERE leaderboard = ? AND partition = ? AND name = ?;
+
+-- name: delete_event_files
+DELETE FROM event_files WHERE (leaderboard, partition, name) IN (
+    SELECT leaderboard, partition, name FROM event_files WHERE leaderboard = ? LIMIT ?
+);
+
+-- name: is_prunable
+-- Neither a row that is PRUNED, nor an event that waits for a review.
+played_at < ?4 AND counts != 16 AND counts & 11 != 2;

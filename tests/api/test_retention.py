@@ -1,0 +1,148 @@
+"""keep_events. test_years.py compares corrections after pruning with a model."""
+
+from datetime import timedelta
+
+import pyarrow.parquet as pq
+import pytest
+
+from coordinator.leader import pruning
+from rankband.archive import events as archived
+from rankband.clock import SECOND_US
+from rankband.errors import Unavailable
+from rankband.ledger.event_files import PartitionFiles
+
+from support.harness import event, micros, refused, rows_in
+from support.marks import long_on_a_cluster
+
+DAY, NOON = "2026-08-03", micros("2026-08-03T12:00Z")
+HOUR = {"keep_events": timedelta(hours=1)}
+
+
+async def wait(site, hours):
+    await site.move_clock(site.backends.clock.now + int(hours * 3_600 * SECOND_US))
+    await site.let_the_leader_work()
+
+
+async def in_ledger(board, player):
+    return sorted(one.match_id for one in (await board.history(player)).events)
+
+
+def files_of(site, board):
+    return sorted(site.folder.glob(f"archive/{board.name}-*/events/*"))
+
+
+def in_archive(site, board):
+    rows = (row for file in files_of(site, board) for row in pq.read_table(file).to_pylist())
+    return sorted((row["player_id"], row["match_id"]) for row in rows)
+
+
+def keep(board, **rules):
+    update = {"id": board.name, **rules}
+    return board.api.UpdateLeaderboard(leaderboard=update, update_mask={"paths": ["keep_events"]})
+
+
+async def test_old_events_move_to_the_archive_and_cannot_come_again(shared_site):
+    site, board = shared_site, await shared_site.api.create(operator="OPERATOR_BEST")
+    await board.submit_all(
+        [
+            event("a", 9, "record", metadata="replay"),
+            event("a", 1, "poor", metadata="replay"),
+            event("a", 99, "odd", flagged=True),
+            event("to-be-erased", 5, "plain"),
+        ]
+    )
+    await wait(site, 2)
+    assert in_archive(site, board) == []
+    await board.submit("a", 2, match="recent")
+    await keep(board, **HOUR)
+    await wait(site, 0.1)
+    assert in_archive(site, board) == [("a", "poor"), ("to-be-erased", "plain")]
+    assert await in_ledger(board, "a") == ["odd", "recent", "record"]
+    top = (await board.top(include_metadata=True)).entries
+    assert [(e.score, e.match_id, e.metadata) for e in top] == [
+        (9, "record", "replay"),
+        (5, "plain", ""),
+    ]
+
+    for _ in ("while it is set", "and after"):
+        with refused("FAILED_PRECONDITION", "keep_events"):
+            await board.submit("a", 1, match="poor", at=NOON)
+        await keep(board)
+    assert (await board.submit("a", 9, match="record")).duplicate
+    [played] = (await site.api.ExportPlayer(player_id="a")).leaderboards
+    assert [one.match_id for one in played.events] == ["odd", "poor", "recent", "record"]
+    await site.api.ErasePlayer(player_id="to-be-erased")
+    assert (in_archive(site, board), await rows_in(site.ledger, "event_files")) == ([], [])
+    with refused("INVALID_ARGUMENT", "60 seconds"):
+        await keep(board, keep_events=timedelta(seconds=59))
+
+
+@long_on_a_cluster
+async def test_a_period_keeps_its_events_and_seats_until_it_has_frozen(shared_site):
+    site, ladder = shared_site, {"divisions": ["low", "high"], "cohort_size": 2, "promote": 1}
+    board = await site.api.create(periods=["PERIOD_DAILY"], league=ladder, **HOUR)
+    await board.submit_all([event("a", 2, "m"), event("b", 1, "m")])
+    await wait(site, 11)
+    assert in_archive(site, board) == []
+    for hours in 1.5, 1:
+        await wait(site, hours)
+    assert len(pq.read_table(files_of(site, board))) == 4
+    await board.void("a", "m")
+    assert await board.of(DAY).problems() == []
+    assert [(await board.join(one)).board.division for one in "ab"] == ["low", "high"]
+
+
+@long_on_a_cluster
+async def test_a_match_id_that_counts_again_beyond_the_horizon_stays_counted(shared_site):
+    board = await shared_site.api.create(**HOUR)
+    for _ in range(3):
+        await board.submit("a", 1, match="bonus")
+        await wait(shared_site, 2)
+    for call in shared_site.api.BanPlayer, shared_site.api.UnbanPlayer:
+        await call(player_id="a", leaderboard=board.name)
+    assert await board.listing() == [("a", 1, 3)]
+
+
+STEPS = [(archived, "write"), (PartitionFiles, "prune"), (PartitionFiles, "put_back")]
+
+
+@pytest.mark.parametrize(("owner", "step"), STEPS, ids=[step for _, step in STEPS])
+@long_on_a_cluster
+async def test_an_interrupted_step_leaves_each_event_once(shared_site, monkeypatch, owner, step):
+    site, original, failed = shared_site, getattr(owner, step), []
+    board = await site.api.create(**HOUR)
+    events = [(player, f"m{n}") for player in "ab" for n in range(5)]
+    await board.submit_all([event(player, 1, match) for player, match in events])
+
+    def fail():
+        monkeypatch.setattr(owner, step, original)
+        failed.append(step)
+        raise Unavailable("interrupted")
+
+    async def then_fail(*arguments):
+        await original(*arguments)
+        fail()
+
+    blocking = lambda *arguments: (original(*arguments), fail())  # noqa: E731
+    monkeypatch.setattr(owner, step, blocking if owner is archived else then_fail)
+    monkeypatch.setattr(pruning, "_EVENTS_PER_STEP", 2)
+    await wait(site, 2)
+    await board.void("a", "m0")
+    await wait(site, 1)
+    assert (failed, await board.listing()) == ([step], [("b", 1, 5), ("a", 2, 4)])
+    assert in_archive(site, board) == events
+
+
+@long_on_a_cluster
+async def test_a_ban_hides_a_player_whose_file_of_events_is_missing(shared_site, tmp_path):
+    site, board = shared_site, await shared_site.api.create(**HOUR)
+    await board.submit_all([event("cheat", 9), event("fair", 1)])
+    await wait(site, 2)
+    [file] = files_of(site, board)
+    file.rename(tmp_path / "aside")
+    with refused("DATA_LOSS", file.name):
+        await site.api.BanPlayer(player_id="cheat", leaderboard=board.name)
+    await site.router.following.take_in_heads()
+    assert await board.listing() == [("fair", 1, 1)]
+    (tmp_path / "aside").rename(file)
+    await site.let_the_leader_work()
