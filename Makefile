@@ -1,4 +1,4 @@
-# Not 3.15, for which orjson and hdrhistogram have no builds yet.
+# Not 3.15, for which orjson has no build yet.
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 TOOLS := .venv/tools

@@ -17,6 +17,7 @@ from rankband import limits
 from rankband.errors import InvalidArgument, quoted
 from rankband.model.notices import Message, Webhook
 from rankband.model.rules import check_at_most
+from rankband.tls import client_context
 
 # Where clouds give out a machine's credentials, besides their link-local addresses.
 _METADATA_ADDRESSES = set(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
@@ -119,4 +120,4 @@ def _refusal(address: str) -> str:
 @cache
 def _tls() -> ssl.SSLContext:
     """The system's authorities, or those of SSL_CERT_FILE."""
-    return ssl.create_default_context()
+    return client_context()

@@ -24,7 +24,7 @@ _COMMANDS = {
     "delete": ("leaderboards", "Delete a leaderboard."),
     "apply": ("apply", "Make the leaderboards match a TOML file."),
     "submit": ("scores", "Record one score."),
-    "import": ("import_file", "Record every row of a CSV, JSON Lines or Parquet file."),
+    "import": ("import_file", "Record every row of a CSV, workbook, JSON or Parquet file."),
     "export": ("export", "Write a board as CSV, JSON Lines or Parquet."),
     "top": ("scores", "Show a page of a board."),
     "rank": ("scores", "Show where players stand."),

@@ -1,19 +1,20 @@
 """LeaderboardService, apart from any transport. Each method gets the caller's key."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable
 
 from rankband import limits
 from rankband.clock import set_time
 from rankband.errors import Aborted, InvalidArgument, RankbandError, code_of, quoted
 from rankband.model.access import ApiKey, Role
 from rankband.model.groups import Group
-from rankband.model.periods import ALL_TIME, KINDS, NEVER
+from rankband.model.periods import KINDS, NEVER
 from rankband.model.ranking import Wanted
 from rankband.model.rules import Leaderboard, check_at_most, check_id, check_ids
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband.v1.admin_pb2 import SCORE_FORMAT_DURATION
 from shard_router.auth import require, require_right_to
+from shard_router.read.calendar import add_calendar, and_earlier
 from shard_router.read.distribution import read_distribution
 from shard_router.read.finding import find_players
 from shard_router.read.friends import rank_friends
@@ -108,6 +109,8 @@ class LeaderboardService:
         reply.current_periods.extend(calendar.current(kind, now).name for kind in calendar.kinds)
         if (start := calendar.next_round_start(now)) != NEVER:
             set_time(reply.next_round_starts_at, start)
+        if request.earlier_periods or request.from_period:
+            add_calendar(reply, leaderboard, request, now)
         return reply
 
     async def GetFriendsBoard(
@@ -189,9 +192,10 @@ class LeaderboardService:
             await self._router.following.refresh()
         for ref in request.boards:
             try:
-                asked = self.board(ref, key.role)
-                group = group_in(asked[0], ref, of_one_player=True)
-                boards = _and_earlier(asked, request.earlier_periods)
+                leaderboard, latest, region = self.board(ref, key.role)
+                group = group_in(leaderboard, ref, of_one_player=True)
+                periods = and_earlier(leaderboard.calendar, latest, request.earlier_periods)
+                boards = ((leaderboard, period, region) for period in periods)
                 reads += [(board, group, reply.results.add()) for board in boards]
             except RankbandError as error:
                 reply.results.add(board={"ref": ref}, code=code_of(error), message=str(error))
@@ -238,13 +242,3 @@ class LeaderboardService:
         if not role and not (name in catalog.by_name and catalog.by_name[name].public):
             require(role, Role.READ)
         return catalog.named(name)
-
-
-def _and_earlier(board: Asked, count: int) -> Iterator[Asked]:
-    """As many as there have been."""
-    leaderboard, period, region = board
-    yield board
-    for _ in range(0 if period.kind == ALL_TIME else count):
-        if (earlier := leaderboard.calendar.before(period)) is None:
-            return
-        yield leaderboard, (period := earlier), region

@@ -16,7 +16,7 @@ from rankband.errors import (
     UnknownLeaderboard,
     error_for,
 )
-from rankband.settings import check_key_text
+from rankband.settings import check_key_text, is_loopback
 from rankband.v1 import admin_pb2, leaderboard_pb2
 
 _OPTIONS = [
@@ -69,9 +69,12 @@ def credentials_for(tls: bool, ca_file: str | Path | None) -> grpc.ChannelCreden
 
 def open_channel(grpc_module: Any, address: str, tls: grpc.ChannelCredentials | None) -> Any:
     """`grpc_module` is grpc or grpc.aio."""
+    # gRPC would send even these to https_proxy, which is another machine, along with the key.
+    is_local = is_loopback(address.rpartition(":")[0].strip("[]"))
+    options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_local))]
     if tls:
-        return grpc_module.secure_channel(address, tls, _OPTIONS)
-    return grpc_module.insecure_channel(address, _OPTIONS)
+        return grpc_module.secure_channel(address, tls, options)
+    return grpc_module.insecure_channel(address, options)
 
 
 def headers_for(key: str | None) -> tuple[tuple[str, str], ...]:

@@ -236,8 +236,12 @@ def _moment(field: str, given: Timestamp, first_year: int) -> int:
 
 
 def differing_rules(one: pb.Leaderboard, other: pb.Leaderboard) -> list[str]:
-    ours, theirs = dict(one.ListFields()), dict(other.ListFields())
-    return sorted(f.name for f in ours.keys() | theirs.keys() if ours.get(f) != theirs.get(f))
+    """The order of the regions means nothing."""
+    ours, theirs = (
+        {field.name: value for field, value in rules.ListFields()} | {"regions": {*rules.regions}}
+        for rules in (one, other)
+    )
+    return sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
 
 
 def check_time_zone(name: str) -> None:

@@ -830,15 +830,23 @@ class GetFormatRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LEADERBOARD_FIELD_NUMBER: _builtins.int
+    EARLIER_PERIODS_FIELD_NUMBER: _builtins.int
+    FROM_PERIOD_FIELD_NUMBER: _builtins.int
     leaderboard: _builtins.str
+    earlier_periods: _builtins.int
+    """Asks for `calendar`: the current period of each kind, and this many before it; up to 50."""
+    from_period: _builtins.str
+    """One period. `calendar` then starts with it, and has no other kind."""
     def __init__(
         self,
         *,
         leaderboard: _builtins.str = ...,
+        earlier_periods: _builtins.int = ...,
+        from_period: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboard", b"leaderboard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_periods", b"earlier_periods", "from_period", b"from_period", "leaderboard", b"leaderboard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -847,6 +855,36 @@ Global___GetFormatRequest: _TypeAlias = GetFormatRequest  # noqa: Y015
 @_typing.final
 class GetFormatResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Period(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KIND_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        STARTS_AT_FIELD_NUMBER: _builtins.int
+        ENDS_AT_FIELD_NUMBER: _builtins.int
+        kind: _builtins.str
+        name: _builtins.str
+        @_builtins.property
+        def starts_at(self) -> _timestamp_pb2.Timestamp:
+            """Each is unset where there is none, or it is not known yet."""
+
+        @_builtins.property
+        def ends_at(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            kind: _builtins.str = ...,
+            name: _builtins.str = ...,
+            starts_at: _timestamp_pb2.Timestamp | None = ...,
+            ends_at: _timestamp_pb2.Timestamp | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["ends_at", b"ends_at", "starts_at", b"starts_at"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_at", b"ends_at", "kind", b"kind", "name", b"name", "starts_at", b"starts_at"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     DECIMALS_FIELD_NUMBER: _builtins.int
     TIME_ZONE_FIELD_NUMBER: _builtins.int
@@ -863,6 +901,9 @@ class GetFormatResponse(_message.Message):
     IS_DURATION_FIELD_NUMBER: _builtins.int
     HAS_SUBSCORE_FIELD_NUMBER: _builtins.int
     CURRENT_PERIODS_FIELD_NUMBER: _builtins.int
+    CALENDAR_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
     decimals: _builtins.int
     """Scores count units of 10^-decimals."""
     time_zone: _builtins.str
@@ -899,6 +940,20 @@ class GetFormatResponse(_message.Message):
     def current_periods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The name of the current period of each kind in `periods`."""
 
+    @_builtins.property
+    def calendar(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetFormatResponse.Period]:
+        """Only with `earlier_periods`, like the next two. Each kind's are together, latest first, whether
+        or not anyone played in them.
+        """
+
+    @_builtins.property
+    def now(self) -> _timestamp_pb2.Timestamp:
+        """By the service's clock, for a countdown on a device whose own is wrong."""
+
+    @_builtins.property
+    def created_at(self) -> _timestamp_pb2.Timestamp:
+        """When the leaderboard was created. Only a backfill fills a period that ended before that."""
+
     def __init__(
         self,
         *,
@@ -917,10 +972,13 @@ class GetFormatResponse(_message.Message):
         is_duration: _builtins.bool = ...,
         has_subscore: _builtins.bool = ...,
         current_periods: _abc.Iterable[_builtins.str] | None = ...,
+        calendar: _abc.Iterable[Global___GetFormatResponse.Period] | None = ...,
+        now: _timestamp_pb2.Timestamp | None = ...,
+        created_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["next_round_starts_at", b"next_round_starts_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "next_round_starts_at", b"next_round_starts_at", "now", b"now"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_periods", b"current_periods", "decimals", b"decimals", "divisions", b"divisions", "group_totals", b"group_totals", "has_groups", b"has_groups", "has_subscore", b"has_subscore", "is_duration", b"is_duration", "join_required", b"join_required", "max_attempts", b"max_attempts", "needs_group", b"needs_group", "next_round_starts_at", b"next_round_starts_at", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calendar", b"calendar", "created_at", b"created_at", "current_periods", b"current_periods", "decimals", b"decimals", "divisions", b"divisions", "group_totals", b"group_totals", "has_groups", b"has_groups", "has_subscore", b"has_subscore", "is_duration", b"is_duration", "join_required", b"join_required", "max_attempts", b"max_attempts", "needs_group", b"needs_group", "next_round_starts_at", b"next_round_starts_at", "now", b"now", "periods", b"periods", "regions", b"regions", "tiers", b"tiers", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

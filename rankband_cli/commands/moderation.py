@@ -11,7 +11,7 @@ from rankband.v1 import admin_pb2 as pb
 from rankband_cli.confirming import confirm, yes_option
 from rankband_cli.connecting import UINT32, client_command
 from rankband_cli.output import count, exit_if_json, print_columns, printable
-from rankband_cli.values import format_score, format_time
+from rankband_cli.values import format_time, score_in
 
 _scope_option = click.option("--leaderboard", default="", help="Default: every leaderboard.")
 
@@ -42,14 +42,14 @@ def flagged() -> None:
 @client_command
 def list_flagged(client: Client, leaderboard: str, **page: Any) -> None:
     """List those that wait for a review, oldest first."""
-    decimals = client.format_of(leaderboard).decimals
+    form = client.format_of(leaderboard)
     reply = client.call(pb.ListFlaggedRequest(leaderboard=leaderboard, **page))
-    exit_if_json(reply, decimals)
+    exit_if_json(reply, form.decimals)
     columns = {
         "Played (UTC)": [format_time(one.event.played_at, UTC) for one in reply.events],
         "Player": [one.player_id for one in reply.events],
         "Match": [one.event.match_id for one in reply.events],
-        ">Points": [format_score(one.event.points, decimals) for one in reply.events],
+        ">Points": [score_in(form, one.event.points) for one in reply.events],
         "Metadata": [one.event.metadata for one in reply.events],
     }
     print_columns(columns, optional=["Metadata"])

@@ -6,7 +6,7 @@ import click
 
 from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
-from rankband.v1.leaderboard_pb2 import BoardRef
+from rankband.v1.leaderboard_pb2 import BoardRef, GetFormatResponse
 from rankband_cli.confirming import confirm, will_ask, yes_option
 from rankband_cli.connecting import UINT32, board_options, client_command
 from rankband_cli.output import (
@@ -36,14 +36,14 @@ def rebalance(client: Client, bands: int, now: bool, dry_run: bool, yes: bool, *
     Without --now, the plan is staged for the next period.
     """
     board, as_json = BoardRef(**ref), wants_json()
-    decimals = client.format_of(board.leaderboard).decimals
+    form = client.format_of(board.leaderboard)
     if as_json and not dry_run:
         confirm(f"This rebalances {board.leaderboard}.", yes)
     asks = will_ask(yes) and not (dry_run or as_json)
     request = pb.RebalanceRequest(board=board, bands=bands, now=now, dry_run=dry_run or asks)
     reply = client.call(request)
-    exit_if_json(reply, decimals)
-    _print_plan(reply, decimals)
+    exit_if_json(reply, form.decimals)
+    _print_plan(reply, form)
     if asks:
         _print_outcome(request, reply)
         confirm("Reads and writes go on meanwhile.", yes)
@@ -52,10 +52,10 @@ def rebalance(client: Client, bands: int, now: bool, dry_run: bool, yes: bool, *
     _print_outcome(request, reply)
 
 
-def _print_plan(reply: pb.RebalanceResponse, decimals: int) -> None:
+def _print_plan(reply: pb.RebalanceResponse, form: GetFormatResponse) -> None:
     for title, shown in (("Before", reply.before), ("After", reply.after)):
         click.echo(f"{title}:")
-        print_bands(shown, decimals)
+        print_bands(shown, form.decimals, form.is_duration)
         click.echo()
     before, after = players_by_node(reply.before), players_by_node(reply.after)
     print_table(

@@ -10,7 +10,7 @@ from rankband.errors import NotFound, quoted
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.connecting import UINT32, client_command
 from rankband_cli.output import exit_if_json, print_columns, print_json, printable, to_json
-from rankband_cli.values import format_score, format_time
+from rankband_cli.values import format_time, score_in
 
 
 @click.command()
@@ -70,7 +70,7 @@ def history(client: Client, leaderboard: str, player: str, **page: Any) -> None:
     columns = {
         f"Played ({zone})": [format_time(one.played_at, zone) for one in events],
         "Match": [one.match_id for one in events],
-        ">Points": [format_score(one.points, form.decimals) for one in events],
+        ">Points": [score_in(form, one.points) for one in events],
         ">Subscore": [str(one.subscore or "") for one in events],
         "Region": [one.region for one in events],
         "Groups": [", ".join(one.groups) for one in events],

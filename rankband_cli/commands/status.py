@@ -63,7 +63,8 @@ def status(client: Client, leaderboard: str) -> None:
     for board in reply.boards if leaderboard else ():
         named = f"{board.ref.period} {board.ref.region}".strip()
         click.echo(f"\nBands of {printable(named)}:")
-        print_bands(board.bands, decimals(board))
+        form = client.format_of(board.ref.leaderboard)
+        print_bands(board.bands, form.decimals, form.is_duration)
 
 
 def _print_cluster(cluster: _Status.Cluster) -> None:

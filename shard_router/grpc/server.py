@@ -15,7 +15,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from rankband import limits, metrics
 from rankband.errors import RankbandError, Unauthenticated
@@ -65,9 +65,7 @@ class GrpcServer:
             self._behind = grpc.aio.server(options=_OPTIONS, interceptors=[_CountingUnknown()])
             health_pb2_grpc.add_HealthServicer_to_server(self._health, self._behind)
             names = *self._names, health.SERVICE_NAME, reflection.SERVICE_NAME
-            reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
-                _Reflection(names, self._relays), self._behind
-            )
+            self._behind.add_generic_rpc_handlers(_Reflection(names, self._relays).handlers())
             self._behind.add_insecure_port(f"unix:{folder}/grpcio")
             self._front = NativeFront(self._endpoints, self._gate, self._relays, f"{folder}/grpcio")
             await self.report_health()
@@ -138,7 +136,19 @@ class _Reflection:
         self._servicer: Any = reflection.aio.ReflectionServicer(names)
         self._relays = relays
 
-    async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        """v1 has the same messages as v1alpha, which is all that grpcio comes with."""
+        handler = grpc.stream_stream_rpc_method_handler(
+            self._answer,
+            reflection_pb2.ServerReflectionRequest.FromString,
+            reflection_pb2.ServerReflectionResponse.SerializeToString,
+        )
+        return [
+            grpc.method_handlers_generic_handler(service, {"ServerReflectionInfo": handler})
+            for service in ("grpc.reflection.v1.ServerReflection", reflection.SERVICE_NAME)
+        ]
+
+    async def _answer(self, requests: Any, context: Any) -> AsyncIterator[Any]:
         try:
             async for reply in self._servicer.ServerReflectionInfo(requests, context):
                 self._relays.hold_reply(context.invocation_metadata(), reply.ByteSize())

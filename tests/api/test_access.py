@@ -42,6 +42,7 @@ OPEN_METHODS = {
     "/grpc.health.v1.Health/Check",
     "/grpc.health.v1.Health/List",
     "/grpc.health.v1.Health/Watch",
+    "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 }
 
@@ -344,3 +345,11 @@ async def test_grpcurl_works_by_reflection(either_site):
     )
     output, _ = await grpcurl.communicate()
     assert [entry["player_id"] for entry in json.loads(output)["entries"]] == ["p2", "p1", "p0"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+async def test_both_versions_of_reflection_answer(either_site, version):
+    path = f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+    # Field 7, list_services.
+    [reply] = [one async for one in either_site.api.channel.stream_stream(path)([b"\x3a\x00"])]
+    assert b"rankband.v1.LeaderboardService" in reply

@@ -252,11 +252,8 @@ async def test_a_clock_that_is_ahead_closes_no_cohort(shared_site):
     for is_duplicate in (False, True):
         late = await board.submit("a", 9, match="late", at=MIDNIGHT - 1)
         [result] = late.results
-        assert (late.duplicate, result.board.period, result.score) == (
-            is_duplicate,
-            "2026-08-04",
-            9,
-        )
+        assert late.duplicate == is_duplicate
+        assert (result.board.period, result.score) == ("2026-08-04", 9)
 
 
 @long_on_a_cluster

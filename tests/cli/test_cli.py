@@ -46,13 +46,13 @@ def test_from_create_to_delete(rankband):
     assert "laps" not in rankband("list").stdout
 
 
-def test_a_tiers_score_in_json_has_the_leaderboards_decimals(rankband):
+def test_a_tiers_score_in_json_is_in_the_apis_units(rankband):
     rankband("create", "whole", "--tier", "gold=805")
     made = rankband.json("create", "tenths", "--decimals", 1, "--tier", "gold=80.5")
-    assert made["leaderboard"]["tiers"] == [{"name": "gold", "score": "80.5"}]
+    assert made["leaderboard"]["tiers"] == [{"name": "gold", "score": "805"}]
     assert rankband.json("update", "tenths", "--private") == made
     listed = {one["id"]: one["tiers"] for one in rankband.json("list")["leaderboards"]}
-    assert (listed["whole"][0]["score"], listed["tenths"][0]["score"]) == ("805", "80.5")
+    assert (listed["whole"][0]["score"], listed["tenths"][0]["score"]) == ("805", "805")
 
 
 def test_a_write_key_can_submit_and_import_until_it_is_revoked(rankband, tmp_path):

@@ -261,3 +261,12 @@ def test_bash_completes(words, offered):
         _rankband_completion rankband; echo ${{COMPREPLY[@]}}"""
     env = {"PATH": f"{RANKBAND.parent}:{os.environ['PATH']}"}
     assert subprocess.check_output(["bash", "-c", script], env=env, text=True).strip() == offered
+
+
+def test_history_flags_and_bands_show_times(rankband):
+    rankband("create", "timed", "--decimals", 3, "--score-format", "duration")
+    rankband("submit", "timed", "ann", "1:23.456")
+    rankband("submit", "timed", "bo", "0:01", "--flagged")
+    assert "0:01.000" in rankband("flagged", "list", "timed").stdout
+    for command in ("history timed ann", "status timed", "rebalance timed --dry-run"):
+        assert "1:23.456" in rankband(*command.split()).stdout
