@@ -15,6 +15,8 @@ from rankband.v1.leaderboard_pb2 import GetFormatResponse
 type _Parts = tuple[str, str, str]
 
 _NUMBER = re.compile(r"([+-]?)([0-9][0-9.,' \u00a0\u202f]{0,60}|[.,][0-9]{1,60})")
+# The minus sign, and the full-width characters of East Asian keyboards.
+_TO_ASCII = {0x2212: ord("-")} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _SCIENTIFIC = re.compile(r"[+-]?[0-9]([.,][0-9]{1,30})?[eE][+-]?[0-9]{1,2}")
 # Spreadsheets cut a number this long to six digits and an exponent.
 _ROUNDED_FROM_POWER = 11
@@ -81,7 +83,7 @@ def parse_score(
 
     A duration is a time such as 1:23.456, or a number of seconds. Halves round away from zero.
     """
-    signed = text.replace("\u2212", "-")
+    signed = _in_ascii(text)
     parts = _number_parts(signed, mark)
     if parts is None:
         parts = _duration_parts(signed)
@@ -110,6 +112,10 @@ def parse_score(
     return units
 
 
+def _in_ascii(text: str) -> str:
+    return text if text.isascii() else text.translate(_TO_ASCII)
+
+
 def _number_parts(text: str, mark: str | None) -> _Parts | None:
     number = _NUMBER.fullmatch(text)
     if number is None and _SCIENTIFIC.fullmatch(text):
@@ -136,7 +142,7 @@ def _number_parts(text: str, mark: str | None) -> _Parts | None:
 
 def decimal_mark_of(text: str) -> str | None:
     """The one that a number shows to be in use, as 1,5 and 1.250.000 show the comma."""
-    if not (number := _NUMBER.fullmatch(text.replace("\u2212", "-").rpartition(":")[2])):
+    if not (number := _NUMBER.fullmatch(_in_ascii(text).rpartition(":")[2])):
         return None
     digits = number[2]
     last = max(".,", key=digits.rfind)

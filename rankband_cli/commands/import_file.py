@@ -98,7 +98,11 @@ def _check_encoding(_: click.Context, __: click.Parameter, name: str) -> str:
     " others; keep takes every such row for a player's.",
 )
 @click.option("--dry-run", is_flag=True, help="Read and check the file, and record nothing.")
-@click.option("--time-format", help="Settles a date like 03/04/2026: %d/%m/%Y. Or unix.")
+@click.option(
+    "--time-format",
+    help="Settles a date like 03/04/2026: %d/%m/%Y."
+    " Or unix, or serial for a spreadsheet's count of days.",
+)
 @click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles a number like 1,234.")
 @click.option("--encoding", default="utf-8", show_default=True, callback=_check_encoding)
 @only_period_option

@@ -45,7 +45,7 @@ def submit(
     exit_if_json(reply, form.decimals)
     if reply.duplicate:
         click.echo("That match was already recorded; nothing changed.")
-    elif event.flagged:
+    elif event.flagged or reply.uncounted:
         click.echo("Kept, and not counted.")
     for result in reply.results:
         place = f"rank {result.rank:,}" if result.rank else "no rank just now"

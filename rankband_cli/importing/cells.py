@@ -9,6 +9,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, ClassVar
 
+# So many of a column's values are remembered with their conversions.
+REMEMBERED_VALUES = 1 << 16
+
 
 class Number(str):
     """Was stored as a number, so its point is a decimal point."""

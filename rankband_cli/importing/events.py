@@ -1,31 +1,26 @@
 """Turns the rows of a table into batches of events."""
 
-import time
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import IO
 from zoneinfo import ZoneInfo
 
 from rankband import limits
-from rankband.clock import SECOND_US, set_time
+from rankband.clock import set_time
 from rankband.errors import InvalidArgument, quoted
 from rankband.model.rules import check_at_most, check_group, check_id
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.cells import Number, Rounded, SheetDate, SheetTime, Unusable
-from rankband_cli.importing.dates import parse_written_time
+from rankband_cli.importing.dates import TimeColumn
 from rankband_cli.importing.lookahead import Lookahead
 from rankband_cli.importing.repeats import Repeats
 from rankband_cli.importing.row_ids import RowDigests
-from rankband_cli.importing.scores import REMEMBERED_VALUES, ScoreColumn
+from rankband_cli.importing.scores import ScoreColumn
 from rankband_cli.importing.table import Table
 from rankband_cli.importing.totals import Totals, may_be_totals
 from rankband_cli.output import count
-from rankband_cli.values import in_zone, parse_time
 
-# The service judges nearer times, by its own clock.
-_SURELY_FUTURE_SECONDS = 86_400
 # From here on, several whole numbers are the same float.
 _EXACT_FLOATS = 2**53
 
@@ -161,7 +156,6 @@ def _converter(
     table: Table, rows: Lookahead, mapping: Mapping, form: pb.GetFormatResponse
 ) -> Callable[[list[str]], tuple[str, str, int, int | None]]:
     """Without a match column, it gives the row's digest as the match."""
-    zone = ZoneInfo(form.time_zone)
     named_width = max((at + 1 for at, name in enumerate(table.columns) if name), default=0)
     player_at = table.index_of(mapping.player)
     time_at, match_at = (
@@ -178,20 +172,12 @@ def _converter(
     names = mapping.player, mapping.match, mapping.region, mapping.name, *mapping.groups
     texts = [] if table.delimiter else [(table.index_of(name), name) for name in names if name]
 
-    @lru_cache(REMEMBERED_VALUES, typed=True)
-    def read_time(text: str) -> tuple[int, str]:
-        try:
-            written = None if type(text) is SheetDate else mapping.time_format
-            moment = parse_time(text, written) if written else parse_written_time(text)
-        except InvalidArgument as problem:
-            hint = "" if mapping.time_format else "; give its --time-format, such as %d/%m/%Y"
-            raise InvalidArgument(f"column {quoted(mapping.time or '')}: {problem}{hint}") from None
-        # Left to the service, the row would be part of the file, and its correction an overlap.
-        if (at := in_zone(moment, zone)) > (time.time() + _SURELY_FUTURE_SECONDS) * SECOND_US:
-            raise InvalidArgument(
-                f"column {quoted(mapping.time or '')}: {quoted(text)} is in the future"
-            )
-        return at, moment.isoformat()
+    times = None
+    if mapping.time is not None:
+        zone = ZoneInfo(form.time_zone)
+        times = TimeColumn(
+            rows, table.index_of(mapping.time), mapping.time, mapping.time_format, zone
+        )
 
     def convert(cells: list[str]) -> tuple[str, str, int, int | None]:
         found, width = len(cells), len(table.columns)
@@ -205,6 +191,8 @@ def _converter(
             if type(cells[index]) is not str:
                 cells[index] = _as_text(cells[index], name, is_player=index == player_at)
         player, points, at = cells[player_at], mapping.each, None
+        if not player:
+            raise InvalidArgument(f"column {quoted(mapping.player)}: names no player")
         check_id("the player", player.encode())
         match = "" if match_at is None else cells[match_at]
         # Values go back in their plain spelling, which is what a row's id is made from.
@@ -212,8 +200,8 @@ def _converter(
             points, cells[scores.index] = scores.read(cells[scores.index])
         totals.count += 1
         totals.sum += points
-        if time_at is not None:
-            at, cells[time_at] = read_time(cells[time_at])
+        if times:
+            at, cells[times.index] = times.read(cells[times.index])
         if match_at is None:
             return player, digests.of(player, cells), points, at
         check_id("the match", match.encode())

@@ -91,7 +91,8 @@ class JsonLines(_Objects, TextTable):
                         if "\\u" in line:
                             _refuse_lone_surrogates(cells)
                     except _NOT_JSON as error:
-                        self._on_bad_row(number, f"it is not one JSON object: {error}")
+                        cause = getattr(error, "msg", error)
+                        self._on_bad_row(number, f"it is not one JSON object: {cause}")
                     else:
                         yield number, cells
 

@@ -40,6 +40,9 @@ class Lookahead:
             if not (chunk := self._read(number, keep=True)):
                 return
 
+    def column_ahead(self, index: int) -> Iterator[str]:
+        return (cells[index] for cells in self.ahead() if index < len(cells))
+
     def _read(self, number: int, keep: bool) -> list[Row]:
         chunk: list[Row] = []
         if number in self._starts:

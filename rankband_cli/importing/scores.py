@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from rankband.errors import InvalidArgument, quoted
-from rankband_cli.importing.cells import Number, SheetTime, Unusable
+from rankband_cli.importing.cells import REMEMBERED_VALUES, Number, SheetTime, Unusable
 from rankband_cli.importing.lookahead import Lookahead
 from rankband_cli.importing.table import Table
 from rankband_cli.values import (
@@ -14,7 +14,6 @@ from rankband_cli.values import (
     parse_score,
 )
 
-REMEMBERED_VALUES = 1 << 16
 # Did not finish, start or qualify; disqualified; not classified; retired; withdrew; and so on.
 _RESULT_CODES = {"dnf", "dns", "dnq", "dnp", "dq", "dsq", "nc", "ret", "wd", "cut", "otl"}
 # A race's results have gaps. In a column of numbers, one is more likely a mistake.
@@ -124,6 +123,5 @@ class ScoreColumn:
         """To the end, since a later cell may contradict an earlier one."""
         if not self._has_seen_all:
             self._has_seen_all = True
-            for cells in self._rows.ahead():
-                if self.index < len(cells):
-                    self._learn_from(cells[self.index])
+            for cell in self._rows.column_ahead(self.index):
+                self._learn_from(cell)

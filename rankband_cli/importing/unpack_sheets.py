@@ -58,7 +58,8 @@ def _copy(sheet: CalamineSheet, output: IO[bytes]) -> None:
 
 
 def _filled_rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
-    for number, values in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for number, values in enumerate(rows, 1):
         if values.count("") < len(values):
             yield number, values
 

@@ -156,6 +156,25 @@ def test_what_is_read_ahead_is_imported_in_order():
     assert (found.scores, found.lines) == (rows, list(range(2, 3_003)))
 
 
+@pytest.mark.parametrize(
+    ("cells", "time_format", "first"),
+    [
+        (["03/04/2026", "25/03/2026"], None, "2026-04-03T00:00:00Z"),
+        (["3/4/2026 2:30 PM", "3/25/2026"], None, "2026-03-04T14:30:00Z"),
+        (["03/04/2026", "04/04/2026", "2026-03-25"], None, None),
+        (["03/04/2026", "25/03/2026", "03/25/2026"], None, None),
+        (["46115.604166667"], "serial", "2026-04-03T14:30:00Z"),
+        (["46115"], None, None),
+    ],
+)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_column_settles_its_own_dates(cells, time_format, first, order):
+    content = "name,pts,day\n" + "\n".join(order([f"p{n},1,{c}" for n, c in enumerate(cells)]))
+    found = read(content, time="day", time_format=time_format)
+    assert {e.player_id: e.played_at.ToJsonString() for e in found.events}.get("p0") == first
+    assert ["--time-format" in cause for _, cause in found.failed] == [True] * (first is None)
+
+
 def test_a_number_of_json_has_a_decimal_point_whatever_its_texts_have():
     lines = '{"name": "a", "pts": 1.234}\n{"name": "b", "pts": "1.234"}'
     found = read(lines, "jsonl", decimals=3, decimal_mark=",")

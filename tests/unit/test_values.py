@@ -83,6 +83,7 @@ def test_halves_round_away_from_zero(text, hundredths):
         ("\u22123", None, -300),
         ("1,234.56", None, 123456),
         ("1.234,56", None, 123456),
+        ("\uff11\uff12\uff0e\uff15", None, 1250),
         ("1 234", None, 123400),
         ("1,234,567", None, 123456700),
         ("0.500", None, 50),
