@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import sys
 from collections.abc import Iterator
 from decimal import Decimal
@@ -29,6 +30,8 @@ from rankband_cli.output import count, exit_if_json
 from rankband_cli.values import format_score
 
 _TEXTS = "player_id", "display_name", "tier", "group", "move"
+# A spreadsheet would take 1:23 for hours and minutes, so it is written as 0:01:23.
+_MINUTES_AND_SECONDS = re.compile(r"(-?)([0-9]+):([0-9]+)")
 _PAGES_PER_ROW_GROUP = 50
 
 _Pages = Iterator[list[dict[str, Any]]]
@@ -115,6 +118,8 @@ def _write(
 def _row(entry: pb.Entry, columns: list[str], decimals: int, as_times: bool) -> dict[str, Any]:
     row = {name: getattr(entry, name) for name in columns}
     row["score"] = format_score(entry.score, decimals, as_times)
+    if as_times and (short := _MINUTES_AND_SECONDS.fullmatch(row["score"])):
+        row["score"] = "{}0:{:0>2}:{}".format(*short.groups())
     # A group's total has no time.
     at = entry.achieved_at.ToMicroseconds()
     row["achieved_at"] = to_datetime(at) if at or entry.HasField("achieved_at") else None

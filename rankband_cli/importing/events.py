@@ -85,6 +85,7 @@ def batches(
     group_indexes, is_full = list(map(table.index_of, mapping.groups)), True
     while is_full:
         batch, matches, is_full = Batch(copy(template), []), [], False
+        add_event = batch.request.events.add
         for line, cells in rows:
             try:
                 player, match, points, at = convert(cells)
@@ -93,7 +94,7 @@ def batches(
             except InvalidArgument as problem:
                 on_left_out(line, problem)
                 continue
-            event = batch.request.events.add()
+            event = add_event()
             event.player_id, event.points = player, points
             if at is not None:
                 set_time(event.played_at, at)
@@ -105,19 +106,21 @@ def batches(
             if mapping.only_periods:
                 event.only_periods.extend(mapping.only_periods)
             if mapping.match is None:
+                matches.append(match)
                 batch.players.append(player)
                 rest = f"{extras[0] or ''} {extras[1]}" if extras else " "
                 rest += "".join(f"\x1f{name}" for name in groups) if groups else ""
                 batch.results.append(f"{points} {at} {rest}\x1e{player}")
-            matches.append(match)
+            else:
+                event.match_id = match
             batch.lines.append(line)
-            if is_full := len(matches) == limits.BATCH_EVENTS:
+            if is_full := len(batch.lines) == limits.BATCH_EVENTS:
                 break
         if mapping.match is None:
-            batch.matches = matches = repeats.number(matches)
-        for event, match in zip(batch.request.events, matches, strict=True):
-            event.match_id = match
-        if matches:
+            batch.matches = repeats.number(matches)
+            for event, match in zip(batch.request.events, batch.matches, strict=True):
+                event.match_id = match
+        if batch.lines:
             yield batch
 
 

@@ -50,7 +50,7 @@ class _Objects(Table):
         layout = self._layouts.get(keys) or self._new_layout(keys)
         cells = [""] * len(self.columns)
         for index, value in zip(layout, fields.values(), strict=True):
-            cells[index] = as_cell(value)
+            cells[index] = plain_cell(value) if type(value) is str else as_cell(value)
         for index, path in self._paths:
             cells[index] = as_cell(_field_at(fields, path))
         return cells
@@ -167,8 +167,6 @@ def _field_at(value: Any, path: Sequence[str]) -> Any:
 
 
 def _array_cell(value: Any) -> str:
-    if type(value) is str:
-        return plain_cell(value)
     return str(value) if type(value) is int else cell_of(_as_in_a_line(value))
 
 

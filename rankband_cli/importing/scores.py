@@ -50,7 +50,7 @@ class ScoreColumn:
         self._marks: set[str] = set()
         self._longest_with_seconds = 0
         self._has_seen_all = False
-        self.read = lru_cache(REMEMBERED_VALUES, typed=True)(self._read)
+        self.read = lru_cache(REMEMBERED_VALUES, typed=not table.delimiter)(self._read)
 
     def _read(self, cell: str) -> tuple[int, str]:
         """Its units, and their plain spelling."""

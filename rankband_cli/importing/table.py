@@ -9,7 +9,7 @@ from typing import TextIO
 
 from rankband.errors import InvalidArgument, quoted
 from rankband_cli.file_formats import EXPORTED_COLUMNS, from_spreadsheet_text
-from rankband_cli.importing.cells import column_name, plain_cell
+from rankband_cli.importing.cells import column_name
 
 # A row's number in its file, and its cells.
 type Row = tuple[int, list[str]]
@@ -77,13 +77,13 @@ class DelimitedTable(TextTable):
         """Leaves out empty rows and repeats of the header. Cells get plain, trimmed spaces."""
         header_line, first_column = self._line, self.columns[0]
         is_escaped = is_export(self.columns)
-        reader = csv.reader(
-            self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
-        )
+        # As plain_cell does, but once a line.
+        lines = (line.replace("\u00a0", " ") for line in self._lines)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         with self._explaining_errors():
             for row in reader:
                 texts = map(from_spreadsheet_text, row) if is_escaped else row
-                cells = list(map(plain_cell, texts))
+                cells = list(map(str.strip, texts))
                 if any(cells) and not (
                     cells[0].casefold() == first_column and repeats_header(cells, self.columns)
                 ):

@@ -23,7 +23,9 @@ class TotalsRow(InvalidArgument):
 
 def may_be_totals(player: str, first_cell: str) -> bool:
     """Quick, and false for nearly every row."""
-    return not player or _has_word(f"{player} {first_cell}")
+    if first_cell is not player and _has_word(first_cell):
+        return True
+    return player.casefold() in _WORDS if player.isalnum() else not player or _has_word(player)
 
 
 class Totals:

@@ -44,7 +44,10 @@ def _unpack(workbook: CalamineWorkbook, wanted: str | None, output: IO[bytes]) -
         try:
             _copy(workbook.get_sheet_by_name(name, load_merged_cells=False), output)
         except CalamineError as error:
-            sys.exit(f"the sheet {name!r} cannot be read: {error}")
+            sys.exit(
+                f"the sheet {name!r} cannot be read: {error};"
+                " save it as CSV, or name another with --sheet"
+            )
     return starts
 
 

@@ -79,7 +79,7 @@ class Workbook(Table):
         self._scratch.seek(start)
         while rows := pickle.load(self._scratch):
             for number, values in rows:
-                yield number, list(map(_cell_of, values))
+                yield number, [plain_cell(v) if type(v) is str else _cell_of(v) for v in values]
 
 
 def _unpack(file: IO[bytes], scratch: IO[bytes], sheet: str | None) -> dict[str, int]:
@@ -125,8 +125,6 @@ def _too_large(cause: str) -> InvalidArgument:
 
 
 def _cell_of(value: Any) -> str:
-    if type(value) is str:
-        return plain_cell(value)
     if type(value) is float:
         if not -_ROUNDED_FROM < value < _ROUNDED_FROM:
             return Rounded(f"{value:.0f}")

@@ -98,6 +98,7 @@ def test_what_is_refused_whole(content, cause):
         read(content, "json")
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_array(tmp_path):
     def peak(rows):
         file = tmp_path / "x.json"

@@ -85,6 +85,17 @@ def test_an_export_of_times_imports_as_the_same_board(rankband, laps, tmp_path, 
         assert json.loads(file.read_text().splitlines()[1])["score"] == "83.456"
 
 
+def test_whole_seconds_are_exported_with_their_hours(rankband):
+    rankband("create", "whole", "--score-format", "duration")
+    assert "has 1:23:" in rankband("submit", "whole", "ann", "83").stdout
+    assert ",0:01:23," in rankband("export", "whole").stdout
+
+
+def test_submit_says_that_a_banned_players_score_is_not_counted(rankband, laps):
+    rankband("ban", "cheat", "--leaderboard", "laps")
+    assert "not counted" in rankband("submit", "laps", "cheat", "0:01").stdout
+
+
 def test_a_file_in_which_no_row_has_a_score_fails(rankband, laps, tmp_path):
     (file := tmp_path / "x.csv").write_text(table("ann,", "bo,"))
     assert "no row has a score" in rankband("import", "laps", file, *COLUMNS, status=1).stderr
