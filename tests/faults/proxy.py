@@ -20,6 +20,10 @@ class _End(asyncio.Protocol):
                 note([self.link])
 
     def data_received(self, data):
+        # What a client sends before it hears anything is one request.
+        is_client = self is self.link.ends[0]
+        self.link.proxy.requests += is_client and not self.link.is_asking
+        self.link.is_asking = is_client
         self._travel(data)
 
     def connection_lost(self, error):
@@ -46,7 +50,7 @@ class Link:
 
     def __init__(self, proxy):
         self.proxy, self.stalls, self.port = proxy, 0, None
-        self.ends = _End(), _End()
+        self.ends, self.is_asking = (_End(), _End()), False
         for end in self.ends:
             end.link, end.transport = self, None
 
@@ -75,7 +79,7 @@ class Proxy:
         self.address = f"{HOST}:{self.port}"
         # Each with the task that connects it.
         self.links = {}
-        self.stalls, self.on_link = 0, []
+        self.stalls, self.on_link, self.requests = 0, [], 0
 
     async def start(self):
         loop, port = asyncio.get_running_loop(), int(self.server.address.rpartition(":")[2])

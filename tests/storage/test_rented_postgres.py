@@ -101,6 +101,8 @@ async def test_a_role_that_cannot_write_starts_only_read_only(opened, urls):
     await sql(urls[0], f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
     url = urls[0].replace("rankband@", "reader@")
     await opened([url], migrate=False)
+    await sql(urls[0], "REVOKE EXECUTE ON FUNCTION pg_walfile_name FROM PUBLIC")
+    await opened([url.replace("@", f"@127.0.0.1:{free_port()},")], migrate=False)
     with pytest.raises(FailedPrecondition, match="does not let this role write"):
         await opened([url])
 
@@ -263,6 +265,30 @@ async def test_a_cluster_works_behind_a_pooler_and_leaves_it_no_settings(servers
                 assert await stranger.execute(left) == "SELECT 0"
                 assert await stranger.execute("SELECT FROM pg_prepared_statements") == "SELECT 0"
             await stranger.close()
+
+
+@pytest.mark.long
+async def test_a_pooler_triples_the_round_trips(opened, servers, tmp_path):
+    """The figures of docs/postgresql.md."""
+
+    async def round_trips(server):
+        proxy = await Proxy(server).start()
+        book = await Book().open(await opened([url.replace(direct.address, proxy.address)]))
+        await book.commit(("a", "m", 1))
+        counts = []
+        for match in (b"prepares", b"is counted"):
+            await book.catalog.refresh()
+            scored = [Event(b"a", match, 1, 0, None, 1)]
+            before = proxy.requests
+            await book.ledger.commit(book.leaderboard, 0, scored, 1, book.catalog)
+            counts.append(proxy.requests - before)
+        proxy.close()
+        return counts[-1]
+
+    direct = await servers.shared("postgres")
+    async with pooler_before(direct, tmp_path / "pooler") as pooler:
+        url = await new_database(direct)
+        assert (await round_trips(direct), await round_trips(pooler)) == (2, 6)
 
 
 @pytest.mark.long

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import asyncpg
@@ -17,6 +17,12 @@ log = logging.getLogger(__name__)
 _RIVAL_SECONDS = 0.5
 # Each promotion begins a new timeline. pg_control_checkpoint() learns of it only minutes later.
 _TIMELINE = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint"
+# A provider may withhold that function. The first primary in the URL is then taken.
+_WILL_NOT_SAY = (
+    asyncpg.FeatureNotSupportedError,
+    asyncpg.InsufficientPrivilegeError,
+    asyncpg.ObjectNotInPrerequisiteStateError,
+)
 
 
 class NotThePrimary(asyncpg.InterfaceError):
@@ -88,8 +94,10 @@ class Primary:
             return 0, session
         with ExitStack() as unless_done:
             unless_done.callback(session.terminate)
-            async with asyncio.timeout(self._connect_seconds), session.transaction():
-                timeline = await session.fetchval(f"SELECT {_TIMELINE}")
+            timeline = 0
+            with suppress(*_WILL_NOT_SAY):
+                async with asyncio.timeout(self._connect_seconds), session.transaction():
+                    timeline = await session.fetchval(f"SELECT {_TIMELINE}")
             unless_done.pop_all()
         return timeline, session
 
