@@ -48,6 +48,13 @@ def test_each_host_of_a_url_is_dialed_by_itself(url, hosts):
 
 
 @pytest.mark.parametrize(
+    ("hosts", "given", "used"), [("a", 30, 30), ("a", 0, 3), ("a,b", 30, 3), ("a,b", 1, 1)]
+)
+def test_a_silent_host_is_not_waited_for_long_if_there_is_another(hosts, given, used):
+    assert parse_url(url_with(hosts, options=f"connect_timeout={given}")).connect_seconds == used
+
+
+@pytest.mark.parametrize(
     ("given", "used"),
     [
         ("sslrootcert=system", "sslrootcert={system}&sslmode=verify-full"),

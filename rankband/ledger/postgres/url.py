@@ -46,6 +46,9 @@ def parse_url(url: str) -> Url:
         raise InvalidArgument("cannot have gssencmode=require; use sslmode=verify-full")
     _settle_tls(options)
     hosts = listed.split(",") if listed else _hosts_among(options)
+    if len(hosts) > 1:
+        # While a silent host is waited for, a standby may be promoted.
+        seconds = min(seconds, _CONNECT_SECONDS)
     query = urlencode(options)
     return Url([f"{scheme}://{user}{at}{host}{path}?{query}" for host in hosts], seconds)
 
