@@ -1,7 +1,6 @@
 """Takes the jobs that wait in the ledger, runs them, and records how they ended."""
 
 import asyncio
-import math
 import time
 from functools import partial
 
@@ -10,14 +9,14 @@ from coordinator.leader.board_runner import BoardRunner
 from coordinator.leader.corrections import Corrections
 from coordinator.leader.jobs import run_job, tidy_up
 from coordinator.leader.moderation import PlayerCase
-from coordinator.leader.rehoming import rehome_everyone, rehome_those_who_moved
+from coordinator.leader.rehoming import fill_new_regions, rehome_those_who_moved
 from coordinator.leader.repairs import Repairs
 from coordinator.leader.retention import Retention
 from coordinator.leader.timers import Timers
 from coordinator.leader.workers import Lane, Subject, Work
 from rankband.errors import DataLoss, NotFound, OutOfRange, RankbandError, Unavailable
 from rankband.ledger.catalog.feed import Changes
-from rankband.ledger.jobs import Job, JobKind, PlayerJob, RehomeJob
+from rankband.ledger.jobs import Job, JobKind, PlayerJob
 from rankband.tasks import complain
 
 # How long a job is tried again while something that it needs is down.
@@ -57,7 +56,10 @@ class JobRunner:
             if job.is_about_a_player:
                 player = Subject("player", PlayerJob.decode(job.request).player)
                 self._workers.request(self._workers.moderation, player, job.name, work)
-            elif not job.board_id:
+            elif job.kind == JobKind.REHOME and job.board_id:
+                work = partial(fill_new_regions, self._backends, self._catalog, job)
+                self._workers.request(self._workers.jobs, Subject("homes", job.id), job.name, work)
+            elif job.kind == JobKind.REHOME:
                 work = partial(rehome_those_who_moved, self._backends, self._catalog)
                 name = "moving players to their home regions"
                 self._workers.request(self._workers.rehoming, Subject("homes", 0), name, work)
@@ -93,10 +95,6 @@ class JobRunner:
         async def run(generations: Generations) -> None:
             nonlocal result
             started = self._backends.clock()
-            if job.kind == JobKind.REHOME:
-                await rehome_everyone(generations, RehomeJob.decode(job.request))
-                result = b""
-                return
             result = (await run_job(generations, job)).SerializeToString()
             if job.kind == JobKind.REBALANCE:
                 self._timers.rest(job.board_id, started, self._backends.clock())
@@ -105,9 +103,7 @@ class JobRunner:
             await self._runner.run(job.board_id, run)
         except Unavailable as error:
             now = time.monotonic()
-            # Nobody waits for a rehoming, so nobody would ask for it again.
-            patience = math.inf if job.kind == JobKind.REHOME else _PATIENCE_SECONDS
-            if now - self._failing_since.setdefault(job.id, now) < patience:
+            if now - self._failing_since.setdefault(job.id, now) < _PATIENCE_SECONDS:
                 self._repairs.request(job.board_id)
                 raise
             result = error

@@ -10,7 +10,7 @@ from coordinator.leader.corrections import catch_up
 from rankband import progress
 from rankband.errors import UnknownLeaderboard
 from rankband.ledger.catalog.feed import Catalog
-from rankband.ledger.jobs import RehomeJob
+from rankband.ledger.jobs import Job, RehomeJob
 from rankband.model.rules import Leaderboard
 
 _JOBS_AT_ONCE = 200
@@ -39,16 +39,17 @@ async def rehome_those_who_moved(backends: Backends, catalog: Catalog) -> None:
         await backends.ledger.jobs.finish_all([job.id for job in jobs])
 
 
-async def rehome_everyone(generations: Generations, asked: RehomeJob) -> None:
-    """The players of a global board whose regions have just been added."""
-    backends, leaderboard, board = generations.backends, generations.leaderboard, generations.board
-    ledger, player_of = backends.ledger, leaderboard.grouping.player_of
-    await ledger.servers.flush(leaderboard)
-    made = progress.begin("finding players", await ledger.standings.count(leaderboard, board))
-    async for chunk in ledger.standings.scan(leaderboard, board):
-        profiles = await ledger.profiles.get(list(set(map(player_of, members := chunk.players()))))
-        added = [
-            one for one, (_, _, region) in profiles.items() if region.decode() in asked.regions
-        ]
-        await rehome(backends, leaderboard, dict.fromkeys(added, ()), asked.made_at)
-        made.done += len(members)
+async def fill_new_regions(backends: Backends, catalog: Catalog, job: Job) -> None:
+    """It goes by the profiles, since a player who is banned has no standing to be found by."""
+    ledger, asked, after = backends.ledger, RehomeJob.decode(job.request), b""
+    await catalog.refresh()
+    board = await ledger.boards.get(job.board_id)
+    made = progress.begin("moving players", 0)
+    with suppress(UnknownLeaderboard):
+        while board and (leaderboard := catalog.leaderboards.get(board.leaderboard_id)):
+            after, players = await ledger.profiles.living_in(asked.regions, after)
+            if not (after and await ledger.jobs.get(job.id)):
+                break
+            await rehome(backends, leaderboard, dict.fromkeys(players, ()), asked.made_at)
+            made.done += len(players)
+    await ledger.jobs.finish_all([job.id])

@@ -29,7 +29,7 @@ class JobKind(StrEnum):
     VERIFY = "verify"
     THAW = "thaw"
     PUBLISH = "publish"
-    # Moves players' standings to their home regions: some players', or all those of a board.
+    # Moves players' standings to their home regions: some players', or all in new regions.
     REHOME = "rehome"
     # These are about a player, not a board.
     REFOLD = "refold"
@@ -64,7 +64,7 @@ class RehomeJob(NamedTuple):
     made_at: int
     # Each player, with the region that they have left.
     moved: Sequence[tuple[bytes, str]] = ()
-    # Or for a board, the regions that have been added.
+    # Or the regions that a leaderboard has gained. The job is then on one of its boards.
     regions: Sequence[str] = ()
 
     def encode(self) -> bytes:

@@ -65,3 +65,17 @@ async def test_a_move_that_the_leader_is_late_for_is_whole_at_once_and_frozen(sh
     await site.let_the_leader_work()
     assert ((await board.states())[DAY], await scores(board, DAY)) == ("FROZEN", [[], [101]])
     assert await board.of(DAY, "de").problems() == []
+
+
+async def test_a_region_that_is_added_gets_those_who_live_there(shared_site):
+    site, api = shared_site, shared_site.api
+    board = await api.create(**HOME)
+    for player, points in ("new", 7), ("hidden", 5):
+        await move(api, player, "fr")
+        await board.submit(player, points)
+    await api.BanPlayer(player_id="hidden", leaderboard=board.name)
+    update = {"id": board.name, "regions": ["ro", "de", "fr"]}
+    await api.UpdateLeaderboard(leaderboard=update, update_mask={"paths": ["regions"]})
+    await site.let_the_leader_work()
+    await api.UnbanPlayer(player_id="hidden")
+    assert await scores(board, regions=["fr"]) == [[7, 5]]

@@ -149,7 +149,7 @@ async def meddle(board, model):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@long_unless(lambda kind, seed: seed == (0 if kind == "embedded" else 4))
+@long_unless(lambda kind, seed: (kind, seed) == ("embedded", 2))
 async def test_every_board_is_what_all_the_events_give(shared_site, monkeypatch, seed):
     site, model = shared_site, Model(random.Random(seed), seed)
     monkeypatch.setattr(partition_rows, "EVENTS_PER_STEP", 8 if seed % 3 else 40)

@@ -68,7 +68,7 @@ class CatalogStore:
                 amendments = amendments._replace(pruned_before=before.horizon(now))
             rows.save_amendments(tx, known.id, amendments)
             if before.has_homes and (more := set(rules.regions) - before.regions):
-                ids = json.dumps([id for (id,) in tx.rows("live_global_boards_of", known.id)])
+                ids = json.dumps([id for (id,) in tx.rows("a_live_board_of", known.id)])
                 request = RehomeJob(now, regions=sorted(more)).encode()
                 tx.rows("insert_jobs", ids, JobKind.REHOME.value, request, tx.tick)
             return rules

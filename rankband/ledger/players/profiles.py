@@ -65,6 +65,12 @@ class ProfileStore:
         joined = await self._servers.home.scan(lambda tx: tx.value("players_named", *values))
         return joined.split(ID_SEPARATOR) if joined else []
 
+    async def living_in(self, regions: Collection[str], after: bytes) -> tuple[bytes, list[bytes]]:
+        """The last player of a page of profiles, if any is left, and those in the regions."""
+        values = [region.encode() for region in regions], after, _ROWS_PER_WRITE
+        [(last, joined)] = await self._servers.home.scan(lambda tx: tx.keyed("living_in", *values))
+        return last or b"", joined.split(ID_SEPARATOR) if joined else []
+
     async def index_names(self) -> None:
         """Those of an earlier release, or of another ledger. SQL cannot work them out."""
 

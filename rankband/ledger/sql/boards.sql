@@ -21,8 +21,8 @@ WHERE boards.id = ? AND name IS NOT NULL;
 -- name: boards_in_use_of
 SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen';
 
--- name: live_global_boards_of
-SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen' AND state = 'live' AND region = '';
+-- name: a_live_board_of
+SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen' AND state = 'live' ORDER BY id LIMIT 1;
 
 -- name: has_archives
 SELECT 1 FROM boards WHERE leaderboard = ? AND archive IS NOT NULL LIMIT 1;

@@ -12,7 +12,7 @@ WHERE status IS NULL AND kind = 'rehome' AND board = 0 ORDER BY id LIMIT ?;
 
 -- name: first_rehome_for
 SELECT request FROM jobs WHERE status IS NULL AND kind = 'rehome'
-    AND (board = 0 OR board IN (SELECT id FROM boards WHERE leaderboard = ? AND state != 'frozen'))
+    AND (board = 0 OR board IN (SELECT id FROM boards WHERE leaderboard = ?))
 ORDER BY id LIMIT 1;
 
 -- name: finish_jobs

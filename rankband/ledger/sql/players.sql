@@ -39,6 +39,10 @@ DELETE FROM batches WHERE board = ?1 AND partition = ?2 AND previous IN (
 -- name: any_profile
 SELECT 1 FROM profiles LIMIT 1;
 
+-- name: profiles_after
+SELECT player, region IN ({given_keys}) AS is_there FROM profiles
+WHERE player > ?2 ORDER BY player LIMIT ?3;
+
 -- name: named_players
 SELECT player FROM profiles WHERE search_name >= ? AND search_name < ?
 ORDER BY search_name, player LIMIT ? OFFSET ?;

@@ -110,6 +110,10 @@ ON CONFLICT DO NOTHING;
 SELECT wanted, (SELECT string_agg(friend, '\xff') FROM friendships WHERE player = wanted)
 FROM unnest(?1::bytea[]) AS wanted;
 
+-- name: living_in
+SELECT (array_agg(player ORDER BY player DESC))[1], string_agg(player, '\xff') FILTER (WHERE is_there)
+FROM ({profiles_after}) AS page;
+
 -- name: players_named
 SELECT string_agg(player, '\xff') FROM ({named_players}) AS page;
 

@@ -79,6 +79,10 @@ SELECT value, ?2, ?3, ?4 FROM carray(?1);
 SELECT value, (SELECT CAST(group_concat(friend, x'ff') AS BLOB) FROM friendships WHERE player = value)
 FROM carray(?);
 
+-- name: living_in
+SELECT max(player), CAST(group_concat(player, x'ff') FILTER (WHERE is_there) AS BLOB)
+FROM ({profiles_after});
+
 -- name: players_named
 SELECT CAST(group_concat(player, x'ff') AS BLOB) FROM ({named_players});
 
