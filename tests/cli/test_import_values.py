@@ -4,11 +4,15 @@ import csv
 import io
 import json
 import random
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from rankband_cli.values import parse_score
+
+from support.harness import ROOT
 from support.importing import read
 
 LAPS = "name,pts\nann,1:23.456\nbo,0:59.9\ncy,DNF\ndi,1:02:03.004\ned,\n"
@@ -254,3 +258,12 @@ def test_other_signs_of_a_totals_row(content, options):
 
 def test_a_column_that_says_overall_has_no_totals():
     assert read("class,name,pts\nOverall,a,1\nOverall,b,1\nOverall,c,2").lines == [2, 3, 4]
+
+
+def test_the_docs_spellings_of_a_time():
+    page = (ROOT / "docs/command-line.md").read_text().partition("| written | seconds |")[2]
+    rows = re.findall(r"^\| (`.*`) \| ([0-9.]+) \|$", page, re.M)
+    assert len(rows) > 3
+    for written, seconds in rows:
+        for text in re.findall("`(.*?)`", written):
+            assert parse_score(text, 3, is_duration=True) == parse_score(seconds, 3)
