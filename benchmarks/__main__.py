@@ -5,12 +5,14 @@ import click
 from benchmarks import (
     bands,
     calls,
+    corrections,
     groups,
     importing,
     life,
     many_boards,
     overload,
     rates,
+    retention,
     variations,
 )
 from benchmarks.capacity.command import capacity
@@ -29,6 +31,8 @@ main = click.Group(
         many_boards.many,
         bands.bands,
         groups.groups,
+        corrections.corrections,
+        retention.retention,
         overload.overload,
         soak,
         capacity,

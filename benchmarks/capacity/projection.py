@@ -12,6 +12,9 @@ GIB = 1 << 30
 BUSY_SHARE, MEMORY_SHARE = 0.6, 0.75
 # A rebalance holds the board twice.
 _GENERATIONS = 2
+KEPT_DAYS = 2
+# Pruning follows within a tenth of that.
+_KEPT_SECONDS = 1.1 * KEPT_DAYS * 86_400
 
 
 class Demand(NamedTuple):
@@ -61,6 +64,8 @@ class Projection:
     rebalance_seconds: float
     event_bytes_per_hour: float
     log_bytes_per_second: float
+    # With a `keep_events` of KEPT_DAYS, as if the rate never fell.
+    ledger_disk_bytes: float
 
 
 def project(
@@ -114,4 +119,7 @@ def project(
         rebalance_seconds=players / moved,
         event_bytes_per_hour=3600 * writes_per_second * footprint.event_bytes,
         log_bytes_per_second=used(Cost.LOG_BYTES) + rate * large.loads[MIX].page_image_bytes,
+        ledger_disk_bytes=players * footprint.standing_bytes
+        # Each player also has a row that tells of their pruned events.
+        + (players + _KEPT_SECONDS * writes_per_second) * footprint.event_bytes,
     )

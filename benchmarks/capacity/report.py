@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
 from benchmarks.capacity.measurements import CALLERS_PER_ROUTER, MIX, Cost, Measurement
-from benchmarks.capacity.projection import GIB, Demand, Machine, Projection
+from benchmarks.capacity.projection import GIB, KEPT_DAYS, Demand, Machine, Projection
 from benchmarks.markdown import table
 
 _SETUP = "nodes", "partitions", "players"
@@ -69,6 +69,7 @@ def projected(projection: Projection, demand: Demand, machine: Machine) -> Itera
             *([f"{which}, of its core", f"{x:.0%}"] for which, x in projection.node_cores.items()),
             ["a rebalance, minutes", projection.rebalance_seconds / 60],
             ["events on disk, GiB an hour", projection.event_bytes_per_hour / GIB],
+            [f"the ledger's disk, keeping {KEPT_DAYS} days, GiB", projection.ledger_disk_bytes / GIB],
             ["WAL just after a checkpoint, MB/s", projection.log_bytes_per_second / 1e6],
         ],
     )

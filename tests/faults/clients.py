@@ -13,6 +13,7 @@ from rankband.client.wire import CALLS, headers_for
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
+from faults.accounts import Accounts
 from faults.deployments import KEY
 from faults.history import ALL_TIME, NEVER, Sighting, ends_of, said_by
 from faults.league import League
@@ -49,7 +50,7 @@ class Clients:
         # Sent and not acknowledged: the events of each call, and voids.
         self.in_doubt, self.voids_in_doubt = set(), set()
         self._streams = itertools.count()
-        self.league, self.payer = League(self), Payer(self)
+        self.league, self.payer, self.accounts = League(self), Payer(self), Accounts(self)
 
     def new_random(self):
         return random.Random(f"{self.history.seed} client {next(self._streams)}")
@@ -98,6 +99,7 @@ class Clients:
             board = pb.BoardRef(leaderboard=name)
             await self.ask(admin.RebalanceRequest(board=board, bands=8, now=True))
         await self.league.set_up()
+        await self.accounts.set_up()
         self.history.filled_at = self.history.now()
 
     def everyone(self, events_per_second):
@@ -115,6 +117,10 @@ class Clients:
             (self.league.play, 0.4),
             (self.league.roll_over, 10),
             (self.payer.follow, 1),
+            (self.accounts.play, 1),
+            (self.accounts.sign_in, 5),
+            (self.accounts.move, 5),
+            (self.accounts.void, 10),
             *[(self.drain, 10)] * self.site.is_cluster,
         ]
         return [self._repeat(self.new_random(), *duty) for duty in duties]

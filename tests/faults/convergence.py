@@ -9,7 +9,7 @@ import numpy as np
 from rankband.v1 import admin_pb2 as admin
 from rankband.v1 import leaderboard_pb2 as pb
 
-from faults import league
+from faults import accounts, league
 from faults.checker import SLACK_SECONDS, Board
 from faults.clients import PLAYERS, Failed, ranking_of, season_of
 from faults.history import NEVER
@@ -26,6 +26,7 @@ async def converge(clients):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await clients.resolve_doubts()
             await clients.league.resolve_doubts()
+            await clients.accounts.resolve_doubts()
             while lacking := await _what_is_lacking(clients):
                 await clients.payer.mend()
                 await asyncio.sleep(0.25)
@@ -47,6 +48,7 @@ async def converge(clients):
                 history.complain(str(failure))
                 return seconds
     await clients.league.check()
+    await clients.accounts.check()
     await clients.payer.check()
     for role in site.roles:
         if role.crashes:
@@ -72,7 +74,7 @@ async def _what_is_lacking(clients):
             if not (board.shares and all(share.serving for share in board.shares)):
                 return f"a share of {board.ref.leaderboard}/{board.ref.period} is not serving"
     live_boards = 0
-    for name in *PLAYERS, league.NAME:
+    for name in *PLAYERS, league.NAME, accounts.NAME:
         listed = (await clients.ask(admin.ListBoardsRequest(leaderboard=name))).boards
         for board in listed:
             if board.HasField("ends_at") and board.state != admin.BOARD_STATE_FROZEN:

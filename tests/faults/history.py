@@ -81,6 +81,8 @@ class History:
         self.faults = []
         # Every player has a score from then on.
         self.filled_at = NEVER
+        # Events that were in the archive at the end.
+        self.pruned = 0
         # By call and status.
         self.calls = Counter()
         # Those that a client can tell by itself.
