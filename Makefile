@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo cluster test test-long install lint types generate benchmark \
-	faults recovery distance overload soak capacity
+	faults network-faults recovery distance overload soak capacity wheels
 
 demo: .venv/installed
 	@$(BIN)/rankband demo
@@ -46,8 +46,15 @@ overload soak capacity: .venv/dev-installed
 faults: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults $(ARGS)
 
+# It needs root, to make network namespaces.
+network-faults: $(TOOLS)/installed
+	PYTHONPATH=tests $(BIN)/python -m faults --network --heavy=0 --rate=200 $(ARGS)
+
 recovery distance: $(TOOLS)/installed
 	PYTHONPATH=tests $(BIN)/python -m faults.$@ $(ARGS)
+
+wheels: $(BIN)/python
+	$(BIN)/python tools/check_wheels.py
 
 generate: .venv/dev-installed
 	$(BIN)/python tools/generate.py

@@ -12,6 +12,7 @@ from band_rebalancer import moves, plan
 from band_rebalancer.source import NoCopyLeft
 from band_rebalancer.survey import measure_ranges, sample_board
 from coordinator.generations import Generations
+from coordinator.previews import Preview
 from rankband.errors import RankbandError
 from rankband.index.query import Extent, Query
 from rankband.ledger.catalog.rows import StagedPlan
@@ -32,18 +33,26 @@ class _Proposal(NamedTuple):
 
 
 async def rebalance(generations: Generations, request: pb.RebalanceRequest) -> pb.RebalanceResponse:
-    proposal = await _propose(generations, request.bands, keep_band_count=False)
+    if request.plan:
+        preview = Preview.decode(request.plan)
+        table = preview.table(generations, request)
+        proposal = (await _measure(generations, table.edges))._replace(new=table)
+        preview.check_size(proposal.players)
+    else:
+        proposal = await _propose(generations, request.bands, keep_band_count=False)
     staged = not request.now and generations.board.kind != ALL_TIME
-    if not request.dry_run:
-        if staged:
-            await _stage(generations, proposal.new.edges, proposal.players, by_operator=True)
-        else:
-            await generations.switch_to(proposal.new, proposal.players)
-    return pb.RebalanceResponse(
+    reply = pb.RebalanceResponse(
         before=describe_bands(generations.leaderboard, proposal.old, proposal.before),
         after=describe_bands(generations.leaderboard, proposal.new, proposal.after),
         staged=staged,
     )
+    if request.dry_run:
+        reply.plan = Preview.of(generations, request, proposal.new, proposal.players).encode()
+    elif staged:
+        await _stage(generations, proposal.new.edges, proposal.players, by_operator=True)
+    else:
+        await generations.switch_to(proposal.new, proposal.players)
+    return reply
 
 
 async def stage_next_period(generations: Generations, unless_made_since: int) -> None:
@@ -139,11 +148,13 @@ async def _choose_edges(
 
 
 async def _propose(generations: Generations, bands: int, keep_band_count: bool = True) -> _Proposal:
+    edges, _ = await _choose_edges(generations, bands, keep_band_count)
+    return await _measure(generations, edges)
+
+
+async def _measure(generations: Generations, edges: Sequence[bytes]) -> _Proposal:
     """New edges, with what the old bands and the new hold at one moment."""
-    old, (edges, _) = (
-        generations.current(),
-        await _choose_edges(generations, bands, keep_band_count),
-    )
+    old = generations.current()
     before, after = await generations.source().read(
         lambda query: measure_ranges(query, old.edges, edges)
     )

@@ -21,12 +21,11 @@ from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband.v1.admin_pb2 import GetStatusResponse
 from shard_router import profiles
 from shard_router.admin.audit import audited, is_audited
 from shard_router.admin.service import AdminService
 from shard_router.admission import Room, entries_asked_by
-from shard_router.auth import require, require_within_limit
+from shard_router.auth import LISTINGS, require, require_within_limit
 from shard_router.leaderboard_service import LeaderboardService
 from shard_router.read.export import Exporting
 from shard_router.read.groups import group_in, require_groups
@@ -80,7 +79,8 @@ class Api:
         self.watching = Watching(tasks)
         self._exporting = Exporting(router, tasks)
         self._tasks, self._player_limits = tasks, PlayerLimits()
-        self._boards, self._admin = LeaderboardService(router), AdminService(router, is_ready)
+        self._boards = LeaderboardService(router)
+        self._admin = AdminService(router, is_ready, tasks)
         self.methods: dict[str, Method] = {}
 
         def add(one: MethodDescriptor, role: Role, run: Any, room: Room) -> None:
@@ -203,12 +203,10 @@ class Api:
 
     async def _administer(self, name: str, request: Any, key: ApiKey) -> Reply:
         act: Callable[[Any], Awaitable[Reply]] = getattr(self._admin, name)
+        if isinstance(request, LISTINGS):
+            act = partial(getattr(self._admin, name), only=key.leaderboards)
         if not is_audited(name, request):
-            reply = await act(request)
-            if key.leaderboards and isinstance(reply, GetStatusResponse):
-                # The leader's work names other leaderboards.
-                del reply.running_work[:], reply.failing_work[:]
-            return reply
+            return await act(request)
         # A caller who hangs up must not leave it half done.
         done: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 

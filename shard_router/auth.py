@@ -9,8 +9,11 @@ from rankband.clock import Clock
 from rankband.errors import PermissionDenied, Unauthenticated, quoted
 from rankband.ledger.catalog.feed import Erasures
 from rankband.model.access import NOBODY, ApiKey, Role, covers, digest_of
+from rankband.v1 import admin_pb2
 from shard_router.tokens import TokenChecker, is_token
 
+# These may name no leaderboard even with a limited key, since they list only what it covers.
+LISTINGS = admin_pb2.ListLeaderboardsRequest, admin_pb2.GetStatusRequest
 _REMEMBERED_HEADERS = 1_000
 _REMEMBERED_TOKENS = 20_000
 
@@ -82,6 +85,8 @@ def require_within_limit(key: ApiKey, request: Any, is_open: Callable[[str], boo
     """For a key that is limited to some leaderboards. `is_open` ones need no key for this call."""
     for name in leaderboards_in(request):
         if not name:
+            if isinstance(request, LISTINGS):
+                continue
             raise PermissionDenied(
                 "this key is limited to some leaderboards, so a call must name one"
             )

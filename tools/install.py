@@ -11,7 +11,7 @@ _FIREFOX_LIBRARIES = ["gtk3", "alsa-lib", "dbus"]
 
 
 async def main(folder: Path) -> None:
-    tools = ["buf 1.66.*", "docker-compose 5.*", "grpcurl", "seaweedfs 4.*"]
+    tools = ["buf 1.66.*", "docker-compose 5.*", "grpcurl", "kubernetes-helm 4.*", "seaweedfs 4.*"]
     await programs.install_from_conda_forge(tools, folder)
     # The oldest server that Rankband supports; the tests run on it as well.
     await programs.install_from_conda_forge(["redis-server 7.0.*"], folder / "oldest-redis")

@@ -69,7 +69,10 @@ def projected(projection: Projection, demand: Demand, machine: Machine) -> Itera
             *([f"{which}, of its core", f"{x:.0%}"] for which, x in projection.node_cores.items()),
             ["a rebalance, minutes", projection.rebalance_seconds / 60],
             ["events on disk, GiB an hour", projection.event_bytes_per_hour / GIB],
-            [f"the ledger's disk, keeping {KEPT_DAYS} days, GiB", projection.ledger_disk_bytes / GIB],
+            [
+                f"the ledger's disk, keeping {KEPT_DAYS} days, GiB",
+                projection.ledger_disk_bytes / GIB,
+            ],
             ["WAL just after a checkpoint, MB/s", projection.log_bytes_per_second / 1e6],
         ],
     )

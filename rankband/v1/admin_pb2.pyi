@@ -561,20 +561,26 @@ class ListLeaderboardsResponse(_message.Message):
 
     LEADERBOARDS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    LIMITED_TO_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     @_builtins.property
     def leaderboards(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leaderboard]:
         """By id."""
+
+    @_builtins.property
+    def limited_to(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names and prefixes that the caller's key is limited to. Only those are listed."""
 
     def __init__(
         self,
         *,
         leaderboards: _abc.Iterable[Global___Leaderboard] | None = ...,
         next_page_token: _builtins.str = ...,
+        limited_to: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboards", b"leaderboards", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaderboards", b"leaderboards", "limited_to", b"limited_to", "next_page_token", b"next_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -674,6 +680,7 @@ class RebalanceRequest(_message.Message):
     BANDS_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     bands: _builtins.int
     """0 lets the rebalancer choose. Any other count is honored, given that many players."""
     now: _builtins.bool
@@ -681,6 +688,11 @@ class RebalanceRequest(_message.Message):
     next rollover. An all-time board always moves now.
     """
     dry_run: _builtins.bool
+    plan: _builtins.str
+    """From a dry run of this same request. The board then gets exactly those edges on those nodes, or
+    the call is FAILED_PRECONDITION: after a new period, another rebalance, a change of nodes or
+    growth by a quarter, or if the leaderboard was deleted and created again.
+    """
     @_builtins.property
     def board(self) -> _leaderboard_pb2.BoardRef: ...
     def __init__(
@@ -690,10 +702,11 @@ class RebalanceRequest(_message.Message):
         bands: _builtins.int = ...,
         now: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
+        plan: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["board", b"board"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "board", b"board", "dry_run", b"dry_run", "now", b"now"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "board", b"board", "dry_run", b"dry_run", "now", b"now", "plan", b"plan"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -735,10 +748,13 @@ class RebalanceResponse(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     STAGED_FIELD_NUMBER: _builtins.int
     PERIOD_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     staged: _builtins.bool
     """The plan is for the next period, and the board has not moved."""
     period: _builtins.str
     """That of the board, resolved."""
+    plan: _builtins.str
+    """After a dry run, for RebalanceRequest."""
     @_builtins.property
     def before(self) -> _containers.RepeatedCompositeFieldContainer[Global___RebalanceResponse.Band]: ...
     @_builtins.property
@@ -750,10 +766,11 @@ class RebalanceResponse(_message.Message):
         after: _abc.Iterable[Global___RebalanceResponse.Band] | None = ...,
         staged: _builtins.bool = ...,
         period: _builtins.str = ...,
+        plan: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "period", b"period", "staged", b"staged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "period", b"period", "plan", b"plan", "staged", b"staged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1076,6 +1093,7 @@ class GetStatusResponse(_message.Message):
         SERVING_FIELD_NUMBER: _builtins.int
         LAG_BATCHES_FIELD_NUMBER: _builtins.int
         KEYS_WRITTEN_FIELD_NUMBER: _builtins.int
+        PLAYERS_FIELD_NUMBER: _builtins.int
         node: _builtins.str
         serving: _builtins.bool
         """False while the node is down or the share is being loaded."""
@@ -1083,6 +1101,8 @@ class GetStatusResponse(_message.Message):
         """Change batches that the ledger had half a second ago, and that the share lacks."""
         keys_written: _builtins.int
         """Keys added to its bands since it was loaded."""
+        players: _builtins.int
+        """Unset where it is not serving, and no other node has a copy to count."""
         def __init__(
             self,
             *,
@@ -1090,12 +1110,15 @@ class GetStatusResponse(_message.Message):
             serving: _builtins.bool = ...,
             lag_batches: _builtins.int = ...,
             keys_written: _builtins.int = ...,
+            players: _builtins.int | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_players", b"_players", "players", b"players"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["keys_written", b"keys_written", "lag_batches", b"lag_batches", "node", b"node", "serving", b"serving"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_players", b"_players", "keys_written", b"keys_written", "lag_batches", b"lag_batches", "node", b"node", "players", b"players", "serving", b"serving"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        _WhichOneofReturnType__players: _TypeAlias = _typing.Literal["players"]  # noqa: Y015
+        _WhichOneofArgType__players: _TypeAlias = _typing.Literal["_players", b"_players"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__players) -> _WhichOneofReturnType__players | None: ...
 
     @_typing.final
     class Work(_message.Message):
@@ -1231,6 +1254,7 @@ class GetStatusResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     ready: _builtins.bool
+    """False also while the ledger takes no writes; `warnings` then says so."""
     next_page_token: _builtins.str
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetStatusResponse.Node]: ...
@@ -1813,18 +1837,22 @@ class ListBansRequest(_message.Message):
 
     LIMIT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PLAYER_ID_FIELD_NUMBER: _builtins.int
     limit: _builtins.int
     """1,000 if unset, and at most that."""
     page_token: _builtins.str
+    player_id: _builtins.str
+    """Only this player's, all in one page."""
     def __init__(
         self,
         *,
         limit: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        player_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "page_token", b"page_token", "player_id", b"player_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

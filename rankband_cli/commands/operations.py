@@ -47,7 +47,7 @@ def rebalance(client: Client, bands: int, now: bool, dry_run: bool, yes: bool, *
     if asks:
         _print_outcome(request, reply)
         confirm("Reads and writes go on meanwhile.", yes)
-        request.dry_run = False
+        request.dry_run, request.plan = False, reply.plan
         reply = client.call(request)
     _print_outcome(request, reply)
 

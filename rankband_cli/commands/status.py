@@ -8,7 +8,6 @@ from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import client_command
 from rankband_cli.output import (
-    players_by_node,
     print_bands,
     print_json,
     print_nodes,
@@ -49,10 +48,10 @@ def status(client: Client, leaderboard: str) -> None:
         click.echo(f"Running: {printable(work.name)}{share}\n")
     if reply.HasField("cluster"):
         _print_cluster(reply.cluster)
-    lag = Counter[str]()
+    lag, players = Counter[str](), Counter[str]()
     for board in reply.boards:
         lag.update({share.node: share.lag_batches for share in board.shares})
-    players = players_by_node(band for board in reply.boards for band in board.bands)
+        players.update({share.node: share.players for share in board.shares})
     print_nodes(reply.nodes, {">Players": players, ">Lag": lag})
     click.echo()
     print_table(

@@ -63,6 +63,9 @@ async def list_audit(backends: Backends, request: pb.ListAuditRequest) -> pb.Lis
 
 def _entries(key: ApiKey, action: str, request: Any, now: int) -> list[AuditEntry]:
     """One for each player, since an erasure finds its entries by their player alone."""
+    if isinstance(request, pb.RebalanceRequest):
+        # Its plan can be large, and tells a reader nothing.
+        request = pb.RebalanceRequest(board=request.board, bands=request.bands, now=request.now)
     check_at_most("bytes in an admin request", request.ByteSize(), _REQUEST_BYTES)
     try:
         details = MessageToDict(request, preserving_proto_field_name=True)

@@ -75,6 +75,10 @@ class PlayerAdmin(AdminCalls):
         return pb.ErasePlayerResponse()
 
     async def ListBans(self, request: pb.ListBansRequest) -> pb.ListBansResponse:
+        if request.player_id:
+            own = await self._ledger.moderation.bans_of(_player(request.player_id))
+            await self._router.following.refresh()
+            return pb.ListBansResponse(bans=describe_bans(self._catalog, own))
         limit = page_size(request.limit, limits.LIST_ENTRIES)
         after = open_token(request.page_token, b"bans") if request.page_token else b""
         player, _, scope = after.partition(ID_SEPARATOR)

@@ -1,5 +1,6 @@
 """AdminService, apart from any transport. Only admin keys reach it."""
 
+import asyncio
 import heapq
 import secrets
 from collections.abc import Awaitable, Callable
@@ -8,13 +9,15 @@ from functools import partial
 from coordinator.topology import NO_BOARD
 from rankband import limits
 from rankband.errors import FailedPrecondition, InvalidArgument
-from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, digest_of, new_secret
+from rankband.model.access import FIRST_KEY_ID, ApiKey, Role, covers, digest_of, new_secret
 from rankband.model.completion import complete_rules, updated_rules
 from rankband.model.rules import Leaderboard, check_name
+from rankband.tasks import Tasks
 from rankband.v1 import admin_pb2 as pb
 from shard_router.admin.audit import list_audit
 from shard_router.admin.boards import BoardAdmin
 from shard_router.admin.jobs import JobAdmin
+from shard_router.admin.ledger_check import LedgerCheck
 from shard_router.admin.moderation import PlayerAdmin
 from shard_router.admin.nodes import NodeAdmin
 from shard_router.admin.player_export import export_player
@@ -25,9 +28,13 @@ from shard_router.router import Router
 
 
 class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin, WebhookAdmin):
-    def __init__(self, router: Router, is_ready: Callable[[], bool]) -> None:
+    def __init__(self, router: Router, is_ready: Callable[[], bool], tasks: Tasks) -> None:
         super().__init__(router)
-        self._is_ready = is_ready
+        self._is_ready, is_cluster = is_ready, self._backends.is_cluster
+        self._ledger_checks = [
+            LedgerCheck(database, f"ledger server {number}" if is_cluster else "the ledger", tasks)
+            for number, database in enumerate(self._ledger.servers.all, 1)
+        ]
 
     async def CreateLeaderboard(
         self, request: pb.CreateLeaderboardRequest
@@ -45,12 +52,14 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin, WebhookAdmin):
         return pb.GetLeaderboardResponse(leaderboard=self._catalog.named(request.leaderboard).rules)
 
     async def ListLeaderboards(
-        self, request: pb.ListLeaderboardsRequest
+        self, request: pb.ListLeaderboardsRequest, only: frozenset[str]
     ) -> pb.ListLeaderboardsResponse:
         await self._router.following.refresh()
-        page, token = self._page(request.page_token, request.limit, limits.LIST_ENTRIES)
+        page, token = self._page(request, limits.LIST_ENTRIES, only)
         return pb.ListLeaderboardsResponse(
-            leaderboards=[leaderboard.rules for leaderboard in page], next_page_token=token
+            leaderboards=[leaderboard.rules for leaderboard in page],
+            next_page_token=token,
+            limited_to=sorted(only),
         )
 
     async def UpdateLeaderboard(
@@ -72,14 +81,21 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin, WebhookAdmin):
         await self._router.following.let_others_hear()
         return pb.DeleteLeaderboardResponse()
 
-    async def GetStatus(self, request: pb.GetStatusRequest) -> pb.GetStatusResponse:
-        await self._router.following.refresh()
+    async def GetStatus(
+        self, request: pb.GetStatusRequest, only: frozenset[str]
+    ) -> pb.GetStatusResponse:
+        checks = asyncio.gather(*(check.problem() for check in self._ledger_checks))
+        problems, _ = await asyncio.gather(checks, self._router.following.refresh())
         if request.leaderboard:
             page, token = [self._catalog.named(request.leaderboard)], ""
         else:
-            page, token = self._page(request.page_token, request.limit, limits.STATUS_LEADERBOARDS)
+            page, token = self._page(request, limits.STATUS_LEADERBOARDS, only)
         status = await describe_service(self._router, page)
-        status.ready, status.next_page_token = self._is_ready(), token
+        status.warnings.extend(filter(None, problems))
+        status.ready, status.next_page_token = self._is_ready() and not any(problems), token
+        if only:
+            # The leader's work names other leaderboards.
+            del status.running_work[:], status.failing_work[:]
         return status
 
     async def CreateKey(self, request: pb.CreateKeyRequest) -> pb.CreateKeyResponse:
@@ -120,9 +136,15 @@ class AdminService(BoardAdmin, JobAdmin, NodeAdmin, PlayerAdmin, WebhookAdmin):
     def ExportPlayer(self, request: pb.ExportPlayerRequest) -> Awaitable[pb.ExportPlayerResponse]:
         return export_player(self._router, request)
 
-    def _page(self, after: str, limit: int, most: int) -> tuple[list[Leaderboard], str]:
-        limit = page_size(limit, most)
-        names = heapq.nsmallest(limit + 1, (name for name in self._catalog.by_name if name > after))
+    def _page(
+        self,
+        request: pb.ListLeaderboardsRequest | pb.GetStatusRequest,
+        most: int,
+        only: frozenset[str],
+    ) -> tuple[list[Leaderboard], str]:
+        limit, after = page_size(request.limit, most), request.page_token
+        later = [name for name in self._catalog.by_name if name > after]
+        names = heapq.nsmallest(limit + 1, filter(partial(covers, only), later) if only else later)
         token = names[limit - 1] if len(names) > limit else ""
         return [self._catalog.by_name[name] for name in names[:limit]], token
 

@@ -12,7 +12,7 @@ from rankband.clock import DOUBT_SECONDS, SECOND_US, doubt_of
 from rankband.errors import Unavailable
 from rankband.index.apply import send_batches
 from rankband.index.connection import NodeError
-from rankband.index.query import Query
+from rankband.index.query import Extent, Query
 from rankband.index.replicas import READY, keys_written
 from rankband.model.bands import node_of
 from rankband.model.boards import Board
@@ -22,6 +22,7 @@ from rankband.model.rules import Leaderboard
 from rankband.v1 import admin_pb2 as pb
 from rankband.v1.leaderboard_pb2 import BoardRef
 from shard_router.admin.partitions import warn_of_few_partitions
+from shard_router.live_board import LiveBoard
 from shard_router.router import Router
 
 _Status = pb.GetStatusResponse
@@ -143,4 +144,26 @@ async def describe_board(
 
     with suppress(Unavailable):
         await live.read(ask, patient)
+    if status.available:
+        players = Counter[str]()
+        for band in status.bands:
+            players.update(dict.fromkeys(band.nodes, band.players))
+        for share in status.shares:
+            share.players = players[share.node]
+    else:
+        await asyncio.gather(*(_count(live, one) for one in status.shares if one.serving))
     return status
+
+
+async def _count(live: LiveBoard, share: _Status.Share) -> None:
+    """Asks that node alone, since some other one is out."""
+
+    async def ask(query: Query) -> None:
+        table = query.table
+        own = (name for name in table.replicas if node_of(name) == share.node)
+        bands = {name: table.bands_in(table.shards_on[name]) for name in own}
+        answers = (await query.ask("extents", bands)).values()
+        share.players = sum(Extent(*one).players for answer in answers for one in answer.values)
+
+    with suppress(Unavailable):
+        await live.read(ask, patient=False)

@@ -317,13 +317,17 @@ async def test_a_key_can_be_limited_to_some_leaderboards(api):
     await limited.create(id="to come")
     await limited.BanPlayer(player_id="a", leaderboard=own.name)
     allowed = {method for method in METHODS if await outcome(limited, method, other) == "let in"}
-    # The list of boards is empty, and a token has its key's limit.
-    assert allowed == {"GetPlayerRanks", "CreatePlayerToken"}
+    # The list of boards is empty, and a token and the listings have the key's limit.
+    assert allowed == {"GetPlayerRanks", "CreatePlayerToken", "ListLeaderboards", "GetStatus"}
+    listed, status = await limited.ListLeaderboards(), await limited.GetStatus()
+    assert [one.id for one in listed.leaderboards] == listed.limited_to == [own.name, "to come"]
+    assert [one.ref.leaderboard for one in status.boards] == [own.name, "to come"]
     assert {m for m in METHODS if await outcome(limited, m, public) == "let in"} == READS | allowed
     for call in (
         limited.GetPlayerRanks(player_id="a", boards=[own.ref, other.ref]),
         limited.GetFriendsBoard(board=public.ref, player_id="a", use_profile_friends=True),
         limited.CreateLeaderboard(leaderboard={"id": "another"}),
+        limited.GetStatus(leaderboard=other.name),
     ):
         with refused("PERMISSION_DENIED", "limited"):
             await call
