@@ -70,7 +70,7 @@ def projected(projection: Projection, demand: Demand, machine: Machine) -> Itera
             ["a rebalance, minutes", projection.rebalance_seconds / 60],
             ["events on disk, GiB an hour", projection.event_bytes_per_hour / GIB],
             [
-                f"the ledger's disk, keeping {KEPT_DAYS} days, GiB",
+                f"disk with {KEPT_DAYS} days of events, GiB",
                 projection.ledger_disk_bytes / GIB,
             ],
             ["WAL just after a checkpoint, MB/s", projection.log_bytes_per_second / 1e6],

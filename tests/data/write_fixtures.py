@@ -59,6 +59,14 @@ async def play_in_groups(api):
     await api.Rollover(leaderboard="with-league", period="round-2026-08-03T12:00")
 
 
+async def play_as_a_guest(api):
+    """By Tuesday these events are pruned."""
+    rules = {"regions": ["eu"], "region_rule": "REGION_RULE_HOME", "keep_events": {"seconds": 60}}
+    board = await api.create(id="with-years", periods=DAILY_TOO, partitions=2, **rules)
+    await board.submit_all([event("ada", 5, "own"), event("guest", 2, "first"), event("bo", 1)])
+    await api.MergePlayers(from_player_id="guest", into_player_id="ada")
+
+
 async def play_everything(site):
     api = site.api
     laps = await api.create(
@@ -103,6 +111,7 @@ async def play_everything(site):
     )
     await ladder.submit_all([event("ada", 2**63 - 1, "first"), event("bo", -(2**63), "first")])
     await play_in_groups(api)
+    await play_as_a_guest(api)
     await site.move_clock("2026-08-03T13:00Z")
     await api.Rollover(leaderboard="ladder", period="season-1")
     await play_the_game(site)
@@ -117,6 +126,8 @@ async def play_everything(site):
     await api.RevokeKey(id=made.key.id)
     # It is for a leaderboard that no test makes, so nothing is ever posted.
     await api.CreateWebhook(url="http://hooks.invalid/", leaderboards=["unplayed"])
+    await site.let_the_leader_work()
+    await site.move_clock("2026-08-04T12:00:50Z")
     await site.let_the_leader_work()
 
     # Last, so that in SQLite they are in the backlog and nowhere else.

@@ -25,6 +25,7 @@ FIXTURES = sorted(path.parent.name for path in DATA.glob("*/archive"))
 # The others are older than profiles, regions and moderation.
 WITH_EVERYTHING = [name for name in FIXTURES if name not in ("sqlite-1", "postgres-1")]
 WITH_GROUPS = [name for name in FIXTURES if int(name.partition("-")[2]) >= 5]
+WITH_YEARS = [name for name in FIXTURES if int(name.partition("-")[2]) >= 6]
 RELEASED_MIGRATIONS = {
     "sqlite": [
         "a33f64f4af7b7f6d",
@@ -32,6 +33,7 @@ RELEASED_MIGRATIONS = {
         "f7082a594cbfdf44",
         "208cb45a0d5a82c3",
         "e263deb2022ff9fd",
+        "72e1a2e12751175f",
     ],
     "postgres": [
         "b8cb1988498b0bac",
@@ -39,6 +41,7 @@ RELEASED_MIGRATIONS = {
         "2ebe6f5bc502b4e6",
         "57c0b6b62d5eccdb",
         "5eff362c51e8d885",
+        "586b3e939cac6095",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.
@@ -83,7 +86,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def clock():
-    return StillClock("2026-08-04T12:00:01Z")
+    return StillClock("2026-08-04T12:00:51Z")
 
 
 async def check_the_game(site):
@@ -122,12 +125,12 @@ async def check_the_groups(api):
     clans, league = Board(api, "with-clans"), Board(api, "with-league")
     assert await clans.of("2026-08-03").within("x").listing() == [("ada", 1, 5), ("bo", 2, 2)]
     assert (await clans.submit("ada", 5, match="raid", groups=["y", "x"])).duplicate
-    await clans.submit("bo", 4, groups=["y"])
+    await clans.submit("bo", 4, match="new", groups=["y"])
     assert await clans.within(group_totals=True).listing() == [("y", 1, 9), ("x", 2, 7)]
     monday = league.of("round-2026-08-03T12:00")
     assert await monday.within("low-1").listing() == [("ada", 1, 1), ("bo", 2, 0)]
     assert (await monday.rank("bo")).board.ends_at.ToJsonString().startswith("2026-08-03T12:00")
-    assert (await league.submit("ada", 1)).results[0].board.group == "high-1"
+    assert (await league.submit("ada", 1, match="new")).results[0].board.group == "high-1"
     assert (await league.join("ada", pool="eu")).attempts_left == 1
     assert await monday.problems() == await clans.of("2026-08-03").problems() == []
 
@@ -136,6 +139,31 @@ async def check_the_prizes(api):
     listed = (await api.ListNotices(leaderboard="laps")).notices
     assert [one.revision for one in listed if not one.board.region] == [0, 1, 2, 3, 4, 5]
     assert [one.leaderboards for one in (await api.ListWebhooks()).webhooks] == [["unplayed"]]
+
+
+async def check_the_years(api):
+    board = Board(api, "with-years")
+    assert not (await board.history("ada")).events
+    await board.submit("guest", 10, match="new")
+    await board.void("guest", "first")
+    assert await board.of("all", "eu").listing() == [("ada", 1, 15)]
+    assert await board.of("2026-08-03").listing() == [("ada", 1, 5), ("bo", 2, 1)]
+    assert await board.of("2026-08-03").problems() == []
+
+
+async def check_old_events_are_pruned_and_merged(site):
+    api, laps = site.api, Board(site.api, "laps")
+    assert [one.player_id for one in (await api.GetProfiles(display_name="ADA")).profiles] == [
+        "ada"
+    ]
+    rules = {"id": "laps", "keep_events": {"seconds": 60}}
+    await api.UpdateLeaderboard(leaderboard=rules, update_mask={"paths": ["keep_events"]})
+    await site.move_clock("2026-08-04T13:00Z")
+    await site.let_the_leader_work()
+    assert not (await laps.history("bo")).events
+    await api.MergePlayers(from_player_id="bo", into_player_id="newcomer")
+    assert (await laps.of("2026-08-03").rank("newcomer")).entry.subscore == 5
+    assert await laps.of("2026-08-03").problems() == []
 
 
 async def check_what_is_new_on_old_data(api):
@@ -248,7 +276,7 @@ async def check_retries_and_new_writes(api, laps, ladder):
 
 
 @pytest.mark.parametrize("name", FIXTURES)
-@long_unless(lambda name: name not in ("postgres-1", "postgres-4"))
+@long_unless(lambda name: name not in ("postgres-1", "postgres-4", "postgres-5", "sqlite-5"))
 async def test_it_is_served(name, clock, servers, tmp_path):
     folder = unpack(name, tmp_path / "old")
     async with (
@@ -262,9 +290,14 @@ async def test_it_is_served(name, clock, servers, tmp_path):
         if name in WITH_GROUPS:
             await check_the_groups(site.api)
             await check_the_prizes(site.api)
+        if name in WITH_YEARS:
+            await check_the_years(site.api)
+        if name in WITH_EVERYTHING:
+            await check_old_events_are_pruned_and_merged(site)
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_EVERYTHING if name.startswith("sqlite")])
+@long_unless(lambda name: name != "sqlite-5")
 async def test_it_moves_into_a_cluster_straight_after_a_crash(name, clock, servers, tmp_path):
     folder = unpack(name, tmp_path / "old")
     with closing(apsw.Connection(str(folder / "ledger.sqlite3"))) as database:
@@ -275,6 +308,8 @@ async def test_it_moves_into_a_cluster_straight_after_a_crash(name, clock, serve
         if name in WITH_GROUPS:
             await check_the_groups(site.api)
             await check_the_prizes(site.api)
+        if name in WITH_YEARS:
+            await check_the_years(site.api)
 
 
 async def test_a_restore_that_keeps_only_first_batches_is_served(clock, servers, tmp_path):
@@ -299,7 +334,7 @@ def test_every_format_that_is_written_has_a_fixture():
         assert f"{dialect}-{len(migrations_of(dialect))}" in FIXTURES
     manifests = [
         columns.Manifest.decode(pq.read_metadata(file).metadata[columns.MANIFEST_KEY])
-        for file in DATA.rglob(f"*{columns.RANKS}")
+        for file in DATA.rglob(f"revision-*{columns.RANKS}")
     ]
     assert {one.format for one in manifests} == set(range(1, columns.FORMAT + 1))
 
