@@ -20,7 +20,7 @@ _COMMANDS = {
     "adopt": ("cluster", "Let a cluster start on a ledger restored from a backup."),
     "create": ("leaderboards", "Create a leaderboard."),
     "list": ("leaderboards", "List leaderboards and their rules."),
-    "update": ("leaderboards", "Change a leaderboard's ties, grace, tiers, regions or periods."),
+    "update": ("leaderboards", "Change the rules that no stored score depends on."),
     "delete": ("leaderboards", "Delete a leaderboard."),
     "apply": ("apply", "Make the leaderboards match a TOML file."),
     "submit": ("scores", "Record one score."),

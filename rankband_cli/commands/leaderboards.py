@@ -51,6 +51,11 @@ _score_format_option = click.option(
     type=click.Choice(["number", "duration"]),
     help="A duration is in seconds, and is typed and shown as 1:23.456. Default: number.",
 )
+_keep_events_option = click.option(
+    "--keep-events",
+    metavar="DURATION|forever",
+    help="How long events stay in the ledger, such as 90d. Default: forever.",
+)
 _region_option = click.option(
     "--region", "regions", multiple=True, help="Keep boards for this region too. May be repeated."
 )
@@ -81,6 +86,13 @@ def _calendar_options(command: Callable[..., None]) -> Callable[..., None]:
         "--period", "--periods", "periods", multiple=True, metavar="KIND", help=kinds
     )
     return periods(days(command))
+
+
+def _set_durations(rules: pb.Leaderboard, grace: str | None, keep_events: str | None) -> None:
+    if grace is not None:
+        rules.grace.FromSeconds(parse_duration(grace))
+    if keep_events not in (None, "forever"):
+        rules.keep_events.FromSeconds(parse_duration(keep_events))
 
 
 def _set_calendar(rules: pb.Leaderboard, options: dict[str, Any]) -> None:
@@ -123,7 +135,14 @@ def _set_calendar(rules: pb.Leaderboard, options: dict[str, Any]) -> None:
 @click.option("--time-zone", default="UTC", show_default=True, help="An IANA name.")
 @click.option("--public", is_flag=True, help=_PUBLIC_HELP)
 @click.option("--partitions", type=UINT32, default=1, show_default=True, help="Write partitions.")
+@_keep_events_option
 @_region_option
+@click.option(
+    "--region-rule",
+    type=click.Choice(["event", "home"]),
+    help="Whether each event counts where it was played (the default), or a player's whole"
+    " standing in their profile's region.",
+)
 @_tier_option
 @click.option(
     "--grouping",
@@ -155,6 +174,8 @@ def create(
     tiers: tuple[str, ...],
     grouping: str | None,
     score_format: str | None,
+    region_rule: str | None,
+    keep_events: str | None,
     **options: Any,
 ) -> None:
     """Create a leaderboard. Repeating it with the same rules changes nothing."""
@@ -165,6 +186,7 @@ def create(
         subscore_order=_enum("ORDER", subscore_order),
         ties=_enum("TIES", ties),
         grouping=_enum("GROUPING", grouping),
+        region_rule=_enum("REGION_RULE", region_rule),
         score_format=_enum("SCORE_FORMAT", score_format),
         **{name: options[name] for name in _RULES_AS_GIVEN},
     )
@@ -173,8 +195,7 @@ def create(
         league.setdefault("cohort_size", _COHORT_SIZE)
         rules.league.CopyFrom(pb.League(**league))
     rules.tiers.extend(_tier(text, rules.decimals, is_timed(rules)) for text in tiers)
-    if grace is not None:
-        rules.grace.FromSeconds(parse_duration(grace))
+    _set_durations(rules, grace, keep_events)
     reply = client.call(pb.CreateLeaderboardRequest(leaderboard=rules))
     exit_if_json(reply)
     _print_rules([reply.leaderboard])
@@ -209,6 +230,7 @@ def list_leaderboards(client: Client, leaderboard: str | None, toml: bool) -> No
 @click.option("--public/--private", default=None, help=_PUBLIC_HELP)
 @click.option("--grace", metavar="DURATION", help=_GRACE_HELP)
 @_score_format_option
+@_keep_events_option
 @_region_option
 @_tier_option
 @click.option("--no-tiers", is_flag=True, help="Remove the tiers.")
@@ -221,6 +243,7 @@ def update(
     public: bool | None,
     grace: str | None,
     score_format: str | None,
+    keep_events: str | None,
     regions: tuple[str, ...],
     tiers: tuple[str, ...],
     no_tiers: bool,
@@ -230,13 +253,19 @@ def update(
 
     --period or --schedule adds a kind of period, which counts from now on.
     """
-    given = {"ties": ties, "public": public, "grace": grace, "score_format": score_format}
+    given = {
+        "ties": ties,
+        "public": public,
+        "grace": grace,
+        "score_format": score_format,
+        "keep_events": keep_events,
+    }
     paths = [name for name, value in given.items() if value is not None]
     paths += ["regions"] * bool(regions) + ["tiers"] * bool(tiers or no_tiers)
     if not (paths or any(calendar.values())):
         raise click.UsageError(
-            "give --ties, --public, --private, --grace, --score-format, --region, --period,"
-            " --schedule, --tier or --no-tiers"
+            "give --ties, --public, --private, --grace, --score-format, --keep-events, --region,"
+            " --period, --schedule, --tier or --no-tiers"
         )
     rules = pb.Leaderboard(
         id=leaderboard,
@@ -244,8 +273,7 @@ def update(
         public=bool(public),
         score_format=_enum("SCORE_FORMAT", score_format),
     )
-    if grace is not None:
-        rules.grace.FromSeconds(parse_duration(grace))
+    _set_durations(rules, grace, keep_events)
     if regions or tiers:
         form = client.format_of(leaderboard)
         is_duration = is_timed(rules) if score_format else form.is_duration
@@ -368,6 +396,10 @@ def _notes_on(rules: pb.Leaderboard) -> Iterator[str]:
         yield f"Rounds of {rules.id} start {', '.join(parts)}."
     if is_timed(rules):
         yield f"Scores of {rules.id} are durations."
+    if rules.region_rule == pb.REGION_RULE_HOME:
+        yield f"A player's standing on {rules.id} shows in their home region."
+    if rules.HasField("keep_events"):
+        yield f"Events of {rules.id} are kept for {format_duration(rules.keep_events.seconds)}."
     if rules.grouping:
         totals = ", with totals" * rules.group_totals
         yield f"Grouping of {rules.id}: {_choice(pb.Grouping, rules.grouping)}{totals}"

@@ -31,6 +31,8 @@ EVERY_RULE = [
         "season_start": {"seconds": -3 * 10**9, "nanos": 1000},
         "season_days": 42,
         "regions": ["na", "eu"],
+        "region_rule": "REGION_RULE_HOME",
+        "keep_events": {"seconds": 90 * 86_400},
         "decimals": 3,
         "public": True,
         "partitions": 2,
@@ -142,6 +144,7 @@ def test_a_bad_file_is_refused(content, why):
     ("old", "text", "why"),
     [
         ({}, "operator = 'best'", "'operator' cannot change"),
+        ({}, "region_rule = 'home'", "'region_rule' cannot change"),
         ({"decimals": 2}, "", "'decimals' cannot change"),
         ({"regions": ["eu"]}, "regions = ['na']", "'eu' is missing"),
         ({}, "periods = ['daily', 'all']", "must begin with all"),
@@ -207,3 +210,12 @@ async def test_a_file_is_applied_whole_or_not_at_all(tmp_path):
         timed = "--score-format", "duration", "--tier", "gold=1:01"
         for verb, name in ("update", "laps"), ("create", "sprint"):
             assert "gold=1:01" in (await command(site, verb, name, *timed)).stdout
+
+        homely = "--region", "eu", "--region-rule", "home", "--keep-events", "90d"
+        shown = (await command(site, "create", "kept", *homely)).stdout
+        assert "in their home region.\nEvents of kept are kept for 90d." in shown
+        unset = (await listed()).replace('keep_events = "90d"', "")
+        assert '- keep_events = "90d"\n\nUpdated 1.' in await apply(unset)
+        for kept, is_set in ("2h", True), ("forever", False):
+            await command(site, "update", "kept", "--keep-events", kept)
+            assert ("keep_events" in tomllib.loads(await listed())["leaderboards"]["kept"]) == is_set

@@ -9,7 +9,6 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import sysconfig
 import urllib.request
 from contextlib import closing
 from pathlib import Path
@@ -208,7 +207,7 @@ def test_a_built_wheel_serves_outside_the_checkout_and_installs_valkey(tmp_path)
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     # With -S the checkout's editable install is not seen, while the libraries still are.
     env = {
-        "PYTHONPATH": f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}",
+        "PYTHONPATH": f"{tmp_path / 'site'}:{Path(psutil.__file__).parents[1]}",
         "PATH": str(tmp_path),
         "XDG_CACHE_HOME": str(tmp_path / "cache"),
     }

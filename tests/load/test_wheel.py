@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import sysconfig
 import tomllib
 import zipfile
 from importlib.metadata import distribution
@@ -26,7 +25,7 @@ def installed_with(requirements, extras=()):
 
 @pytest.mark.long
 def test_the_wheel_lacks_the_benchmarks_and_imports_without_dev_dependencies(tmp_path):
-    site, libraries = tmp_path / "site", Path(sysconfig.get_path("purelib"))
+    site, libraries = tmp_path / "site", Path(pytest.__file__).parents[1]
     [built] = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(built) as wheel:
         wheel.extractall(site)
@@ -47,4 +46,4 @@ def test_the_wheel_lacks_the_benchmarks_and_imports_without_dev_dependencies(tmp
     names = [".".join(one.with_suffix("").parts) for one in files if one.stem != "__main__"]
     done = importing(*(name.removesuffix(".__init__") for name in names))
     assert done.returncode == 0, done.stderr
-    assert "No module named 'httpx'" in importing("httpx").stderr
+    assert "No module named 'duckdb'" in importing("duckdb").stderr
