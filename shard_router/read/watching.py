@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from contextlib import suppress
+from time import monotonic
 
 from rankband import limits, metrics
 from rankband.errors import RankbandError, ResourceExhausted, Unavailable
@@ -87,17 +88,21 @@ class Watching:
         return self._topics[name]
 
     async def _follow(self, name: Hashable, topic: _Topic, read: ReadTop) -> None:
-        last_read, last_shown = None, None
+        last_read, last_shown, encoded, published_at = None, None, None, 0.0
         try:
             while topic.watchers and not self._is_closed:
-                if (top := await read()) != last_read and not self._is_closed:
+                top, shown = await read(), last_shown
+                if self._is_closed:
+                    break
+                if top != last_read:
                     last_read = top
                     page = pb.GetTopResponse.FromString(top) if isinstance(top, bytes) else top
                     update = pb.WatchTopResponse(board=page.board, entries=page.entries)
-                    encoded = update.SerializeToString()
-                    if (shown := _without_totals(update)) != last_shown:
-                        last_shown = shown
-                        topic.publish(encoded)
+                    encoded, shown = update.SerializeToString(), _without_totals(update)
+                is_due = shown != last_shown or monotonic() - published_at >= _QUIET_SECONDS
+                if is_due and encoded and encoded != topic.latest:
+                    last_shown, published_at = shown, monotonic()
+                    topic.publish(encoded)
                 await asyncio.sleep(_POLL_SECONDS)
         except RankbandError as error:
             topic.publish(error)
@@ -109,7 +114,7 @@ class Watching:
 
 
 def _without_totals(update: pb.WatchTopResponse) -> pb.WatchTopResponse:
-    """A newcomer at the bottom does not change the top."""
+    """A newcomer at the bottom does not change the top, and is told of only now and then."""
     update.board.ClearField("total_players")
     update.board.ClearField("as_of")
     for entry in update.entries:
