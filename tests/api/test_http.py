@@ -193,7 +193,7 @@ async def test_the_description_is_valid_and_its_page_needs_nothing_from_elsewher
     validate(description)
     assert {"/v1/scores", "/v1/boards/{leaderboard}/rank/{player}"} < description["paths"].keys()
     assert "//" not in page
-    for asset in re.findall(r'"(docs/[^"]+)"', page):
+    for asset in re.findall(r'"((?:docs|static)/[^"]+)"', page):
         assert (await http.get(f"/{asset}")).status_code == 200
 
 
@@ -203,3 +203,14 @@ async def test_head_of_a_watch_ends_and_leaves_the_connection_usable(either_site
     async with httpx.AsyncClient() as http:
         assert (await http.head(f"{url}/watch")).status_code == 200
         assert (await http.get(f"{url}/top")).status_code == 200
+
+
+async def test_a_page_may_end_in_a_slash_and_only_scripts_and_styles_are_static(http):
+    for path, page in ("/docs/", "/docs"), ("/boards/a%2Fb/?from=3", "/boards/a%2Fb?from=3"):
+        response = await http.get(path, follow_redirects=True)
+        assert (response.url.raw_path.decode(), response.status_code) == (page, 200)
+    assert (
+        (await http.get("/static/board/board.css")).headers["content-type"].startswith("text/css")
+    )
+    for name in "board.html", "board", "..%2Fapi.py":
+        check_error(await http.get(f"/static/{name}"), 404, "NOT_FOUND")
