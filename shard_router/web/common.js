@@ -89,7 +89,7 @@ export function periodName(period) {
 // These would turn round the text that follows them, or break out of a <bdi>.
 const DIRECTION_CONTROLS = /[\u202a-\u202e\u2066-\u2069\u2029\u0085\x1c-\x1e]/g;
 // U+2800 is the blank Braille cell.
-const BLANK = /^[\s\p{Cc}\p{Default_Ignorable_Code_Point}\u2800]*$/u;
+export const isBlank = (text) => /^[\s\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]*$/u.test(text);
 
 // Anyone's text, made unable to disturb what is around it. `isolated` is for a dialog or an <option>.
 export const userText = (text, attributes) => element("bdi", attributes, text.replace(DIRECTION_CONTROLS, ""));
@@ -97,8 +97,8 @@ export const isolated = (text) => `\u2068${text.replace(DIRECTION_CONTROLS, "")}
 
 // What to call an entry's player: never blank.
 export function nameOf({ display_name = "", player_id = "" }) {
-  if (!BLANK.test(display_name)) return display_name;
-  return !player_id ? "(erased)" : BLANK.test(player_id) ? "(no name)" : player_id;
+  if (!isBlank(display_name)) return display_name;
+  return !player_id ? "(erased)" : isBlank(player_id) ? "(no name)" : player_id;
 }
 
 // Requests
@@ -132,6 +132,8 @@ export async function withDeadline(seconds, outerSignal, work) {
     clearTimeout(timer);
     // Even a reply that has come is dropped, if what it was for is gone.
     signal.throwIfAborted();
+    // This closes a stream that was not read to its end.
+    deadline.abort();
   }
 }
 
@@ -145,6 +147,8 @@ export async function request(path, { query = {}, body, signal, key = savedKey()
   // Without "no-store", a browser holds a request back until an earlier one for the same URL ends.
   const options = { method: body ? "POST" : "GET", headers, signal, body: JSON.stringify(body), cache: "no-store" };
   const response = await fetch(url, options).catch(() => Promise.reject(noAnswer()));
+  // A CDN may answer for a server that is down.
+  if (response.headers.get("age") > DEADLINE_SECONDS) throw noAnswer();
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   const message = error?.message ?? `The server answered ${response.status}.`;

@@ -56,6 +56,9 @@ def running_firefox():
     options.set_preference("fission.autostart", False)
     options.set_preference("dom.ipc.processCount", 1)
     options.set_preference("dom.ipc.processPrelaunch.enabled", False)
+    # Drawing is most of what a test costs.
+    options.set_preference("ui.prefersReducedMotion", 1)
+    options.set_preference("layout.frame_rate", 10)
     libraries = {"LD_LIBRARY_PATH": str(FIREFOX / "lib")}
     driver = webdriver.FirefoxService(str(FIREFOX / "bin/geckodriver"), env=os.environ | libraries)
     with webdriver.Firefox(options, driver) as browser:
@@ -174,16 +177,17 @@ class Page:
     def texts(self, selector):
         """Of each match that is on show."""
         shown = "[...document.querySelectorAll(arguments[0])].filter((e) => e.checkVisibility())"
-        return self.run(f"{shown}.map((found) => found.innerText)", selector)
+        text = "(e) => (e.matches('select') ? e.textContent : e.innerText)"
+        return self.run(f"{shown}.map({text})", selector)
 
     async def shows(self, selector, *texts, without=()):
         """Waits until the first match that is on show has all these texts."""
         shown = []
 
         async def is_there():
-            # A page that is being left cannot be asked.
+            # A page that is being left gives an error, or nothing.
             with suppress(WebDriverException):
-                shown[:] = (await self.texts(selector))[:1]
+                shown[:] = (await self.texts(selector) or [])[:1]
             is_rid = not any(text in one for one in shown for text in without)
             return shown and is_rid and all(text in shown[0] for text in texts)
 
