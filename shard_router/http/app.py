@@ -47,7 +47,8 @@ _CODES = {
 _PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _OPEN = _PRIVATE | {"access-control-allow-origin": "*"}
 _SHARED = _OPEN | {
-    "cache-control": "public, s-maxage=1, stale-if-error=600",
+    # Not s-maxage, which forbids a shared cache to serve anything stale (RFC 9111, 5.2.2.10).
+    "cache-control": "public, max-age=1, stale-if-error=600",
     "vary": "Authorization",
     "access-control-expose-headers": "ETag",
 }

@@ -83,7 +83,7 @@ async def test_scores_go_in_and_the_same_replies_come_out_as_over_grpc(api, http
 async def test_only_a_public_top_is_cached_and_only_public_reads_cross_origins(api, http):
     public, private = await (await api.create(public=True)).fill(2), await api.create()
     top = await http.get(url := f"/v1/boards/{public.name}/top")
-    assert re.fullmatch(r"public, s-maxage=1, stale-if-error=\d+", top.headers["cache-control"])
+    assert re.fullmatch(r"public, max-age=1, stale-if-error=\d+", top.headers["cache-control"])
     assert top.headers["vary"] == "Authorization"
     tag = {"if-none-match": f'"other", W/{top.headers["etag"]}'}
     unchanged = await http.get(url, headers=tag)
