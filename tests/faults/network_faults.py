@@ -7,6 +7,7 @@ from functools import partial
 
 from faults.injection import Injector
 
+_PATIENCE_SECONDS = 60
 _LINK_FAULTS = {
     "cut off": {"loss": 1},
     "cut off one way": {"loss": 1, "both_ways": False},
@@ -72,9 +73,19 @@ class NetworkInjector(Injector):
                         away.enter_context(self._apart([old], loss=1))
                     await asyncio.sleep(rng.uniform(1, 5))
                     await site.promote()
-                    await asyncio.sleep(8)
+                    await asyncio.gather(asyncio.sleep(8), self._until_writes_resume())
                 await asyncio.sleep(rng.uniform(2, 4))
                 await site.renew_standby()
+
+    async def _until_writes_resume(self):
+        history = self.history
+        began, before = history.now(), history.calls["SubmitScores", "OK"]
+        while history.calls["SubmitScores", "OK"] == before:
+            if history.now() - began > _PATIENCE_SECONDS:
+                history.complain("no write is acknowledged after a failover")
+                return
+            await asyncio.sleep(0.05)
+        print(f"writes resumed {history.now() - began:.1f} s after a promotion")
 
 
 def _names(parts):
