@@ -212,7 +212,7 @@ async def routes_behind(http):
 
 async def http_outcome(http, route, board, key):
     verb, path = route.split()
-    url = path.format(leaderboard=board.name, player="p0", path="swagger-ui.css", name="board.js")
+    url = path.format(leaderboard=board.name, player="p0", path="swagger-ui.css", name="common.js")
     body = {
         "POST /v1/ranks": {"player_id": "p0", "boards": [board.ref]},
         "POST /v1/scores": {"leaderboard": board.name, "events": []},

@@ -218,4 +218,6 @@ async def test_a_file_is_applied_whole_or_not_at_all(tmp_path):
         assert '- keep_events = "90d"\n\nUpdated 1.' in await apply(unset)
         for kept, is_set in ("2h", True), ("forever", False):
             await command(site, "update", "kept", "--keep-events", kept)
-            assert ("keep_events" in tomllib.loads(await listed())["leaderboards"]["kept"]) == is_set
+            assert (
+                "keep_events" in tomllib.loads(await listed())["leaderboards"]["kept"]
+            ) == is_set

@@ -232,7 +232,7 @@ async def test_the_demo_plays_and_its_advice_works():
             assert line
             if line.startswith("  "):
                 advice.append(line.split()[1:])
-        assert len(advice) == 7
+        assert len(advice) == 9
         for arguments in advice:
             run(*arguments)
         before = json.loads(run("top", "arena", "-n", 1000, "--json"))
