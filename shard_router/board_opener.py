@@ -9,6 +9,7 @@ import time
 from band_rebalancer.plan import SMALL_BOARD
 from coordinator.backends import Backends
 from coordinator.generations import Generations
+from rankband.model.bands import BandTable
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
@@ -24,6 +25,7 @@ class BoardOpener:
         self._board = board
         self._tasks = tasks
         self._asked_at: float | None = None
+        self._loading: BandTable | None = None
         self._attempt: asyncio.Task[None] | None = None
 
     def ask(self, leaderboard: Leaderboard) -> None:
@@ -31,11 +33,13 @@ class BoardOpener:
         backends.topology.report_trouble(self._board.id)
         if not (backends.is_cluster and backends.topology.me.writes):
             return
-        if self._asked_at is None:
-            self._asked_at = now
         generations = Generations(backends, leaderboard, self._board)
+        loading = generations.layout().loading
+        # Each load gets the whole wait, or on a slow machine two loaders keep undoing each other.
+        if self._asked_at is None or (loading and loading != self._loading):
+            self._asked_at, self._loading = now, loading
         patience = _WAIT_FOR_THE_LEADER_SECONDS if backends.topology.leader or self._attempt else 0
-        if generations.layout().loading:
+        if loading:
             patience = _WAIT_FOR_A_LOAD_SECONDS
         if now - self._asked_at >= patience and (not self._attempt or self._attempt.done()):
             self._asked_at = now

@@ -18,7 +18,7 @@ from rankband.limits import INT64_MAX
 _OK = "OK"
 _FIRST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.05
-_SECONDS_PER_JOB, _LONGEST_GATHERING_SECONDS = 0.0005, 0.25
+_SECONDS_PER_JOB, _GATHERING_SECONDS = 0.0005, 0.25
 
 
 class JobKind(StrEnum):
@@ -96,7 +96,7 @@ class JobStore:
     def __init__(self, servers: Servers) -> None:
         self._read, self._edit = servers.home.read, servers.edit
         self._awaited = Counter[int]()
-        self._poll: asyncio.Future[dict[int, Row]] | None = None
+        self._poll: asyncio.Future[dict[int, Row] | Exception] | None = None
 
     async def add(self, board_ids: Iterable[int], kind: JobKind, request: bytes) -> list[int]:
         values = json.dumps(board_ids := list(board_ids)), kind.value, request
@@ -163,16 +163,19 @@ class JobStore:
     async def _states_of(self, ids: list[int]) -> dict[int, Row]:
         """Hundreds of callers can be waiting, so they share a read."""
 
-        async def poll() -> dict[int, Row]:
-            await asyncio.sleep(
-                min(len(self._awaited) * _SECONDS_PER_JOB, _LONGEST_GATHERING_SECONDS)
-            )
+        async def poll() -> dict[int, Row] | Exception:
+            """It gives its failure, since all who waited for it may have left."""
+            await asyncio.sleep(min(len(self._awaited) * _SECONDS_PER_JOB, _GATHERING_SECONDS))
             self._poll = None
-            rows = await self._read(partial(_read_results, list(self._awaited)))
+            try:
+                rows = await self._read(partial(_read_results, list(self._awaited)))
+            except Exception as error:
+                return error
             return {row[0]: row[1:] for row in rows}
 
         self._poll = self._poll or asyncio.ensure_future(poll())
-        found = await asyncio.shield(self._poll)
+        if isinstance(found := await asyncio.shield(self._poll), Exception):
+            raise found
         if not all(map(found.__contains__, ids)):
             raise Unavailable("the job ended, but its result is no longer kept")
         return {id: found[id] for id in ids}

@@ -21,7 +21,7 @@ class Bystanders:
     """The heavy player has `events` events, and another is on a leaderboard for every 500."""
 
     def __init__(self, site, events):
-        self.site, self.events = site, events
+        self.site, self.events, self.veteran = site, events, None
 
     async def run(self):
         """Gives each nuisance with how long it took, the longest wait, and what else went wrong."""
@@ -63,6 +63,10 @@ class Bystanders:
             (self.replace_friends, None),
             (self.erase_heavy_player, self.add_heavy_player),
             (self.erase_wide_player, self.add_wide_player),
+            (self.search_names, self.add_names),
+            (self.move_home, self.add_veteran),
+            (self.prune, self.add_veteran),
+            (self.merge, self.add_pruned_veteran),
         ]
 
     async def best_of_a_few(self, nuisance, preparation):
@@ -118,6 +122,27 @@ class Bystanders:
     async def add_wide_player(self):
         for number in range(self.events // _EVENTS_PER_LEADERBOARD):
             await (await self.api.create(id=f"small-{number}")).submit("wide", 1)
+
+    async def add_names(self):
+        profiles = [{"player_id": f"named-{n}", "display_name": "Kim"} for n in range(2_000)]
+        await self.api.PutProfiles(profiles=profiles)
+
+    async def add_veteran(self):
+        """Another heavy player, whose events are old and still in the ledger."""
+        if self.veteran and (await self.aged.history(self.veteran, limit=1)).events:
+            return
+        self.veteran, at = f"veteran-{time.time_ns()}", int((time.time() - 86_400) * 10**6)
+        self.aged = await self.api.create(
+            id=self.veteran, partitions=2, regions=["a", "b"], region_rule="REGION_RULE_HOME"
+        )
+        for first in range(0, self.events, 5_000):
+            some = range(self.events)[first : first + 5_000]
+            await self.aged.submit_all([event(self.veteran, 1, at=at) for _ in some])
+
+    async def add_pruned_veteran(self):
+        if not (self.veteran and (await self.aged.rank(self.veteran)).HasField("entry")):
+            await self.add_veteran()
+            await self.prune()
 
     async def refuse_an_admin_call(self):
         """a delete that is refused"""
@@ -210,3 +235,32 @@ class Bystanders:
     async def erase_wide_player(self):
         """the erasure of the player who is on many leaderboards"""
         await self.api.ErasePlayer(player_id="wide")
+
+    async def search_names(self):
+        """20 keyless searches for a name that 2,000 players have"""
+        find = self.api.with_key(None).FindPlayers
+        pages = await asyncio.gather(*(find(board=self.loud.ref, name="kim") for _ in range(20)))
+        assert all(page.next_page_token for page in pages)
+
+    async def move_home(self):
+        """a heavy player's moves between home regions"""
+        for region in "ab":
+            await self.api.PutProfiles(profiles=[{"player_id": self.veteran, "region": region}])
+        assert await self.aged.of("", "b").listing() == [(self.veteran, 1, self.events)]
+
+    async def prune(self):
+        """the pruning of their events"""
+        rules = {"id": self.aged.name, "keep_events": {"seconds": 3_600}}
+        await self.api.UpdateLeaderboard(leaderboard=rules, update_mask={"paths": ["keep_events"]})
+
+        async def is_pruned():
+            await asyncio.sleep(1)
+            return not (await self.aged.history(self.veteran, limit=1)).events
+
+        await eventually(is_pruned, _JOB_SECONDS)
+
+    async def merge(self):
+        """their merge, which first puts those events back"""
+        account = f"{self.veteran}-account"
+        await self.api.MergePlayers(from_player_id=self.veteran, into_player_id=account)
+        assert await self.aged.listing() == [(account, 1, self.events)]
