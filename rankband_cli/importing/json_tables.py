@@ -18,11 +18,11 @@ from rankband_cli.importing.table import Row, Table, TextTable
 type OnBadRow = Callable[[int, str], None]
 
 # Numbers stay as they are written, so that none is rounded. NaN is how pandas says "missing".
-_decode = json.JSONDecoder(
+_raw_decode = json.JSONDecoder(
     parse_int=str,
     parse_float=number_cell,
     parse_constant={"NaN": None, "Infinity": "Infinity", "-Infinity": "-Infinity"}.get,
-).decode
+).raw_decode
 _NOT_JSON = ValueError, ArithmeticError, RecursionError
 _FIRST_LINE_BYTES = 1 << 20
 _LAYOUTS_REMEMBERED = 1 << 10
@@ -128,6 +128,14 @@ def holds_lines(file: IO[bytes], needed: Sequence[str]) -> bool:
     except _NOT_JSON:
         return False
     return any(_fields_among(fields, needed)) and any(lines)
+
+
+def _decode(line: str) -> Any:
+    """As the decoder's own `decode`, which is slow to skip white space."""
+    value, end = _raw_decode(text := line.strip())
+    if end < len(text):
+        raise ValueError("more follows it")
+    return value
 
 
 def _find_fields(lines: Iterator[str], scratch: IO[str], needed: Sequence[str]) -> list[str]:

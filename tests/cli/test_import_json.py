@@ -43,6 +43,12 @@ def test_lines_in_a_json_file_are_judged_one_by_one():
     assert (found.scores, [line for line, _ in found.failed]) == (SCORES, [2])
 
 
+def test_two_objects_on_a_line_are_a_bad_line():
+    one = json.dumps(ROWS[0])
+    found = read(f" {one}\t\n{one}{one}", "jsonl")
+    assert (found.scores, [line for line, _ in found.failed]) == (SCORES[:1], [2])
+
+
 def test_one_of_several_arrays_is_chosen(rankband, tmp_path):
     (file := tmp_path / "x.json").write_text(json.dumps({"blitz": ROWS, "all": {"time": ROWS[:1]}}))
     rankband("create", "arrays")
