@@ -1,6 +1,7 @@
 """The examples in the docs run as written."""
 
 import asyncio
+import contextlib
 import re
 import shlex
 import subprocess
@@ -45,7 +46,7 @@ START, *CODE = re.findall(r"```python\n(.*?)```", RECIPES, re.S)
     list(zip(CODE, re.findall(r"```text\n(.*?)```", RECIPES, re.S), strict=True)),
     ids=re.findall(r"^## (.*)", RECIPES, re.M),
 )
-async def test_a_recipe_prints_what_the_page_says(rankband, servers, code, printed):
+async def test_a_recipe_prints_what_the_page_says(rankband, servers, tmp_path, code, printed):
     url = f"redis://:{PASSWORD}@{(await servers.shared('node')).address}"
     with redis.Redis.from_url(url) as old:
         old.zadd("old-scores", {f"player {n}": n for n in range(2_500)})
@@ -53,3 +54,15 @@ async def test_a_recipe_prints_what_the_page_says(rankband, servers, code, print
     env = {"RANKBAND_ADDRESS": rankband.address, "RANKBAND_KEY": key, "OLD_REDIS_URL": url}
     command = [sys.executable, "-c", START + code]
     assert await asyncio.to_thread(subprocess.check_output, command, env=env, text=True) == printed
+    if code is CODE[0]:
+        check_the_racing_session(rankband, tmp_path)
+
+
+def check_the_racing_session(rankband, folder):
+    session = re.search(r"```console\n(.*?)```", RECIPES, re.S)[1]
+    (_, rows), *steps = re.findall(r"^\$ \w+ (.*)\n((?:[^$].*\n)*)", session, re.M)
+    (folder / "race.csv").write_text(rows)
+    assert steps
+    with contextlib.chdir(folder):
+        for command, shown in steps:
+            assert shown in rankband(*shlex.split(command)).output

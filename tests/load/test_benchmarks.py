@@ -144,6 +144,14 @@ def test_each_call_is_answered_rightly_through_every_interface():
 
 
 @pytest.mark.long
+def test_every_format_is_compared_with_csv():
+    figures = figures_of(run("import", "--formats", "--thousands", 1))
+    assert list(figures) == ["csv", "parquet", "jsonl", "json", "xlsx"]
+    for seconds, multiple, _ in figures.values():
+        assert multiple == pytest.approx(seconds / figures["csv"][0], rel=0.05)
+
+
+@pytest.mark.long
 def test_every_import_arrives_whole():
     figures = figures_of(run("import", "--thousands", 1))
     batched, _ = figures.pop("SubmitScores, four callers")
