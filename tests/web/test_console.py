@@ -295,7 +295,7 @@ async def test_a_void_or_ban_in_an_outage_fails_beside_its_button(page, console,
         await page.agree(f"{row} button")
         await page.shows(f"{row} .problem", "does not answer")
         assert await page.is_in_view(f"{row} .problem")
-    await page.click(f"{row} .problem button")
+    await page.agree(f"{row} .problem button")
     await page.shows(row, "voided")
     await page.shows("#standing", "with 19")
 
@@ -386,7 +386,9 @@ async def test_a_finished_day_has_its_table_revisions_and_results(page, console,
     await console(board)
     await has(page, "#period [value='2026-08-03']")
     await page.choose("#period", "2026-08-03")
-    await page.shows("#top", "Frozen", "Mon, Aug 3, 2026", "revision 1", "Winnie", without=["doped"])
+    await page.shows(
+        "#top", "Frozen", "Mon, Aug 3, 2026", "revision 1", "Winnie", without=["doped"]
+    )
     await page.shows("#results", "winner", without=["doped"])
     await page.choose("#revision", "0")
     await page.shows("#results", "doped", "winner")

@@ -1,5 +1,5 @@
 // Events as rows, for a player's history and for the queue of flagged ones.
-import { isolated, moment, number, score, userText } from "../common.js";
+import { element, isolated, moment, number, score, userText } from "../common.js";
 import { badge, buttons, change } from "./parts.js";
 
 export const REVISIONS = "Frozen boards that this changes get a new revision.";
@@ -33,7 +33,7 @@ export function eventColumns(scope, { leaderboard, format }, onChange) {
     format.has_subscore && ["Subscore", ({ event }) => number(event.subscore), "number"],
     format.regions.length > 0 && ["Region", ({ event }) => text(event.region)],
     format.has_groups && ["Groups", ({ event }) => text(event.groups.join(", ")), "wraps"],
-    ["Metadata", ({ event }) => text(event.metadata), "wide"],
+    ["Metadata", ({ event }) => event.metadata && element("code", {}, userText(event.metadata)), "wide"],
     ["State", ({ event }) => stateOf(event)],
     ["", actions, "actions"],
   ];

@@ -40,6 +40,7 @@ export class Table {
   #body = element("tbody");
   #table;
   #empty;
+  #emptyText;
   #shown;
 
   constructor(columns, { empty, stacks = true } = {}) {
@@ -48,14 +49,14 @@ export class Table {
     const head = element("thead", {}, element("tr", {}, ...heads));
     this.#table = element("table", { class: stacks && "stacks", hidden: true }, head, this.#body);
     this.#empty = summary("Loading…");
-    this.emptyText = empty;
+    this.#emptyText = empty;
     this.element = element("div", { class: "scrolls" }, this.#table, this.#empty);
   }
 
   // A cell gets a function that puts another item in its row's place.
   #row(item) {
     const replace = (other) => row.replaceWith(this.#row(other));
-    const cell = ([title, fill, kind]) => element("td", { class: kind, "data-title": title }, ...[fill(item, replace)].flat());
+    const cell = ([title, fill, kind]) => element("td", { class: kind, "data-title": title.textContent ?? title }, ...[fill(item, replace)].flat());
     const row = element("tr", {}, ...this.#columns.map(cell));
     return row;
   }
@@ -63,7 +64,7 @@ export class Table {
   add(items) {
     this.#body.append(...items.map((item) => this.#row(item)));
     this.#table.hidden = !this.#body.hasChildNodes();
-    say(this.#empty, this.#table.hidden && this.emptyText);
+    say(this.#empty, this.#table.hidden && this.#emptyText);
   }
 
   // Rows that have not changed are left alone, and so are the focus and the selection in them.
@@ -108,6 +109,8 @@ export function buttons(scope, ...choices) {
   const action = scope.action(problem, { onError });
   const made = choices.filter(Boolean).map(({ text, kind, type = "button", question, work }) => {
     async function attempt(signal) {
+      // Also before another try, since a field may have been edited.
+      if (question && !confirm(question())) return;
       outcome.textContent = "Working…";
       let sentence;
       try {
@@ -118,8 +121,7 @@ export function buttons(scope, ...choices) {
     }
     function onclick(event) {
       event.preventDefault();
-      if (action.isRunning || event.target.form?.reportValidity() === false) return;
-      if (!question || confirm(question())) action.run(attempt);
+      if (!action.isRunning && event.target.form?.reportValidity() !== false) action.run(attempt);
     }
     return element("button", { type, class: kind, onclick }, text);
   });

@@ -12,12 +12,16 @@ const MOVES = new Map([
 // The columns for items that have an `entry`.
 function entryColumns({ address, format, ref }, areGroups) {
   const name = (entry) => (areGroups ? link({ ...address, totals: "", group: entry.player_id }, userText(entry.player_id)) : playerLink(ref, entry));
+  const subscore = (text) => format.has_subscore && element("span", { class: "subscore" }, text);
   const note = ({ move, tier }) => (MOVES.has(move) ? badge(...MOVES.get(move)) : tier && badge(userText(tier)));
   return [
     ["Rank", ({ entry }) => number(entry.rank), "number"],
     [areGroups ? "Group" : "Player", ({ entry }) => [name(entry), note(entry)], "wide name"],
-    ["Score", ({ entry }) => (entry.unscored ? "–" : score(entry.score, format)), "number"],
-    format.has_subscore && ["Subscore", ({ entry }) => number(entry.subscore), "number"],
+    [
+      element("span", {}, "Score", subscore("Subscore")),
+      ({ entry }) => (entry.unscored ? "–" : [score(entry.score, format), subscore(number(entry.subscore))]),
+      "number",
+    ],
   ];
 }
 
@@ -29,7 +33,7 @@ function describe(board, noun, format) {
     count(board.total_players, noun),
     board.frozen && `revision ${board.revision}`,
     board.stale && `as of ${time(board.as_of)}`,
-    board.ends_at && `until ${time(board.ends_at)}`,
+    board.ends_at && `${board.frozen ? "ended" : "ends"} ${time(board.ends_at)}`,
   ];
   return [state, " ", facts.filter(Boolean).join(" · "), board.division && " · division ", board.division && userText(board.division)];
 }

@@ -52,7 +52,7 @@ function showStatus({ ready, version, cluster, nodes, warnings, failing_work }) 
   const state = !ready ? badge("Not ready", "bad") : alarms.length ? badge("Needs attention", "warn") : badge("Ready", "good");
   const roles = cluster ? [`leader ${cluster.leader || "none"}`, count(cluster.routers.length, "router")] : ["one process"];
   say($("service"), state, " ", [version, ...roles, count(nodes.length, "node")].join(" · "));
-  if (alarms.length > MOST_ALARMS) alarms.push(`and ${alarms.splice(MOST_ALARMS - 1).length} more, which \`rankband status\` lists`);
+  if (alarms.length > MOST_ALARMS) alarms.push(`and ${alarms.splice(MOST_ALARMS - 1).length} more, which “rankband status” lists`);
   // A screen reader would say them again at each change.
   if ($("alarms").textContent !== alarms.join("")) say($("alarms"), ...alarms.map((text) => element("li", {}, userText(text))));
 }

@@ -1,5 +1,5 @@
 // Webhooks, and how their deliveries are going.
-import { admin, count, number, userText } from "../common.js";
+import { admin, count, element, number, userText } from "../common.js";
 import { badge, buttons, card, change, keptById, problemLine, Table, withId } from "./parts.js";
 import { POLL_DEADLINE_SECONDS } from "./scope.js";
 
@@ -36,7 +36,7 @@ export function webhooksView(scope) {
       ["Deliveries", state, "wide"],
       ["", keptById(actions), "actions"],
     ],
-    { empty: "There is no webhook. `rankband webhooks create URL` makes one." },
+    { empty: element("span", {}, "There is no webhook. ", element("code", {}, "rankband webhooks create URL"), " makes one.") },
   );
   const problem = problemLine();
   const askNow = scope.poll({ problem, figures: table.element }, async (signal) => {
