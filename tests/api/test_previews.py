@@ -1,10 +1,11 @@
 """A rebalance that is confirmed does what its dry run showed, or nothing."""
 
+import asyncio
 import json
 
 import pytest
 
-from support.harness import event, eventually, refused
+from support.harness import command, event, eventually, refused
 from support.marks import long_on_a_cluster
 
 pytestmark = long_on_a_cluster
@@ -49,6 +50,21 @@ async def test_a_preview_that_no_longer_holds_is_refused(shared_site, board):
     await refuses("another leaderboard", create_again)
     await refuses("a new period", lambda: api.Rollover(leaderboard=board.name, period="season-1"))
     await refuses("grown from 0 players to 1,001", lambda: board.fill(1001))
+
+
+async def test_the_command_does_what_it_asked_about_or_nothing(shared_site, board, monkeypatch):
+    loop = asyncio.get_running_loop()
+
+    async def roll_over():
+        await shared_site.api.Rollover(leaderboard=board.name, period="season-1")
+
+    def hesitate(*_):
+        asyncio.run_coroutine_threadsafe(roll_over(), loop).result()
+
+    monkeypatch.setattr("rankband_cli.commands.operations.will_ask", lambda yes: True)
+    monkeypatch.setattr("rankband_cli.commands.operations.confirm", hesitate)
+    result = await command(shared_site, "rebalance", board.name, "--bands", 6, "--now", status=1)
+    assert "a new period has begun" in result.output
 
 
 async def test_a_damaged_plan_is_refused(board):

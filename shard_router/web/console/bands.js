@@ -1,6 +1,6 @@
 // Where a live board lies: its bands as a chart, and each node's share.
-import { axisFor, drawBands, drawHistogram } from "../chart.js";
 import { boardPath, call, count, element, number, say, userText } from "../common.js";
+import { axisFor, drawBands, drawHistogram } from "./chart.js";
 import { badge, card, problemLine, summary, Table, withId } from "./parts.js";
 import { POLL_DEADLINE_SECONDS } from "./scope.js";
 

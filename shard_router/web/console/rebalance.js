@@ -1,7 +1,7 @@
 // Previewing a rebalance, and confirming it. The service does exactly the previewed plan, or refuses.
-import { drawBands } from "../chart.js";
 import { admin, count, element, number, periodName, say, userText } from "../common.js";
 import { colorsOf } from "./bands.js";
+import { drawBands } from "./chart.js";
 import { buttons, card, change, field, form, problemLine, progress, summary, withId } from "./parts.js";
 
 const PREVIEW_DEADLINE_SECONDS = 20;

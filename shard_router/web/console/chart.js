@@ -1,5 +1,5 @@
 // A board's score histogram with the band edges on it, and below it the bands by their players.
-import { count, element, number, score } from "./common.js";
+import { count, element, number, score } from "../common.js";
 
 const BUCKETS = 60;
 const HEIGHT = 190;
