@@ -521,7 +521,7 @@ async def test_a_waiting_job_is_listed_and_cancelled(page, console, api, shared_
     assert outcome.code().name == "ABORTED"
 
 
-@long_on_a_cluster
+@pytest.mark.long
 async def test_a_failing_webhook_is_shown_tested_and_delivered_again(
     page, console, api, shared_site
 ):
