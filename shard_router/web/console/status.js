@@ -46,7 +46,6 @@ function showStatus({ ready, version, cluster, nodes, warnings, failing_work }) 
     ...nodes.filter(({ up }) => !up).map(({ name, problem }) => problem || `${name} is down`),
     cluster && !cluster.zookeeper_up && "ZooKeeper is down",
     cluster && !cluster.leader && "no coordinator leads, so no job runs",
-    ...(cluster?.ledger_servers_up ?? []).map((isUp, index) => !isUp && `ledger server ${index + 1} does not answer`),
     ...failing_work,
   ].filter(Boolean);
   const state = !ready ? badge("Not ready", "bad") : alarms.length ? badge("Needs attention", "warn") : badge("Ready", "good");
