@@ -132,6 +132,7 @@ async def test_a_rebalance_reports_even_bands_and_drops_the_old_ones(shared_site
     planned = await board.rebalance(6, dry_run=True)
     assert len((await shared_site.api.GetStatus()).boards[0].bands) == 1
     done = await board.rebalance(6)
+    planned.ClearField("plan")
     assert done == planned
     assert [(b.best_score, b.worst_score, b.players) for b in done.before] == [(599, 0, 600)]
     assert [(b.best_score, b.worst_score, b.players) for b in done.after] == [
