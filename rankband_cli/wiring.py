@@ -30,6 +30,7 @@ from shard_router.transport.siblings import SharedMetrics, Worker
 from shard_router.transport.tls import KeyPair
 
 _CALLS_FINISH_SECONDS = 5.0
+_HEALTH_SECONDS, _UNREADY_HEALTH_SECONDS = 0.25, 0.05
 _POLL_SECONDS = 0.01
 _UNSENT_BYTES = 64 << 10
 
@@ -128,8 +129,16 @@ async def serving(
             await server.listen(also_plain, None)
         stack.push_async_callback(health.stop)
         stack.callback(api.watching.close)
-        health.repeat("reporting health", server.report_health, 0.05)
+        health.start("reporting health", _report_health(server, is_ready))
         yield bound
+
+
+async def _report_health(server: GrpcServer, is_ready: Callable[[], bool]) -> None:
+    """Often only while callers wait for it, since each look wakes an idle process."""
+    while True:
+        pause = _HEALTH_SECONDS if is_ready() else _UNREADY_HEALTH_SECONDS
+        await server.report_health()
+        await asyncio.sleep(pause)
 
 
 async def save_first_key(ledger: Ledger, secret: str, now: int) -> None:

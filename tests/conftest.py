@@ -1,6 +1,9 @@
 import gc
 import os
-from contextlib import AsyncExitStack, nullcontext
+import shutil
+import tempfile
+from contextlib import AsyncExitStack, contextmanager, nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,7 @@ from support.marks import mark_long_cases
 from support.servers import PASSWORD, Servers, new_database
 
 MONDAY_NOON = "2026-08-03T12:00Z"
+MEMORY, MEMORY_BYTES = Path("/dev/shm"), 6 << 30
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -65,12 +69,25 @@ def pulses_between_moves():
         yield
 
 
+@contextmanager
+def in_memory_if_possible(folder):
+    """Each cluster makes and drops hundreds of PostgreSQL's files. Logs end up in `folder`."""
+    if not (MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > MEMORY_BYTES):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="rankband-tests-", dir=MEMORY) as scratch:
+        yield Path(scratch)
+        for log in Path(scratch).glob("*/log"):
+            shutil.copyfile(log, folder / f"{log.parent.name}.log")
+
+
 @pytest.fixture(scope="session")
 async def servers(tmp_path_factory):
     """Where every test gets its PostgreSQL, its ZooKeeper and a cluster's nodes."""
-    servers = Servers(tmp_path_factory.mktemp("servers"))
-    yield servers
-    await servers.close()
+    with in_memory_if_possible(tmp_path_factory.mktemp("servers")) as folder:
+        servers = Servers(folder)
+        yield servers
+        await servers.close()
 
 
 def start(kind, servers, folder, **settings):

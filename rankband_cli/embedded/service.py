@@ -124,7 +124,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
         router = Router(backends, Peers(topology, "", None, tasks), tasks)
 
         await _wait_for_nodes(nodes, children)
-        tasks.repeat("restarting nodes", children.restart_dead, 0.1)
+        tasks.repeat("restarting nodes", children.restart_dead, 0.25)
         await router.following.start()
         leader.start()
         # This machine's commands use loopback, which the certificate or the host may not cover.

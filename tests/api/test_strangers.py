@@ -104,7 +104,9 @@ class Target:
 
     async def count(self, metric, **labels):
         async with self.http() as http:
-            families = text_string_to_metric_families((await http.get("/metrics")).text)
+            lines = (await http.get("/metrics")).text.splitlines()
+        # It is asked again and again, and the parser is slow.
+        families = text_string_to_metric_families("\n".join(one for one in lines if metric in one))
         return sum(
             sample.value
             for family in families
