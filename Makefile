@@ -16,11 +16,12 @@ demo: .venv/installed
 cluster: .venv/installed
 	@$(BIN)/rankband local-cluster $(ARGS)
 
-test: $(TOOLS)/installed
+# The fault run goes alone: starved of CPU, it cannot bring all of its faults about.
+test: .venv/compiled
 	$(BIN)/pytest -m 'not long' -n 4 --dist loadfile --no-loadscope-reorder --ignore tests/faults/test_fault_runs.py
-	$(BIN)/pytest -m 'not long' -n 2 --dist worksteal tests/faults/test_fault_runs.py
+	$(BIN)/pytest -m 'not long' tests/faults/test_fault_runs.py
 
-test-long: $(TOOLS)/installed
+test-long: .venv/compiled
 	$(BIN)/pytest -m long -n 2 --dist worksteal
 
 install: .venv/installed
@@ -68,8 +69,13 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-compile -e '.[dev]'
 	@touch $@ .venv/installed
+
+# Compiles only what the tests import, which is a fraction of what is installed, and only once.
+.venv/compiled: $(TOOLS)/installed
+	$(BIN)/pytest --collect-only -qq
+	@touch $@
 
 $(TOOLS)/installed: .venv/dev-installed tools/install.py
 	$(BIN)/python tools/install.py $(TOOLS)

@@ -14,7 +14,7 @@ from benchmarks.boards import cluster_option, players_option, without_failures
 from benchmarks.markdown import table
 from benchmarks.probes import memory_mib
 from loadtest.driver import BANDS, Driver, wait_until_frozen
-from loadtest.generator.wire import OK, Call, Generator, call_of
+from loadtest.generator.wire import OK, Call, Generator, call_of, rows_where
 from loadtest.players import spread_scores
 from loadtest.service import OwnService, own_service
 from rankband import Client, event
@@ -111,7 +111,8 @@ class Life:
             finally:
                 done.set()
         timings = without_failures(traffic.result()).timings
-        return seconds, 1e3 * float(np.percentile(timings["latency"][timings["kind"] == _READ], 99))
+        reads = rows_where(timings, timings["kind"] == _READ)
+        return seconds, 1e3 * float(np.percentile(reads["latency"], 99))
 
     def _reads(self) -> Iterator[tuple[pb.GetRankRequest, int]]:
         """Each with its right answer. Made many at a time, or that would show in latency."""

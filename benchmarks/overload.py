@@ -9,6 +9,7 @@ from functools import partial
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.boards import cluster_option, players_option, stock_board, warm_up
 from benchmarks.markdown import table
@@ -45,18 +46,20 @@ class Trial:
     # Of the largest router: before, at most in each step, and at most while the last calls ended.
     memory_mib: Sequence[int]
 
+    def _rate(self, calls: wire.Timings, delay: str) -> float:
+        """Of those whose `delay` ended while the load lasted."""
+        ends = _seconds(calls, "due") + _seconds(calls, delay)
+        return int(np.count_nonzero(ends < self.seconds)) / self.seconds
+
     def figures(self) -> dict[str, object]:
         capacity, outcome = self.closed.per_second, self.overloaded
         timings = outcome.timings
-        sent = timings[timings["status"] != wire.NOT_SENT]
-        offered, arrived = (
-            np.count_nonzero(some["due"] + some["late"] < self.seconds) / self.seconds
-            for some in (timings, sent)
-        )
-        accepted = timings[timings["status"] == wire.OK]
-        refused = timings[timings["status"] == wire.RESOURCE_EXHAUSTED]
+        sent = wire.rows_where(timings, timings["status"] != wire.NOT_SENT)
+        offered, arrived = self._rate(timings, "late"), self._rate(sent, "late")
+        accepted = wire.rows_where(timings, timings["status"] == wire.OK)
+        refused = wire.rows_where(timings, timings["status"] == wire.RESOURCE_EXHAUSTED)
         # What a queue gives back after the load has stopped was not served under it.
-        served = np.count_nonzero(accepted["due"] + accepted["latency"] < self.seconds)
+        served = self._rate(accepted, "latency")
         generator_share = outcome.cpu_seconds / self.seconds
         was_limit = (
             offered < _ENOUGH_OFFERED * self.multiple * capacity
@@ -68,10 +71,10 @@ class Trial:
             "offered, calls/s": round(offered),
             "offered, over capacity": f"{offered / capacity:.1f}",
             "let through by HTTP/2, over capacity": f"{arrived / capacity:.1f}",
-            "throughput kept": f"{served / self.seconds / capacity:.0%}",
+            "throughput kept": f"{served / capacity:.0%}",
             "failures": _failures(outcome),
-            "refused after, p50 / p99 ms": _percentiles(refused["latency"] - refused["late"]),
-            "answered after, p50 / p99 ms": _percentiles(accepted["latency"] - accepted["late"]),
+            "refused after, p50 / p99 ms": _percentiles(_since_sent(refused)),
+            "answered after, p50 / p99 ms": _percentiles(_since_sent(accepted)),
             "sent late by, p50 / p99 ms": _percentiles(sent["late"]),
             "the generator was the limit": "yes" if was_limit else "no",
             "generator's share of a core, at capacity": (
@@ -87,6 +90,15 @@ class Trial:
 def _failures(outcome: wire.Outcome) -> str:
     failed = (f"{n:,} {status}" for status, n in outcome.statuses.most_common() if status != "OK")
     return ", ".join(failed) or "none"
+
+
+def _seconds(calls: wire.Timings, column: str) -> NDArray[np.float64]:
+    """With its type, or mypy would try every one of numpy's overloads."""
+    return calls[column]
+
+
+def _since_sent(calls: wire.Timings) -> NDArray[np.float64]:
+    return _seconds(calls, "latency") - _seconds(calls, "late")
 
 
 def _percentiles(seconds: np.ndarray) -> str:

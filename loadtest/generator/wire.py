@@ -290,3 +290,8 @@ class _Run:
         self._sent_bytes += connection.sent_bytes
         self._received_bytes += connection.received_bytes
         connection.fail_calls()
+
+
+def rows_where(rows: NDArray[np.void], mask: NDArray[np.bool_]) -> NDArray[np.void]:
+    """A comparison's type is Any, and mypy takes up to half a minute over an index of that type."""
+    return rows[mask]

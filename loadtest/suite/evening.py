@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadtest.driver import Driver, submit_all
-from loadtest.generator.wire import OK, Timings
+from loadtest.generator.wire import OK, Timings, rows_where
 from loadtest.players import as_names, season_so_far
 from loadtest.service import Service
 from loadtest.suite.generators import Played, generators
@@ -68,7 +68,7 @@ class _Recorder:
     def add(self, timings: Timings, phases: list[Phase]) -> None:
         self.lateness.add(timings)
         for kind, tally in enumerate(self.kinds.values()):
-            tally.add(timings[timings["kind"] == kind])
+            tally.add(rows_where(timings, timings["kind"] == kind))
         starts = [phase.start for phase in phases]
         for is_write in (False, True):
             some = timings[(timings["kind"] <= RETRY) == is_write]
@@ -175,7 +175,7 @@ def _check(
     settle(client, name, events)
     random = np.random.default_rng(0)
     for season, start in enumerate((first_scores, np.zeros_like(first_scores)), 1):
-        counted = events[events["season"] == season]
+        counted = rows_where(events, events["season"] == season)
         sightings = [seen for one in played for seen in one.sightings if seen.season == season]
         check_sightings(start, counted, sightings, under_load)
         board = Board(start)

@@ -46,7 +46,7 @@ class Throwaway:
 async def run_throwaway(start: int) -> AsyncIterator[Throwaway]:
     """It needs a process to itself."""
     # Time that is skipped is no outage, which would lengthen every grace.
-    outages._SILENCE_US = NEVER
+    outages.SILENCE_US = NEVER
     clock = StillClock(start)
     with tempfile.TemporaryDirectory(prefix="rankband-test-") as folder:
         settings = Settings(Path(folder), 0, 0, nodes=1, clock=clock, is_announced=False)

@@ -9,7 +9,7 @@ from rankband.clock import DAY_US, SECOND_US
 from rankband.ledger.database import Transaction
 
 PULSE_SECONDS = 2
-_SILENCE_US = 5 * SECOND_US
+SILENCE_US = 5 * SECOND_US
 _KEPT_US = 2 * limits.GRACE_DAYS * DAY_US
 
 
@@ -27,7 +27,7 @@ def keep_pulse(tx: Transaction, server: int, now: int) -> None:
 
 
 def is_silence(alive_at: int | None, now: int) -> bool:
-    return alive_at is not None and now - alive_at > _SILENCE_US
+    return alive_at is not None and now - alive_at > SILENCE_US
 
 
 def since(tx: Transaction, moment: int) -> list[tuple[int, int]]:
@@ -37,4 +37,4 @@ def since(tx: Transaction, moment: int) -> list[tuple[int, int]]:
 
 def was_up_at(tx: Transaction, moment: int) -> bool:
     """As far as is known. To the ledger, a jump ahead that was believed is an outage too."""
-    return not any(down_at <= moment + _SILENCE_US for down_at, _ in since(tx, moment))
+    return not any(down_at <= moment + SILENCE_US for down_at, _ in since(tx, moment))

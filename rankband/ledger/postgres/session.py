@@ -36,6 +36,8 @@ _SYNCHRONOUS_COMMITS = """
     WHERE current_setting('synchronous_commit') IN ('off', 'local')
 """
 _IDENTITY = "SELECT version || '/' || extract(epoch FROM pg_postmaster_start_time()) FROM format"
+# PostgreSQL's fixed ids of arrays of boolean, bytea, integer, bigint and record; and of those.
+_ARRAY_TYPES = {1000: 16, 1001: 17, 1007: 23, 1016: 20, 2287: 2249}
 WRITING = "ISOLATION LEVEL READ COMMITTED READ WRITE"
 SNAPSHOT = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
@@ -52,6 +54,7 @@ class Session(_Connection):
 
     async def set_up(self, settings: dict[str, str]) -> None:
         self._keep_alive()
+        self._declare_arrays()
         commands = (
             self._as_commands(settings, "SESSION"),
             _SYNCHRONOUS_COMMITS.format(is_local=False),
@@ -76,6 +79,13 @@ class Session(_Connection):
             for name, value in (SETTINGS | settings).items()
             if name != unknown
         )
+
+    def _declare_arrays(self) -> None:
+        """Or asyncpg would look them up, which doubles the server's cost of a connection."""
+        alike = dict.fromkeys(("range_subtype", "attrtypoids", "basetype"))
+        alike |= {"name": "array", "ns": "pg_catalog", "elemdelim": b","}
+        types = [{"oid": id, "elemtype": of, **alike} for id, of in _ARRAY_TYPES.items()]
+        cast(Any, self)._protocol.get_settings().register_data_types(types)
 
     def _keep_alive(self) -> None:
         """Or a long statement would wait for hours on a vanished host. asyncpg has no option."""
@@ -103,6 +113,7 @@ class PooledSession(Session):
 
     async def set_up(self, settings: dict[str, str]) -> None:
         self._keep_alive()
+        self._declare_arrays()
         self._described: dict[str, PreparedStatement[asyncpg.Record]] = {}
         self._settings = self._as_commands(settings, "LOCAL")
         self._same_server = "SELECT"

@@ -227,7 +227,9 @@ def _check_membership(name: str, number: int, id: str | None, tx: Transaction) -
 
 
 def _format_of(tx: Transaction) -> int:
-    exists = "SELECT 1 FROM pg_tables WHERE schemaname = 'rankband' AND tablename = 'format'"
+    # Not to_regclass, whose cache may not know of a migration that this session has waited for.
+    schema = "SELECT oid FROM pg_namespace WHERE nspname = 'rankband'"
+    exists = f"SELECT 1 FROM pg_class WHERE relname = 'format' AND relnamespace = ({schema})"
     return _ask(tx, "SELECT version FROM format") if _ask(tx, exists) else 0
 
 
