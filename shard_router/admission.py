@@ -56,6 +56,8 @@ class Rooms:
         self.admin = Room(limits.ADMIN_CALLS)
         # Any call without a known key.
         self.keyless = Room(limits.KEYLESS_CALLS)
+        # Anyone who plays has a token, so their calls are apart from both kinds.
+        self.devices = Room(limits.DEVICE_CALLS)
 
 
 class Refusals:

@@ -200,7 +200,8 @@ class LeaderboardService:
             except RankbandError as error:
                 reply.results.add(board={"ref": ref}, code=code_of(error), message=str(error))
         rooms = self._router.rooms
-        with (rooms.reads if key.role else rooms.keyless).holding(len(reads) * limits.CALL_BYTES):
+        room = rooms.devices if key.player else rooms.reads if key.role else rooms.keyless
+        with room.holding(len(reads) * limits.CALL_BYTES):
             await asyncio.gather(*(read(*one) for one in reads))
         return reply
 

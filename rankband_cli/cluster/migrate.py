@@ -31,9 +31,9 @@ async def move_into_cluster(folder: Path, config: Config) -> Moved:
         move = Move(source, target)
         await move.plan()
         old, new = Store(data_folder.archive_location(folder)), archive_of(config, target)
-        for stem in move.archive_stems():
-            for kind in FILE_KINDS:
-                await asyncio.to_thread(_copy, old, new, stem + kind)
+        frozen = [stem + kind for stem in move.archive_stems() for kind in FILE_KINDS]
+        for name in *frozen, *await move.event_files():
+            await asyncio.to_thread(_copy, old, new, name)
         moved = await move.run(system_clock())
         (folder / data_folder.MOVED_FILE).touch()
         return moved

@@ -1,4 +1,4 @@
-"""A data folder as one zip file: the ledger at one moment, its frozen boards, the admin key."""
+"""A data folder as one zip file: the ledger at one moment, its archive, and the admin key."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,12 @@ _ARCHIVES = """
     SELECT archive FROM boards JOIN leaderboards ON leaderboards.id = leaderboard
     WHERE archive IS NOT NULL AND name IS NOT NULL
 """
+_EVENT_FILES = """
+    SELECT event_files.name FROM event_files JOIN leaderboards ON leaderboards.id = leaderboard
+    WHERE leaderboards.name IS NOT NULL
+        AND NOT (gap_after < first_identity AND last_identity <= gap_through)
+"""
+_ATTEMPTS = 3
 _REPLACED = LEDGER_FILE, f"{LEDGER_FILE}-wal", f"{LEDGER_FILE}-shm", ADMIN_KEY_FILE, "archive"
 _NOT_CARRIED_OVER = data_folder.ARCHIVE_LOCATION_FILE, data_folder.MOVED_FILE
 
@@ -32,12 +38,21 @@ _NOT_CARRIED_OVER = data_folder.ARCHIVE_LOCATION_FILE, data_folder.MOVED_FILE
 class Contents(NamedTuple):
     leaderboards: list[str]
     archive_stems: list[str]
+    event_files: list[str]
 
 
 def back_up(folder: Path, target: Path) -> Contents:
     """The service may be running."""
     if not (folder / LEDGER_FILE).exists():
         raise FailedPrecondition(f"{folder} has no ledger; name the data folder with --data-dir")
+    for _ in range(_ATTEMPTS - 1):
+        # A correction may have replaced a file since the ledger was copied.
+        with suppress(DataLoss):
+            return _write(folder, target)
+    return _write(folder, target)
+
+
+def _write(folder: Path, target: Path) -> Contents:
     store = Store(data_folder.archive_location(folder))
     with (
         data_folder.replacing(target) as partial,
@@ -54,7 +69,8 @@ def back_up(folder: Path, target: Path) -> Contents:
         except apsw.Error as error:
             raise FailedPrecondition(f"the ledger could not be copied: {error}") from None
         contents = _contents_of(copy)
-        for name in (stem + kind for stem in contents.archive_stems for kind in FILE_KINDS):
+        frozen = [stem + kind for stem in contents.archive_stems for kind in FILE_KINDS]
+        for name in *frozen, *contents.event_files:
             member = backup.open(f"archive/{name}", "w", force_zip64=True)
             with member, store.open(name) as file:
                 shutil.copyfileobj(file, member)
@@ -99,4 +115,7 @@ def _contents_of(path: Path) -> Contents:
             "the ledger", ledger.pragma("user_version"), len(migrations_of("sqlite"))
         )
         names = [name for (name,) in ledger.execute(_LEADERBOARDS)]
-        return Contents(names, [json.loads(one)["stem"] for (one,) in ledger.execute(_ARCHIVES)])
+        stems = [json.loads(one)["stem"] for (one,) in ledger.execute(_ARCHIVES)]
+        # A ledger of an earlier format has none.
+        files = ledger.execute(_EVENT_FILES) if ledger.table_exists(None, "event_files") else ()
+        return Contents(names, stems, [name for (name,) in files])

@@ -90,7 +90,8 @@ class NativeFront:
         calls, endpoints, start = self._calls, self._endpoints, self._loop.create_task
         refused: list[str] = []
         # Calls that arrive together mostly have one key, so it is judged once.
-        last_header, key, is_known = None, None, False
+        last_header, key, strangers = None, None, self._gate.room_for(None)
+        is_known = False
         for kind, call, number, request, header, details in events:
             if kind == EVENT_CANCEL:
                 if task := calls.get(call):
@@ -101,9 +102,11 @@ class NativeFront:
                 # Without the header it gives the caller's address, as text.
                 key = header.decode("latin-1") if type(header) is bytes else None
                 last_header, is_known = header, self._gate.is_known(key)
+                if not is_known:
+                    strangers = self._gate.room_for(key)
             name, room, answer, keyless, is_read = endpoints[number]
             if not is_known:
-                room, answer = room and self._gate.room, keyless
+                room, answer = room and strangers, keyless
             if self._is_stopping:
                 self._fail(call, Unavailable("the router is stopping"))
             elif not room:

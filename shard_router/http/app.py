@@ -107,7 +107,7 @@ class _Endpoint:
         self, request: Request, authorization: str | None, headers: dict[str, str]
     ) -> Response:
         api, is_known = self._api, self._gate.is_known(authorization)
-        room = self._method.room if is_known else self._gate.room
+        room = self._method.room if is_known else self._gate.room_for(authorization)
         try:
             body = await self._body_of(request, authorization, room)
             if not (taken := room.enter(len(body) + len(request.scope["query_string"]))):

@@ -1,7 +1,7 @@
 """What a call without a known key goes through before the API gets it.
 
 Such calls have a room of their own, so that they cannot keep a game server's out. Those with a
-player's token are among them, since anyone who plays has one.
+player's token come this way too, since anyone who plays has one, and have another room.
 """
 
 from contextlib import suppress
@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from rankband import limits, metrics
 from rankband.errors import Overloaded, RankbandError, Unauthenticated
 from rankband.model.rules import check_at_most
-from shard_router.admission import entries_asked_by, is_shared
+from shard_router.admission import Room, entries_asked_by, is_shared
 from shard_router.api import Api, Method, Reply
 from shard_router.grpc.request_meter import too_large
 
@@ -20,7 +20,7 @@ from shard_router.grpc.request_meter import too_large
 class KeylessGate:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self.room = api.router.rooms.keyless
+        self._rooms = api.router.rooms
 
     def is_known(self, authorization: str | None) -> bool:
         """Whether it holds a key, or another router's token."""
@@ -30,6 +30,13 @@ class KeylessGate:
             return not self._api.router.keys.key_for(authorization).player
         except Unauthenticated:
             return self._api.router.peers.knows_token(authorization)
+
+    def room_for(self, authorization: str | None) -> Room:
+        """For a caller who is not known."""
+        with suppress(Unauthenticated):
+            if self._api.router.keys.key_for(authorization).player:
+                return self._rooms.devices
+        return self._rooms.keyless
 
     async def screen(self, method: Method, request: Any, authorization: str | None) -> Any:
         """Decodes the request if it is worth that: a megabyte can decode to fifty."""
@@ -55,13 +62,14 @@ class KeylessGate:
         # A small request can ask for a large reply, which takes memory while it is put together.
         if is_shared(request) or not (calls := entries_asked_by(request) // limits.CALL_ENTRIES):
             return await self._api.call(method, request, authorization)
-        if not (taken := self.room.enter(calls * limits.CALL_BYTES)):
+        room = self.room_for(authorization)
+        if not (taken := room.enter(calls * limits.CALL_BYTES)):
             metrics.count_error(method.descriptor.name, error := Overloaded())
             raise error
         try:
             return await self._api.call(method, request, authorization)
         finally:
-            self.room.free += taken
+            room.free += taken
 
 
 def _lists_in(request: Any) -> list[tuple[str, int]]:

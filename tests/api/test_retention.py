@@ -1,5 +1,6 @@
 """keep_events. test_years.py compares corrections after pruning with a model."""
 
+import asyncio
 from datetime import timedelta
 
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ from rankband.archive import events as archived
 from rankband.clock import SECOND_US
 from rankband.errors import Unavailable
 from rankband.ledger.event_files import PartitionFiles
+from rankband_cli.embedded import backups
 
 from support.harness import event, micros, refused, rows_in
 from support.marks import long_on_a_cluster
@@ -146,3 +148,14 @@ async def test_a_ban_hides_a_player_whose_file_of_events_is_missing(shared_site,
     assert await board.listing() == [("fair", 1, 1)]
     (tmp_path / "aside").rename(file)
     await site.let_the_leader_work()
+
+
+@pytest.mark.parametrize("kind", ["embedded"])
+async def test_a_backup_has_the_pruned_events(shared_site, tmp_path):
+    site, board = shared_site, await shared_site.api.create(**HOUR)
+    await board.submit("a", 1)
+    await wait(site, 2)
+    await asyncio.to_thread(backups.back_up, site.folder, tmp_path / "backup.zip")
+    await asyncio.to_thread(backups.restore, tmp_path / "backup.zip", tmp_path / "new", print)
+    [file] = files_of(site, board)
+    assert (tmp_path / "new" / file.relative_to(site.folder)).read_bytes() == file.read_bytes()

@@ -186,10 +186,12 @@ async def test_a_web_game_on_any_origin_hears_of_the_limit(shared_site, monkeypa
 
 
 @pytest.mark.parametrize("kind", ["embedded"])
-async def test_a_token_takes_no_room_from_game_servers(shared_site, monkeypatch):
+async def test_tokens_have_a_room_of_their_own(shared_site, monkeypatch):
     board = await shared_site.api.create()
     device = await device_of(shared_site.api, "a")
     monkeypatch.setattr(shared_site.router.rooms.keyless, "free", 0)
+    assert not (await board.through(device).top(limit=100, offset=1)).entries
+    monkeypatch.setattr(shared_site.router.rooms.devices, "free", 0)
     with refused("RESOURCE_EXHAUSTED", "overloaded"):
         await board.through(device).top()
     assert (await board.submit("a", 1)).results[0].rank == 1

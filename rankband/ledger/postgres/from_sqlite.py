@@ -18,6 +18,7 @@ from rankband.ledger import Ledger
 from rankband.ledger.catalog import outages, rows
 from rankband.ledger.catalog.leaderboards import deal_partitions
 from rankband.ledger.database import Row, Run, Transaction, Work
+from rankband.ledger.event_files import EventFile
 from rankband.ledger.players.blocklist import ERASED_EVENT
 from rankband.ledger.postgres.setup import PostgresLedger
 from rankband.ledger.postgres.transaction import PostgresTransaction
@@ -60,6 +61,13 @@ class Move:
                     f"the cluster has another leaderboard named {quoted(one.name)}, so nothing"
                     " was moved; delete one of the two"
                 )
+
+    async def event_files(self) -> list[str]:
+        where = ((one.id, at) for one in self._leaderboards for at in range(one.partitions))
+        found = [await self._rows("whole_event_files", *one) for one in where]
+        return [
+            file.name for some in found for row in some if not (file := EventFile(*row)).is_empty
+        ]
 
     def archive_stems(self) -> Iterator[str]:
         for boards in self._boards.values():
