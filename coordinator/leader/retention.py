@@ -22,7 +22,8 @@ _MARGIN_US = 10 * SECOND_US
 class Retention:
     def __init__(self, runner: BoardRunner) -> None:
         self._runner, self._backends, self._catalog = runner, runner.backends, runner.catalog
-        self._looked_at = 0
+        # The second and the catalog's tick at the last look.
+        self._looked_at = 0, 0
         # By leaderboard id: when the last pruning began, and the time that it pruned before.
         self._begun_at: dict[int, int] = {}
         self._pruned_before: dict[int, int] = {}
@@ -40,9 +41,9 @@ class Retention:
                 del self._spared[player]
 
     def request_due(self, now: int) -> None:
-        if abs(now - self._looked_at) < SECOND_US:
+        if (look := (now // SECOND_US, self._catalog.tick)) == self._looked_at:
             return
-        self._looked_at, workers = now, self._runner.workers
+        self._looked_at, workers = look, self._runner.workers
         for id in self._begun_at.keys() - self._catalog.leaderboards.keys():
             del self._begun_at[id]
             self._pruned_before.pop(id, None)

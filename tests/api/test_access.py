@@ -238,7 +238,7 @@ def as_get(route):
 
 
 @pytest.mark.parametrize("public", [False, True])
-@long_unless(lambda either_site, public: (either_site == "embedded") == public)
+@long_unless(lambda either_site, public: either_site == "embedded" and public)
 async def test_every_http_route_with_every_key(either_site, api, doors, keys, public):
     board, (read, write, admin, own, other) = await (await api.create(public=public)).fill(1), keys
     preflights = {f"OPTIONS {route.split()[1]}" for route in (*READ_ROUTES, HISTORY_ROUTE)}

@@ -8,6 +8,7 @@ from rankband import limits
 from rankband.v1 import admin_pb2 as pb
 
 from support.harness import command, event, micros, refused
+from support.marks import long_on_a_cluster
 
 NOON = micros("2026-08-03T12:00Z")
 
@@ -29,6 +30,7 @@ async def exported(api, player):
     return whole
 
 
+@long_on_a_cluster
 async def test_flagged_events_wait_until_they_are_accepted_or_rejected(shared_site):
     api = shared_site.api
     board, other = await api.create(partitions=4), await api.create()
@@ -59,6 +61,7 @@ async def test_flagged_events_wait_until_they_are_accepted_or_rejected(shared_si
         await api.ListFlagged(leaderboard=board.name, page_token="x")
 
 
+@long_on_a_cluster
 async def test_a_players_export_has_all_that_is_theirs_and_nothing_else(shared_site, monkeypatch):
     api, player = shared_site.api, "asking"
     ladder = {"divisions": ["low", "high"], "cohort_size": 3}

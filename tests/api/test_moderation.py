@@ -43,7 +43,7 @@ def void(board, player, match, **fields):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@long_unless(lambda kind, seed: (kind, seed) == ("cluster", 0))
+@long_unless(lambda kind, seed: (kind, seed) == ("embedded", 0))
 async def test_any_moderation_leaves_the_boards_equal_to_a_sort(site, seed):
     chance, operator = random.Random(seed), ["SUM", "BEST", "LATEST"][seed]
     board = await site.api.create(operator=f"OPERATOR_{operator}", **RULES)

@@ -25,6 +25,7 @@ def test_the_example_in_the_docs():
     defined["test_the_winner_is_promoted"]()
 
 
+@pytest.mark.long
 async def test_a_move_returns_when_all_is_done_even_under_writes(tmp_path, monkeypatch):
     async def keep_writing():
         for number in itertools.count():

@@ -144,6 +144,7 @@ async def is_available(api):
     return all(board.available for board in (await api.GetStatus()).boards)
 
 
+@pytest.mark.long
 async def test_an_operator_moves_in_looks_around_and_drains(tmp_path):
     with serving("--data-dir", tmp_path / "laptop"):
         run("create", "wins")

@@ -109,6 +109,7 @@ def _summarize(history):
     stale = sum(one.stale_since is not None for one in history.sightings)
     click.echo(f"{faults.total():,} faults of {len(faults)} kinds in {history.now():.0f} s")
     click.echo(f"{_event_count(history):,} events, {voids:,} of them voided")
+    click.echo(f"{history.pruned:,} events of merged and moving players were in the archive")
     click.echo(f"{len(history.sightings):,} answers to check, {stale:,} of them marked stale")
     click.echo(f"{sum(map(strictness(history), history.sightings)):,} must show the latest write")
     for call in sorted({call for call, _ in history.calls}):

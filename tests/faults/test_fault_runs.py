@@ -28,7 +28,7 @@ def run(module, *arguments):
     "where", [[], pytest.param(["--serve"], marks=pytest.mark.long)], ids=["cluster", "serve"]
 )
 def test_the_promises_hold_under_every_kind_of_fault(where):
-    done = run("faults", "--seed=1", "--minutes=6", "--heavy=0", *where)
+    done = run("faults", "--seed=1", "--minutes=6", "--heavy=0", "--rate=1000", *where)
     assert (done.returncode, "every promise held" in done.stdout) == (0, True), done.stdout
 
 

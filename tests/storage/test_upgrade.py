@@ -276,7 +276,7 @@ async def check_retries_and_new_writes(api, laps, ladder):
 
 
 @pytest.mark.parametrize("name", FIXTURES)
-@long_unless(lambda name: name not in ("postgres-1", "postgres-4", "postgres-5", "sqlite-5"))
+@long_unless(lambda name: name in ("sqlite-1", "sqlite-4", "sqlite-6", "postgres-3"))
 async def test_it_is_served(name, clock, servers, tmp_path):
     folder = unpack(name, tmp_path / "old")
     async with (

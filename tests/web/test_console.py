@@ -153,6 +153,7 @@ async def test_a_nodes_share_of_the_writes_starts_afresh_with_a_new_period(page,
 # Rebalancing
 
 
+@long_on_a_cluster
 async def test_an_operator_sees_the_bands_rebalances_and_moderates(page, console, api, shared_site):
     board = await (await api.create()).fill(600)
     await board.submit_all([event(HOSTILE, 700, HOSTILE, metadata=HOSTILE)])
