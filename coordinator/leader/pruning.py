@@ -10,13 +10,13 @@ from rankband import metrics, progress
 from rankband.archive import events as archived
 from rankband.ledger.event_files import END, EventFile, Events, PartitionFiles
 from rankband.model.boards import Board
-from rankband.model.events import ID_SEPARATOR, identity_range
+from rankband.model.events import ID_SEPARATOR, StoredEvent, identity_range
 from rankband.model.refold import board_ids_in, listed_boards
 from rankband.model.rules import Leaderboard
 
 # A correction reads, and an erasure writes again, one file of each pruning.
 EVENTS_PER_FILE = 20_000
-_EVENTS_PER_STEP = 500
+_EVENTS_PER_STEP = 2_000
 _FILES_PER_TURN = 10
 
 
@@ -33,7 +33,8 @@ class Pruning:
         for partition in range(self._leaderboard.partitions):
             files, after = self._ledger.event_files.of(self._leaderboard, partition), b""
             while after != END:
-                events: list[Any] = []
+                events: list[tuple[bytes, StoredEvent]] = []
+                epoch = await files.epoch()
                 while after != END and len(events) < EVENTS_PER_FILE:
                     after, more = await files.old_events(after, before, all_time)
                     events += more
@@ -42,7 +43,7 @@ class Pruning:
                         one for one in events if one[0].partition(ID_SEPARATOR)[0] not in spared
                     ]
                     if free:
-                        await self._move_out(files, free)
+                        await self._move_out(files, free, epoch)
             made.done += 1
 
     async def put_back(self, player: bytes) -> None:
@@ -85,7 +86,7 @@ class Pruning:
         lists = {named: listed_boards(ids[slot] for slot in some) for named, some in slots.items()}
         return await asyncio.to_thread(_with_boards, events, lists)
 
-    async def _move_out(self, files: PartitionFiles, events: Events) -> None:
+    async def _move_out(self, files: PartitionFiles, events: Events, epoch: int) -> None:
         ids = {listed: board_ids_in(listed) for listed in {one.board_ids for _, one in events}}
         boards = await self._ledger.moderation.boards_among(
             {id for some in ids.values() for id in some}
@@ -98,7 +99,8 @@ class Pruning:
         file = await self._write(files, table)
         for some in batched(events, _EVENTS_PER_STEP, strict=False):
             last = some[-1][0]
-            await files.prune(file if last == file.last_identity else file.with_gap(last), some)
+            so_far = file if last == file.last_identity else file.with_gap(last)
+            await files.prune(so_far, some, epoch)
             metrics.pruned_events.inc(len(some))
 
     async def _close_gap(self, files: PartitionFiles, old: EventFile) -> EventFile | None:

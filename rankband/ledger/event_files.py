@@ -126,12 +126,17 @@ class PartitionFiles:
         database = self._servers.of(self.leaderboard, self.partition)
         return database.write(lambda tx: tx.change("delete_event_file", *self._where, file.name))
 
-    def prune(self, file: EventFile, events: Events) -> Awaitable[None]:
-        """Deletes them from the ledger, as `file` says that it has them."""
+    def epoch(self) -> Awaitable[int]:
+        """Whatever changes an old event raises it."""
+        return self._scan(lambda rows: int(rows.tx.value("epoch", *self._where) or 0))
+
+    def prune(self, file: EventFile, events: Events, epoch: int) -> Awaitable[None]:
+        """Deletes them from the ledger, as `file` says that it has them. `epoch` was read first."""
 
         def delete(rows: PartitionRows) -> None:
             identities = [identity for identity, _ in events]
-            if rows.events(identities) != dict(events):
+            may_differ = rows.tx.value("epoch", *self._where) != epoch
+            if may_differ and rows.events(identities) != dict(events):
                 raise Unavailable("some events were changed while they were being pruned")
             rows.tx.keyed("delete_events", identities, *self._where)
             players = {identity.partition(ID_SEPARATOR)[0] for identity in identities}

@@ -1,6 +1,9 @@
 -- name: lock_partition
 SELECT last_stamp, epoch FROM partitions WHERE leaderboard = ? AND partition = ? {for_update};
 
+-- name: epoch
+SELECT epoch FROM partitions WHERE leaderboard = ? AND partition = ?;
+
 -- name: fence_partitions
 UPDATE partitions SET epoch = epoch + 1 WHERE leaderboard = ?1 AND partition IN (
     SELECT partition FROM partitions WHERE leaderboard = ?1 ORDER BY partition {for_update}
