@@ -81,6 +81,10 @@ class Transaction(ABC):
         snapshot once it has sorted.
         """
 
+    def confirm_primary(self) -> None:
+        """For a server with a synchronous standby. It fails if that may have been promoted."""
+        raise NotImplementedError
+
     @abstractmethod
     def beside[T](self, run: Run, work: Work[T]) -> T:
         """`run(work)` from within this transaction, or as part of it where there is one writer."""

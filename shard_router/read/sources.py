@@ -88,7 +88,7 @@ class IndexSource(Source):
     def __init__(
         self, live: LiveBoard, following: FeedFollower, recent: RecentKeys, backends: Backends
     ) -> None:
-        super().__init__(following, live.leaderboard.partitions_by_server)
+        super().__init__(following, {0, *live.leaderboard.partitions_by_server})
         self._live = live
         self._recent = recent
         self._is_cluster, self._standings = backends.is_cluster, backends.ledger.standings

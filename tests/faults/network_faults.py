@@ -54,13 +54,9 @@ class NetworkInjector(Injector):
                 await _past_a_time_out(rng)
 
     async def fail_over(self, how, rng, recorded):
-        """One that was not killed comes back for a while, and still takes itself for the primary.
-
-        No other fault has a router or a coordinator then. One that had slept through the failover
-        would have no reason to leave the old primary.
-        """
+        """One that was not killed comes back for a while, and still takes itself for a primary."""
         site = self.site
-        async with self._having(site.ledgers + ([] if how == "killed" else site.roles)):
+        async with self._having(site.ledgers):
             old = site.primary
             with recorded(old.name):
                 with ExitStack() as away:

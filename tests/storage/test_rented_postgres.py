@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from rankband.errors import FailedPrecondition, InvalidArgument, Unavailable
-from rankband.ledger.postgres import database, setup
+from rankband.ledger.postgres import database, setup, transaction
 from rankband.ledger.postgres.url import parse_url
 from rankband.model.events import Event
 from rankband_cli.cluster.migrate import move_into_cluster
@@ -28,6 +28,12 @@ from support.servers import PASSWORD, new_database, sql, url_of
 
 def url_with(*addresses, database="postgres", options=""):
     return f"postgresql://rankband@{','.join(addresses)}/{database}?{options}"
+
+
+async def succeeds(call):
+    with suppress(grpc.aio.AioRpcError, Unavailable):
+        return await call
+    return False
 
 
 @pytest.mark.parametrize(
@@ -217,6 +223,42 @@ async def test_a_primary_that_was_replaced_is_not_used_again(opened, servers, mo
         assert await book.scores() == {"before": 1, "after": 1}
         started_later = await Book().open(await opened([url]))
         assert await started_later.scores() == {"before": 1, "after": 1}
+
+
+@pytest.mark.long
+async def test_a_router_that_met_no_outage_leaves_a_replaced_primary(servers, tmp_path):
+    async with servers.with_a_synchronous_standby() as (old, new):
+        ledger = {"servers": [url_with(old.address, new.address)]}
+        async with cluster(servers, tmp_path, nodes=2, ledger=ledger) as site:
+            board = await (await site.api.create()).fill(3)
+            reader = board.through((await site.add_router(read_only=True)).api)
+
+            async def staleness_is(wanted):
+                return (await reader.top()).board.stale == wanted
+
+            await eventually(lambda: staleness_is(False))
+            await sql(url_of(new), "SELECT pg_promote()")
+            await asyncio.sleep(1)
+            assert await staleness_is(True)
+            await eventually(lambda: staleness_is(False), 30)
+            await eventually(lambda: succeeds(site.api.create(id="later")), 30)
+            assert not (await reader.api.GetTop(board={"leaderboard": "later"})).entries
+
+
+async def test_a_primary_that_has_lost_its_standby_is_not_taken_for_current(
+    opened, servers, monkeypatch
+):
+    monkeypatch.setattr(transaction, "ANSWER_SECONDS", 0.5)
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    async with servers.with_a_synchronous_standby() as (primary, standby):
+        book = await Book().open(await opened([url_of(primary)]))
+        await book.catalog.new_heads(0)
+        with paused(standby):
+            for _ in range(4):
+                with pytest.raises(Unavailable):
+                    await book.catalog.new_heads(0)
+            assert len(await sql(url_of(primary), waiting)) == 1
+        await eventually(lambda: succeeds(book.catalog.new_heads(0)))
 
 
 @pytest.mark.long

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from rankband.errors import Unavailable
 from rankband.ledger.catalog import rows
 from rankband.ledger.catalog.records import Record
 from rankband.ledger.database import Transaction
@@ -37,6 +38,8 @@ class FeedPosition(NamedTuple):
     heads: int
     # The exceptions: ticks up to `heads` whose transactions were still open.
     unfinished: Sequence[int] = ()
+    # Whether its commits wait for a standby, which could be promoted.
+    has_standby: bool = False
 
 
 class HomeState(NamedTuple):
@@ -164,6 +167,8 @@ class Catalog:
 
         def read(tx: Transaction) -> tuple[FeedPosition, list[Head], bool]:
             position, _ = _feed_state(tx)
+            if position.has_standby:
+                tx.confirm_primary()
             whole = _must_start_over(since, position)
             if since is None or whole:
                 found = tx.rows("heads_since", 0)
@@ -176,6 +181,8 @@ class Catalog:
         with urgently():
             position, heads, whole = await self._servers[server].read(read)
         await self.refresh()
+        if server == 0 and position.life != self.home.life:
+            raise Unavailable("the ledger's first server has just been restarted or replaced")
         positions[server] = position
         return heads, whole
 
@@ -197,9 +204,9 @@ class Catalog:
 def _feed_state(tx: Transaction) -> tuple[FeedPosition, HomeState]:
     [(life, catalog, heads, *more)] = tx.rows("feed_state")
     # SQLite has one writer, so it has none of these.
-    unfinished, hash_keys, last_suspect, pulses = more or ((), [], 0, ())
+    unfinished, hash_keys, last_suspect, pulses, has_standby = more or ((), [], 0, (), False)
     home = HomeState(life, hash_keys, last_suspect, dict(pulses))
-    return FeedPosition(life, catalog, heads, unfinished), home
+    return FeedPosition(life, catalog, heads, unfinished, has_standby), home
 
 
 def _must_start_over(since: FeedPosition | None, position: FeedPosition) -> bool:

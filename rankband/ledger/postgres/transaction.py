@@ -23,11 +23,11 @@ from rankband.ledger.database import (
     Work,
     statements_of,
 )
-from rankband.ledger.postgres.session import ANSWER_SECONDS, Session
+from rankband.ledger.postgres.session import ANSWER_SECONDS, ServerChanged, Session
 from rankband.ledger.postgres.writes import Writes, arguments_of
 from rankband.model.events import ID_SEPARATOR
 
-_INSTANT = {"feed_state", "clock", "tick"}
+_INSTANT = {"feed_state", "await_standby", "clock", "tick"}
 
 
 def _numbered(statement: str) -> str:
@@ -91,6 +91,10 @@ class PostgresTransaction(Transaction):
             players, prefixes, matches, moved = zip(*rows, strict=True)
             join = ID_SEPARATOR.join
             yield join(players), b"".join(prefixes), join(matches), "".join(moved)
+
+    def confirm_primary(self) -> None:
+        if not self.rows("await_standby", ANSWER_SECONDS):
+            raise ServerChanged("its synchronous standby does not answer, and may have replaced it")
 
     def beside[T](self, run: Run, work: Work[T]) -> T:
         return await_(run(work))

@@ -29,8 +29,16 @@ SELECT
     ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint),
     ARRAY({mark_keys}),
     ({last_suspect}),
-    ARRAY(SELECT (server, alive_at) FROM pulses)
+    ARRAY(SELECT (server, alive_at) FROM pulses),
+    current_setting('synchronous_standby_names') != ''
 FROM feed;
+
+-- name: await_standby
+-- Commits an empty message. One that waits outlives its connection, so no more are added to those.
+SELECT pg_logical_emit_message(true, 'rankband', ''::text) WHERE NOT EXISTS (
+    SELECT FROM pg_stat_activity
+    WHERE wait_event = 'SyncRep' AND query_start < now() - make_interval(secs => ?)
+);
 
 -- name: clock
 SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
