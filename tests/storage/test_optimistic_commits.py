@@ -6,9 +6,11 @@ import random
 import asyncpg
 import pytest
 
-from rankband.clock import DAY_US
+from rankband.clock import DAY_US, SECOND_US
 from rankband.errors import NotFound
+from rankband.ledger.catalog import outages
 from rankband.ledger.catalog.feed import Catalog
+from rankband.ledger.commit.committer import Committer
 from rankband.ledger.commit.known_events import stored_events
 from rankband.ledger.players import suspects
 from rankband.ledger.postgres import optimistic
@@ -116,6 +118,19 @@ def meanwhile(monkeypatch):
 
 async def ban(process, player, reason=b"cheat"):
     await process.ledger.moderation.set_ban(None, player, reason, NOW)
+
+
+async def test_commits_share_an_overdue_pulse_and_lock_nothing_for_it(router, monkeypatch):
+    leaderboards = [await router.create(f"l{n}") for n in range(10)]
+    for leaderboard in leaderboards:
+        await router.warm_up(leaderboard)
+    monkeypatch.setitem(globals(), "NOW", NOW + 60 * SECOND_US)
+    pulses, keep_pulse = [], outages.keep_pulse
+    monkeypatch.setattr(outages, "keep_pulse", lambda *a: (pulses.append(a[1]), keep_pulse(*a)))
+    monkeypatch.setattr(Committer, "_commit", None)
+    await asyncio.gather(*(router.commit(one, ("a", "m", 1)) for one in leaderboards))
+    assert sorted(pulses) == [0, 1]
+    assert await router.ledger.servers.home.read(lambda tx: outages.since(tx, NOW - 1))
 
 
 @pytest.mark.parametrize("server", [0, 1])

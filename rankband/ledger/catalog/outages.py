@@ -26,6 +26,10 @@ def keep_pulse(tx: Transaction, server: int, now: int) -> None:
         tx.change("save_alive_at", server, now)
 
 
+def is_overdue(alive_at: int, now: int) -> bool:
+    return abs(now - alive_at) >= (PULSE_SECONDS + 1) * SECOND_US
+
+
 def is_silence(alive_at: int | None, now: int) -> bool:
     return alive_at is not None and now - alive_at > SILENCE_US
 

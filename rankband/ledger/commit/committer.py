@@ -9,17 +9,19 @@ from typing import NamedTuple
 import msgpack
 from cachetools import LRUCache
 
-from rankband.clock import SECOND_US
+from rankband.batcher import Batcher, LetNextStart
 from rankband.errors import NotFound
 from rankband.ledger.catalog import rows
+from rankband.ledger.catalog.boards import BoardStore
 from rankband.ledger.catalog.feed import Catalog
-from rankband.ledger.catalog.outages import keep_pulse
+from rankband.ledger.catalog.outages import is_overdue
 from rankband.ledger.commit.catalog_cache import CachedCatalog, CommitCatalog
 from rankband.ledger.commit.homes import at_home
 from rankband.ledger.commit.partition_reads import PartitionReads, members_read_for
 from rankband.ledger.commit.routing import Routing
 from rankband.ledger.commit.seats import Seats, within_the_present
 from rankband.ledger.database import Transaction
+from rankband.ledger.priority import urgently
 from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
 from rankband.model.changes import START, Batch, next_cursor
@@ -27,6 +29,7 @@ from rankband.model.duplicates import identities_of
 from rankband.model.events import Event, StoredEvent, resume_stamps, stamp
 from rankband.model.recording import BoardUpdate, Outcome, Route, record_events
 from rankband.model.rules import Leaderboard
+from rankband.tasks import Tasks
 
 REMEMBERED_PARTITIONS = 20_000
 
@@ -49,7 +52,9 @@ class Committer:
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
         self._cached: LRUCache[tuple[bytes, int], CachedCatalog] = LRUCache(REMEMBERED_PARTITIONS)
+        self._tasks = Tasks()
         self._pulse_kept_at: dict[int, int] = {}
+        self._pulses: dict[int, Batcher[int, None]] = {}
 
     async def commit(
         self,
@@ -59,10 +64,38 @@ class Committer:
         now: int,
         feed: Catalog | None = None,
     ) -> Commit:
-        """With the partition locked. On PostgreSQL, the caller's `feed` lets most do without."""
+        """On PostgreSQL, the caller's `feed` lets most commits do without a lock."""
+        server = known.servers[partition]
+        # The leader keeps the pulse. While it does not, commits do, before they lock anything.
+        pulses = self._pulse_kept_at.get(server, 0), feed.home.pulses.get(server, 0) if feed else 0
+        if all(is_overdue(pulse, now) for pulse in pulses):
+            if server not in self._pulses:
+                keep = partial(self._keep_pulse, server)
+                self._pulses[server] = Batcher(keep, self._tasks, REMEMBERED_PARTITIONS)
+            await self._pulses[server].submit(now)
+        return await self._commit(known, partition, events, now, feed)
+
+    async def close(self) -> None:
+        await self._tasks.stop()
+
+    async def _keep_pulse(self, server: int, times: list[int], _: LetNextStart) -> list[None]:
+        if is_overdue(self._pulse_kept_at.get(server, 0), now := times[-1]):
+            with urgently():
+                await BoardStore(self._servers).keep_pulse(server, now)
+            self._pulse_kept_at[server] = now
+        return [None] * len(times)
+
+    async def _commit(
+        self,
+        known: Leaderboard,
+        partition: int,
+        events: Sequence[Event],
+        now: int,
+        feed: Catalog | None,
+    ) -> Commit:
+        """With the partition locked."""
         servers, server = self._servers, known.servers[partition]
         cached = self._cached.get((known.incarnation, partition))
-        pulse_is_due = abs(now - self._pulse_kept_at.get(server, 0)) >= SECOND_US
 
         def work(tx: Transaction) -> tuple[Commit, CachedCatalog] | None:
             catalog = CommitCatalog(servers, tx, known, partition)
@@ -72,21 +105,14 @@ class Committer:
                 except NotFound:
                     # Not raised, since other leaderboards' commits may share the transaction.
                     break
-                if pulse_is_due:
-                    tx.beside(servers.edit, partial(keep_pulse, server=server, now=now))
                 reads = PartitionReads(tx, known.id, partition)
                 return record(reads, catalog, events, last_stamp, now), recalled
             return None
 
         if (done := await servers[server].write_partitions(work, len(events))) is None:
             raise rows.unknown_leaderboard(known.name)
-        if pulse_is_due:
-            self._pulse_kept_at[server] = now
         commit, self._cached[known.incarnation, partition] = done
         return commit
-
-    async def close(self) -> None:
-        """It has no tasks of its own."""
 
 
 def record(

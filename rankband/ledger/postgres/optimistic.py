@@ -18,7 +18,6 @@ from rankband import metrics
 from rankband.batcher import Batcher, LetNextStart
 from rankband.clock import SECOND_US
 from rankband.ledger.catalog.feed import Catalog
-from rankband.ledger.catalog.outages import PULSE_SECONDS
 from rankband.ledger.commit import committer
 from rankband.ledger.commit.catalog_cache import CACHE_SECONDS, CachedCatalog, CommitCatalog
 from rankband.ledger.commit.committer import REMEMBERED_PARTITIONS, Commit, Committer
@@ -38,7 +37,6 @@ from rankband.tasks import Tasks
 # A commit of more events and standings goes alone, so that others do not wait for it.
 _ROWS_PER_SMALL_COMMIT = 200
 _ROWS_PER_SHARED_STATEMENT = 1_000
-_PULSE_OVERDUE_US = (PULSE_SECONDS + 1) * SECOND_US
 
 
 class _NeedsLock(Exception):
@@ -82,40 +80,30 @@ class OptimisticCommitter(Committer):
     def __init__(self, servers: Servers, databases: Sequence[PostgresDatabase]) -> None:
         super().__init__(servers)
         self._databases = databases
-        self._tasks = tasks = Tasks()
+        tasks = self._tasks
         self._reads = [_SharedStatement(partial(_read, one), tasks) for one in databases]
         self._writes = [_SharedStatement(partial(_write, one), tasks) for one in databases]
         # Each partition's epoch, and a time since which the feed knows what raised it.
         self._epochs = LRUCache[tuple[bytes, int], tuple[int, float]](REMEMBERED_PARTITIONS)
 
-    async def commit(
+    async def _commit(
         self,
         known: Leaderboard,
         partition: int,
         events: Sequence[Event],
         now: int,
-        feed: Catalog | None = None,
+        feed: Catalog | None,
     ) -> Commit:
-        if feed and self._may_go_unlocked(feed, known.servers[partition], events, now):
+        if (
+            feed
+            and known.servers[partition] < len(self._databases)
+            and time.monotonic() - feed.read_at < CACHE_SECONDS
+            and not any(event.scope.backfill for event in events)
+        ):
             with suppress(_NeedsLock), urgently():
                 return await self._commit_unlocked(feed, known, partition, events, now)
         metrics.locking_commits.inc()
-        return await super().commit(known, partition, events, now)
-
-    async def close(self) -> None:
-        await self._tasks.stop()
-
-    def _may_go_unlocked(
-        self, feed: Catalog, server: int, events: Sequence[Event], now: int
-    ) -> bool:
-        """The leader keeps the pulse. While it does not, a commit does so under its lock."""
-        pulses = feed.home.pulses.get(server, 0), self._pulse_kept_at.get(server, 0)
-        return (
-            server < len(self._databases)
-            and any(abs(now - at) < _PULSE_OVERDUE_US for at in pulses)
-            and time.monotonic() - feed.read_at < CACHE_SECONDS
-            and not any(event.scope.backfill for event in events)
-        )
+        return await super()._commit(known, partition, events, now, feed)
 
     async def _commit_unlocked(
         self, feed: Catalog, known: Leaderboard, partition: int, events: Sequence[Event], now: int
