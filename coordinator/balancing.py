@@ -88,7 +88,7 @@ async def keep_whole(generations: Generations) -> None:
     """Opens a board, mends its replicas, and moves it if the nodes are no longer the right ones."""
     placement, table = generations.backends.placement, generations.layout().current
     if table is None:
-        await generations.rebuild()
+        await generations.open()
     elif placement.has_lost_nodes(table):
         try:
             await _move(generations)

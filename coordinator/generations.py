@@ -24,6 +24,8 @@ from rankband.model.rules import Leaderboard
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.05
+# After this, a first load is taken to have lost its loader.
+_FIRST_LOAD_SECONDS = 1.5
 
 
 class Generations:
@@ -96,6 +98,28 @@ class Generations:
         for problem in problems:
             if problem not in broken and nodes.is_up(problem.node):
                 raise problem
+
+    async def open(self, may_take_over: bool = True) -> None:
+        """Gives a board its first generation. The leader and any router may be doing the same.
+
+        To take over a load undoes it, so each one that begins gets twice as long as the last.
+        """
+        patience, waited, layout = _FIRST_LOAD_SECONDS / 2, 0.0, Layout()
+        while not (latest := self.layout()).current:
+            if latest.loading and latest.loading is not layout.loading:
+                if not may_take_over:
+                    return
+                patience, waited = 2 * patience, 0
+            if (layout := latest).loading and waited < patience:
+                await asyncio.sleep(_LOOK_SECONDS)
+                waited += _LOOK_SECONDS
+                continue
+            try:
+                await self.rebuild(as_of=layout)
+            except Unavailable:
+                await self.backends.registry.reread(self._name)
+                if (self.layout().current or self.layout().loading) in (None, layout.loading):
+                    raise
 
     async def rebuild(self, as_of: Layout | None = None) -> tuple[BandTable, int]:
         """Loads a new generation from the ledger, with the edges on record. With its players."""

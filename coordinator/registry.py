@@ -62,6 +62,9 @@ class LayoutRegistry:
     ) -> None:
         await self._change(name, lambda old: change(Layout.decode(old)).encode(), while_indexed)
 
+    async def reread(self, name: str) -> None:
+        await self._change(name, lambda value: value, None)
+
     async def change_roster(self, change: Callable[[Roster], Roster]) -> None:
         def edit(old: bytes | None) -> bytes:
             return json.dumps([one._asdict() for one in change(roster_from(old)).values()]).encode()

@@ -9,14 +9,11 @@ import time
 from band_rebalancer.plan import SMALL_BOARD
 from coordinator.backends import Backends
 from coordinator.generations import Generations
-from rankband.model.bands import BandTable
 from rankband.model.boards import Board
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 
 _WAIT_FOR_THE_LEADER_SECONDS = 0.5
-# After this, a load of a small board is taken to have lost its loader.
-_WAIT_FOR_A_LOAD_SECONDS = 1.5
 
 
 class BoardOpener:
@@ -25,7 +22,6 @@ class BoardOpener:
         self._board = board
         self._tasks = tasks
         self._asked_at: float | None = None
-        self._loading: BandTable | None = None
         self._attempt: asyncio.Task[None] | None = None
 
     def ask(self, leaderboard: Leaderboard) -> None:
@@ -33,23 +29,13 @@ class BoardOpener:
         backends.topology.report_trouble(self._board.id)
         if not (backends.is_cluster and backends.topology.me.writes):
             return
-        generations = Generations(backends, leaderboard, self._board)
-        loading = generations.layout().loading
-        # Each load gets the whole wait, or on a slow machine two loaders keep undoing each other.
-        if self._asked_at is None or (loading and loading != self._loading):
-            self._asked_at, self._loading = now, loading
+        self._asked_at = self._asked_at or now
         patience = _WAIT_FOR_THE_LEADER_SECONDS if backends.topology.leader or self._attempt else 0
-        if loading:
-            patience = _WAIT_FOR_A_LOAD_SECONDS
         if now - self._asked_at >= patience and (not self._attempt or self._attempt.done()):
-            self._asked_at = now
+            generations, self._asked_at = Generations(backends, leaderboard, self._board), now
             self._attempt = self._tasks.start(f"opening {generations}", self._open(generations))
 
     async def _open(self, generations: Generations) -> None:
-        # A load that begins from now on has a live loader, and two would keep undoing each other.
-        layout = generations.layout()
         is_small = await generations.count_players() <= SMALL_BOARD
-        if not layout.current and (
-            is_small or not (self._backends.topology.leader or layout.loading)
-        ):
-            await generations.rebuild(as_of=layout)
+        if is_small or not self._backends.topology.leader:
+            await generations.open(may_take_over=is_small)

@@ -33,10 +33,7 @@ def profile(player, **fields):
 
 
 @long_unless(lambda kind, settle: (kind == "cluster") == (settle == "frozen"))
-async def test_an_event_counts_in_its_region_or_its_profiles(shared_site, settle, monkeypatch):
-    # The first event opens four boards, which on a busy machine can outlast the wait for its ranks.
-    monkeypatch.setattr("shard_router.write.commit_queue._APPLY_PATIENCE_SECONDS", 20)
-    monkeypatch.setattr("shard_router.live_board.READ_PATIENCE_SECONDS", 20)
+async def test_an_event_counts_in_its_region_or_its_profiles(shared_site, settle):
     api, rules = shared_site.api, {"periods": ["PERIOD_DAILY", "PERIOD_ALL_TIME"], "partitions": 2}
     board = await api.create(regions=["eu", "São/Paulo"], **rules)
     await api.PutProfiles(profiles=[profile("b", region="eu"), profile("c", region="mars")])

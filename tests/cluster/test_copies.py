@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from band_rebalancer import load as loading
+from coordinator import generations
+from coordinator.leader.board_runner import BoardRunner
 from rankband.index import replicas
 from rankband.index.apply import send_batches
 from shard_router import live_board
@@ -271,6 +273,27 @@ async def test_a_silent_node_does_not_keep_a_new_board_closed(site, monkeypatch)
     with paused(site.nodes["node-1"]):
         replies = await asyncio.gather(*(board.submit("a", 1) for board in boards))
         assert [reply.results[0].rank for reply in replies] == [1] * 4
+
+
+async def test_the_leader_and_a_router_do_not_undo_each_others_first_load(site, monkeypatch):
+    loads, load, run = [], generations.load, BoardRunner.run
+
+    async def slowly(*arguments):
+        loads.append(arguments)
+        await asyncio.sleep(0.5)
+        await load(*arguments)
+
+    async def after_the_router(*arguments):
+        await eventually(lambda: loads)
+        await run(*arguments)
+
+    monkeypatch.setattr(generations, "_FIRST_LOAD_SECONDS", 20)
+    monkeypatch.setattr(generations, "load", slowly)
+    monkeypatch.setattr(BoardRunner, "run", after_the_router)
+    board = await site.api.create()
+    await board.submit("a", 1)
+    await site.settle(board)
+    assert (len(loads), (await board.rank("a")).entry.rank) == (1, 1)
 
 
 async def test_a_reloaded_copy_is_not_read_before_it_has_every_acknowledged_score(
