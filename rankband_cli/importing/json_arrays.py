@@ -1,9 +1,11 @@
 """Finds the array of a JSON file that holds the rows, in one pass that keeps none of them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import IO
+from itertools import chain
+from typing import IO, Any
 
 import ijson
 
@@ -14,14 +16,36 @@ from rankband_cli.importing.table import listed
 # The keys that lead to a value, with None for each array on the way.
 type _Path = tuple[str | None, ...]
 
+HALF_A_CHARACTER = "a \\u escape is half of a character"
 _DEEPEST = 100
 _MOST_ARRAYS = 1_000
 _PATHS_REMEMBERED = 10_000
 # ijson crashes on an integer of more than 4,300 digits, which fills at least one such block.
 _BLOCK_BYTES = 2_048
+_LONE_SURROGATE = re.compile(
+    rb"(?is)\\ud(?:[89ab]..(?!\\ud[c-f]).{4}|[c-f](?<!\\ud[89ab]..\\ud[c-f]))"
+)
+# The most that it looks at, before or after its start.
+_ESCAPE_BYTES = 10
 
 
-def find_array(file: IO[bytes], needed: Sequence[str], name: str | None) -> tuple[str, set[str]]:
+def parser_for(file: IO[bytes]) -> Any:
+    """ijson, or its slow parser for a file in which a \\u escape is half of a character.
+
+    The fast one makes a ? of that, or joins it to whatever escape follows.
+    """
+    file.seek(0)
+    window = padding = b" " * 2 * _ESCAPE_BYTES
+    for block in chain(iter(partial(file.read, 1 << 16), b""), [padding]):
+        window = window[-len(padding) :] + block
+        if _LONE_SURROGATE.search(window, _ESCAPE_BYTES):
+            return ijson.get_backend("python")
+    return ijson
+
+
+def find_array(
+    file: IO[bytes], parser: Any, needed: Sequence[str], name: str | None
+) -> tuple[str, set[str]]:
     """Its items' prefix for ijson, and those of the needed fields that are nested, as user.id is.
 
     Objects that follow one another, outside any array, count as one more array.
@@ -29,7 +53,7 @@ def find_array(file: IO[bytes], needed: Sequence[str], name: str | None) -> tupl
     wanted = set(map(column_name, needed))
     fields: defaultdict[_Path, dict[str, bool]] = defaultdict(dict)
     top_objects = 0
-    for path in _new_paths(file):
+    for path in _new_paths(file, parser):
         if not path:
             top_objects += 1
             continue
@@ -55,7 +79,7 @@ def find_array(file: IO[bytes], needed: Sequence[str], name: str | None) -> tupl
     return prefix, {field for field, is_nested in fields[fitting[0]].items() if is_nested}
 
 
-def _new_paths(file: IO[bytes]) -> Iterator[_Path]:
+def _new_paths(file: IO[bytes], parser: Any) -> Iterator[_Path]:
     """The path of each key, without most repeats, and () for each value at the top."""
     file.seek(0)
     if any(map(bytes.isdigit, _whole_blocks(file))):
@@ -64,7 +88,7 @@ def _new_paths(file: IO[bytes]) -> Iterator[_Path]:
     path: list[str | None] = []
     seen: set[_Path] = set()
     try:
-        for event, key in ijson.basic_parse(file, multiple_values=True):
+        for event, key in parser.basic_parse(file, multiple_values=True):
             if event == "map_key":
                 path[-1] = key
                 if (whole := tuple(path)) not in seen:
@@ -93,13 +117,13 @@ def _whole_blocks(file: IO[bytes]) -> Iterator[bytes]:
 
 def _cause_of(error: Exception) -> str:
     if isinstance(error, UnicodeError):
-        return "a \\u escape is half of a character"
+        return HALF_A_CHARACTER
     if isinstance(error, ArithmeticError):
         return "a number's exponent is too large"
     # The second line has the text around the fault. It is bytes if that cuts a character.
     said = error.args[0]
     lines = (said.decode(errors="ignore") if isinstance(said, bytes) else said).split("\n")
-    cause, near = lines[0].partition("error: ")[2].rstrip("."), "".join(lines[1:2]).strip()
+    cause, near = lines[0].rpartition("error: ")[2].rstrip("."), "".join(lines[1:2]).strip()
     return f"{cause}, near {quoted(' '.join(near.split()))}" if near else cause
 
 

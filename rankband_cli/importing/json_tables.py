@@ -8,11 +8,9 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any, TextIO
 
-import ijson
-
 from rankband.errors import InvalidArgument, quoted
 from rankband_cli.importing.cells import cell_of, column_name, number_cell, plain_cell
-from rankband_cli.importing.json_arrays import find_array
+from rankband_cli.importing.json_arrays import HALF_A_CHARACTER, find_array, parser_for
 from rankband_cli.importing.table import Row, Table, TextTable
 
 type OnBadRow = Callable[[int, str], None]
@@ -104,16 +102,18 @@ class JsonArray(_Objects):
         self, file: IO[bytes], needed: Sequence[str], array: str | None, on_bad_row: OnBadRow
     ) -> None:
         self._file, self._on_bad_row = file, on_bad_row
-        self._prefix, nested = find_array(file, needed, array)
+        self._parser = parser_for(file)
+        self._prefix, nested = find_array(file, self._parser, needed, array)
         self._set_columns(needed, nested)
 
     def rows(self) -> Iterator[Row]:
         self._file.seek(0)
         for number, fields in enumerate(
-            ijson.items(self._file, self._prefix, multiple_values=True), 1
+            self._parser.items(self._file, self._prefix, multiple_values=True), 1
         ):
             try:
                 cells = self._cells_of(fields, _array_cell)
+                _refuse_lone_surrogates(cells)
             except ValueError as error:
                 self._on_bad_row(number, f"it is not one JSON object: {error}")
             else:
@@ -190,4 +190,7 @@ def _as_in_a_line(value: Any) -> Any:
 
 
 def _refuse_lone_surrogates(texts: Iterable[str]) -> None:
-    "".join(texts).encode()
+    try:
+        "".join(texts).encode()
+    except UnicodeError:
+        raise ValueError(HALF_A_CHARACTER) from None

@@ -1,11 +1,14 @@
 """JSON that is an array, or holds one."""
 
+import io
 import json
 import tracemalloc
 
+import ijson
 import pytest
 
 from rankband.errors import InvalidArgument
+from rankband_cli.importing.json_arrays import parser_for
 from rankband_cli.importing.sources import Source, open_table
 
 from support.importing import read
@@ -71,6 +74,30 @@ def test_ids_and_values_by_their_type(format):
     assert [line for line, _ in found.failed] == [6, 7, 8, 9, 10, 11, 12]
 
 
+@pytest.mark.parametrize("format", ["json", "jsonl"])
+def test_half_of_a_character_makes_a_bad_row(format):
+    halves = [r"a\ud800", r"\uD800b", r"\udc00", r"\ud83d\u0041", r"\ud83d\ud83d\ude00"]
+    whole = r'{"name": "\ud83d\ude00\\ud800", "pts": 1}'
+    items = [f'{{"name": "{half}", "pts": 1}}' for half in halves]
+    for item in (*items, r'{"name": "a", "pts": 1, "\ud800": 1}'):
+        found = read(f"[{whole},{item}]" if format == "json" else f"{whole}\n{item}", format)
+        assert found.scores == [("\U0001f600\\ud800", 1)]
+        assert found.failed == [
+            (2, "it is not one JSON object: a \\u escape is half of a character")
+        ]
+
+
+def test_only_half_of_a_character_needs_the_slow_parser_wherever_it_lies():
+    for start in range(2**16 - 24, 2**16 + 2):
+        for escapes, is_whole in (
+            (rb"\ud83d\ude00", True),
+            (rb"\ud83d", False),
+            (rb"\ude00", False),
+        ):
+            file = io.BytesIO(b" " * start + b'"%b"' % escapes)
+            assert (parser_for(file) is ijson) == is_whole
+
+
 def test_a_nested_field_is_named_by_its_path():
     rows = [{"User": {"id": 7, "tags": [1, 2.50]}, "perf": {"blitz": {"rating": 1500.0}}}] * 2
     columns = {"player": "user.id", "points": "perf.blitz.rating"}
@@ -91,7 +118,7 @@ def test_a_nested_field_is_named_by_its_path():
         ('{"rows": [{"name": "a", "score": 1}]}', "'pts'; the objects in 'rows' have 'name', 'sc"),
         ('[{"name": "a", "pts": 1}, {"name"', "not valid JSON: premature"),
         ('[{"name": "a", "pts": NaN}]', "near .*NaN"),
-        ('[{"name": "\\udc00", "pts": 1}]', "half of a character"),
+        ('[{"name": "\\udc00", "pts": 1}, {"name": a}]', "not valid JSON: Unexpected symbol 'a'"),
         ('[{"name": "a", "pts": 1e99999999999999999999}]', "exponent"),
         ('[{"name": "a", "pts": ' + "9" * 4_301 + "}]", "thousands of digits"),
         ("[" * 1_000_000, "nested"),
