@@ -46,6 +46,14 @@ class FormulaError(Unusable):
     problem = "is a formula's error"
 
 
+class Formatted(Unusable):
+    __slots__ = ()
+    problem = (
+        "is a number that the workbook shows in another way; enter it as text,"
+        " give it the format General, or save the sheet as CSV"
+    )
+
+
 @lru_cache(1 << 10)
 def column_name(text: str) -> str:
     return " ".join(text.split()).casefold()

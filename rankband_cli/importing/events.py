@@ -174,6 +174,8 @@ def _converter(
     totals = Totals(rows, player_at, required, scores, skips_doubtful, mapping.rounding)
     names = mapping.player, mapping.match, mapping.region, mapping.name, *mapping.groups
     texts = [] if table.delimiter else [(table.index_of(name), name) for name in names if name]
+    table.naming_indexes = sorted({index for index, _ in texts})
+    people = {table.index_of(name) for name in (mapping.player, mapping.name) if name}
 
     times = None
     if mapping.time is not None:
@@ -192,7 +194,7 @@ def _converter(
             raise InvalidArgument(f"it has {count(found, 'cell')}, and the header has {width}")
         for index, name in texts:
             if type(cells[index]) is not str:
-                cells[index] = _as_text(cells[index], name, is_player=index == player_at)
+                cells[index] = _as_text(cells[index], name, is_player=index in people)
         player, points, at = cells[player_at], mapping.each, None
         if not player:
             raise InvalidArgument(f"column {quoted(mapping.player)}: names no player")

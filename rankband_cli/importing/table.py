@@ -25,6 +25,8 @@ class Table(ABC):
     # Empty in formats that have none. Their cells may be of the classes in cells.py.
     delimiter = ""
     is_typed_by_people = False
+    # The columns that name something, where 007 is not 7. Set before the rows are read.
+    naming_indexes: Sequence[int] = ()
 
     def index_of(self, column: str) -> int:
         return self.columns.index(column_name(column))

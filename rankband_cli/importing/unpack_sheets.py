@@ -6,7 +6,7 @@ own, it can be stopped at a limit, and what it took is given back before the imp
     python -m rankband_cli.importing.unpack_sheets DESCRIPTOR [SHEET] < WORKBOOK
 
 For each visible sheet, or the one named, it pickles lists of (row number, values) to DESCRIPTOR,
-and then an empty list. It prints, as JSON, where each sheet starts.
+and then an empty list. It prints, as JSON, where each sheet starts, and its first filled column.
 """
 
 import json
@@ -32,7 +32,9 @@ from rankband_cli.importing.cells import FormulaError, column_name
 _CELLS_AT_ONCE = 2_048
 
 
-def _unpack(workbook: CalamineWorkbook, wanted: str | None, output: IO[bytes]) -> dict[str, int]:
+def _unpack(
+    workbook: CalamineWorkbook, wanted: str | None, output: IO[bytes]
+) -> dict[str, tuple[int, int]]:
     sheets = [one for one in workbook.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
     if wanted is None:
         names = [one.name for one in sheets if one.visible == SheetVisibleEnum.Visible]
@@ -40,9 +42,8 @@ def _unpack(workbook: CalamineWorkbook, wanted: str | None, output: IO[bytes]) -
         sys.exit(f"it has no such sheet, only {', '.join(repr(one.name) for one in sheets[:20])}")
     starts = {}
     for name in names:
-        starts[name] = output.tell()
         try:
-            _copy(workbook.get_sheet_by_name(name, load_merged_cells=False), output)
+            starts[name] = output.tell(), _copy(workbook, name, output)
         except CalamineError as error:
             sys.exit(
                 f"the sheet {name!r} cannot be read: {error};"
@@ -51,13 +52,16 @@ def _unpack(workbook: CalamineWorkbook, wanted: str | None, output: IO[bytes]) -
     return starts
 
 
-def _copy(sheet: CalamineSheet, output: IO[bytes]) -> None:
+def _copy(workbook: CalamineWorkbook, name: str, output: IO[bytes]) -> int:
+    """Returns the column at which its rows begin."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
     rows_at_once = _CELLS_AT_ONCE // (sheet.width + 1) + 1
     for rows in batched(_filled_rows(sheet), rows_at_once, strict=False):
         pickler = pickle.Pickler(output)
         pickler.dispatch_table = {CellError: lambda error: (FormulaError, (error.value,))}
         pickler.dump(rows)
     pickle.dump((), output)
+    return sheet.start[1] if sheet.start else 0
 
 
 def _filled_rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:

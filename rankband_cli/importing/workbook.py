@@ -6,17 +6,25 @@ import pickle
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from datetime import date, datetime, time, timedelta
 from itertools import islice
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import psutil
 
 from rankband.errors import InvalidArgument, quoted
 from rankband_cli.file_formats import from_spreadsheet_text
-from rankband_cli.importing.cells import Rounded, SheetDate, SheetTime, number_cell, plain_cell
+from rankband_cli.importing.cells import (
+    Formatted,
+    Rounded,
+    SheetDate,
+    SheetTime,
+    number_cell,
+    plain_cell,
+)
 from rankband_cli.importing.table import (
     HEADER_WITHIN_ROWS,
     Row,
@@ -46,10 +54,11 @@ class Workbook(Table):
     def __init__(
         self, file: IO[bytes], scratch: IO[bytes], needed: Sequence[str], sheet: str | None
     ) -> None:
-        self._scratch = scratch
+        self._file, self._scratch = file, scratch
         starts, openings, headers = _unpack(file, scratch, sheet), [], {}
-        for name, start in starts.items():
-            for number, cells in islice(self._rows_from(start), HEADER_WITHIN_ROWS):
+        for name, (start, _) in starts.items():
+            for number, values in islice(self._values_from(start), HEADER_WITHIN_ROWS):
+                cells = _cells_of(values)
                 if columns := as_header(cells, needed, f"row {number} of {quoted(name)}"):
                     headers[name] = number, columns
                     break
@@ -60,38 +69,66 @@ class Workbook(Table):
             raise InvalidArgument(
                 f"several sheets have these columns: {listed(headers)}; choose one with --sheet"
             )
-        [(name, (self._header_row, self.columns))] = headers.items()
-        self._start = starts[name]
+        [(self._sheet, (self._header_row, self.columns))] = headers.items()
+        self._start, self._first_column = starts[self._sheet]
 
     def rows(self) -> Iterator[Row]:
         first_column, is_escaped = self.columns[0], is_export(self.columns)
-        for number, cells in self._rows_from(self._start):
-            if (
-                number > self._header_row
-                and any(cells)
-                and not (
-                    cells[0].casefold() == first_column and repeats_header(cells, self.columns)
-                )
+        for number, cells in self._rows_as_shown():
+            if any(cells) and not (
+                cells[0].casefold() == first_column and repeats_header(cells, self.columns)
             ):
                 yield number, list(map(_unescaped, cells)) if is_escaped else cells
 
-    def _rows_from(self, start: int) -> Iterator[Row]:
+    def _rows_as_shown(self) -> Iterator[Row]:
+        """A number that names something is what its format shows, as in the sheet's CSV."""
+        place, text, format = (0, 0), None, ""
+        with closing(self._formatted_cells()) as formatted:
+            for number, values in self._values_from(self._start):
+                if number <= self._header_row:
+                    continue
+                cells = _cells_of(values)
+                for index in self.naming_indexes:
+                    if type(values[index]) in (float, int) and type(cells[index]) is not Rounded:
+                        while place < (number, index):
+                            place, text, format = next(formatted)
+                        if place == (number, index):
+                            unclear = Formatted(f"{cells[index]} as {format}")
+                            cells[index] = unclear if text is None else plain_cell(text)
+                yield number, cells
+
+    def _formatted_cells(self) -> Generator[tuple[tuple[int, int], str | None, str]]:
+        """The last is beyond any sheet. Nothing is read until the first is asked for."""
+        columns = [str(self._first_column + index) for index in self.naming_indexes]
+        with TemporaryFile() as found:
+            _run("number_formats", self._file, found, self._sheet, *columns)
+            found.seek(0)
+            while found.peek(1):
+                number, column, text, format = pickle.load(found)
+                yield (number, column - self._first_column), text, format
+        yield (sys.maxsize, 0), None, ""
+
+    def _values_from(self, start: int) -> Iterator[tuple[int, list[Any]]]:
         self._scratch.seek(start)
         while rows := pickle.load(self._scratch):
-            for number, values in rows:
-                yield number, [plain_cell(v) if type(v) is str else _cell_of(v) for v in values]
+            yield from rows
 
 
-def _unpack(file: IO[bytes], scratch: IO[bytes], sheet: str | None) -> dict[str, int]:
-    """Where in `scratch` each sheet starts."""
+def _unpack(file: IO[bytes], scratch: IO[bytes], sheet: str | None) -> dict[str, list[int]]:
+    """Where in `scratch` each sheet starts, and the column at which its rows begin."""
     # Old workbooks are not zip files, and calamine names what is wrong with others.
     with suppress(zipfile.BadZipFile, NotImplementedError, ValueError):
         if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > UNPACKED_BYTES:
             raise _too_large(f"it unpacks to more than {UNPACKED_BYTES >> 20:,} MiB")
+    return dict(json.loads(_run("unpack_sheets", file, scratch, *([sheet] if sheet else []))))
+
+
+def _run(module: str, file: IO[bytes], scratch: IO[bytes], *arguments: str) -> str:
+    """Runs one of the programs that read a workbook, and returns what it printed."""
     os.lseek(file.fileno(), 0, os.SEEK_SET)
-    program = [sys.executable, "-P", "-m", "rankband_cli.importing.unpack_sheets"]
+    program = [sys.executable, "-P", "-m", f"rankband_cli.importing.{module}"]
     with psutil.Popen(
-        [*program, str(scratch.fileno()), *([sheet] if sheet else [])],
+        [*program, str(scratch.fileno()), *arguments],
         stdin=file,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -99,14 +136,14 @@ def _unpack(file: IO[bytes], scratch: IO[bytes], sheet: str | None) -> dict[str,
         errors="replace",
     ) as reader:
         try:
-            starts, complaint = _watch(reader)
+            printed, complaint = _watch(reader)
         finally:
             with suppress(psutil.NoSuchProcess):
                 reader.kill()
     if reader.returncode:
         last_line = complaint.strip().rpartition("\n")[2]
         raise InvalidArgument(printable(last_line[:1_000]) or "the workbook cannot be read")
-    return dict(json.loads(starts))
+    return printed
 
 
 def _watch(reader: psutil.Popen) -> tuple[str, str]:
@@ -122,6 +159,10 @@ def _watch(reader: psutil.Popen) -> tuple[str, str]:
 
 def _too_large(cause: str) -> InvalidArgument:
     return InvalidArgument(f"{cause}; save the sheet as CSV, which may have any size")
+
+
+def _cells_of(values: list[Any]) -> list[str]:
+    return [plain_cell(one) if type(one) is str else _cell_of(one) for one in values]
 
 
 def _cell_of(value: Any) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 import xlsxwriter
+import xlwt
 
 from rankband.errors import InvalidArgument
 from rankband_cli.importing import workbook
@@ -87,6 +88,67 @@ def test_cells_by_their_type():
     causes = ["rounded", "rounded", "error", "error", "is a date", "--score-format duration"]
     assert [line for line, _ in found.failed] == list(range(6, 12))
     assert all(cause in said for cause, (_, said) in zip(causes, found.failed, strict=True))
+
+
+def old_book(rows):
+    written, file = xlwt.Workbook(), io.BytesIO()
+    sheet = written.add_sheet("A")
+    for row, cells in enumerate(rows):
+        for column, cell in enumerate(cells):
+            value, shown = cell if isinstance(cell, tuple) else (cell, "General")
+            if value is not None:
+                sheet.write(row, column, value, xlwt.easyxf(num_format_str=shown))
+    written.save(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "save", [lambda rows: book(A=rows), pytest.param(old_book, marks=pytest.mark.long)]
+)
+def test_an_id_is_what_its_format_shows(save):
+    clear = [(7, "000"), 7, (1234, "000"), (8, "[Red]00_)"), (9, "#,##0"), (0, "00"), (5, "@")]
+    unclear = [(7, '"P"000'), (7, "0.00"), (1234, "#,##0"), (7.5, "000"), (1234, "00 00")]
+    rows = [[None, one, (1.25, "0.0"), (3, "00")] for one in clear + unclear]
+    found = read(save([[], [None, *HEADER, "m"], [], *rows]), "xlsx", decimals=2, match="m")
+    assert found.scores == [(one, 125) for one in ("007", "7", "1234", "08", "9", "00", "5")]
+    assert set(found.ids) == {"03"}
+    assert [line for line, _ in found.failed] == list(range(11, 16))
+    assert """'7 as "P"000' is a number that the workbook shows in""" in found.failed[0][1]
+
+
+@pytest.mark.long
+def test_an_id_is_what_an_open_document_shows():
+    def row(*cells, repeats=1):
+        start = f'<table:table-row table:number-rows-repeated="{repeats}">'
+        return f"{start}{''.join(cells)}</table:table-row>"
+
+    def cell(text, value=None, repeats=1):
+        kind = '"string"' if value is None else f'"float" office:value="{value}"'
+        start = f'<table:table-cell table:number-columns-repeated="{repeats}"'
+        return f"{start} office:value-type={kind}><text:p>{text}</text:p></table:table-cell>"
+
+    gap = '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [
+        row(gap, repeats=3),
+        row(gap, cell("pts"), cell("name")),
+        row(gap, cell("007", 7, repeats=2), repeats=2),
+        row(gap, cell("1", 1), cell("7", 7)),
+        row(gap, cell("2.0", 2), cell("P07", 7)),
+    ]
+    sheets = {"Other": row(cell("01", 1, repeats=9), repeats=9), "A": "".join(rows)}
+    tables = "".join(f'<table:table table:name="{n}">{s}</table:table>' for n, s in sheets.items())
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        body = f"<office:body><office:spreadsheet>{tables}</office:spreadsheet></office:body>"
+        archive.writestr(
+            "content.xml", f"<office:document-content {spaces}>{body}</office:document-content>"
+        )
+    assert read(file.getvalue(), "xlsx").scores == [("007", 7), ("007", 7), ("7", 1), ("P07", 2)]
 
 
 def test_time_cells_are_durations_unless_they_may_be_minutes_taken_for_hours():
