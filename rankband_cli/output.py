@@ -13,6 +13,8 @@ from rich.cells import cell_len
 from rankband.v1.admin_pb2 import GetStatusResponse, RebalanceResponse
 from rankband_cli.values import format_score
 
+# In a table, a figure that cannot be had just now.
+UNKNOWN = "?"
 # Emoji and several scripts are written with these.
 _JOINERS = "\u200c\u200d"
 _SCORE_FIELDS = ("score", "best_score", "worst_score", "lowest_score", "highest_score", "points")
@@ -67,17 +69,21 @@ def print_bands(
 
 
 def print_nodes(
-    nodes: Sequence[GetStatusResponse.Node], more: Mapping[str, Counter[str]] = {}
+    nodes: Sequence[GetStatusResponse.Node], more: Mapping[str, Mapping[str, int | None]] = {}
 ) -> None:
-    """`more` has further columns, by their headings."""
+    """`more` has further columns, by their headings. None is a figure that is not known."""
+
+    def figure(value: int | None) -> str:
+        return UNKNOWN if value is None else f"{value:,}"
+
     columns = {
         "Node": [node.name for node in nodes],
         "Address": [node.address for node in nodes],
         "Zone": [node.zone for node in nodes],
         "State": [("up" if node.up else "down") + ", draining" * node.draining for node in nodes],
         ">Boards": [f"{node.boards:,}" for node in nodes],
-        **{heading: [f"{more[heading][node.name]:,}" for node in nodes] for heading in more},
-        ">Memory": [f"{node.memory_bytes / 1e6:,.1f} MB" for node in nodes],
+        **{heading: [figure(more[heading][node.name]) for node in nodes] for heading in more},
+        ">Memory": [f"{node.memory_bytes / 1e6:,.1f} MB" if node.up else UNKNOWN for node in nodes],
     }
     print_columns(columns, optional=["Address", "Zone"])
     for node in nodes:

@@ -1,6 +1,7 @@
 """status."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
 
 import click
 
@@ -8,6 +9,7 @@ from rankband.client.blocking import Client
 from rankband.v1 import admin_pb2 as pb
 from rankband_cli.connecting import client_command
 from rankband_cli.output import (
+    UNKNOWN,
     print_bands,
     print_json,
     print_nodes,
@@ -26,7 +28,8 @@ _Status = pb.GetStatusResponse
 def status(client: Client, leaderboard: str) -> None:
     """Show the processes, the nodes and the boards. Name a leaderboard to see its bands.
 
-    Lag is the number of change batches that a node has yet to apply.
+    Lag is the number of change batches that a node has yet to apply. A ? is a figure that
+    cannot be known while a node is down or loading.
     """
     reply = client.call_all_pages(pb.GetStatusRequest(leaderboard=leaderboard))
 
@@ -48,11 +51,7 @@ def status(client: Client, leaderboard: str) -> None:
         click.echo(f"Running: {printable(work.name)}{share}\n")
     if reply.HasField("cluster"):
         _print_cluster(reply.cluster)
-    lag, players = Counter[str](), Counter[str]()
-    for board in reply.boards:
-        lag.update({share.node: share.lag_batches for share in board.shares})
-        players.update({share.node: share.players for share in board.shares})
-    print_nodes(reply.nodes, {">Players": players, ">Lag": lag})
+    _print_nodes(reply)
     click.echo()
     print_table(
         ["Leaderboard", "Period", "Region", ">Players", ">Bands", ">Lag", "Not served by"],
@@ -63,7 +62,29 @@ def status(client: Client, leaderboard: str) -> None:
         named = f"{board.ref.period} {board.ref.region}".strip()
         click.echo(f"\nBands of {printable(named)}:")
         form = client.format_of(board.ref.leaderboard)
-        print_bands(board.bands, form.decimals, form.is_duration)
+        if board.available:
+            print_bands(board.bands, form.decimals, form.is_duration)
+        else:
+            click.echo("unavailable")
+
+
+def _print_nodes(reply: _Status) -> None:
+    shares = defaultdict(list)
+    for board in reply.boards:
+        for share in board.shares:
+            shares[share.node].append(share)
+    players, lag = {}, {}
+    for node in reply.nodes:
+        own = shares[node.name]
+        players[node.name] = _sum(one.players if one.HasField("players") else None for one in own)
+        lag[node.name] = _sum(one.lag_batches if one.serving else None for one in own)
+    print_nodes(reply.nodes, {">Players": players, ">Lag": lag})
+
+
+def _sum(figures: Iterable[int | None]) -> int | None:
+    """Not known, if one of them is not."""
+    listed = list(figures)
+    return None if None in listed else sum(filter(None, listed))
 
 
 def _print_cluster(cluster: _Status.Cluster) -> None:
@@ -85,6 +106,7 @@ def _print_cluster(cluster: _Status.Cluster) -> None:
 
 def _board_row(board: _Status.Board) -> list[str]:
     size = [f"{board.players:,}", str(len(board.bands))] if board.available else ["unavailable", ""]
-    lag = max((share.lag_batches for share in board.shares), default=0)
+    lags = [share.lag_batches for share in board.shares if share.serving]
+    lag = f"{max(lags):,}" if lags else UNKNOWN
     absent = ", ".join(share.node for share in board.shares if not share.serving)
-    return [board.ref.leaderboard, board.ref.period, board.ref.region, *size, f"{lag:,}", absent]
+    return [board.ref.leaderboard, board.ref.period, board.ref.region, *size, lag, absent]

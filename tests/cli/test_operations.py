@@ -20,7 +20,7 @@ from rankband_cli.embedded import backups
 from rankband_cli.local import programs
 
 from support.clusters import cluster
-from support.harness import RANKBAND, ROOT, StillClock, event, eventually, running, serving
+from support.harness import RANKBAND, ROOT, StillClock, command, event, eventually, running, serving
 from support.marks import long_unless
 from support.servers import PASSWORD, sql, url_of
 
@@ -60,14 +60,20 @@ async def test_metrics_count_what_happens_and_name_no_player(site):
     assert set(used) <= {name for name, *_ in after}
 
 
-async def test_a_router_that_reaches_too_few_nodes_is_not_ready(servers, tmp_path):
+async def test_an_outage_of_nodes_shows_in_the_status_and_never_as_zero(servers, tmp_path):
     async with cluster(servers, tmp_path) as site:
-        await (await (await site.api.create()).fill(9)).rebalance(3)
+        await (await (await site.api.create(id="wins")).fill(9)).rebalance(3)
         await site.coordinators[0].stop()
         for name, is_ready in (("node-1", True), ("node-2", False)):
             site.nodes[name].kill()
             await eventually(lambda name=name: not site.backends.nodes.is_up(name))
             assert (await site.api.GetStatus()).ready == is_ready
+            shown = (await command(site, "status", "wins")).stdout
+            # Boards, players, lag and memory. The players are known while they have other copies.
+            players = "6" if is_ready else r"\?"
+            assert re.search(rf"{name} .* down +1 +{players} +\? +\?\n", shown), shown
+            assert re.search(r"node-3 .* up +1 +6 +0 +[0-9.]+ MB\n", shown), shown
+        assert shown.endswith("Bands of all:\nunavailable\n")
 
 
 @long_unless(lambda kind: kind == "cluster")
@@ -268,5 +274,5 @@ def test_history_flags_and_bands_show_times(rankband):
     rankband("submit", "timed", "ann", "1:23.456")
     rankband("submit", "timed", "bo", "0:01", "--flagged")
     assert "0:01.000" in rankband("flagged", "list", "timed").stdout
-    for command in ("history timed ann", "status timed", "rebalance timed --dry-run"):
-        assert "1:23.456" in rankband(*command.split()).stdout
+    for line in ("history timed ann", "status timed", "rebalance timed --dry-run"):
+        assert "1:23.456" in rankband(*line.split()).stdout
