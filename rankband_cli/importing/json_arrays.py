@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
+from json import JSONDecodeError
 from typing import IO, Any
 
 import ijson
@@ -106,7 +107,7 @@ def _new_paths(file: IO[bytes], parser: Any) -> Iterator[_Path]:
                 path.pop()
                 if not path:
                     yield ()
-    except (ijson.JSONError, UnicodeError, ArithmeticError) as error:
+    except (ijson.JSONError, ValueError, ArithmeticError) as error:
         raise InvalidArgument(f"it is not valid JSON: {_cause_of(error)}") from None
 
 
@@ -120,6 +121,8 @@ def _cause_of(error: Exception) -> str:
         return HALF_A_CHARACTER
     if isinstance(error, ArithmeticError):
         return "a number's exponent is too large"
+    if isinstance(error, JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')}, in {quoted(error.doc)}"
     # The second line has the text around the fault. It is bytes if that cuts a character.
     said = error.args[0]
     lines = (said.decode(errors="ignore") if isinstance(said, bytes) else said).split("\n")

@@ -119,6 +119,7 @@ def test_a_nested_field_is_named_by_its_path():
         ('[{"name": "a", "pts": 1}, {"name"', "not valid JSON: premature"),
         ('[{"name": "a", "pts": NaN}]', "near .*NaN"),
         ('[{"name": "\\udc00", "pts": 1}, {"name": a}]', "not valid JSON: Unexpected symbol 'a'"),
+        ('[{"name": "\\ud800"}, {"name": "\\x"}]', "not valid JSON: Invalid .escape"),
         ('[{"name": "a", "pts": 1e99999999999999999999}]', "exponent"),
         ('[{"name": "a", "pts": ' + "9" * 4_301 + "}]", "thousands of digits"),
         ("[" * 1_000_000, "nested"),
