@@ -49,6 +49,8 @@ class EventFile(NamedTuple):
     periods: str
     gap_after: bytes = b""
     gap_through: bytes = b""
+    # How often its events have been through a compaction.
+    level: int = 0
 
     @property
     def has_gap(self) -> bool:

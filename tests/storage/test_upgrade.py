@@ -34,6 +34,7 @@ RELEASED_MIGRATIONS = {
         "208cb45a0d5a82c3",
         "e263deb2022ff9fd",
         "72e1a2e12751175f",
+        "a55eca71de749bb5",
     ],
     "postgres": [
         "b8cb1988498b0bac",
@@ -42,6 +43,7 @@ RELEASED_MIGRATIONS = {
         "57c0b6b62d5eccdb",
         "5eff362c51e8d885",
         "586b3e939cac6095",
+        "91fff589c899b027",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.

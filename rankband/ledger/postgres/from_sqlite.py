@@ -136,8 +136,8 @@ class Move:
         await write(partial(_copy, "partitions", [(id, partition, last_stamp, 0, uuid4())]))
         events = 0
         async for some in self._pages("whole_events", (old.id, partition)):
-            moved = [(id, partition, *row[:4], renumbered(row[4]), *row[5:]) for row in some]
-            await write(partial(_copy, "events", moved))
+            moved = [(*row[:4], renumbered(row[4]), *row[5:]) for row in some]
+            await write(partial(_bulk, "insert_events", moved, where=(id, partition)))
             events += len(some)
         files = await self._rows("whole_event_files", old.id, partition)
         await write(partial(_copy, "event_files", [(id, partition, *row) for row in files]))
@@ -225,8 +225,8 @@ def _insert_leaderboard(
     _copy("plans", [(id, *plan) for plan in plans], tx)
 
 
-def _bulk(statement: str, some: list[Row], tx: Transaction) -> None:
-    tx.bulk(statement, [value for row in some for value in row], len(some[0]))
+def _bulk(statement: str, some: list[Row], tx: Transaction, where: Row = ()) -> None:
+    tx.bulk(statement, [value for row in some for value in row], len(some[0]), *where)
 
 
 def _insert_each(statement: str, some: list[Row], tx: Transaction) -> None:

@@ -1,23 +1,24 @@
 -- A player's events are those whose identity lies between their id with ff, and with ff ff.
 
 -- name: event_columns
-identity, points, subscore, played_at, boards, only_periods, region, {metadata_bytes}, counts,
-group_names;
+{unpacked}(identity), CAST(points AS BIGINT), CAST(subscore AS BIGINT), played_at, boards,
+only_periods, region, {metadata_bytes}, counts, group_names;
 
 -- name: history
 SELECT {event_columns} FROM events
-WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
-    AND (played_at, identity) < (?5, ?6)
+WHERE leaderboard = ?1 AND partition = ?2 AND identity > {packed}(?3) AND identity < {packed}(?4)
+    AND (played_at, identity) < (?5, {packed}(?6))
 ORDER BY played_at DESC, identity DESC LIMIT ?7;
 
 -- name: events_by_match
 SELECT {event_columns} FROM events
-WHERE leaderboard = ? AND partition = ? AND identity > ? AND identity < ? ORDER BY identity LIMIT ?;
+WHERE leaderboard = ? AND partition = ? AND identity > {packed}(?) AND identity < {packed}(?)
+ORDER BY identity LIMIT ?;
 
 -- name: events_to_review
 -- The condition on counts is that of an index.
 SELECT {event_columns} FROM events
-WHERE leaderboard = ? AND counts & 11 = 2 AND (played_at, identity) > (?, ?)
+WHERE leaderboard = ? AND counts & 11 = 2 AND (played_at, identity) > (?, {packed}(?))
 ORDER BY played_at, identity LIMIT ?;
 
 -- name: members_between

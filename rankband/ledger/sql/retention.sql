@@ -1,5 +1,5 @@
 -- name: event_file_columns
-name, first_identity, last_identity, periods, gap_after, gap_through;
+name, first_identity, last_identity, periods, gap_after, gap_through, level;
 
 -- name: event_files_between
 SELECT {event_file_columns} FROM event_files
@@ -20,7 +20,7 @@ SELECT DISTINCT leaderboard FROM event_files WHERE gap_after < gap_through;
 SELECT {event_file_columns} FROM event_files WHERE leaderboard = ? AND partition = ?;
 
 -- name: save_event_file
-INSERT INTO event_files (leaderboard, partition, {event_file_columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO event_files (leaderboard, partition, {event_file_columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (leaderboard, partition, name) DO UPDATE SET
     gap_after = excluded.gap_after, gap_through = excluded.gap_through;
 

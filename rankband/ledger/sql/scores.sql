@@ -79,11 +79,12 @@ ORDER BY player DESC LIMIT 1;
 DELETE FROM standings WHERE board = ? AND partition = ? AND player > ? AND player <= ?;
 
 -- name: next_events_end
-SELECT identity FROM (
+SELECT {unpacked}(identity) FROM (
     SELECT identity FROM events
-    WHERE leaderboard = ? AND partition = ? AND identity > ? ORDER BY identity LIMIT ?
+    WHERE leaderboard = ? AND partition = ? AND identity > {packed}(?) ORDER BY identity LIMIT ?
 ) AS page
 ORDER BY identity DESC LIMIT 1;
 
 -- name: purge_events
-DELETE FROM events WHERE leaderboard = ? AND partition = ? AND identity > ? AND identity <= ?;
+DELETE FROM events
+WHERE leaderboard = ? AND partition = ? AND identity > {packed}(?) AND identity <= {packed}(?);

@@ -19,7 +19,7 @@ SELECT
         FROM unnest(?3::text::integer[], ?4::bytea[])
             WITH ORDINALITY AS given (place, wanted, number), LATERAL (
             SELECT * FROM events
-            WHERE leaderboard = (?1)[place] AND partition = (?2)[place] AND identity = wanted
+            WHERE leaderboard = (?1)[place] AND partition = (?2)[place] AND identity = packed(wanted)
             LIMIT 1
         ) AS found
     ),
@@ -65,7 +65,7 @@ WITH accepted AS (
     WHERE leaderboard = wanted AND partition = number AND {is_accepted}
 ), insert_events AS (
     INSERT INTO events ({whole_event})
-    SELECT {whole_event} FROM unnest(
+    SELECT {packed_event} FROM unnest(
         ?11::text::integer[], ?12::text::bigint[], ?13::text::integer[], ?14::bytea[],
         ?15::text::bigint[], ?16::text::bigint[], ?17::text::bigint[], ?18::text::text[],
         ?19::text::text[], ?20::text::text[], ?21::bytea[], ?22::text::integer[], ?23::bytea[]

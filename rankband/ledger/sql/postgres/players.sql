@@ -16,33 +16,39 @@ SELECT wanted FROM given EXCEPT SELECT leaderboard FROM fenced;
 -- name: played_on
 SELECT wanted FROM unnest(?1::bigint[], ?2::integer[]) AS given (wanted, number), LATERAL (
     SELECT FROM events
-    WHERE leaderboard = wanted AND partition = number AND identity > ?3 AND identity < ?4 LIMIT 1
+    WHERE leaderboard = wanted AND partition = number
+        AND identity > packed(?3) AND identity < packed(?4)
+    LIMIT 1
 ) AS found;
 
 -- name: played_by_player
+-- Unlike `events_in` it leaves out the metadata, which can be most of the bytes.
 SELECT json_agg(json_build_array(
-    encode(identity, 'hex'), points, subscore, played_at, boards, counts & 1 = 1,
+    encode(unpacked(identity), 'hex'), points, subscore, played_at, boards, counts & 1 = 1,
     encode(group_names, 'hex')
 ))::text
 FROM (
     SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
-    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 AND identity < ?4
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > packed(?3) AND identity < packed(?4)
         AND (strpos(',' || boards || ',', ?6) > 0 OR counts = 16)
     ORDER BY identity LIMIT ?5
 ) AS page;
 
 -- name: event_as_json
 json_build_array(
-    encode(identity, 'hex'), points, subscore, played_at, boards, only_periods,
+    encode(unpacked(identity), 'hex'), points, subscore, played_at, boards, only_periods,
     region, encode(metadata, 'hex'), counts, encode(group_names, 'hex')
 );
+
+-- name: is_within
+identity > packed(low) AND identity < packed(high);
 
 -- name: events_in
 -- The ranges come in order, and so do the events.
 SELECT json_agg({event_as_json})::text FROM (
     SELECT found.* FROM unnest(?1::bytea[], ?2::bytea[]) AS given (low, high), LATERAL (
         SELECT * FROM events
-        WHERE leaderboard = ?3 AND partition = ?4 AND identity > low AND identity < high
+        WHERE leaderboard = ?3 AND partition = ?4 AND {is_within}
             AND (strpos(',' || boards || ',', ?5) > 0 OR counts = 16)
         ORDER BY identity LIMIT ?6
     ) AS found
@@ -51,17 +57,17 @@ SELECT json_agg({event_as_json})::text FROM (
 
 -- name: old_events
 SELECT
-    (array_agg(identity ORDER BY identity DESC))[1],
+    {last_identity},
     (json_agg({event_as_json} ORDER BY identity) FILTER (WHERE {is_prunable}))::text
 FROM (
     SELECT * FROM events
-    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > packed(?3) ORDER BY identity LIMIT ?5
 ) AS page;
 
 -- name: boards_played_on
 SELECT low, boards FROM unnest(?1::bytea[], ?2::bytea[]) AS given (low, high), LATERAL (
     SELECT DISTINCT boards FROM events
-    WHERE leaderboard = ?3 AND partition = ?4 AND identity > low AND identity < high
+    WHERE leaderboard = ?3 AND partition = ?4 AND {is_within}
 ) AS found;
 
 -- name: members_in
@@ -75,8 +81,9 @@ FROM unnest(?1::bigint[], ?2::bytea[], ?3::bytea[]) AS given (number, low, high)
 SELECT found.*
 FROM unnest(?1::integer[], ?2::bytea[], ?3::bytea[], ?4::bigint[]) AS given (number, low, high, at),
 LATERAL (
-    SELECT identity, points, subscore, played_at, boards, counts, group_names FROM events
-    WHERE leaderboard = ?5 AND partition = number AND identity > low AND identity < high
+    SELECT unpacked(identity), points::bigint, subscore::bigint, played_at, boards, counts, group_names
+    FROM events
+    WHERE leaderboard = ?5 AND partition = number AND {is_within}
         AND played_at = at
     OFFSET 0
 ) AS found;
@@ -99,7 +106,8 @@ FROM unnest(?1::integer[], ?2::bytea[]) AS given (number, wanted), LATERAL (
 SELECT string_agg(wanted || '\xff'::bytea || metadata, '\xff')
 FROM unnest(?1::integer[], ?2::bytea[]) AS given (number, wanted), LATERAL (
     SELECT metadata FROM events
-    WHERE leaderboard = ?3 AND partition = number AND identity = wanted AND counts & 1 = 1 LIMIT 1
+    WHERE leaderboard = ?3 AND partition = number AND identity = packed(wanted) AND counts & 1 = 1
+    LIMIT 1
 ) AS found;
 
 -- name: insert_marks
@@ -122,4 +130,5 @@ SELECT json_agg((SELECT count(*) FROM friendships WHERE player = wanted) ORDER B
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number);
 
 -- name: delete_events
-DELETE FROM events WHERE identity = ANY (?1::bytea[]) AND leaderboard = ?2 AND partition = ?3;
+DELETE FROM events
+WHERE identity = ANY (ARRAY(SELECT packed(unnest(?1::bytea[])))) AND leaderboard = ?2 AND partition = ?3;

@@ -4,6 +4,13 @@
 -- name: for_update
 FOR UPDATE;
 
+-- name: packed
+-- An event's identity is stored as this function gives it: see migration 007.
+packed;
+
+-- name: unpacked
+unpacked;
+
 -- name: given_texts
 SELECT json_array_elements_text(?1::text::json);
 
@@ -63,11 +70,15 @@ coalesce(json_agg(json_build_array(
 SELECT {events_as_json}
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number), LATERAL (
     SELECT * FROM events
-    WHERE leaderboard = ?2 AND partition = ?3 AND identity = wanted LIMIT 1
+    WHERE leaderboard = ?2 AND partition = ?3 AND identity = packed(wanted) LIMIT 1
 ) AS found;
 
 -- name: whole_event
 leaderboard, partition, identity, points, subscore, played_at, boards, only_periods,
+region, metadata, counts, group_names;
+
+-- name: packed_event
+leaderboard, partition, packed(identity), points, subscore, played_at, boards, only_periods,
 region, metadata, counts, group_names;
 
 -- name: or_update_event
@@ -76,16 +87,21 @@ ON CONFLICT (leaderboard, partition, identity) DO UPDATE SET
 
 -- name: insert_events
 INSERT INTO events ({whole_event})
-SELECT ?11::bigint, ?12::integer, * FROM unnest(
-    ?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[],
-    ?7::text[], ?8::bytea[], ?9::integer[], ?10::bytea[]
-)
+SELECT {packed_event} FROM (
+    SELECT ?11::bigint, ?12::integer, * FROM unnest(
+        ?1::bytea[], ?2::bigint[], ?3::bigint[], ?4::bigint[], ?5::text[], ?6::text[],
+        ?7::text[], ?8::bytea[], ?9::integer[], ?10::bytea[]
+    )
+) AS given ({whole_event})
 {or_update_event};
+
+-- name: last_identity
+unpacked((array_agg(identity ORDER BY identity DESC))[1]);
 
 -- name: events_after
 SELECT
-    (array_agg(identity ORDER BY identity DESC))[1],
-    string_agg(identity, '\xfe' ORDER BY identity) FILTER (WHERE counted),
+    {last_identity},
+    string_agg(unpacked(identity), '\xfe' ORDER BY identity) FILTER (WHERE counted),
     coalesce(
         json_agg(json_build_array(points, subscore, played_at) ORDER BY identity)
         FILTER (WHERE counted),
@@ -94,7 +110,7 @@ SELECT
     string_agg(group_names || '\xfe'::bytea, '' ORDER BY identity) FILTER (WHERE counted)
 FROM (
     SELECT *, counts & 1 = 1 AND strpos(',' || boards || ',', ?4) > 0 AS counted FROM events
-    WHERE leaderboard = ?1 AND partition = ?2 AND identity > ?3 ORDER BY identity LIMIT ?5
+    WHERE leaderboard = ?1 AND partition = ?2 AND identity > packed(?3) ORDER BY identity LIMIT ?5
 ) AS page;
 
 -- name: standings_as_chunk

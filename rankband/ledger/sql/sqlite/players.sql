@@ -9,6 +9,7 @@ SELECT column1 FROM ({rows}) AS given WHERE EXISTS (
 );
 
 -- name: played_by_player
+-- Unlike `events_in` it leaves out the metadata, which can be most of the bytes.
 SELECT json_group_array(json_array(
     hex(identity), points, subscore, played_at, boards, counts & 1, hex(group_names)
 ))

@@ -4,6 +4,12 @@
 -- name: for_update
 ;
 
+-- name: packed
+;
+
+-- name: unpacked
+;
+
 -- name: given_texts
 {given_ids};
 
