@@ -133,6 +133,18 @@ async def test_commits_share_an_overdue_pulse_and_lock_nothing_for_it(router, mo
     assert await router.ledger.servers.home.read(lambda tx: outages.since(tx, NOW - 1))
 
 
+async def test_commits_share_one_refresh_of_a_late_feed(router, monkeypatch):
+    leaderboards = [await router.create(f"l{n}") for n in range(10)]
+    for leaderboard in leaderboards:
+        await router.warm_up(leaderboard)
+    router.feed.read_at -= 61
+    refreshes = []
+    monkeypatch.setattr(router.feed, "_on_change", refreshes.append)
+    monkeypatch.setattr(Committer, "_commit", None)
+    await asyncio.gather(*(router.commit(one, ("a", "m", 1)) for one in leaderboards))
+    assert len(refreshes) == 1
+
+
 @pytest.mark.parametrize("server", [0, 1])
 async def test_six_boards_take_two_round_trips_to_their_own_server(router, round_trips, server):
     leaderboard = await router.on_server(server, periods=KINDS, regions=["eu"])

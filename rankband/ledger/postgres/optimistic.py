@@ -97,7 +97,6 @@ class OptimisticCommitter(Committer):
         if (
             feed
             and known.servers[partition] < len(self._databases)
-            and time.monotonic() - feed.read_at < CACHE_SECONDS
             and not any(event.scope.backfill for event in events)
         ):
             with suppress(_NeedsLock), urgently():
@@ -120,7 +119,8 @@ class OptimisticCommitter(Committer):
 
         catalog = _UnlockedCatalog(self._servers, tx, known, partition)
         live_boards, hash_keys = feed.live_boards_of(known.id), [*feed.home.hash_keys]
-        cached = CachedCatalog(epoch, feed.read_at, _latest(feed, known), live_boards, hash_keys)
+        latest = _latest(feed, known)
+        cached = CachedCatalog(epoch, time.monotonic(), latest, live_boards, hash_keys)
 
         def work() -> Commit:
             catalog.recall(cached, epoch)
@@ -138,12 +138,13 @@ class OptimisticCommitter(Committer):
         return commit
 
     async def _catch_up(self, feed: Catalog, partition: tuple[bytes, int], epoch: int) -> None:
+        """A busy router's feed is late. Taking the lock instead would make the router busier."""
         seen, since = self._epochs.get(partition, (None, 0))
         if seen != epoch:
             self._epochs[partition] = epoch, (since := time.monotonic())
-        if feed.read_at < since:
+        if feed.read_at < max(since, time.monotonic() - CACHE_SECONDS):
             try:
-                async with asyncio.timeout(CACHE_SECONDS):
+                async with asyncio.timeout(STALL_SECONDS):
                     await feed.refresh()
             except TimeoutError:
                 raise _NeedsLock from None
