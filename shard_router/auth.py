@@ -1,9 +1,8 @@
 """Who is calling, and what they may do."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any
-
-from cachetools import FIFOCache
 
 from rankband.clock import Clock
 from rankband.errors import PermissionDenied, Unauthenticated, quoted
@@ -25,29 +24,31 @@ class KeyRing:
         self._by_id: dict[str, ApiKey] = {}
         # Headers already found good, so that a call costs no hash.
         self._by_header: dict[str, ApiKey] = {}
-        self._by_token_header: FIFOCache[str, ApiKey] = FIFOCache(_REMEMBERED_TOKENS)
+        self._by_token_header = OrderedDict[str, ApiKey]()
 
     def replace(self, keys: Iterable[ApiKey]) -> None:
         self._by_id = {key.id: key for key in keys}
         self._by_digest = {key.digest: key for key in self._by_id.values()}
-        self._by_header, self._by_token_header = {}, FIFOCache(_REMEMBERED_TOKENS)
+        self._by_header, self._by_token_header = {}, OrderedDict()
 
     def note_erasures(self, erasures: Erasures) -> None:
         self._tokens.note(erasures, self._clock())
-        self._by_token_header = FIFOCache(_REMEMBERED_TOKENS)
+        self._by_token_header.clear()
 
     def key_for(self, authorization: str | None) -> ApiKey:
         """A wrong key is refused even where none is needed, so that the mistake shows."""
         if authorization is None:
             return NOBODY
-        key = self._by_header.get(authorization) or self._find(authorization)
+        key = (
+            self._by_header.get(authorization)
+            or self._by_token_header.get(authorization)
+            or self._find(authorization)
+        )
         if key.expires_at and key.expires_at <= self._clock():
             raise Unauthenticated(f"the {'token' if key.player else 'key'} has expired")
         return key
 
     def _find(self, authorization: str) -> ApiKey:
-        if key := self._by_token_header.get(authorization):
-            return key
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthenticated("the authorization header must read `Bearer KEY`")
@@ -59,6 +60,8 @@ class KeyRing:
             # Padded with spaces, one token could fill the cache with large headers.
             if len(authorization) == len(f"Bearer {secret}"):
                 self._by_token_header[authorization] = key
+                if len(self._by_token_header) > _REMEMBERED_TOKENS:
+                    self._by_token_header.popitem(last=False)
         else:
             raise Unauthenticated("the key is wrong or has been revoked")
         return key

@@ -1,13 +1,12 @@
 """Player tokens: JWTs that a key signs, so that one player's device can read."""
 
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import jwt
-from cachetools import LRUCache
 
 from rankband import limits
 from rankband.clock import DAY_US, SECOND_US, set_time
@@ -86,8 +85,8 @@ class PlayerLimits:
     """What each player may ask of one router, however many tokens they have."""
 
     def __init__(self) -> None:
-        # When each player's allowance is whole again.
-        self._rested_at: LRUCache[bytes, float] = LRUCache(_LIMITED_PLAYERS)
+        # When each player's allowance is whole again, the latest caller's last.
+        self._rested_at = OrderedDict[bytes, float]()
         self._streams = Counter[bytes]()
 
     def charge(self, player: bytes, entries: int) -> None:
@@ -99,6 +98,9 @@ class PlayerLimits:
         if rested_at - now > limits.PLAYER_BURST_SECONDS:
             raise Overloaded("this player is calling too often; retry in a second")
         self._rested_at[player] = rested_at
+        self._rested_at.move_to_end(player)
+        if len(self._rested_at) > _LIMITED_PLAYERS:
+            self._rested_at.popitem(last=False)
 
     @contextmanager
     def streaming(self, player: bytes) -> Iterator[None]:

@@ -5,6 +5,7 @@ player's token come this way too, since anyone who plays has one, and have anoth
 """
 
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -33,10 +34,11 @@ class KeylessGate:
 
     def room_for(self, authorization: str | None) -> Room:
         """For a caller who is not known."""
-        with suppress(Unauthenticated):
-            if self._api.router.keys.key_for(authorization).player:
-                return self._rooms.devices
-        return self._rooms.keyless
+        try:
+            player = self._api.router.keys.key_for(authorization).player
+        except Unauthenticated:
+            return self._rooms.keyless
+        return self._rooms.devices if player else self._rooms.keyless
 
     async def screen(self, method: Method, request: Any, authorization: str | None) -> Any:
         """Decodes the request if it is worth that: a megabyte can decode to fifty."""
@@ -50,8 +52,8 @@ class KeylessGate:
                 # The API will say what is wrong with it.
                 with suppress(DecodeError):
                     request = method.decode(request)
-            for name, length in _lists_in(request) if is_stranger else ():
-                check_at_most(name, length, limits.BATCH_PLAYERS)
+            for name in _lists_of(request.__class__) if is_stranger else ():
+                check_at_most(name, len(getattr(request, name)), limits.BATCH_PLAYERS)
         except RankbandError as error:
             metrics.count_error(method.descriptor.name, error)
             raise
@@ -72,6 +74,7 @@ class KeylessGate:
             room.free += taken
 
 
-def _lists_in(request: Any) -> list[tuple[str, int]]:
-    fields = () if type(request) is bytes else request.ListFields()
-    return [(field.name, len(value)) for field, value in fields if field.is_repeated]
+@cache
+def _lists_of(kind: Any) -> list[str]:
+    fields = () if kind is bytes else kind.DESCRIPTOR.fields
+    return [field.name for field in fields if field.is_repeated]
