@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import ssl
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from rankband.client.wire import CALLS
 from shard_router.http.requests import PATH_FIELDS
 from shard_router.http.routes import ROUTES
 
-_HEAD = re.compile(rb"HTTP/1.1 (\d+) .*?content-length: (\d+).*?\r\n\r\n", re.S)
+_LENGTH = re.compile(rb"\ncontent-length: (\d+)\r\n(?:.+\r\n)*?\r\n")
+_STATUS = slice(9, 12)
 _NO_REPLY = "no reply"
 # Where a call has two, the later is its POST.
 _ROUTES = {one.call: one for one in ROUTES}
@@ -45,6 +47,8 @@ class Outcome:
     statuses: Counter[str]
     # Until the last call ended.
     seconds: float
+    # The generator's own. Near `seconds`, it was the limit.
+    cpu_seconds: float
 
     @property
     def per_second(self) -> float:
@@ -69,8 +73,8 @@ class _Caller(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._reply += data
-        if (head := _HEAD.match(self._reply)) and len(self._reply) - head.end() == int(head[2]):
-            self._statuses[head[1].decode()] += 1
+        if (head := _LENGTH.search(self._reply)) and len(self._reply) - head.end() == int(head[1]):
+            self._statuses[self._reply[_STATUS].decode()] += 1
             self._reply = b""
             if time.monotonic() < self._until:
                 self._transport.write(next(self._requests))
@@ -94,17 +98,18 @@ async def closed_loop(
     callers: int,
     seconds: float,
     timeout_seconds: float = 10.0,
+    tls: ssl.SSLContext | None = None,
 ) -> Outcome:
     """Each caller's last call is waited for, so even the shortest run has a rate."""
     host, _, port = address.rpartition(":")
     statuses, loop = Counter[str](), asyncio.get_running_loop()
     connect = partial(loop.create_connection, partial(_Caller, requests, statuses), host, int(port))
-    everyone = [(await connect())[1] for _ in range(callers)]
-    began = time.monotonic()
+    everyone = [(await connect(ssl=tls))[1] for _ in range(callers)]
+    began, cpu_before = time.monotonic(), time.thread_time()
     for caller in everyone:
         caller.start(until=began + seconds)
         loop.call_later(seconds + timeout_seconds, caller.hang_up)
     for caller in everyone:
         await caller.ended.wait()
         caller.hang_up()
-    return Outcome(statuses, time.monotonic() - began)
+    return Outcome(statuses, time.monotonic() - began, time.thread_time() - cpu_before)

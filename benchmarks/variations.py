@@ -1,21 +1,19 @@
-"""Highest rates over HTTP and on less usual inputs, beside those of the usual calls."""
+"""Highest rates on less usual inputs, beside those of the usual calls."""
 
 from collections.abc import Iterator
 from datetime import timedelta
-from functools import partial
 from itertools import cycle
 from typing import Any
 
 import click
 import numpy as np
-import uvloop
 
-from benchmarks import http1
 from benchmarks.boards import cluster_option, players_option, stock_board
 from benchmarks.markdown import table
+from benchmarks.over_http import submit_for
 from benchmarks.rates import RATIO_HEADS, Rate, Turns, turn_options
-from loadtest.driver import BANDS, CALLERS, Case, Driver, wait_until_frozen
-from loadtest.generator.bodies import ANY_MATCH, ANY_PLAYER
+from loadtest.driver import BANDS, Case, Driver, wait_until_frozen
+from loadtest.generator.bodies import ANY_PLAYER
 from loadtest.generator.wire import call_of
 from loadtest.players import ID_BYTES
 from loadtest.service import OwnService, own_service
@@ -24,19 +22,6 @@ from rankband.v1 import leaderboard_pb2 as pb
 
 _WINDOW, _BATCHED = "rank, 4 neighbors a side", "batched submit"
 _QUIET_LEADERBOARDS = 1_000
-
-
-def http_rate_of(service: OwnService, driver: Driver, case: Case, seconds: float) -> Rate:
-    requests = (call.body for call in driver.calls(case, partial(http1.encode, service.key)))
-    run = partial(http1.closed_loop, service.http_addresses[0], requests, callers=CALLERS)
-
-    def rate() -> float:
-        outcome = uvloop.run(run(seconds=seconds))
-        if outcome.statuses.keys() != {"200"}:
-            raise click.ClickException(f"calls failed: {dict(outcome.statuses)}")
-        return outcome.per_second
-
-    return rate
 
 
 def _rows(service: OwnService, client: Client, players: int, turns: Turns) -> Iterator[Any]:
@@ -51,24 +36,16 @@ def _rows(service: OwnService, client: Client, players: int, turns: Turns) -> It
             rates = rate(usual.cases[name]), rate(driver.cases[name], driver)
             yield turns.compare(f"{name}, {how}", *rates)
 
-    def submit_for(player: str) -> Case:
-        """JSON has no blank for points, so these are the mean of the usual ones."""
-        event = pb.ScoreEvent(player_id=player, match_id=ANY_MATCH, points=25)
-        return submit._replace(request=pb.SubmitScoreRequest(leaderboard=usual.name, event=event))
-
     def pages(deepest: int) -> Rate:
         offsets = iter(lambda: usual.random.integers(1, deepest, 1_000).tolist(), None)
         requests = (pb.GetTopRequest(board=usual.board, offset=n) for some in offsets for n in some)
         return turns.rate_of(service, top, map(call_of, requests))
 
-    for case in (rank, usual.cases[_WINDOW], top, submit_for(ANY_PLAYER)):
-        by_http = http_rate_of(service, usual, case, turns.seconds)
-        yield turns.compare(f"{case.name}, over HTTP", rate(case), by_http)
     yield turns.compare("a page at any depth, against one near the top", pages(100), pages(players))
     nobody = pb.GetRankRequest(board=usual.board, player_id=f"not {ANY_PLAYER}")
     unranked = Case("rank of a player who has no score", nobody, lambda r: not r.entry.rank)
     yield turns.compare(unranked.name, rate(rank), rate(unranked))
-    for_one = submit_for(usual.anyone())
+    for_one = submit_for(usual, usual.anyone())
     yield turns.compare("submit, all for one player", rate(submit), rate(for_one))
 
     # Of the usual one's length, which the encoded request has.

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from benchmarks.__main__ import main
 from benchmarks.boards import stock_board
 from benchmarks.life import Life
+from benchmarks.over_http import http_rate_of
 from benchmarks.rates import Turns, lone_router
-from benchmarks.variations import http_rate_of
 from loadtest.driver import BATCH, Driver
 from loadtest.generator.wire import Generator
 from loadtest.players import spread_scores
@@ -164,7 +164,7 @@ def test_every_import_arrives_whole():
 @pytest.mark.long
 def test_every_variation_is_measured():
     figures = figures_of(run("variations", *BRIEFLY))
-    assert_ratios_follow_from_the_rates(figures, 16)
+    assert_ratios_follow_from_the_rates(figures, 12)
     assert "rank, 4 neighbors a side, on a frozen board" in figures
 
 
