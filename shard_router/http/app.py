@@ -1,226 +1,180 @@
-"""The HTTP endpoints: status codes, caching, CORS and server-sent events around the API's calls."""
+"""The HTTP endpoints: caching, CORS and server-sent events around the API's calls."""
 
-import hashlib
-import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
-from cachetools import LRUCache, cached
+from cachetools import FIFOCache
 from google.protobuf.descriptor import Descriptor
-from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response, StreamingResponse
-from starlette.routing import BaseRoute, Route
-from starlette.types import Receive, Scope, Send
 
 from rankband import limits, metrics
-from rankband.errors import NotFound, Overloaded, RankbandError, Unimplemented
+from rankband.errors import Overloaded, RankbandError
 from rankband.model.access import Role
+from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.admission import Room
-from shard_router.api import Api, Method
+from shard_router.api import Api
+from shard_router.auth import leaderboards_in
+from shard_router.http.fields import ScoreWithPoint
+from shard_router.http.messages import (
+    JSON,
+    PRIVATE,
+    Request,
+    Response,
+    error_json,
+    error_response,
+    tag_of,
+    tagged_response,
+    text_type,
+)
 from shard_router.http.openapi import documentation_routes
 from shard_router.http.pages import page_routes
 from shard_router.http.replies import as_json
-from shard_router.http.requests import TooLarge, build_request, parse_body, read_body
+from shard_router.http.requests import build_request, parse_body, remembered_url
 from shard_router.http.routes import HttpRoute, routes_of
+from shard_router.http.routing import Route
 from shard_router.tokens import is_token
 from shard_router.transport.keyless import KeylessGate
 
-_JSON = "application/json"
 _CACHED_JSON_BYTES = 16 << 20
-_CODES = {
-    "INVALID_ARGUMENT": 400,
-    "OUT_OF_RANGE": 400,
-    "FAILED_PRECONDITION": 400,
-    "UNAUTHENTICATED": 401,
-    "PERMISSION_DENIED": 403,
-    "NOT_FOUND": 404,
-    "ALREADY_EXISTS": 409,
-    "ABORTED": 409,
-    "RESOURCE_EXHAUSTED": 429,
-    "UNIMPLEMENTED": 501,
-    "UNAVAILABLE": 503,
-}
-_PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-_OPEN = _PRIVATE | {"access-control-allow-origin": "*"}
-_SHARED = _OPEN | {
+_ANY_ORIGIN = b"access-control-allow-origin: *\r\n"
+_OPEN = PRIVATE + _ANY_ORIGIN
+_SHARED = _ANY_ORIGIN + (
     # Not s-maxage, which forbids a shared cache to serve anything stale (RFC 9111, 5.2.2.10).
-    "cache-control": "public, max-age=1, stale-if-error=600",
-    "vary": "Authorization",
-    "access-control-expose-headers": "ETag",
-}
+    b"cache-control: public, max-age=1, stale-if-error=600\r\n"
+    b"x-content-type-options: nosniff\r\n"
+    b"vary: Authorization\r\n"
+    b"access-control-expose-headers: ETag\r\n"
+)
 # A page on another origin may read what its player's token gets, but never what a key does.
-_FOR_A_TOKEN = _OPEN | {"access-control-expose-headers": "Retry-After"}
-_PREFLIGHT = _OPEN | {
-    "access-control-allow-methods": "GET, POST",
-    "access-control-allow-headers": (
-        "authorization, content-type, if-none-match, last-event-id, cache-control"
-    ),
-    "access-control-max-age": "86400",
-}
+_FOR_A_TOKEN = _OPEN + b"access-control-expose-headers: Retry-After\r\n"
+_PREFLIGHT = _OPEN + (
+    b"access-control-allow-methods: GET, POST\r\n"
+    b"access-control-allow-headers:"
+    b" authorization, content-type, if-none-match, last-event-id, cache-control\r\n"
+    b"access-control-max-age: 86400\r\n"
+)
+_EVENTS = text_type("event-stream") + b"x-accel-buffering: no\r\n"
 
 
-def api_routes(api: Api, gate: KeylessGate) -> list[BaseRoute]:
-    api.router.on_forgetting.append(_encoded_as_json.cache_clear)
-    routes: list[BaseRoute] = []
+def api_routes(api: Api, gate: KeylessGate) -> list[Route]:
+    converted = _Converted(_CACHED_JSON_BYTES, lambda found: 2 * len(found[0]))
+    api.router.on_forgetting += converted.clear, remembered_url.cache_clear
+    routes = []
     for route in routes_of(api):
-        endpoint = _Endpoint(api, gate, route)
-        verbs = [route.verb, "OPTIONS"] if endpoint.is_read else [route.verb]
-        # A player's id comes last, so its slashes need not be escaped.
-        path = route.path.replace("{player}", "{player:path}")
-        routes.append(Route(path, endpoint, methods=verbs))
+        endpoint = _Endpoint(api, gate, route, converted)
+        routes.append(Route(route.verb, route.path, endpoint.answer))
+        if endpoint.is_read:
+            routes.append(Route("OPTIONS", route.path, _preflight))
     return routes + documentation_routes(api) + page_routes(api.router.backends.topology.me.writes)
 
 
+class _Converted(FIFOCache[tuple[Descriptor, bytes], tuple[bytes, bytes]]):
+    """From an encoded reply to its JSON and ETag, so that a top is converted once for all."""
+
+    def __missing__(self, key: tuple[Descriptor, bytes]) -> tuple[bytes, bytes]:
+        content = as_json(GetMessageClass(key[0]).FromString(key[1]))
+        found = content, tag_of(content)
+        if self.getsizeof(found) <= self.maxsize:
+            self[key] = found
+        return found
+
+
+async def _preflight(*_: object) -> Response:
+    return Response(204, _PREFLIGHT)
+
+
 class _Endpoint:
-    def __init__(self, api: Api, gate: KeylessGate, route: HttpRoute) -> None:
-        self._api, self._gate = api, gate
-        self._route = route
-        self._method = api.methods[route.call]
-        self.is_read = self._method.least_role is Role.NONE
+    def __init__(
+        self, api: Api, gate: KeylessGate, route: HttpRoute, converted: _Converted
+    ) -> None:
+        self._api, self._gate, self._converted = api, gate, converted
+        self._call, self._has_body = route.call, route.verb == "POST"
+        self._method = method = api.methods[route.call]
+        self._reply_type = method.descriptor.output_type
+        self._is_stream = method.descriptor.server_streaming
+        self.is_read = method.least_role is Role.NONE
+        self._most_values = limits.READ_JSON_VALUES if self.is_read else limits.JSON_VALUES
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (await self._respond(Request(scope, receive)))(scope, receive, send)
-
-    async def _respond(self, request: Request) -> Response:
-        if request.method == "OPTIONS":
-            return Response(status_code=204, headers=_PREFLIGHT)
-        authorization = request.headers.get("authorization")
-        headers = _PRIVATE
-        if self.is_read and authorization is None:
-            headers = _OPEN
-        elif self.is_read and is_token((authorization or "").rpartition(" ")[2]):
-            headers = _FOR_A_TOKEN
+    async def answer(self, request: Request, *ids: bytes) -> Response:
+        api, method, authorization = self._api, self._method, request.authorization
+        headers, room, taken = PRIVATE, method.room, 0
+        if not request.has_key:
+            room = self._gate.room_for(authorization)
+            if self.is_read and authorization is None:
+                headers = _OPEN
+            elif self.is_read and is_token((authorization or "").rpartition(" ")[2]):
+                headers = _FOR_A_TOKEN
         try:
-            return await self._answer(request, authorization, headers)
+            try:
+                body = await self._body_of(request, room) if self._has_body else b""
+                if not (taken := room.enter(len(body) + len(request.query))):
+                    raise Overloaded
+                fields = parse_body(body, self._most_values) if body else {}
+                if "events" in fields and self._call == "SubmitScore":
+                    method = api.methods["SubmitScores"]
+                try:
+                    asked = build_request(method.descriptor.input_type, request.query, fields, *ids)
+                except ScoreWithPoint as doubt:
+                    if await self._has_decimals(asked := doubt.request, authorization):
+                        raise
+                # They take many times the message's memory.
+                del fields
+            except RankbandError as error:
+                metrics.count_error(method.descriptor.name, error)
+                raise
+            if self._is_stream:
+                updates = api.stream(method, asked, authorization)
+                # The first is awaited here, so that a refusal is an ordinary error.
+                return Response(200, headers + _EVENTS, self._events(await anext(updates), updates))
+            reply = await (api if request.has_key else self._gate).call(
+                method, asked, authorization
+            )
         except RankbandError as error:
             is_hidden = headers is _OPEN and error.status == "UNAUTHENTICATED"
-            return error_response(error, _PRIVATE if is_hidden else headers)
-        except ClientDisconnect:
-            # Nobody is there to read it, and it is no refusal.
-            return Response(status_code=204)
-
-    async def _answer(
-        self, request: Request, authorization: str | None, headers: dict[str, str]
-    ) -> Response:
-        api, is_known = self._api, self._gate.is_known(authorization)
-        room = self._method.room if is_known else self._gate.room_for(authorization)
-        try:
-            body = await self._body_of(request, authorization, room)
-            if not (taken := room.enter(len(body) + len(request.scope["query_string"]))):
-                raise Overloaded
-        except RankbandError as error:
-            metrics.count_error(self._route.call, error)
-            raise
-        try:
-            method, asked = self._decode(request, body)
-            descriptor = method.descriptor
-            if descriptor.server_streaming:
-                replies = api.stream(method, asked, authorization)
-                return await _stream(descriptor.output_type, replies, request.method, headers)
-            reply = await (api if is_known else self._gate).call(method, asked, authorization)
+            return error_response(error, PRIVATE if is_hidden else headers)
         finally:
             room.free += taken
-        if isinstance(reply, bytes) and isinstance(asked, pb.GetTopRequest):
-            content, tag = _encoded_as_json(descriptor.output_type, reply)
+        if not isinstance(reply, bytes):
+            content, tag = as_json(reply), b""
+        elif self._call == "GetTop":
+            content, tag = self._converted[self._reply_type, reply]
         else:
-            if isinstance(reply, bytes):
-                reply = GetMessageClass(descriptor.output_type).FromString(reply)
-            content, tag = as_json(reply), ""
-        if headers is _OPEN and isinstance(asked, pb.GetTopRequest):
-            headers = _SHARED | {"etag": tag or _tag_of(content)}
-            if headers["etag"] in request.headers.get("if-none-match", ""):
-                return Response(status_code=304, headers=headers)
-        return Response(content, 200, headers, _JSON)
+            content, tag = as_json(GetMessageClass(self._reply_type).FromString(reply)), b""
+        if headers is _OPEN and self._call == "GetTop":
+            return tagged_response(request, _SHARED + JSON, content, tag or tag_of(content))
+        return Response(200, headers + JSON, content)
 
-    async def _body_of(self, request: Request, authorization: str | None, room: Room) -> bytearray:
-        if self._route.verb != "POST":
-            return bytearray()
+    async def _body_of(self, request: Request, room: Room) -> bytearray:
         # Before the body, so that a stranger cannot make the router take a large one in.
-        await self._api.admit(self._method, authorization)
+        await self._api.admit(self._method, request.authorization)
         room.check()
-        return await read_body(request, limits.READ_BYTES if self.is_read else limits.MESSAGE_BYTES)
+        return await request.read_body(limits.READ_BYTES if self.is_read else limits.MESSAGE_BYTES)
 
-    def _decode(self, request: Request, body: bytearray) -> tuple[Method, Message]:
-        method, query = self._method, request.scope["query_string"]
-        most_values = limits.READ_JSON_VALUES if self.is_read else limits.JSON_VALUES
-        try:
-            fields = parse_body(body, most_values) if body else {}
-            if self._route.call == "SubmitScore" and "events" in fields:
-                method = self._api.methods["SubmitScores"]
-            kind = method.descriptor.input_type
-            return method, build_request(kind, request.path_params, query, fields)
-        except RankbandError as error:
-            metrics.count_error(method.descriptor.name, error)
-            raise
+    async def _has_decimals(self, asked: Any, authorization: str | None) -> bool:
+        if isinstance(asked, admin_pb2.CreateLeaderboardRequest):
+            return bool(asked.leaderboard.decimals)
+        api, [name] = self._api, leaderboards_in(asked)
+        if (known := api.router.catalog.by_name.get(name)) and not known.rules.decimals:
+            return False
+        # As a call, which tells nothing to a stranger, and finds a leaderboard that is new.
+        question = pb.GetFormatRequest(leaderboard=name)
+        found: Any = await api.call(api.methods["GetFormat"], question, authorization)
+        return bool(found.decimals)
 
+    async def _events(
+        self, first: bytes | None, updates: AsyncGenerator[bytes | None]
+    ) -> AsyncGenerator[bytes]:
+        def event(update: bytes | None) -> bytes:
+            if update is None:
+                return b": nothing new\n\n"
+            return b"data: %b\n\n" % self._converted[self._reply_type, update][0]
 
-def error_response(
-    error: RankbandError, headers: dict[str, str] = _PRIVATE, code: int = 0
-) -> Response:
-    code = code or (413 if isinstance(error, TooLarge) else _CODES.get(error.status, 500))
-    headers = dict(headers)
-    if code == 401:
-        headers["www-authenticate"] = "Bearer"
-    elif code in (429, 503):
-        headers["retry-after"] = "1"
-    return Response(_error_json(error, code), code, headers, _JSON)
-
-
-def routing_error(verb: str, problem: HTTPException) -> Response:
-    if problem.status_code != 405:
-        return error_response(NotFound("there is no such path; /docs lists them"))
-    response = error_response(Unimplemented(f"this path does not take {verb}"), code=405)
-    response.headers.update(problem.headers or {})
-    return response
-
-
-async def _stream(
-    reply_type: Descriptor,
-    updates: AsyncGenerator[bytes | None],
-    verb: str,
-    headers: dict[str, str],
-) -> Response:
-    # The first is awaited here, so that a refusal is an ordinary error.
-    events, kind = _as_events(reply_type, await anext(updates), updates), "text/event-stream"
-    if verb == "HEAD":
-        await updates.aclose()
-        return Response(None, 200, headers, kind)
-    return StreamingResponse(events, 200, headers | {"x-accel-buffering": "no"}, kind)
-
-
-async def _as_events(
-    reply_type: Descriptor, first: bytes | None, updates: AsyncGenerator[bytes | None]
-) -> AsyncIterator[bytes]:
-    def event(update: bytes | None) -> bytes:
-        if update is None:
-            return b": nothing new\n\n"
-        return b"data: %b\n\n" % _encoded_as_json(reply_type, update)[0]
-
-    async with aclosing(updates):
-        try:
-            yield event(first)
-            async for update in updates:
-                yield event(update)
-        except RankbandError as error:
-            yield b"event: error\ndata: %b\n\n" % _error_json(error, _CODES.get(error.status, 500))
-
-
-@cached(LRUCache(_CACHED_JSON_BYTES, lambda found: 2 * len(found[0])))
-def _encoded_as_json(kind: Descriptor, encoded: bytes) -> tuple[bytes, str]:
-    """A top is converted once for all who ask. With its ETag."""
-    content = as_json(GetMessageClass(kind).FromString(encoded))
-    return content, _tag_of(content)
-
-
-def _tag_of(content: bytes) -> str:
-    return f'"{hashlib.blake2b(content, digest_size=12).hexdigest()}"'
-
-
-def _error_json(error: RankbandError, code: int) -> bytes:
-    return json.dumps(
-        {"error": {"code": code, "status": error.status, "message": str(error)}}
-    ).encode()
+        async with aclosing(updates):
+            try:
+                yield event(first)
+                async for update in updates:
+                    yield event(update)
+            except RankbandError as error:
+                yield b"event: error\ndata: %b\n\n" % error_json(error)

@@ -8,6 +8,7 @@ Over HTTP, this gives 1.2 times the rate of single submits, and 1.6 times that o
 """
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -21,6 +22,9 @@ from google.protobuf.message_factory import GetMessageClass
 
 from rankband.errors import InvalidArgument, quoted
 
+# The name and text of each score that was written with a point or an exponent.
+type _Doubts = list[tuple[str, str]]
+
 _MESSAGE_CHARACTERS = 300
 _MOST_DIGITS = 20
 _WHOLE = {
@@ -32,6 +36,11 @@ _WHOLE = {
 }
 # The last is protobuf's answer to a name that holds half a surrogate pair.
 _REFUSALS = ParseError, ValueError, TypeError, OverflowError, SystemError
+# These count units of 10^-decimals.
+_SCORES = {"points", "score", "bounds"}
+# In much of the world that is a number of thousands.
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
+_class_of = cache(GetMessageClass)
 
 
 class FloatLiteral(float):
@@ -43,19 +52,38 @@ class FloatLiteral(float):
         self.text = text
 
 
+class ScoreWithPoint(InvalidArgument):
+    """On a leaderboard with decimals, 100.00 could mean 100 units or 10,000.
+
+    On any other it can only mean 100, and `request` stands.
+    """
+
+    def __init__(self, name: str, text: str, request: Message) -> None:
+        super().__init__(
+            f"{name} takes an integer without a point or an exponent, not {quoted(text)}, since"
+            " the leaderboard has decimals: with 2 of them, write 12.50 as 1250"
+        )
+        self.request = request
+
+
 def message_of(kind: Descriptor, fields: dict[str, Any]) -> Message:
-    with suppress(KeyError, *_REFUSALS):
-        return GetMessageClass(kind)(**_arguments(kind, fields))
-    return parsed_by_protobuf(kind, fields)
+    try:
+        return _class_of(kind)(**_arguments(kind, fields))
+    except (KeyError, *_REFUSALS):
+        return parsed_by_protobuf(kind, fields)
 
 
 def parsed_by_protobuf(kind: Descriptor, fields: Any) -> Message:
-    exact = _with_exact_numbers(kind, fields)
+    doubts: _Doubts = []
+    exact = _with_exact_numbers(doubts, kind, fields)
     try:
-        return ParseDict(exact, GetMessageClass(kind)())
+        request: Message = ParseDict(exact, _class_of(kind)())
     except _REFUSALS as error:
         why = str(error).split("\n")[0].encode(errors="replace").decode()
         raise InvalidArgument(why[:_MESSAGE_CHARACTERS]) from None
+    if doubts:
+        raise ScoreWithPoint(*doubts[0], request)
+    return request
 
 
 def _arguments(kind: Descriptor, fields: dict[str, Any]) -> dict[str, Any]:
@@ -108,30 +136,34 @@ def _each(conversions: dict[type, Any], values: list[Any]) -> list[Any]:
     return [convert(one) if (convert := conversions[type(one)]) else one for one in values]
 
 
-def _with_exact_numbers(kind: Descriptor, fields: Any) -> Any:
+def _with_exact_numbers(doubts: _Doubts, kind: Descriptor, fields: Any) -> Any:
     """protobuf reads "9007199254740993.0" through a float, and `true` or 3.7 as an enum's value."""
     if not isinstance(fields, dict):
         return fields
     exact = dict(fields)
     for name, field in _fields_with_whole_numbers(kind).items():
         if (given := fields.get(name)) is not None:
-            convert: Callable[[Any], Any] = partial(_exact, name, field)
+            convert: Callable[[Any], Any] = partial(_exact, doubts, name, field)
             if field.message_type:
-                convert = partial(_with_exact_numbers, field.message_type)
+                convert = partial(_with_exact_numbers, doubts, field.message_type)
             exact[name] = list(map(convert, given)) if isinstance(given, list) else convert(given)
     return exact
 
 
-def _exact(name: str, field: FieldDescriptor, value: Any) -> Any:
+def _exact(doubts: _Doubts, name: str, field: FieldDescriptor, value: Any) -> Any:
     is_enum = field.enum_type is not None
     if not (isinstance(value, float | bool) or (isinstance(value, str) and not is_enum)):
         return value
     text = value if isinstance(value, str) else getattr(value, "text", None) or json.dumps(value)
+    if isinstance(value, str) and _THOUSANDS.fullmatch(text):
+        raise InvalidArgument(f"{name} is ambiguous as {quoted(text)}; write it without a point")
     with suppress(InvalidOperation):
         number = Decimal(text)
         # The digits first, or an exponent could ask for a billion of them.
         is_small = number.is_finite() and (not number or number.adjusted() < _MOST_DIGITS)
         if is_small and " " not in text and number == number.to_integral_value():
+            if number and field.name in _SCORES and not set(text).isdisjoint(".eE"):
+                doubts.append((name, text))
             return int(number)
     wanted = "a name or its number" if is_enum else "a whole number within its range"
     raise InvalidArgument(f"{name} takes {wanted}, not {quoted(text)}")

@@ -4,19 +4,17 @@ from collections.abc import Container
 from importlib.metadata import version
 from typing import Any
 
+import orjson
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
-from starlette.routing import BaseRoute, Mount, Route
-from starlette.staticfiles import StaticFiles
-from swagger_ui_bundle import swagger_ui_path
 
 from rankband.model.access import Role
 from rankband.v1.comments import COMMENTS
 from shard_router.api import Api
 from shard_router.http.examples import Fields, examples_of
+from shard_router.http.messages import JSON, Request, Response, text_type
 from shard_router.http.requests import PATH_FIELDS, parameters_of
 from shard_router.http.routes import HttpRoute, routes_of
+from shard_router.http.routing import Route
 
 Schema = dict[str, Any]
 
@@ -64,18 +62,14 @@ _ERROR = {
 }
 
 
-def documentation_routes(api: Api) -> list[BaseRoute]:
+def documentation_routes(api: Api) -> list[Route]:
     async def description(_: Request) -> Response:
-        return JSONResponse(_Description(api).whole())
+        return Response(200, JSON, orjson.dumps(_Description(api).whole()))
 
     async def page(_: Request) -> Response:
-        return HTMLResponse(_PAGE)
+        return Response(200, text_type("html"), _PAGE.encode())
 
-    return [
-        Route("/openapi.json", description),
-        Route("/docs", page),
-        Mount("/docs/assets", StaticFiles(directory=swagger_ui_path)),
-    ]
+    return [Route("GET", "/openapi.json", description), Route("GET", "/docs", page)]
 
 
 class _Description:

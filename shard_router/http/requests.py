@@ -1,26 +1,23 @@
 """From a path, a query and a JSON body to a request message."""
 
 import json
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
-from starlette.requests import Request
+from google.protobuf.message_factory import GetMessageClass
 
 from rankband import limits
-from rankband.errors import InvalidArgument, ResourceExhausted, quoted
+from rankband.errors import InvalidArgument, quoted
 from rankband.model.rules import check_at_most
 from shard_router.http.fields import FloatLiteral, message_of
 
 PATH_FIELDS = {"leaderboard": "leaderboard", "player": "player_id"}
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
-
-
-class TooLarge(ResourceExhausted):
-    pass
+_REMEMBERED_URLS, _REMEMBERED_URL_BYTES = 1_024, 512
 
 
 @cache
@@ -31,18 +28,6 @@ def parameters_of(request_type: Descriptor) -> dict[str, FieldDescriptor]:
         assert board.message_type is not None
         fields += board.message_type.fields
     return {field.name: field for field in fields if field.message_type is None}
-
-
-async def read_body(request: Request, most_bytes: int) -> bytearray:
-    too_large = TooLarge(f"the body is over the limit of {most_bytes:,} bytes")
-    if int(request.headers.get("content-length", 0)) > most_bytes:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most_bytes:
-            raise too_large
-    return body
 
 
 def parse_body(body: bytes | bytearray, most_values: int) -> dict[str, Any]:
@@ -59,17 +44,47 @@ def parse_body(body: bytes | bytearray, most_values: int) -> dict[str, Any]:
 
 
 def build_request(
-    request_type: Descriptor, path: Mapping[str, str], query: bytes, body: dict[str, Any]
-) -> Message:
-    """`path` is still percent-encoded."""
+    request_type: Descriptor,
+    query: bytes,
+    body: dict[str, Any],
+    leaderboard: bytes = b"",
+    player: bytes = b"",
+) -> Any:
+    """The last two are from the path, and still percent-encoded."""
+    request: Any
     try:
-        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
-        for name, raw in path.items():
-            # An id left out of the path may be in the query, where `..` is no step upwards.
-            if raw:
-                pairs.append((PATH_FIELDS[name], unquote_to_bytes(raw.encode("latin-1")).decode()))
+        if body or len(query) + len(leaderboard) > _REMEMBERED_URL_BYTES:
+            request = _message_of(request_type, query, leaderboard, body)
+        else:
+            request = remembered_url(request_type, query, leaderboard)()
+        # An id left out of the path may be in the query, where `..` is no step upwards.
+        if player:
+            player_id = _unquoted(player)
+            if request.player_id not in ("", player_id):
+                raise InvalidArgument("player_id is given twice")
+            request.player_id = player_id
     except UnicodeDecodeError:
         raise InvalidArgument("the URL is not UTF-8") from None
+    return request
+
+
+@lru_cache(_REMEMBERED_URLS)
+def remembered_url(request_type: Descriptor, query: bytes, leaderboard: bytes) -> Callable[[], Any]:
+    """Makes copies of its request. A game's URLs differ in little but the player."""
+    encoded = _message_of(request_type, query, leaderboard, {}).SerializeToString()
+    return partial(GetMessageClass(request_type).FromString, encoded)
+
+
+def _unquoted(segment: bytes) -> str:
+    return (unquote_to_bytes(segment) if b"%" in segment else segment).decode()
+
+
+def _message_of(
+    request_type: Descriptor, query: bytes, leaderboard: bytes, body: dict[str, Any]
+) -> Message:
+    pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
+    if leaderboard:
+        pairs.append(("leaderboard", _unquoted(leaderboard)))
     known = parameters_of(request_type)
     for name, text in pairs:
         if (field := known.get(name)) is None:

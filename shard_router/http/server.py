@@ -1,33 +1,24 @@
 """The HTTP server, with liveness, readiness and metrics."""
 
 import asyncio
+import logging
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
-from typing import Any, cast
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 
-import uvicorn
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.routing import BaseRoute, Route, Router
-from starlette.types import Message, Receive, Scope, Send
 
-from rankband.metrics import http_errors
-from shard_router.http.app import routing_error
+from shard_router.http.messages import PRIVATE, Request, Response, text_type
 from shard_router.http.protocol import Protocol
+from shard_router.http.routing import Route, RouteTable
 from shard_router.transport.connections import BACKLOG, Connection, Connections
 from shard_router.transport.tls import KeyPair
 
-_NO_STORE = {"Cache-Control": "no-store"}
+log = logging.getLogger(__name__)
 
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals belong to whoever runs this server."""
-        yield
+_TEXT = PRIVATE + text_type("plain")
+_METRICS = PRIVATE + f"content-type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n".encode()
+_FINISH_SECONDS = 5.0
 
 
 @asynccontextmanager
@@ -36,65 +27,45 @@ async def serving_http(
     is_ready: Callable[[], bool],
     metrics_text: Callable[[], Awaitable[bytes]],
     tls: KeyPair | None = None,
-    routes: Sequence[BaseRoute] = (),
+    routes: Sequence[Route] = (),
     connections: Connections | None = None,
 ) -> AsyncIterator[None]:
     """`connections` is for sharing their limits with another server."""
 
-    async def healthz(_: Request) -> PlainTextResponse:
-        return PlainTextResponse("ok\n", headers=_NO_STORE)
+    async def healthz(_: Request) -> Response:
+        return Response(200, _TEXT, b"ok\n")
 
-    async def readyz(_: Request) -> PlainTextResponse:
-        if is_ready():
-            return PlainTextResponse("ready\n", headers=_NO_STORE)
-        return PlainTextResponse("not ready\n", 503, _NO_STORE)
+    async def readyz(_: Request) -> Response:
+        code, text = (200, b"ready\n") if is_ready() else (503, b"not ready\n")
+        return Response(code, _TEXT, text)
 
     async def metrics(_: Request) -> Response:
-        return Response(await metrics_text(), 200, _NO_STORE, CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(200, _METRICS, await metrics_text())
 
-    health = Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)
-    # Without Starlette's application around it, whose layers cost as much as a rank.
-    router = Router([*routes, *health], redirect_slashes=False)
-
-    async def by_raw_path(scope: Scope, receive: Receive, send: Send) -> None:
-        """So that an escaped slash stays within its id."""
-        scope["path"] = scope["raw_path"].decode("latin-1")
-        # With this, the router raises its errors.
-        scope["app"] = router
-
-        def counting(message: Message) -> Awaitable[None]:
-            if message.get("status", 0) >= 400:
-                http_errors.labels(message["status"]).inc()
-            return send(message)
-
+    health = [Route("GET", f"/{one.__name__}", one) for one in (healthz, readyz, metrics)]
+    table, everyone = RouteTable([*routes, *health]), set[Protocol]()
+    context = tls.context("http/1.1") if tls else None
+    with nullcontext(connections) if connections else Connections() as pool:
+        server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(pool, Protocol(table, everyone), context),
+            sock=listener,
+            backlog=BACKLOG,
+        )
         try:
-            await router.app(scope, receive, counting)
-        except HTTPException as problem:
-            await routing_error(scope["method"], problem)(scope, receive, counting)
+            yield
+        finally:
+            server.close()
+            await _finish(everyone)
 
-    def connect(**settings: Any) -> Connection:
-        return Connection(pool, Protocol(**settings), context)
 
-    stack, context = ExitStack(), tls.context("http/1.1") if tls else None
-    pool = connections or stack.enter_context(Connections())
-    config = uvicorn.Config(
-        by_raw_path,
-        http=cast(Any, connect),
-        backlog=BACKLOG,
-        proxy_headers=False,
-        server_header=False,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        timeout_graceful_shutdown=5,
-    )
-    server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]), name="http")
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        with stack:
-            await serving
+async def _finish(everyone: set[Protocol]) -> None:
+    # Those accepted in this turn of the event loop join in the next.
+    await asyncio.sleep(0)
+    for protocol in list(everyone):
+        protocol.shut_down()
+    if tasks := [one.task for one in everyone if one.task]:
+        _, late = await asyncio.wait(tasks, timeout=_FINISH_SECONDS)
+        if late:
+            log.warning("%d HTTP requests did not finish in time", len(late))
+        for task in late:
+            task.cancel()

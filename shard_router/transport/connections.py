@@ -23,6 +23,8 @@ _CHECK_SECONDS = 0.5
 # To close while input is unread resets the connection, and the caller loses our last words.
 _LINGER_SECONDS = 2.0
 _LARGE_READ_BYTES = 64 << 10
+# The most that waits for the event loop's next turn, uncounted.
+_DEFERRED_BYTES = 16 << 10
 # A connection that holds less is not what crowds its share.
 _MODEST_BYTES = 1 << 20
 
@@ -78,6 +80,7 @@ class Connections:
         self._most_keyless_files = min(self._most_files * 2 // 3, limits.KEYLESS_FILES)
         self._loop = asyncio.get_running_loop()
         self._is_shedding = False
+        self._deferring: list[Connection] = []
 
     def __enter__(self) -> Self:
         self._check()
@@ -93,8 +96,7 @@ class Connections:
         keyless = self.keyless
         while keyless.files > min(self._most_keyless_files, self._most_files - self.keyed.files):
             quietest = next(iter(keyless.members))
-            quietest.identify(quietest.authorization)
-            if not quietest.has_key:
+            if not quietest.identify(quietest.authorization):
                 quietest.evict("connections", "the router has too many connections; retry")
 
     def shed(self, share: _Share) -> None:
@@ -112,6 +114,16 @@ class Connections:
             if largest in share.members:
                 largest.evict("memory", "the router holds too much for its callers; retry")
         self._is_shedding = False
+
+    def flush_soon(self, connection: Connection) -> None:
+        if not self._deferring:
+            self._loop.call_soon(self._flush)
+        self._deferring.append(connection)
+
+    def _flush(self) -> None:
+        deferring, self._deferring = self._deferring, []
+        for connection in deferring:
+            connection.write(b"")
 
     def _all(self) -> list[Connection]:
         return [*self.keyed.members, *self.keyless.members]
@@ -136,7 +148,7 @@ class Connection(asyncio.Protocol):
         self._tls_context = tls
         self._tls: TlsSession | None = None
         self._loop = asyncio.get_running_loop()
-        self._unsent = 0
+        self._deferred, self._unsent = b"", 0
         # What the socket had yet to take when that last changed, and the time.
         self._progress = 0, 0.0
         self._linger_until = math.inf
@@ -148,13 +160,15 @@ class Connection(asyncio.Protocol):
     def has_key(self) -> bool:
         return self._share is self._pool.keyed
 
-    def identify(self, authorization: str | None) -> None:
+    def identify(self, authorization: str | None) -> bool:
+        """Gives whether the header holds a key."""
         self.authorization, pool = authorization, self._pool
-        share = pool.keyed if pool.is_known(authorization) else pool.keyless
+        share = pool.keyed if (is_known := pool.is_known(authorization)) else pool.keyless
         if share is not self._share and not self._has_left:
             self._share.remove(self)
             share.add(self)
             self._share = share
+        return is_known
 
     def hold(self, more_bytes: int) -> None:
         """Less, if negative. This can close any connection of the share, even this one."""
@@ -169,7 +183,17 @@ class Connection(asyncio.Protocol):
     def count_refusal(self, reason: str) -> None:
         metrics.refusals.labels(self.handler.name, reason).inc()
 
+    def write_soon(self, data: bytes) -> None:
+        """Writes to many sockets cost less in a row, by a sixth of a small HTTP call's time."""
+        if self._deferred or len(data) > _DEFERRED_BYTES:
+            self.write(data)
+        else:
+            self._deferred = data
+            self._pool.flush_soon(self)
+
     def write(self, data: bytes) -> None:
+        if self._deferred:
+            data, self._deferred = self._deferred + data, b""
         if self._is_closing:
             return
         if not self._tls_context:
@@ -178,6 +202,8 @@ class Connection(asyncio.Protocol):
             self._send(self._tls.encrypt(data))
 
     def close(self) -> None:
+        if self._deferred:
+            self.write(b"")
         if self._is_closing:
             return
         self._let_go()
@@ -202,11 +228,6 @@ class Connection(asyncio.Protocol):
     def resume_reading(self) -> None:
         self._is_paused = False
         self._read_on()
-
-    def get_extra_info(self, name: str, default: Any = None) -> Any:
-        if name == "sslcontext":
-            return self._tls_context
-        return self._socket.get_extra_info(name, default)
 
     # For the pool.
 

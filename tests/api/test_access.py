@@ -9,9 +9,9 @@ import httpx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from pygrpc_native import NativeGrpcFront
-from starlette.routing import Mount, Router
 
 from shard_router.grpc.server import GrpcServer
+from shard_router.http.routing import RouteTable
 from shard_router.write import forwarding
 
 from support.harness import METHODS, TOOLS, Api, refused
@@ -200,14 +200,10 @@ def http_client(port):
 
 async def routes_behind(http):
     """As `VERB PATH`, from the app that answers on that port."""
-    with patch.object(Router, "app", autospec=True, side_effect=Router.app) as call:
+    with patch.object(RouteTable, "answer", autospec=True, side_effect=RouteTable.answer) as call:
         await http.get("/healthz")
-    app = call.call_args.args[0]
-    return {
-        f"{verb} {route.path_format}"
-        for route in app.routes
-        for verb in (("GET", "HEAD") if isinstance(route, Mount) else route.methods)
-    }
+    by_path = call.call_args.args[0].by_path
+    return {f"{verb.decode()} {path}" for path, verbs in by_path.items() for verb in verbs}
 
 
 async def http_outcome(http, route, board, key):

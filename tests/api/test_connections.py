@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import ssl
-from contextlib import closing, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from rankband import limits
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli import wiring
 from rankband_cli.local import programs
+from shard_router.http.messages import Response
+from shard_router.http.routing import Route
 from shard_router.http.server import KeyPair, serving_http
 from shard_router.transport import connections
 
@@ -112,6 +114,83 @@ async def test_pipelined_requests_are_answered_in_order(site, send, bytewise):
     assert re.findall(rb'"player_id":"(\w+)"', replies) == [b"p0", b"p1", b"p1", b"p2"]
 
 
+async def test_a_body_is_asked_for_only_if_it_will_be_read(site):
+    body, expect = b'{"player_ids": ["p1"]}', "Expect: 100-Continue"
+    reader, writer = await asyncio.open_connection("127.0.0.1", site.http_port)
+    with closing(writer):
+        writer.write(
+            request("POST", "/v1/boards/open/ranks", expect, f"content-length: {len(body)}")
+        )
+        assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+        writer.write(body + request("POST", "/v1/ranks", expect, f"content-length: {1 << 30}"))
+        assert re.findall(rb"HTTP/1.1 (\d+)", await all_of(reader)) == [b"200", b"413"]
+
+
+async def test_a_body_that_nobody_reads_is_skipped(site, send):
+    large, last = b"x" * 300_000, request("GET", "/healthz", "connection: close")
+    chunked = b"%x\r\n%b\r\n0\r\n" % (len(large), large)
+    key = b"authorization: Bearer %b\r\n\r\n" % site.api.key.encode()
+    data = [
+        request("GET", "/healthz", f"content-length: {len(large)}", body=large),
+        request("POST", "/v1/scores", "transfer-encoding: chunked", body=chunked + b"\r\n"),
+        # A trailer is no header.
+        request("POST", "/v1/scores", "transfer-encoding: chunked", body=b"0\r\n" + key),
+    ]
+    replies = await all_of(await send(site.http_port, b"".join(data) + last))
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200", b"401", b"401", b"200"]
+
+
+async def test_head_gives_the_headers_of_get_and_nothing_else(site, send):
+    top = "/v1/boards/open/top"
+    data = request("HEAD", top) + request("GET", f"http://x{top}", "connection: close")
+    replies = re.sub(rb"date: .* GMT\r\n", b"", await all_of(await send(site.http_port, data)))
+    by_head, by_get, body = replies.split(b"\r\n\r\n")
+    assert by_get == by_head + b"\r\nconnection: close"
+    assert b"content-length: %d" % len(body) in by_head
+
+
+async def test_a_stream_to_an_old_proxy_has_no_chunks(site, send):
+    reply = await all_of(await send(site.http_port, b"GET /v1/boards/open/export HTTP/1.0\r\n\r\n"))
+    head, _, body = reply.partition(b"\r\n\r\n")
+    assert b"chunked" not in head
+    assert re.fullmatch(rb"(data: .*\n\n)+", body)
+
+
+@asynccontextmanager
+async def serving_only(handle):
+    with wiring.listen(wiring.Port("127.0.0.1", 0, "")) as listener:
+        port = listener.getsockname()[1]
+        async with serving_http(listener, bool, list, routes=[Route("GET", "/", handle)]):
+            yield port
+
+
+async def test_a_server_that_stops_sends_the_replies_under_way(send):
+    begun, large = asyncio.Event(), bytes(8 << 20)
+
+    async def slow(_):
+        begun.set()
+        await asyncio.sleep(0.05)
+        return Response(200, b"", large)
+
+    async with serving_only(slow) as port:
+        idle = await send(port, b"")
+        reading = asyncio.ensure_future(all_of(await send(port, request("GET", "/") * 2)))
+        await begun.wait()
+    assert (await reading).partition(b"connection: close\r\n\r\n")[2] == large
+    assert await all_of(idle) == b""
+
+
+async def test_a_handler_that_fails_gives_an_error_without_its_details(send, caplog):
+    async def failing(_):
+        raise KeyError("a detail")
+
+    async with serving_only(failing) as port:
+        head, _, body = (await all_of(await send(port, request("GET", "/")))).partition(b"\r\n\r\n")
+    assert (head[:12], json.loads(body)["error"]["status"]) == (b"HTTP/1.1 500", "INTERNAL")
+    assert (b"a detail" in body, "a detail" in caplog.text) == (False, True)
+    caplog.clear()
+
+
 async def test_a_watch_with_a_request_behind_it_ends_with_its_connection(site):
     reader, writer = await asyncio.open_connection("127.0.0.1", site.http_port)
     with closing(writer):
@@ -125,7 +204,10 @@ async def test_a_watch_with_a_request_behind_it_ends_with_its_connection(site):
     [
         b"\x16\x03\x01",
         b"GET / HTTP/1.1\n\n",
+        b"GET / HTTP/1.1\r\n\r\n",
         request("GET", "/", "no colon"),
+        request("GET", "/", "host: another"),
+        request("POST", "/v1/ranks", "content-length: 5", "transfer-encoding: chunked"),
         request("CONNECT", "127.0.0.1:1"),
         request("POST", "/v1/ranks", "transfer-encoding: chunked", body=b"zz\r\n"),
     ],

@@ -170,9 +170,41 @@ async def test_errors_have_one_shape_and_the_usual_codes(api, http):
             phrase,
         )
     check_error(await http.get("/v1/nothing"), 404, "NOT_FOUND")
-    check_error(await http.get("/v1/scores"), 405, "UNIMPLEMENTED")
+    check_error(wrong_verb := await http.get("/v1/scores"), 405, "UNIMPLEMENTED")
+    assert wrong_verb.headers["allow"] == "POST"
     check_error(await http.get(f"/v1/boards/{board.name}/watch"), 401, "UNAUTHENTICATED")
     assert await board.listing() == [("a", 1, 1)]
+
+
+async def test_a_score_with_a_point_is_refused_where_it_could_be_read_two_ways(api, http):
+    money, plain = await api.create(decimals=2), await api.create()
+
+    def post(path, **body):
+        return http.post(f"/v1/{path}", json=body, headers=http.key)
+
+    for points in ("100.00", 100.0, "1e2"):
+        for body in (
+            {"event": event("a", points)},
+            {"events": [event("b", 1), event("a", points)]},
+        ):
+            refusal = await post("scores", leaderboard=money.name, **body)
+            check_error(refusal, 400, "INVALID_ARGUMENT", "write 12.50 as 1250")
+        await post("scores", leaderboard=plain.name, event=event("a", points))
+    await post("scores", leaderboard=money.name, event=event("nil", 0.0))
+    assert [await one.listing() for one in (money, plain)] == [[("nil", 1, 0)], [("a", 1, 300)]]
+
+    tiers = [{"name": "gold", "score": "100.00"}]
+    for board, code in (money, 400), (plain, 200):
+        rules = {"id": board.name, "tiers": tiers}
+        twin = rules | {"id": f"{board.name}-twin", "decimals": 2 * (board is money)}
+        url = f"/v1/boards/{board.name}/distribution?bounds=1.0"
+        for response in (
+            await post("admin/UpdateLeaderboard", leaderboard=rules, update_mask="tiers"),
+            await post("admin/CreateLeaderboard", leaderboard=twin),
+            await http.get(url, headers=http.key),
+        ):
+            assert (response.status_code, "has decimals" in response.text) == (code, code == 400)
+        check_error(await http.get(url), 401, "UNAUTHENTICATED")
 
 
 async def test_the_watch_is_a_stream_of_events(api, http):
@@ -194,7 +226,8 @@ async def test_the_description_is_valid_and_its_page_needs_nothing_from_elsewher
     assert {"/v1/scores", "/v1/boards/{leaderboard}/rank/{player}"} < description["paths"].keys()
     assert "//" not in page
     for asset in re.findall(r'"((?:docs|static)/[^"]+)"', page):
-        assert (await http.get(f"/{asset}")).status_code == 200
+        tag = {"if-none-match": (await http.get(f"/{asset}")).raise_for_status().headers["etag"]}
+        assert (await http.get(f"/{asset}", headers=tag)).status_code == 304
 
 
 async def test_head_of_a_watch_ends_and_leaves_the_connection_usable(either_site):

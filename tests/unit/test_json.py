@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
 from rankband.errors import InvalidArgument
+from rankband.v1 import leaderboard_pb2 as pb
 from shard_router.http import fields
 from shard_router.http.replies import as_json, by_protobuf
 from shard_router.http.requests import build_request, parse_body
@@ -86,9 +87,38 @@ def test_a_usual_event_needs_no_parser(monkeypatch):
     )
 
 
+def test_every_time_is_written_as_protobuf_would():
+    rng = random.Random(0)
+    for _ in range(2_000):
+        micros, unit = rng.randrange(-(2**33), 2**34) * 10**6, rng.choice([1, 1000, 10**6])
+        entry = pb.Entry()
+        entry.achieved_at.FromMicroseconds(
+            micros + rng.choice([-1, rng.randrange(10**6)]) * unit % 10**6
+        )
+        assert json.loads(as_json(entry))["achieved_at"] == entry.achieved_at.ToJsonString()
+
+
 def read(call, body="{}", query=""):
+    """As on a leaderboard without decimals."""
     kind = METHODS[call].input_type
-    return build_request(kind, {}, query.encode(), parse_body(body.encode(), 100))
+    try:
+        return build_request(kind, query.encode(), parse_body(body.encode(), 100))
+    except fields.ScoreWithPoint as doubt:
+        return doubt.request
+
+
+def test_a_remembered_url_keeps_nothing_of_its_last_caller():
+    kind = METHODS["GetRank"].input_type
+    first = build_request(kind, b"neighbors=2", {}, b"a%2Fb", b"ada")
+    first.board.period = "changed"
+    expected = pb.GetRankRequest(board={"leaderboard": "a/b"}, neighbors=2)
+    assert build_request(kind, b"neighbors=2", {}, b"a%2Fb") == expected
+
+
+def test_text_that_may_be_a_number_of_thousands_is_refused():
+    with pytest.raises(InvalidArgument, match="ambiguous"):
+        read("SubmitScore", '{"event": {"points": "12.000"}}')
+    assert read("SubmitScore", '{"event": {"points": 12.000}}').event.points == 12
 
 
 @pytest.mark.parametrize("quote", ["", '"'])

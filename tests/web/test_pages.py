@@ -232,7 +232,7 @@ async def test_it_recovers_by_itself_from_an_outage_whatever_was_asked(page, api
 
 
 async def test_an_old_top_from_a_cdn_is_not_called_live(page, api, monkeypatch):
-    monkeypatch.setitem(app._SHARED, "age", "60")
+    monkeypatch.setattr(app, "_SHARED", app._SHARED + b"age: 60\r\n")
     await page.open(f"/boards/{(await filled(api, 3)).name}")
     await page.shows("body", "Reconnecting", without=["p2"])
 
