@@ -19,6 +19,8 @@ SCRIPTS = {
 DIGESTS = {name: hashlib.sha1(source).hexdigest() for name, source in SCRIPTS.items()}
 _SCRIPT_OF_DIGEST = {DIGESTS[name]: source for name, source in SCRIPTS.items()}
 
+_BYTES_PER_WRITE = 4096
+
 _Command = tuple[Any, ...]
 
 
@@ -48,9 +50,10 @@ class NodeDown(NodeError):
 
 
 class Connection(asyncio.Protocol):
-    """Writes each command at once, so the node works on it while Python goes on.
+    """Writes a command at once if the node is idle, so that it works while Python goes on.
 
     redis-py writes only when a task gets its turn, and waits for one pipeline before the next.
+    Small commands to a busy node are written together, since a write costs more than packing one.
     """
 
     def __init__(self, name: str) -> None:
@@ -59,6 +62,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         # Each command, the future of its reply, and whether its sender is impatient.
         self.unanswered: deque[tuple[_Command, asyncio.Future[Any], bool]] = deque()
+        self._unwritten = bytearray()
         self.silent_checks = self.idle_checks = 0
         self.on_refusal: Callable[[], None] = lambda: None
         self.closed = self._loop.create_future()
@@ -97,7 +101,17 @@ class Connection(asyncio.Protocol):
         else:
             self.idle_checks = 0
             self.unanswered.append((command, future, impatient))
-            self.transport.write(hiredis.pack_command(command))
+            is_first = not self._unwritten
+            self._unwritten += hiredis.pack_command(command)
+            if len(self.unanswered) == 1 or len(self._unwritten) >= _BYTES_PER_WRITE:
+                self._flush()
+            elif is_first:
+                self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        commands, self._unwritten = self._unwritten, bytearray()
+        if commands and not self.transport.is_closing():
+            self.transport.write(commands)
 
     def _deliver(
         self, reply: Any, command: _Command, future: asyncio.Future[Any], impatient: bool

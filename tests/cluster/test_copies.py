@@ -1,7 +1,9 @@
 """Two copies of every band: where they lie, and what happens when nodes come and go."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
+from itertools import accumulate
 
 import pytest
 
@@ -273,6 +275,19 @@ async def test_a_silent_node_does_not_keep_a_new_board_closed(site, monkeypatch)
     with paused(site.nodes["node-1"]):
         replies = await asyncio.gather(*(board.submit("a", 1) for board in boards))
         assert [reply.results[0].rank for reply in replies] == [1] * 4
+
+
+async def test_small_commands_to_a_busy_node_share_writes_and_keep_their_order(site):
+    async def reads():
+        return (await site.redis("node-1", "INFO", "stats"))["total_reads_processed"]
+
+    node, before, asked = site.backends.nodes.by_name["node-1"], await reads(), []
+    for number in range(200):
+        asked.append(node.send("INCRBY", "counter", number))
+        # Time enough for the node to read each by itself.
+        time.sleep(0.001)  # noqa: ASYNC251
+    assert await asyncio.gather(*asked) == list(accumulate(range(200)))
+    assert await reads() - before < 50
 
 
 async def test_the_leader_and_a_router_do_not_undo_each_others_first_load(site, monkeypatch):

@@ -95,7 +95,8 @@ class Nuisances:
         players = range(self.events // 4)
         for first in players[::5_000]:
             some = [event(f"p{n}", n, region="eu") for n in players[first : first + 5_000]]
-            assert (await board.submit_all(some)).accepted == len(some)
+            reply = await board.submit_all(some)
+            assert reply.accepted == len(some), (reply.duplicates, reply.failures[:1])
 
     async def export(self):
         """four exports of those boards at once"""
