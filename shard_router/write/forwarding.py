@@ -27,8 +27,8 @@ from rankband.tasks import Tasks
 from shard_router.transport.siblings import socket_path
 
 SERVICE, METHOD, TOKEN_HEADER = "rankband.peers.Partitions", "Write", "authorization"
-# Longer than a router waits for its nodes.
-_DEADLINE_SECONDS = 2.5
+# A slow commit, and then as long as a router waits for its nodes.
+_DEADLINE_SECONDS = 4.0
 _SHUN_SECONDS = 5.0
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
