@@ -70,7 +70,7 @@ def test_importing_it_loads_nothing_of_the_server():
         "asyncpg",
         "kazoo",
         "hiredis",
-        "starlette",
+        "httptools",
         "click",
     }
 

@@ -117,7 +117,7 @@ def test_a_data_dir_is_never_passed_over_for_the_address(rankband, tmp_path):
 def test_a_client_command_does_not_load_the_server():
     code = "import sys, rankband_cli.commands.scores; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "redis", "apsw", "uvicorn"} & set(loaded)
+    assert not {"numpy", "redis", "apsw", "httptools"} & set(loaded)
 
 
 def test_seasons(rankband):

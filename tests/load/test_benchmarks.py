@@ -169,6 +169,12 @@ def test_every_variation_is_measured():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("options", "count"), [([], 4), (["--tls", "--tokens"], 3)])
+def test_http_is_measured_against_grpc(options, count):
+    assert_ratios_follow_from_the_rates(figures_of(run("http", *BRIEFLY, *options)), count)
+
+
+@pytest.mark.long
 def test_another_version_is_run_through_its_own_executable(tmp_path):
     other, asked = tmp_path / "rankband", tmp_path / "asked"
     other.write_text(f'#!/bin/sh\necho "$1" >> {asked}\nexec {shlex.join(RANKBAND)} "$@"\n')
