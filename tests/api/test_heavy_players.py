@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 from collections import Counter
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from shard_router.leaderboard_service import LeaderboardService
 from shard_router.read.metadata import Metadata
 
 from support.clusters import cluster
-from support.harness import StillClock, event, micros, refused, rows_in, running
+from support.harness import StillClock, event, eventually, micros, refused, rows_in, running
 from support.marks import long_on_a_cluster, long_unless
 from support.reference import Reference
 
@@ -130,6 +131,32 @@ async def test_events_that_arrive_during_a_refold_all_count(site, monkeypatch, o
         for match in sent.keys() - voided:
             reference.record("busy", match, sent[match][0], 0, sent[match][1])
         assert await board.rows() == reference.rows()
+
+
+@pytest.mark.parametrize("site", ["embedded"], indirect=True)
+async def test_slow_pages_of_one_history_hold_up_no_other_leaderboard(site, monkeypatch):
+    heavy, other = await site.api.create(), await site.api.create()
+    await heavy.submit("historic", 1)
+    rows, begun, released = SqliteTransaction.rows, threading.Event(), threading.Event()
+
+    def slow(tx, name, *values):
+        if name == "history":
+            begun.set()
+            released.wait()
+        return rows(tx, name, *values)
+
+    monkeypatch.setattr(SqliteTransaction, "rows", slow)
+    pages = asyncio.gather(*(heavy.history("historic") for _ in range(8)))
+    try:
+        await eventually(begun.is_set)
+        async with asyncio.timeout(10):
+            await other.submit("bystander", 1, metadata="m")
+            await site.router.catalog.refresh()
+            assert (await other.rank("bystander", include_metadata=True)).entry.metadata == "m"
+    finally:
+        released.set()
+        found = await pages
+    assert [len(page.events) for page in found] == [1] * 8
 
 
 async def test_a_heavy_players_sum_does_not_overflow_either(site):

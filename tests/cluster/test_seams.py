@@ -301,6 +301,24 @@ async def test_a_directory_that_lags_a_ban(site, others, neighbors):
     assert len(reply.window) == (5 if neighbors else 0)
 
 
+@pytest.mark.parametrize("ahead", range(3))
+async def test_a_distribution_is_of_one_version(site, ahead):
+    """One node has a batch that moves the best third of the players to the bottom."""
+    board = await (await site.api.create()).fill(PLAYERS)
+    await board.rebalance(3)
+    (leaderboard, inner), table = site.inside(board), site.table(board)
+    live, encode = site.router.live(leaderboard, inner), leaderboard.key_format.encode
+    [best] = await read_slices(new_query(site, board), [Wanted(0, 0, PLAYERS // 3)])
+    keys = [key for key, _, _ in best.ranked_keys]
+    fallen = [encode(0, 0, 0) + key[16:] for key in keys]
+    fall = Batch(0, live.floor, next_cursor(live.floor), keys, fallen)
+    await send_batches(site.backends.nodes, table, [fall], table.shards[ahead]).each()
+    live._history.remember(fall)
+    reply = await board.distribution(bounds=[10, 30], top_percents=[10, 50, 90])
+    found = [one.players for one in reply.buckets], [one.score for one in reply.cutoffs]
+    assert found in [([10, 20, 30], [54, 30, 6]), ([30, 20, 10], [34, 10, 0])]
+
+
 async def test_a_band_that_has_lost_a_key_gives_no_wrong_answer(site, monkeypatch):
     monkeypatch.setattr("shard_router.live_board.READ_PATIENCE_SECONDS", 0.05)
     board = await (await site.api.create()).fill(5)
