@@ -1,6 +1,5 @@
 """Many erasures at once beside a single one, on frozen boards; and merges and moves."""
 
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -9,6 +8,7 @@ import click
 
 from benchmarks.boards import cluster_option, players_option
 from benchmarks.markdown import table
+from benchmarks.probes import seconds_for
 from loadtest.driver import Driver, wait_until_frozen
 from loadtest.players import spread_scores
 from loadtest.service import own_service
@@ -36,9 +36,8 @@ def corrections(players: int, boards: int, erasures: int, cluster: bool) -> None
             wait_until_frozen(client.call, _NAME, season)
 
         def row(label: str, work: Callable[[], object]) -> tuple[str, float, int]:
-            before, began = revisions(), time.perf_counter()
-            work()
-            return label, time.perf_counter() - began, revisions() - before
+            before = revisions()
+            return label, seconds_for(work), revisions() - before
 
         def revisions() -> int:
             return sum(board.revision for board in client.boards(_NAME))

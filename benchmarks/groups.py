@@ -14,9 +14,9 @@ import psutil
 
 from benchmarks.boards import cluster_option, players_option, wait_for_the_leader
 from benchmarks.markdown import table
-from benchmarks.probes import memory_mib
+from benchmarks.probes import memory_mib, seconds_for
 from benchmarks.rates import RATIO_HEADS, Turns, turn_options
-from loadtest.driver import BANDS, Case, Driver, submit_all, wait_until_frozen
+from loadtest.driver import BANDS, Case, Driver, wait_until_frozen
 from loadtest.generator.wire import call_of
 from loadtest.players import spread_scores
 from loadtest.service import OwnService, own_service
@@ -27,17 +27,11 @@ from rankband_cli.output import players_by_node
 
 _COHORT = 30
 _LEAGUE = admin.League(divisions=["bronze", "silver"], cohort_size=_COHORT, promote=7, demote=5)
-_BATCH, _CHECKED = 2_000, 1_000
+_CHECKED = 1_000
 _WINDOW = "rank, 4 neighbors a side"
 _PATIENCE_SECONDS = 3_600
 
 Rows = Iterator[list[object]]
-
-
-def _timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def _row(label: str, without: float, within: float) -> list[object]:
@@ -49,7 +43,7 @@ def _league(service: OwnService, client: Client, players: int, turns: Turns) -> 
     plain, league = drivers = Driver(client, "plain"), Driver(client, "league")
     for driver, rules in (plain, None), (league, _LEAGUE):
         client.create(driver.name, periods=["season"], grace=timedelta(0), league=rules)
-    filling = (len(scores) / _timed(partial(one.fill, scores)) for one in drivers)
+    filling = (len(scores) / seconds_for(partial(one.fill, scores)) for one in drivers)
     yield _row("first events a second, in batches", *filling)
     for driver in drivers:
         driver.rebalance(BANDS)
@@ -80,26 +74,15 @@ def _league(service: OwnService, client: Client, players: int, turns: Turns) -> 
         client.rollover(name, "season-1")
         wait_until_frozen(client.call, name, seconds=_PATIENCE_SECONDS)
 
-    yield _row("seconds to freeze", *(_timed(partial(freeze, one.name)) for one in drivers))
+    yield _row("seconds to freeze", *(seconds_for(partial(freeze, one.name)) for one in drivers))
     files = (len(list(service.folder.rglob(f"{one.name}-*/season-1/*"))) for one in drivers)
     yield _row("files", *files)
 
     def return_rate(driver: Driver) -> float:
         events = driver.events(min(driver.players, 50_000))
-        return len(events) / _timed(lambda: client.submit_many(driver.name, events))
+        return len(events) / seconds_for(lambda: client.submit_many(driver.name, events))
 
     yield _row("first events of the next season, a second", *map(return_rate, drivers))
-
-
-def _fill_groups(driver: Driver, scores: np.ndarray, group_of: Callable[[int], str]) -> None:
-    for first in range(0, len(scores), _BATCH):
-        numbers = np.arange(first, min(first + _BATCH, len(scores)))
-        request = pb.SubmitScoresRequest(leaderboard=driver.name)
-        for number, player in zip(numbers.tolist(), driver.names(numbers), strict=True):
-            groups = filter(None, [group_of(number)])
-            request.events.add(player_id=player, match_id="m", points=scores[number], groups=groups)
-        submit_all(driver.client, request)
-    driver.players = len(scores)
 
 
 def _at_rest(players: int, is_grouped: bool, cluster: bool, seconds: float) -> list[float]:
@@ -108,7 +91,7 @@ def _at_rest(players: int, is_grouped: bool, cluster: bool, seconds: float) -> l
         with own_service(cluster, folder=Path(folder)) as service, service.client() as client:
             client.create("rest", grouping="only" if is_grouped else "none")
             driver = Driver(client, "rest")
-            _fill_groups(driver, spread_scores(players, 0), lambda n: f"g{n}" * is_grouped)
+            driver.fill(spread_scores(players, 0), group_of="g{}".format if is_grouped else None)
             driver.rebalance(BANDS)
         began = time.perf_counter()
         with own_service(cluster, folder=Path(folder)) as service, service.client() as client:
@@ -128,7 +111,7 @@ def _one_large_group(client: Client, players: int) -> str:
     client.create("uneven", grouping="only")
     driver, small = Driver(client, "uneven"), players // 10
     scores = spread_scores(players + 3 * small, 1)
-    _fill_groups(driver, scores, lambda n: "large" if n < players else f"small-{n % small}")
+    driver.fill(scores, group_of=lambda n: "large" if n < players else f"small-{n % small}")
     driver.rebalance(BANDS)
     numbers = driver.random.choice(players, min(_CHECKED, players), replace=False)
     ranks = np.sort(-scores[:players]).searchsorted(-scores[numbers]) + 1

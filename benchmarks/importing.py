@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 import xlsxwriter  # type: ignore[import-untyped]
 
 from benchmarks.markdown import table
+from benchmarks.probes import seconds_for
 from loadtest.driver import FILLERS, submit_all
 from loadtest.players import as_names, spread_scores
 from loadtest.service import RANKBAND, Service, own_service
@@ -88,11 +89,9 @@ def _batched_rate(rows: int) -> float:
     for number, request in enumerate(requests):
         for player, points in _batch(number * _BATCH):
             request.events.add(player_id=player, match_id="first", points=points)
-    with _fresh_service(rows) as service, service.client() as client:
-        started = time.perf_counter()
-        with ThreadPoolExecutor(FILLERS) as senders:
-            list(senders.map(partial(submit_all, client), requests))
-        return rows / (time.perf_counter() - started)
+    senders = ThreadPoolExecutor(FILLERS)
+    with _fresh_service(rows) as service, service.client() as client, senders:
+        return rows / seconds_for(lambda: list(senders.map(partial(submit_all, client), requests)))
 
 
 def _commands(folder: Path, rows: int) -> Iterator[tuple[str, float, int]]:

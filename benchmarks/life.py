@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.boards import cluster_option, players_option, without_failures
 from benchmarks.markdown import table
-from benchmarks.probes import memory_mib
+from benchmarks.probes import memory_mib, seconds_for
 from loadtest.driver import BANDS, Driver, wait_until_frozen
 from loadtest.generator.wire import OK, Call, Generator, call_of, rows_where
 from loadtest.players import spread_scores
@@ -41,9 +41,8 @@ class Life:
 
     def fill(self) -> Rows:
         batches = [range(self._players)[at : at + _BATCH] for at in range(0, self._players, _BATCH)]
-        started = time.perf_counter()
-        self._driver.fill(self._scores, batches)
-        yield "filling", f"{self._players / (time.perf_counter() - started):,.0f} events/s"
+        seconds = seconds_for(lambda: self._driver.fill(self._scores, batches))
+        yield "filling", f"{self._players / seconds:,.0f} events/s"
 
     def rebalance(self, quiet_seconds: float) -> Rows:
         # Once beforehand, so that no rebalance of the leader's own is still running.
@@ -104,10 +103,8 @@ class Life:
         generator = Generator(self._service.target(), timeout_seconds=60, on_reply=check)
         with ThreadPoolExecutor(1) as thread:
             traffic = thread.submit(generator.open_loop, schedule(), seconds=_LONGEST_STEP_SECONDS)
-            started = time.perf_counter()
             try:
-                work()
-                seconds = time.perf_counter() - started
+                seconds = seconds_for(work)
             finally:
                 done.set()
         timings = without_failures(traffic.result()).timings

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.boards import cluster_option
 from benchmarks.markdown import table
-from benchmarks.probes import cpu_seconds, memory_mib
+from benchmarks.probes import cpu_seconds, memory_mib, seconds_for
 from loadtest.driver import wait_until_frozen
 from loadtest.service import own_service
 from rankband import event
@@ -22,10 +22,8 @@ _PATIENCE_SECONDS = 900
 
 
 def _for_each(count: int, act: Callable[[str], object]) -> float:
-    began = time.monotonic()
     with ThreadPoolExecutor(_CALLERS) as callers:
-        list(callers.map(act, map(str, range(count))))
-    return time.monotonic() - began
+        return seconds_for(lambda: list(callers.map(act, map(str, range(count)))))
 
 
 def _rows(folder: Path, count: int, seconds: float, cluster: bool) -> Iterator[tuple[str, str]]:

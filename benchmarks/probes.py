@@ -1,9 +1,10 @@
 """Looks at the processes, the nodes and the ledger of a throwaway service, from outside it."""
 
 import asyncio
+import time
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,12 @@ def cpu_seconds(pids: Iterable[int]) -> float:
             with suppress(psutil.NoSuchProcess):
                 total += sum(process.cpu_times()[:4])
     return total
+
+
+def seconds_for(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 def memory_mib(service: OwnService, roles: Iterable[str] = ("router", "coordinator")) -> int:

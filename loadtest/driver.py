@@ -105,6 +105,7 @@ class Driver:
         scores: NDArray[np.int32],
         batches: Sequence[range | Numbers] = (),
         on_progress: Callable[[float], None] = lambda done: None,
+        group_of: Callable[[int], str] | None = None,
         **fields: Any,
     ) -> None:
         """Gives player N the Nth score. `batches` are of players; `fields` go in every event."""
@@ -116,6 +117,9 @@ class Driver:
             numbers, request = np.asarray(batch), pb.SubmitScoresRequest(leaderboard=self.name)
             for player, points in zip(self.names(numbers), scores[numbers].tolist(), strict=True):
                 request.events.add(player_id=player, match_id=FIRST_MATCH, points=points, **fields)
+            if group_of:
+                for number, event in zip(numbers.tolist(), request.events, strict=True):
+                    event.groups.append(group_of(number))
             submit_all(self.client, request)
 
         fillers = ThreadPoolExecutor(FILLERS)

@@ -43,8 +43,8 @@ def season_so_far(players: int, seed: int) -> NDArray[np.int32]:
     """Keener players have more. Most have one of a few small scores."""
     random, scores = np.random.default_rng(seed), np.empty(players, np.int32)
     for start in range(0, players, _CHUNK):
-        places = np.arange(start, min(start + _CHUNK, players)) + 1
-        typical = 3 * (players / places) ** (1 - 1 / _SKEW)
+        positions = np.arange(start, min(start + _CHUNK, players)) + 1
+        typical = 3 * (players / positions) ** (1 - 1 / _SKEW)
         scores[start : start + _CHUNK] = 1 + random.lognormal(np.log(typical), 0.8)
     return scores
 

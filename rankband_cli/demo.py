@@ -22,7 +22,7 @@ from rankband.errors import NotFound, Unavailable
 from rankband.settings import DEFAULT_GRPC_PORT, HOST
 from rankband.v1 import admin_pb2
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.embedded.service import Service
+from rankband_cli.embedded.service import EmbeddedService
 
 _LEADERBOARD = "arena"
 _LEAGUE, _CLANS, _TIME_TRIAL = "ladder", "clans", "time-trial"
@@ -37,7 +37,7 @@ _TURNS_PER_SECOND = 10
 _Play = Callable[[], pb.SubmitScoresRequest]
 
 
-async def play_demo(service: Service) -> None:
+async def play_demo(service: EmbeddedService) -> None:
     game = Game(_LEADERBOARD, _PLAYERS)
     with Client(f"{HOST}:{service.grpc_port}", service.admin_key) as client:
         arena = await asyncio.to_thread(_set_up_arena, client, game)
@@ -116,7 +116,7 @@ def _set_up_time_trial(client: Client) -> _Play:
     return lambda: as_laps(game.more_matches(3))
 
 
-def _advice(service: Service, game: Game) -> str:
+def _advice(service: EmbeddedService, game: Game) -> str:
     on_path = shutil.which("rankband") == sys.argv[0]
     rankband = "rankband" if on_path else shlex.quote(os.path.relpath(sys.argv[0]))
     address = f"{HOST}:{service.grpc_port}"

@@ -18,7 +18,7 @@ _COMMITS = (
 
 
 @dataclass(frozen=True)
-class Reading:
+class RunningTotals:
     at: float
     totals: dict[Cost, float]
     # A closed socket takes its counters with it, so they are compared one by one.
@@ -56,7 +56,7 @@ class Counters:
         self._probes.ask_ledger("ANALYZE")
         self._probes.ask_ledger("CHECKPOINT")
 
-    def read(self) -> Reading:
+    def read(self) -> RunningTotals:
         nodes = self._probes.node_totals()
         position = self._probes.ask_ledger("SELECT pg_current_wal_flush_lsn()::text")
         sockets = {cost: _bytes_by_socket(some) for cost, some in self._addresses.items()}
@@ -69,9 +69,9 @@ class Counters:
             Cost.NODE_BYTES: nodes["total_net_input_bytes"] + nodes["total_net_output_bytes"],
         }
         commits = self._probes.ask_ledger(_COMMITS)
-        return Reading(time.monotonic(), totals, sockets, position, commits)
+        return RunningTotals(time.monotonic(), totals, sockets, position, commits)
 
-    def since(self, before: Reading) -> Used:
+    def since(self, before: RunningTotals) -> Used:
         """Without the callers' bytes: their connections have closed by now."""
         now = self.read()
         costs = {cost: total - before.totals[cost] for cost, total in now.totals.items()}

@@ -57,7 +57,7 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Move:
+class MoveCost:
     """A rebalance, or a change of nodes."""
 
     seconds: float
@@ -84,7 +84,7 @@ class Measurement:
     setup: Setup
     loads: dict[str, Load]
     footprint: Footprint
-    moves: dict[str, Move]
+    moves: dict[str, MoveCost]
     hot_node: HotNode | None
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from google.protobuf.message import Message
 
 from benchmarks.boards import wait_for_the_leader
-from benchmarks.capacity.measurements import BANDS_PER_NODE, REBALANCE, Move, Setup
+from benchmarks.capacity.measurements import BANDS_PER_NODE, REBALANCE, MoveCost, Setup
 from benchmarks.probes import Probes, cpu_seconds
 from loadtest.driver import Driver
 from loadtest.service import OwnService
@@ -19,7 +19,7 @@ _LOOK_SECONDS = 0.1
 _LONGEST_MOVE_SECONDS = 3_600
 
 
-def measure_moves(service: OwnService, driver: Driver, setup: Setup) -> dict[str, Move]:
+def measure_moves(service: OwnService, driver: Driver, setup: Setup) -> dict[str, MoveCost]:
     """It leaves the last node dead."""
     client, pids = driver.client, service.pids_by_role
     last = client.call(admin.ListNodesRequest()).nodes[-1]
@@ -37,7 +37,7 @@ def measure_moves(service: OwnService, driver: Driver, setup: Setup) -> dict[str
             time.sleep(_LOOK_SECONDS)
         raise TimeoutError("the board did not move in time")
 
-    def timed(work: Callable[[], None], beforehand: Callable[[], None] = lambda: None) -> Move:
+    def timed(work: Callable[[], None], beforehand: Callable[[], None] = lambda: None) -> MoveCost:
         wait_for_the_leader(client)
         held = peak = memory()
         beforehand()
@@ -51,7 +51,7 @@ def measure_moves(service: OwnService, driver: Driver, setup: Setup) -> dict[str
                 time.sleep(_LOOK_SECONDS)
             running.result()
         seconds, used = time.perf_counter() - began, probes.node_totals() - before
-        return Move(
+        return MoveCost(
             seconds,
             max(peak, memory()) / held,
             1e6 * (used["used_cpu_user"] + used["used_cpu_sys"]) / setup.players,

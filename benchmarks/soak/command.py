@@ -16,7 +16,7 @@ import psutil
 from benchmarks.boards import cluster_option, players_option
 from benchmarks.markdown import table
 from benchmarks.probes import Probes, cpu_seconds
-from benchmarks.soak.traffic import Activity, Traffic, set_up
+from benchmarks.soak.traffic import Activity, MixedLoad, set_up
 from loadtest.driver import Driver
 from loadtest.service import OwnService, own_service
 from rankband import AsyncClient
@@ -67,7 +67,7 @@ class Soak:
                 for address in service.addresses
             ]
             http = httpx.AsyncClient(headers=headers_for(service.key), timeout=30, trust_env=False)
-            traffic = Traffic(service, clients, await stack.enter_async_context(http), driver)
+            traffic = MixedLoad(service, clients, await stack.enter_async_context(http), driver)
             await traffic.warm_up()
             click.echo(f"Warmed up. Soaking for {self._seconds / 60:g} minutes.", err=True)
             paces = {activity: 1 / rate for activity, rate in traffic.paced_activities().items()}

@@ -59,7 +59,7 @@ def _profile(player: str, friends: list[str]) -> pb.Profile:
     return pb.Profile(player_id=player, display_name=name, region=region, friend_ids=friends)
 
 
-class Traffic:
+class MixedLoad:
     def __init__(
         self,
         service: OwnService,

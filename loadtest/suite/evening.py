@@ -12,12 +12,12 @@ from loadtest.driver import Driver, submit_all
 from loadtest.generator.wire import OK, Timings, rows_where
 from loadtest.players import as_names, season_so_far
 from loadtest.service import Service
-from loadtest.suite.generators import Played, generators
-from loadtest.suite.latency import LatencyHistogram, Summary, generator_limit
+from loadtest.suite.generators import GeneratorLog, generators
+from loadtest.suite.latency import Latencies, LatencyHistogram, generator_limit
 from loadtest.suite.leaderboards import Progress, fill_and_cut
-from loadtest.suite.model import Board, Check, Events, check_sightings, sample_players
+from loadtest.suite.model import Check, Events, ExpectedBoard, check_sightings, sample_players
 from loadtest.suite.scenarios import Plan, Scenario
-from loadtest.suite.traffic import KINDS, RETRY, Share, season_of
+from loadtest.suite.traffic import KINDS, RETRY, Assignment, season_of
 from loadtest.suite.upkeep import Phase, Upkeep
 from rankband import Client, limits
 from rankband.errors import RankbandError
@@ -29,24 +29,24 @@ _LEAST_PATIENCE_SECONDS, _SLOWEST_PLAYERS_PER_SECOND = 120, 10_000
 
 
 @dataclass(frozen=True)
-class Span:
+class Interval:
     """The calls that were due in part of the run."""
 
     name: str
     start: float
     end: float
-    reads: Summary
-    writes: Summary
+    reads: Latencies
+    writes: Latencies
     disturbed: bool = False
 
 
 @dataclass(frozen=True)
 class Evening:
-    whole: Span
-    phases: list[Span]
-    timeline: list[Span]
-    kinds: dict[str, Summary]
-    lateness: Summary
+    whole: Interval
+    phases: list[Interval]
+    timeline: list[Interval]
+    kinds: dict[str, Latencies]
+    lateness: Latencies
     generator_cpu_share: float
     generator_limit: str
     upkeep_failure: str
@@ -59,7 +59,7 @@ class Evening:
 class _Recorder:
     def __init__(self, seconds: float) -> None:
         self._seconds, self._step = seconds, math.ceil(seconds / _MOST_MOMENTS)
-        self._tallies: defaultdict[tuple[str, int, bool], LatencyHistogram] = defaultdict(
+        self._histograms: defaultdict[tuple[str, int, bool], LatencyHistogram] = defaultdict(
             LatencyHistogram
         )
         self.kinds = {kind: LatencyHistogram() for kind in KINDS}
@@ -67,49 +67,49 @@ class _Recorder:
 
     def add(self, timings: Timings, phases: list[Phase]) -> None:
         self.lateness.add(timings)
-        for kind, tally in enumerate(self.kinds.values()):
-            tally.add(rows_where(timings, timings["kind"] == kind))
+        for kind, histogram in enumerate(self.kinds.values()):
+            histogram.add(rows_where(timings, timings["kind"] == kind))
         starts = [phase.start for phase in phases]
         for is_write in (False, True):
             some = timings[(timings["kind"] <= RETRY) == is_write]
-            for axis, places in {
+            for axis, indexes in {
                 "whole": np.zeros(len(some), int),
                 "phase": np.searchsorted(starts, some["due"], "right") - 1,
                 "moment": (some["due"] // self._step).astype(int),
             }.items():
-                for place in np.unique(places).tolist():
-                    self._tallies[axis, place, is_write].add(some[places == place])
+                for index in np.unique(indexes).tolist():
+                    self._histograms[axis, index, is_write].add(some[indexes == index])
 
-    def whole(self) -> Span:
-        return self._span("whole", 0, Phase("whole run", 0), self._seconds)
+    def whole(self) -> Interval:
+        return self._interval("whole", 0, Phase("whole run", 0), self._seconds)
 
-    def phases(self, phases: list[Phase], now: float) -> list[Span]:
+    def phases(self, phases: list[Phase], now: float) -> list[Interval]:
         ends = [phase.start for phase in phases[1:]] + [now]
-        return [self._span("phase", n, phase, ends[n]) for n, phase in enumerate(phases)]
+        return [self._interval("phase", n, phase, ends[n]) for n, phase in enumerate(phases)]
 
-    def timeline(self) -> list[Span]:
+    def timeline(self) -> list[Interval]:
         return [
-            self._span("moment", n, Phase("", start), min(start + self._step, self._seconds))
+            self._interval("moment", n, Phase("", start), min(start + self._step, self._seconds))
             for n, start in enumerate(range(0, math.ceil(self._seconds), self._step))
         ]
 
-    def _span(self, axis: str, place: int, phase: Phase, end: float) -> Span:
-        reads, writes = (self._tallies[axis, place, one].summary() for one in (False, True))
-        return Span(phase.name, phase.start, end, reads, writes, phase.disturbed)
+    def _interval(self, axis: str, index: int, phase: Phase, end: float) -> Interval:
+        reads, writes = (self._histograms[axis, index, one].summary() for one in (False, True))
+        return Interval(phase.name, phase.start, end, reads, writes, phase.disturbed)
 
 
 def play_evening(
     service: Service, name: str, scenario: Scenario, plan: Plan, progress: Progress
 ) -> Evening:
     first_scores, recorder = season_so_far(scenario.players, plan.seed), _Recorder(plan.seconds)
-    shares = [
-        Share(scenario, name, plan.seconds, plan.seed, number, plan.generators)
+    assignments = [
+        Assignment(scenario, name, plan.seconds, plan.seed, number, plan.generators)
         for number in range(plan.generators)
     ]
     with service.client() as client:
         driver = Driver(client, name)
         fill_and_cut(driver, first_scores, 0, progress)
-        with generators(service, shares) as playing:
+        with generators(service, assignments) as playing:
             started, calls, failed = playing.start(), 0, 0
             upkeep = Upkeep(driver, plan.seconds, started)
             upkeep.start()
@@ -145,7 +145,7 @@ def play_evening(
     limit = generator_limit(cpu_share, lateness, lateness.failures.get("NOT_SENT", 0))
     if not all(one.finished for one in playing.played):
         limit = "it fell too far behind to send every call"
-    kinds = {kind: tally.summary() for kind, tally in recorder.kinds.items()}
+    kinds = {kind: histogram.summary() for kind, histogram in recorder.kinds.items()}
     stale = sum(one.stale_sightings for one in playing.played)
     fresh = sum(len(one.sightings) for one in playing.played)
     return Evening(
@@ -167,32 +167,32 @@ def _check(
     client: Client,
     name: str,
     first_scores: NDArray[np.int32],
-    played: list[Played],
+    played: list[GeneratorLog],
     under_load: Check,
     at_rest: Check,
 ) -> None:
     events = np.concatenate([one.events for one in played])
-    settle(client, name, events)
+    resend_unacknowledged(client, name, events)
     random = np.random.default_rng(0)
     for season, start in enumerate((first_scores, np.zeros_like(first_scores)), 1):
         counted = rows_where(events, events["season"] == season)
         sightings = [seen for one in played for seen in one.sightings if seen.season == season]
         check_sightings(start, counted, sightings, under_load)
-        board = Board(start)
+        board = ExpectedBoard(start)
         board.add(counted)
         ref = pb.BoardRef(leaderboard=name, period=f"season-{season}")
         board.compare(client, ref, sample_players(random, len(start), counted["player"]), at_rest)
 
 
-def settle(client: Client, name: str, events: Events) -> None:
+def resend_unacknowledged(client: Client, name: str, events: Events) -> None:
     """A write that failed may have been recorded. Sent again, it says in which season it counts."""
     unknown = np.flatnonzero(events["season"] == 0)
     for start in range(0, len(unknown), limits.BATCH_EVENTS):
-        places = unknown[start : start + limits.BATCH_EVENTS]
-        some = events[places]
+        indexes = unknown[start : start + limits.BATCH_EVENTS]
+        some = events[indexes]
         request = pb.SubmitScoresRequest(leaderboard=name, return_results=True)
         rows = as_names(some["player"]), as_names(some["match"]), some["points"].tolist()
         for player, match, points in zip(*rows, strict=True):
             request.events.add(player_id=player, match_id=match, points=points)
         replies = submit_all(client, request).results
-        events["season"][places] = [season_of(one.results[0].board) for one in replies]
+        events["season"][indexes] = [season_of(one.results[0].board) for one in replies]

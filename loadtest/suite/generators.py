@@ -17,14 +17,14 @@ import numpy as np
 from loadtest.generator.wire import Generator, Timings
 from loadtest.service import Service
 from loadtest.suite.model import Events, Sighting
-from loadtest.suite.traffic import Share, Traffic
+from loadtest.suite.traffic import Assignment, Traffic
 from rankband.errors import RankbandError
 
 _CONNECTIONS = 2
 _REPORT_SECONDS = 0.5
 
 
-class Played(NamedTuple):
+class GeneratorLog(NamedTuple):
     events: Events
     sightings: list[Sighting]
     stale_sightings: int
@@ -36,7 +36,7 @@ class Played(NamedTuple):
 class Generators:
     def __init__(self, pipes: list[Connection]) -> None:
         self._pipes = pipes
-        self.played: list[Played] = []
+        self.played: list[GeneratorLog] = []
 
     def start(self) -> float:
         """The time.monotonic() at which they all began."""
@@ -51,7 +51,7 @@ class Generators:
         playing = self._pipes[:]
         while playing:
             for pipe in cast(list[Connection], wait(playing)):
-                if isinstance(message := _receive(pipe), Played):
+                if isinstance(message := _receive(pipe), GeneratorLog):
                     self.played.append(message)
                     playing.remove(pipe)
                 else:
@@ -59,12 +59,12 @@ class Generators:
 
 
 @contextmanager
-def generators(service: Service, shares: Sequence[Share]) -> Iterator[Generators]:
+def generators(service: Service, assignments: Sequence[Assignment]) -> Iterator[Generators]:
     context, processes, pipes = multiprocessing.get_context("spawn"), [], []
     try:
-        for share in shares:
+        for assignment in assignments:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_play, args=(service, share, theirs), daemon=True)
+            process = context.Process(target=_play, args=(service, assignment, theirs), daemon=True)
             process.start()
             theirs.close()
             processes.append(process)
@@ -87,9 +87,9 @@ def _receive(pipe: Connection) -> object:
     return message
 
 
-def _play(service: Service, share: Share, pipe: Connection) -> None:
+def _play(service: Service, assignment: Assignment, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    traffic, latest, outbox = Traffic(share), list[Timings](), SimpleQueue[object]()
+    traffic, latest, outbox = Traffic(assignment), list[Timings](), SimpleQueue[object]()
     reported = time.monotonic()
 
     def post() -> None:
@@ -116,13 +116,15 @@ def _play(service: Service, share: Share, pipe: Connection) -> None:
     outbox.put("ready")
     pipe.recv()
     try:
-        outcome = generator.open_loop(chain.from_iterable(traffic.slices()), seconds=share.seconds)
+        outcome = generator.open_loop(
+            chain.from_iterable(traffic.slices()), seconds=assignment.seconds
+        )
     except RankbandError as error:
         outbox.put(error)
     else:
         outbox.put(np.concatenate([outcome.timings, *latest]))
-        cpu_share = outcome.cpu_seconds / max(outcome.seconds, share.seconds)
+        cpu_share = outcome.cpu_seconds / max(outcome.seconds, assignment.seconds)
         seen = traffic.sightings, traffic.stale_sightings
-        outbox.put(Played(traffic.events, *seen, cpu_share, traffic.finished))
+        outbox.put(GeneratorLog(traffic.events, *seen, cpu_share, traffic.finished))
     # Until the command has read it all and ends this process, or is gone itself.
     pipe.poll(None)

@@ -16,7 +16,7 @@ _LATE_MS = 10
 
 
 @dataclass(frozen=True)
-class Summary:
+class Latencies:
     calls: int
     # By gRPC status.
     failures: dict[str, int]
@@ -45,10 +45,10 @@ class LatencyHistogram:
         self._calls.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
         return self
 
-    def summary(self) -> Summary:
+    def summary(self) -> Latencies:
         values, counts = zip(*sorted(self._calls.items()) or [(0, 1)], strict=True)
         micros = np.percentile(values, PERCENTILES, weights=counts, method="inverted_cdf")
-        return Summary(
+        return Latencies(
             self._statuses.total(),
             {status: count for status, count in self._statuses.items() if status != "OK"},
             dict(zip(map(str, PERCENTILES), (micros / 1e3).tolist(), strict=True)),
@@ -61,7 +61,7 @@ def _buckets(seconds: NDArray[np.void]) -> NDArray[np.int64]:
     return micros | (1 << dropped) - 1
 
 
-def generator_limit(cpu_share: float, lateness: Summary | None = None, unsent: int = 0) -> str:
+def generator_limit(cpu_share: float, lateness: Latencies | None = None, unsent: int = 0) -> str:
     """Why the figures are the generator's and not the service's, or nothing."""
     if unsent:
         return f"it could not send {unsent:,} calls"

@@ -57,7 +57,7 @@ class Check:
         self.expect(what, found, found == expected, expected)
 
 
-class Board:
+class ExpectedBoard:
     """Sums, with shared ranks. Player N has the Nth score, and `absent` if not on the board."""
 
     def __init__(self, scores: NDArray[np.int32], absent: int = 0) -> None:
@@ -116,7 +116,7 @@ def check_sightings(
     """
 
     def replay(column: str, moments: Iterable[float]) -> dict[Sighting, tuple[int, int]]:
-        board, ordered = Board(start), events[np.argsort(events[column])]
+        board, ordered = ExpectedBoard(start), events[np.argsort(events[column])]
         times, done, seen = ordered[column].copy(), 0, {}
         for moment, one in sorted(zip(moments, sightings, strict=True)):
             until = int(times.searchsorted(moment))

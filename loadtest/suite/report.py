@@ -8,8 +8,8 @@ from importlib.resources import files
 
 import jinja2
 
-from loadtest.suite.evening import Evening, Span
-from loadtest.suite.latency import PERCENTILES, Summary
+from loadtest.suite.evening import Evening, Interval
+from loadtest.suite.latency import PERCENTILES, Latencies
 from loadtest.suite.run import Result
 from loadtest.suite.scenarios import Plan
 from loadtest.suite.tables import tables_of, title_of
@@ -40,7 +40,7 @@ class Plot:
     lines: dict[str, Points]
     # Dashed levels, by the name of their line.
     goals: dict[str, float]
-    shaded: Sequence[Span] = ()
+    shaded: Sequence[Interval] = ()
 
 
 def as_json(result: Result) -> str:
@@ -61,12 +61,12 @@ def as_html(result: Result) -> str:
 
 
 def _plots(evening: Evening, plan: Plan) -> Iterator[Plot]:
-    def over_time(value: Callable[[Summary, float], float]) -> dict[str, Points]:
+    def over_time(value: Callable[[Latencies, float], float]) -> dict[str, Points]:
         return {
             side: [
-                ((span.start + span.end) / 2, value(getattr(span, side), span.end - span.start))
-                for span in evening.timeline
-                if getattr(span, side).calls
+                ((one.start + one.end) / 2, value(getattr(one, side), one.end - one.start))
+                for one in evening.timeline
+                if getattr(one, side).calls
             ]
             for side in ("reads", "writes")
         }

@@ -11,7 +11,7 @@ import psutil
 
 from loadtest.service import OwnService, Service
 from loadtest.suite.evening import Evening, play_evening
-from loadtest.suite.latency import Summary
+from loadtest.suite.latency import Latencies
 from loadtest.suite.leaderboards import Progress, own_leaderboard
 from loadtest.suite.model import Check
 from loadtest.suite.saturation import Saturation, find_highest_rates
@@ -86,13 +86,13 @@ def _describe(service: Service) -> str:
 
 
 def _goals(plan: Plan, evening: Evening | None, saturation: Saturation | None) -> Iterator[Goal]:
-    def fast(what: str, summary: Summary, is_write: bool) -> Goal:
+    def fast(what: str, summary: Latencies, is_write: bool) -> Goal:
         goal_ms = plan.goal_ms(is_write)
         found = f"{summary.p99_ms:,.1f} ms" if summary.calls else "no calls"
         held = summary.calls > 0 and summary.p99_ms < goal_ms
         return Goal(f"{what}: p99 under {goal_ms:g} ms", found, held)
 
-    def answered(what: str, *summaries: Summary) -> Goal:
+    def answered(what: str, *summaries: Latencies) -> Goal:
         calls, failed = sum(one.calls for one in summaries), sum(one.failed for one in summaries)
         held = calls > 0 and failed <= _MOST_FAILED_SHARE * calls
         name = f"{what}: at most {_MOST_FAILED_SHARE:.1%} of calls fail"

@@ -14,9 +14,9 @@ from loadtest.generator.wire import OK, Call, Generator, Target
 from loadtest.players import spread_scores
 from loadtest.service import Service
 from loadtest.suite import baselines
-from loadtest.suite.latency import LatencyHistogram, Summary, generator_limit
+from loadtest.suite.latency import Latencies, LatencyHistogram, generator_limit
 from loadtest.suite.leaderboards import Progress, fill_and_cut
-from loadtest.suite.model import Board, Check, sample_players
+from loadtest.suite.model import Check, ExpectedBoard, sample_players
 from loadtest.suite.scenarios import Plan
 
 _EMPTY_CALLERS, _EMPTY_SHARE = 64, 0.3
@@ -33,8 +33,8 @@ class Rate:
     per_second: float
     # 0 if any of its calls failed, which would flatter us.
     textbook_per_second: float
-    saturated: Summary
-    at_half: Summary
+    saturated: Latencies
+    at_half: Latencies
     generator_limit: str
 
 
@@ -89,7 +89,7 @@ def find_highest_rates(
         driver = Driver(client, name, seed=plan.seed)
         fill_and_cut(driver, scores, BANDS, progress)
         sampled = sample_players(driver.random, len(scores), np.arange(len(scores)))
-        Board(scores, absent=-1).compare(client, driver.board, sampled, check)
+        ExpectedBoard(scores, absent=-1).compare(client, driver.board, sampled, check)
     progress("Starting the baselines", None, "")
     cases, rates, empty_rates = driver.cases.values(), [], []
     with (

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loadtest.driver import BANDS, BATCH
-from loadtest.suite.latency import Summary
+from loadtest.suite.latency import Latencies
 from loadtest.suite.run import Result
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     # One that starts with `>` is of a column aligned right.
     headings: list[str]
@@ -25,13 +25,13 @@ def title_of(result: Result) -> str:
     )
 
 
-def tables_of(result: Result) -> Iterator[Table]:
+def tables_of(result: Result) -> Iterator[ReportTable]:
     if evening := result.evening:
         calls = evening.kinds | {
             "all reads": evening.whole.reads,
             "all writes": evening.whole.writes,
         }
-        yield Table(
+        yield ReportTable(
             "Latency in ms, from when each call was due",
             ["Call", ">Calls", ">p50", ">p90", ">p99", ">p99.9", ">Longest", "Failed"],
             [
@@ -39,7 +39,7 @@ def tables_of(result: Result) -> Iterator[Table]:
                 ["the generator's lateness", *_latencies(evening.lateness), ""],
             ],
         )
-        yield Table(
+        yield ReportTable(
             "Phases",
             ["Phase", ">From s", ">For s", ">Calls", ">Read p99", ">Write p99", ">Failed"],
             [
@@ -53,7 +53,7 @@ def tables_of(result: Result) -> Iterator[Table]:
         )
     if saturation := result.saturation:
         empty = saturation.empty_per_second
-        yield Table(
+        yield ReportTable(
             f"Saturation: {result.plan.saturation_players:,} players, {BANDS} bands, batches of"
             f" {BATCH}. The empty handler answers {empty:,.0f} calls a second",
             [
@@ -70,22 +70,22 @@ def tables_of(result: Result) -> Iterator[Table]:
                 for one in saturation.rates
             ],
         )
-    yield Table(
+    yield ReportTable(
         "Goals",
         ["Goal", "Found", "Verdict"],
         [[goal.name, goal.found, "held" if goal.held else "MISSED"] for goal in result.goals],
     )
 
 
-def _latencies(summary: Summary) -> list[str]:
+def _latencies(summary: Latencies) -> list[str]:
     return [f"{summary.calls:,}", *(_ms(summary, at) for at in ("50", "90", "99", "99.9", "100"))]
 
 
-def _ms(summary: Summary, percentile: str = "99") -> str:
+def _ms(summary: Latencies, percentile: str = "99") -> str:
     return f"{summary.ms[percentile]:,.1f}" if summary.calls else "-"
 
 
-def _failures(summary: Summary) -> str:
+def _failures(summary: Latencies) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in summary.failures.items()) or "0"
 
 

@@ -52,8 +52,8 @@ class Textbook:
         event, is_new = request.event, self._record(request.event)
         steps = self._node.pipeline(transaction=False)
         steps.zincrby(_SET, event.points * is_new, event.player_id).zrevrank(_SET, event.player_id)
-        score, place = steps.execute()
-        result = pb.BoardResult(score=int(score), rank=place + 1)
+        score, index = steps.execute()
+        result = pb.BoardResult(score=int(score), rank=index + 1)
         return pb.SubmitScoreResponse(duplicate=not is_new, results=[result])
 
     def SubmitScores(self, request: pb.SubmitScoresRequest, _: object) -> pb.SubmitScoresResponse:
@@ -86,9 +86,9 @@ class Textbook:
         for player in players:
             steps.zrevrank(_SET, player).zscore(_SET, player)
         found = steps.execute()
-        for player, place, score in zip(players, found[::2], found[1::2], strict=True):
-            if place is not None:
-                yield pb.Entry(player_id=player, rank=place + 1, score=int(score))
+        for player, index, score in zip(players, found[::2], found[1::2], strict=True):
+            if index is not None:
+                yield pb.Entry(player_id=player, rank=index + 1, score=int(score))
 
     def _page(self, first: int, size: int) -> Iterator[pb.Entry]:
         page = self._node.zrevrange(_SET, first, first + size - 1, withscores=True)

@@ -38,7 +38,7 @@ def season_of(ref: pb.BoardRef) -> int:
     return int(ref.period.removeprefix("season-"))
 
 
-class Share(NamedTuple):
+class Assignment(NamedTuple):
     """One generator's part of a scenario."""
 
     scenario: Scenario
@@ -50,8 +50,8 @@ class Share(NamedTuple):
 
 
 class Traffic:
-    def __init__(self, share: Share) -> None:
-        scenario, name, self._seconds, seed, self._number, self._generators = share
+    def __init__(self, assignment: Assignment) -> None:
+        scenario, name, self._seconds, seed, self._number, self._generators = assignment
         self._players = scenario.players
         self._random = np.random.default_rng([seed, self._number, 1])
         rates = [_WRITE_MIX * scenario.writes_per_second, _READ_MIX * scenario.reads_per_second]
@@ -116,8 +116,8 @@ class Traffic:
             return []
         template, tags = self._templates[kind], list[object]([None] * count)
         if kind <= RETRY:
-            places = self._new_events(count) if kind == SUBMIT else self._recent_events(count)
-            events, tags = self._events[places], places.tolist()
+            indexes = self._new_events(count) if kind == SUBMIT else self._recent_events(count)
+            events, tags = self._events[indexes], indexes.tolist()
             bodies = template.fill(events["player"], events["match"], events["points"])
         elif kind >= TOP_10:
             bodies = template.fill(np.zeros(count, np.int64))
@@ -127,21 +127,21 @@ class Traffic:
                 fresh = self._random.random(count) < _READERS_FRESH_FROM_A_MATCH
                 players[fresh] = self._events["player"][self._recent_events(int(fresh.sum()))]
             bodies = template.fill(players)
-            for place in np.flatnonzero(self._random.random(count) < self._sighted_share):
-                tags[place] = int(players[place]), time.monotonic()
+            for index in np.flatnonzero(self._random.random(count) < self._sighted_share):
+                tags[index] = int(players[index]), time.monotonic()
         return [
             Call(template.path, body, kind, tag) for body, tag in zip(bodies, tags, strict=True)
         ]
 
     def _new_events(self, count: int) -> np.ndarray:
-        places = np.arange(self._count, self._count + count)
+        indexes = np.arange(self._count, self._count + count)
         new = self._events[self._count : self._count + count]
         new["player"] = pick_by_keenness(self._random, self._players, count)
-        new["match"] = places * self._generators + self._number
+        new["match"] = indexes * self._generators + self._number
         new["points"] = draw_points(self._random, count)
         new["made"], new["acked"] = time.monotonic(), np.inf
         self._count += count
-        return places
+        return indexes
 
     def _recent_events(self, count: int) -> np.ndarray:
         return self._random.integers(max(0, self._count - self._recent), self._count, count)

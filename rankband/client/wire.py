@@ -40,15 +40,15 @@ class NotSent(Unavailable):
     """No connection could be made, so the call has had no effect."""
 
 
-class Call(NamedTuple):
+class CallType(NamedTuple):
     name: str
     path: str
     encode: Any
     decode: Any
 
 
-CALLS: dict[type, Call] = {
-    GetMessageClass(method.input_type): Call(
+CALLS: dict[type, CallType] = {
+    GetMessageClass(method.input_type): CallType(
         method.name,
         f"/{service.full_name}/{method.name}",
         GetMessageClass(method.input_type).SerializeToString,

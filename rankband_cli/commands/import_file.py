@@ -32,8 +32,8 @@ from rankband.v1.leaderboard_pb2 import (
 )
 from rankband_cli.connecting import client_command, only_period_option
 from rankband_cli.file_formats import format_of, format_option
-from rankband_cli.importing.events import Batch, Mapping, batches
-from rankband_cli.importing.sources import Source, open_table
+from rankband_cli.importing.events import EventBatch, Mapping, batches
+from rankband_cli.importing.sources import InputFile, open_table
 from rankband_cli.importing.staging import Ambiguous, Staging
 from rankband_cli.importing.summary import Summary
 from rankband_cli.importing.upload import check_right_to_name, may_backfill, upload
@@ -142,7 +142,7 @@ def import_file(
     if match is not None and (source or overlap):
         raise click.UsageError("--source and --overlap are for files without --match")
     format = format or format_of(file)
-    opened = Source(file, format or "csv", encoding, part)
+    opened = InputFile(file, format or "csv", encoding, part)
     if part is not None and format not in ("xlsx", "json"):
         raise click.UsageError("--sheet is for a workbook, and --array for JSON")
     check_at_most("bytes in --source", len(source.encode()), limits.ID_BYTES)
@@ -169,7 +169,7 @@ def import_file(
     summary, started, console = Summary(), time.monotonic(), Console(stderr=True)
     unreadable: list[InvalidArgument] = []
 
-    def readable(requests: Iterable[Batch]) -> Iterator[Batch]:
+    def readable(requests: Iterable[EventBatch]) -> Iterator[EventBatch]:
         """What precedes an unreadable line is still recorded and published."""
         try:
             yield from requests
@@ -246,7 +246,7 @@ def _record_edited(client: Client, staging: Staging, row_noun: str) -> None:
     summary.fail_for_bad_rows()
 
 
-def _rehearse(requests: Iterable[Batch], summary: Summary, form: GetFormatResponse) -> None:
+def _rehearse(requests: Iterable[EventBatch], summary: Summary, form: GetFormatResponse) -> None:
     first, names = list[ScoreEvent](), list[str]()
     for batch in requests:
         if not summary.readable:

@@ -21,7 +21,7 @@ from rankband.settings import (
 )
 from rankband_cli.data_folder import ADMIN_KEY_FILE, default_data_dir
 from rankband_cli.demo import play_demo
-from rankband_cli.embedded.service import Service, Settings, run_service
+from rankband_cli.embedded.service import EmbeddedService, Settings, run_service
 from rankband_cli.running import run_until_signalled
 from shard_router.transport.tls import KeyPair
 
@@ -81,7 +81,7 @@ def serve(
             " give --tls-certificate and --tls-key, or --plain-text"
         )
 
-    async def announce(service: Service) -> None:
+    async def announce(service: EmbeddedService) -> None:
         click.echo(
             f"Rankband is ready: gRPC on {join_address(host, service.grpc_port)},"
             f" HTTP on {join_address(host, service.http_port)}\n"
@@ -125,9 +125,9 @@ def demo(grpc_port: int, http_port: int) -> None:
 
 
 def _run(
-    settings: Settings, once_ready: Callable[[Service], Awaitable[None]], log_level: int
+    settings: Settings, once_ready: Callable[[EmbeddedService], Awaitable[None]], log_level: int
 ) -> None:
-    async def once_started(service: Service) -> None:
+    async def once_started(service: EmbeddedService) -> None:
         await service.wait_until_ready()
         await once_ready(service)
 

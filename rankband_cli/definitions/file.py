@@ -28,8 +28,8 @@ def read_tables(file: BinaryIO) -> Table:
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise InvalidArgument(f"the file is not TOML: {error}") from None
     tables = document.pop(_SECTION, {})
-    for stray in [*document, *[_SECTION] * (not isinstance(tables, dict))]:
-        raise InvalidArgument(f"{quoted(stray)}: each leaderboard is a table [{_SECTION}.NAME]")
+    for unknown in [*document, *[_SECTION] * (not isinstance(tables, dict))]:
+        raise InvalidArgument(f"{quoted(unknown)}: each leaderboard is a table [{_SECTION}.NAME]")
     return dict(tables)
 
 

@@ -63,7 +63,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Service:
+class EmbeddedService:
     grpc_port: int
     http_port: int
     admin_key: str
@@ -76,7 +76,7 @@ class Service:
 
 
 @asynccontextmanager
-async def run_service(settings: Settings) -> AsyncIterator[Service]:
+async def run_service(settings: Settings) -> AsyncIterator[EmbeddedService]:
     """Yields once calls are taken. Boards may still be loading."""
     folder = settings.data_dir.absolute()
     ports = (
@@ -142,7 +142,7 @@ async def run_service(settings: Settings) -> AsyncIterator[Service]:
                 stack.enter_context(data_folder.announced(running))
         except OSError as error:
             log.warning("Commands will need RANKBAND_ADDRESS and RANKBAND_KEY: %s", error)
-        yield Service(grpc_port, http_port, admin_key, router, leader, children)
+        yield EmbeddedService(grpc_port, http_port, admin_key, router, leader, children)
 
 
 async def _open_archive(folder: Path, given: str | None, ledger: Ledger) -> Store:

@@ -10,7 +10,7 @@ from coordinator.leader.cycle import Leader
 from rankband.errors import InvalidArgument, Unavailable
 from rankband.ledger.catalog import outages
 from rankband.model.periods import NEVER
-from rankband_cli.embedded.service import Service, Settings, run_service
+from rankband_cli.embedded.service import EmbeddedService, Settings, run_service
 from rankband_cli.wiring import wait_until
 from shard_router.router import Router
 
@@ -27,7 +27,7 @@ class StillClock:
 
 @dataclass(frozen=True)
 class Throwaway:
-    service: Service
+    service: EmbeddedService
     clock: StillClock
 
     async def move_to(self, moment: int) -> None:

@@ -60,7 +60,7 @@ class Mapping:
 
 
 @dataclass
-class Batch:
+class EventBatch:
     request: pb.SubmitScoresRequest
     # For each event, the line that it came from and the display name that it gives.
     lines: list[int]
@@ -78,13 +78,13 @@ def batches(
     form: pb.GetFormatResponse,
     scratch: IO[bytes],
     on_left_out: Callable[[int, InvalidArgument], None],
-) -> Iterator[Batch]:
+) -> Iterator[EventBatch]:
     lookahead = Lookahead(table.rows(), scratch)
     convert, rows, repeats = _converter(table, lookahead, mapping, form), iter(lookahead), Repeats()
     read_extras = _extras_reader(table, lookahead, mapping, form)
     group_indexes, is_full = list(map(table.index_of, mapping.groups)), True
     while is_full:
-        batch, matches, is_full = Batch(copy(template), []), [], False
+        batch, matches, is_full = EventBatch(copy(template), []), [], False
         add_event = batch.request.events.add
         for line, cells in rows:
             try:

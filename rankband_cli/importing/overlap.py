@@ -12,7 +12,7 @@ from rankband_cli.importing.fingerprints import MODULUS, FileTag
 
 
 @dataclass
-class Rows:
+class RowSums:
     """A count of some rows, and their two fingerprints."""
 
     count: int = 0
@@ -30,8 +30,8 @@ class Comparison:
     """A file's rows, by whether the service has them."""
 
     source: str
-    recorded: Rows = field(default_factory=Rows)
-    new: Rows = field(default_factory=Rows)
+    recorded: RowSums = field(default_factory=RowSums)
+    new: RowSums = field(default_factory=RowSums)
     # Of the files that brought the recorded rows. Rows from before there were tags have none.
     tags: set[FileTag] = field(default_factory=set)
     # Of files that brought other rows of the players who have the first and the last new row.

@@ -23,7 +23,7 @@ _CHARACTERS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     path: Path
     format: str
     encoding: str
@@ -32,7 +32,7 @@ class Source:
 
 
 @contextmanager
-def open_table(source: Source, needed: Sequence[str], on_bad_row: OnBadRow) -> Iterator[Table]:
+def open_table(source: InputFile, needed: Sequence[str], on_bad_row: OnBadRow) -> Iterator[Table]:
     with ExitStack() as stack:
 
         def scratch(mode: str = "w+b", **options: Any) -> Any:

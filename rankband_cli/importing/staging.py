@@ -12,7 +12,7 @@ from rankband import limits
 from rankband.client.blocking import Client
 from rankband.errors import FailedPrecondition, quoted
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.importing.events import Batch
+from rankband_cli.importing.events import EventBatch
 from rankband_cli.importing.fingerprints import result_hashes, row_hashes, tags_in
 from rankband_cli.importing.overlap import Comparison, Overlap, overlap_of
 from rankband_cli.output import count
@@ -45,9 +45,9 @@ class Staging:
         self._first_new_player = self._last_new_player = ""
         self._edited = Overlap()
 
-    def read(self, batches: Iterable[Batch]) -> None:
+    def read(self, batches: Iterable[EventBatch]) -> None:
         """The service looks up one batch while the next is read."""
-        waiting: list[tuple[Batch, Future[pb.FindEventsResponse]]] = []
+        waiting: list[tuple[EventBatch, Future[pb.FindEventsResponse]]] = []
 
         def collect() -> None:
             if waiting:
@@ -90,7 +90,7 @@ class Staging:
             raise Ambiguous(self._describe(overlap, row_noun))
         self._edited = overlap
 
-    def edited_batches(self) -> Iterator[Batch]:
+    def edited_batches(self) -> Iterator[EventBatch]:
         """Flagged, so they do not count, and later imports find them recorded."""
         edited, earlier = self._edited
         if earlier is None:
@@ -107,9 +107,9 @@ class Staging:
                 )
                 for event in flagged.events:
                     event.flagged, event.metadata = True, metadata
-                yield Batch(flagged, [staged.lines[index] for index in some])
+                yield EventBatch(flagged, [staged.lines[index] for index in some])
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[EventBatch]:
         """Recorded rows go too: they may fill in history, or show that a value has changed."""
         number, metadata, edited = 0, self._file.own_tag().encode(), self._edited.edited
         console = Console(stderr=True)
@@ -127,9 +127,9 @@ class Staging:
                 if number not in edited:
                     events[index].metadata = metadata
                 number += 1
-            yield Batch(request, staged.lines, staged.names)
+            yield EventBatch(request, staged.lines, staged.names)
 
-    def _stage(self, batch: Batch, found: pb.FindEventsResponse) -> None:
+    def _stage(self, batch: EventBatch, found: pb.FindEventsResponse) -> None:
         rows, results = row_hashes(batch.matches), result_hashes(batch.results)
         new = list(range(len(rows)))
         if recorded := [event.index for event in found.events]:

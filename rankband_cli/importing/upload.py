@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from rankband.client.blocking import Client
 from rankband.errors import PermissionDenied
 from rankband.v1 import leaderboard_pb2 as pb
-from rankband_cli.importing.events import Batch
+from rankband_cli.importing.events import EventBatch
 from rankband_cli.importing.summary import Summary
 
 _BATCHES_IN_FLIGHT = 3
@@ -15,13 +15,13 @@ _BATCHES_IN_FLIGHT = 3
 
 def upload(
     client: Client,
-    batches: Iterable[Batch],
+    batches: Iterable[EventBatch],
     summary: Summary,
     in_order: bool,
 ) -> None:
     """Events without a time are ordered by arrival, so their batches must go one at a time."""
     at_once = 1 if in_order else _BATCHES_IN_FLIGHT
-    in_flight: deque[tuple[Future[pb.SubmitScoresResponse], Batch]] = deque()
+    in_flight: deque[tuple[Future[pb.SubmitScoresResponse], EventBatch]] = deque()
 
     def collect(leaving: int) -> None:
         while len(in_flight) > leaving:
@@ -58,7 +58,7 @@ def check_right_to_name(client: Client) -> None:
         raise PermissionDenied(f"--name writes profiles, which this key may not: {error}") from None
 
 
-def _put_names(client: Client, batch: Batch, reply: pb.SubmitScoresResponse) -> None:
+def _put_names(client: Client, batch: EventBatch, reply: pb.SubmitScoresResponse) -> None:
     """A player's last row wins. An event with no results failed, or its player was erased."""
     rows = zip(batch.request.events, batch.names, reply.results, strict=False)
     if names := {event.player_id: name for event, name, done in rows if name and done.results}:

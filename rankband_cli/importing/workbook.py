@@ -82,7 +82,7 @@ class Workbook(Table):
 
     def _rows_as_shown(self) -> Iterator[Row]:
         """A number that names something is what its format shows, as in the sheet's CSV."""
-        place, text, format = (0, 0), None, ""
+        position, text, format = (0, 0), None, ""
         with closing(self._formatted_cells()) as formatted:
             for number, values in self._values_from(self._start):
                 if number <= self._header_row:
@@ -90,9 +90,9 @@ class Workbook(Table):
                 cells = _cells_of(values)
                 for index in self.naming_indexes:
                     if type(values[index]) in (float, int) and type(cells[index]) is not Rounded:
-                        while place < (number, index):
-                            place, text, format = next(formatted)
-                        if place == (number, index):
+                        while position < (number, index):
+                            position, text, format = next(formatted)
+                        if position == (number, index):
                             unclear = Formatted(f"{cells[index]} as {format}")
                             cells[index] = unclear if text is None else plain_cell(text)
                 yield number, cells

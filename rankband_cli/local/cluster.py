@@ -28,7 +28,7 @@ CONFIG_FILE = "cluster.toml"
 _EACH_ROLE = 2
 
 
-class Role(Child):
+class RoleProcess(Child):
     stop_signal = signal.SIGTERM
 
     def __init__(self, role: str, name: str, folder: Path, settings: dict[str, int]) -> None:
@@ -66,14 +66,16 @@ async def run_local_cluster(
         admin_key = data_folder.ensure_admin_key(folder, preset_key)
         children = await _start_servers(folder, admin_key, node_count, stack)
 
-        coordinators, routers = list[Role](), list[Role]()
+        coordinators, routers = list[RoleProcess](), list[RoleProcess]()
         stack.callback(_stop_together, coordinators)
         stack.callback(_stop_together, routers)
         for number, ports in enumerate(zip(grpc_ports, http_ports, strict=True), 1):
             settings = {"LISTEN__HTTP_PORT": 0}
-            coordinators.append(Role("coordinator", f"coordinator-{number}", folder, settings))
+            coordinators.append(
+                RoleProcess("coordinator", f"coordinator-{number}", folder, settings)
+            )
             settings = {"LISTEN__GRPC_PORT": ports[0], "LISTEN__HTTP_PORT": ports[1]}
-            routers.append(Role("router", f"router-{number}", folder, settings))
+            routers.append(RoleProcess("router", f"router-{number}", folder, settings))
         await wait_until(lambda: all([one.has_started() for one in (*routers, *coordinators)]))  # noqa: C419
         children |= {"router": routers, "coordinator": coordinators}
 

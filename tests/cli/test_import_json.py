@@ -9,7 +9,7 @@ import pytest
 
 from rankband.errors import InvalidArgument
 from rankband_cli.importing.json_arrays import parser_for
-from rankband_cli.importing.sources import Source, open_table
+from rankband_cli.importing.sources import InputFile, open_table
 
 from support.importing import read
 
@@ -139,7 +139,7 @@ def test_memory_does_not_grow_with_the_array(tmp_path):
         file.write_text(json.dumps({"rows": [{"name": "x" * 200, "pts": 1}] * rows}))
         tracemalloc.start()
         try:
-            with open_table(Source(file, "json", "utf-8"), ["name"], None) as table:
+            with open_table(InputFile(file, "json", "utf-8"), ["name"], None) as table:
                 assert sum(1 for _ in table.rows()) == rows
             return tracemalloc.get_traced_memory()[1]
         finally:

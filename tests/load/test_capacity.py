@@ -16,7 +16,7 @@ from benchmarks.capacity.measurements import (
     HotNode,
     Load,
     Measurement,
-    Move,
+    MoveCost,
 )
 from benchmarks.capacity.measuring import MIX_CALLS
 from benchmarks.capacity.projection import GIB, Demand, Machine, project
@@ -27,7 +27,7 @@ FLAT = dict.fromkeys(Cost, 100.0) | {Cost.ROUTER_CPU: 50.0, Cost.NODE_CPU: 8.0}
 
 def invented(setup, costs=FLAT):
     loads = dict.fromkeys([MIX, *MIX_CALLS], Load(1_000, costs, 500, 50))
-    moves = {REBALANCE: Move(setup.players / 100_000, 2, 16, 1, 200)}
+    moves = {REBALANCE: MoveCost(setup.players / 100_000, 2, 16, 1, 200)}
     return Measurement(setup, loads, Footprint(150, 200, 120, GIB // 2), moves, HotNode(1, 3, 2))
 
 

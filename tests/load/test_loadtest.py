@@ -16,7 +16,7 @@ from loadtest.generator import wire
 from loadtest.players import as_names, season_so_far, spread_scores
 from loadtest.service import Service
 from loadtest.suite import baselines, traffic
-from loadtest.suite.evening import settle
+from loadtest.suite.evening import resend_unacknowledged
 from loadtest.suite.fit import Space, check_fit
 from loadtest.suite.latency import LatencyHistogram, generator_limit
 from loadtest.suite.leaderboards import own_leaderboard
@@ -138,9 +138,9 @@ def test_unanswered_writes_are_placed_in_the_season_that_they_counted_in(service
     events = np.zeros(2, EVENT)
     events["match"], events["points"] = [1, 2], 5
     with own_leaderboard(service, "season", 1) as name, service.client() as client:
-        settle(client, name, events[:1].copy())
+        resend_unacknowledged(client, name, events[:1].copy())
         client.call(admin.RolloverRequest(leaderboard=name, period="season-1"))
-        settle(client, name, events)
+        resend_unacknowledged(client, name, events)
     assert events["season"].tolist() == [1, 2]
 
 
@@ -236,7 +236,7 @@ def test_the_scale_that_is_advised_fits(free):
 
 def test_the_traffic_has_skew_ties_crossings_retries_and_a_peak():
     scenario = replace(SCENARIOS["5m-dau"], players=100_000)
-    evening = traffic.Traffic(traffic.Share(scenario, "arena", 20, 0, 0, 1))
+    evening = traffic.Traffic(traffic.Assignment(scenario, "arena", 20, 0, 0, 1))
     times, calls = zip(*(one for part in evening.slices() for one in part), strict=True)
     assert list(times) == sorted(times)
     per_second = np.bincount(np.array(times, int))
@@ -261,7 +261,7 @@ def test_the_traffic_has_skew_ties_crossings_retries_and_a_peak():
 
 
 def test_a_stale_rank_is_counted_and_not_checked():
-    evening = traffic.Traffic(traffic.Share(SCENARIOS["5m-dau"], "arena", 1, 0, 0, 1))
+    evening = traffic.Traffic(traffic.Assignment(SCENARIOS["5m-dau"], "arena", 1, 0, 0, 1))
     call = next(one for part in evening.slices() for _, one in part if one.kind == traffic.RANK)
     for stale in (True, False, True):
         reply = pb.GetRankResponse(board={"ref": {"period": "season-1"}, "stale": stale})

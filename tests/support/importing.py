@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from rankband.v1 import leaderboard_pb2 as pb
 from rankband_cli.importing.events import Mapping, batches
-from rankband_cli.importing.sources import Source, open_table
+from rankband_cli.importing.sources import InputFile, open_table
 from rankband_cli.importing.summary import Summary
 
 _DEFAULTS = dict.fromkeys(field.name for field in fields(Mapping)) | {
@@ -27,7 +27,7 @@ def read(content, format="csv", part=None, decimals=0, is_duration=False, **opti
     with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryFile() as scratch:
         path = Path(file.name)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source, template = Source(path, format, "utf-8-sig", part), pb.SubmitScoresRequest()
+        source, template = InputFile(path, format, "utf-8-sig", part), pb.SubmitScoresRequest()
         with open_table(source, mapping.columns(), summary.failed.add) as table:
             made = list(batches(table, mapping, template, form, scratch, summary.note))
     events = [event for batch in made for event in batch.request.events]
