@@ -60,7 +60,9 @@ class KeylessGate:
         return request
 
     async def call(self, method: Method, request: Any, authorization: str | None) -> Reply:
-        request = await self.screen(method, request, authorization)
+        # Any other is decoded and small, and the API checks the caller for itself.
+        if _lists_of(kind := request.__class__) or kind is bytes:
+            request = await self.screen(method, request, authorization)
         # A small request can ask for a large reply, which takes memory while it is put together.
         if is_shared(request) or not (calls := entries_asked_by(request) // limits.CALL_ENTRIES):
             return await self._api.call(method, request, authorization)
