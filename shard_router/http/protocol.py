@@ -52,8 +52,8 @@ class Protocol:
         self._deadline, self._idle_since = self._loop.time() + limits.HEAD_SECONDS, math.inf
 
         # Of the latest request.
-        self._url, self._headers = b"", dict[bytes, bytes]()
-        self._is_chunkable = self._keeps_alive = self._wants_body = True
+        self._verb, self._url, self._headers = b"", b"", dict[bytes, bytes]()
+        self._is_chunkable = self._keeps_alive = True
         self._awaits_continue = False
         # Whether its body has begun and not ended, how much of a body of known length is to come,
         # and how much has passed since its last content.
@@ -84,8 +84,8 @@ class Protocol:
         del self._parser
         if not self.task:
             self._everyone.discard(self)
-        elif self._is_answered or self._news:
-            # A call in progress is left to finish.
+        elif self._is_answered or self._news or self._verb != b"POST":
+            # Only a call that may change something is left to finish.
             self.task.cancel()
 
     def data_received(self, data: bytes) -> None:
@@ -126,7 +126,7 @@ class Protocol:
         if is_current and b"host" not in self._headers:
             raise httptools.HttpParserError
         self._keeps_alive = is_current and self._parser.should_keep_alive()
-        self._is_in_body = True
+        self._verb, self._is_in_body = self._parser.get_method(), True
 
     def on_body(self, body: bytes) -> None:
         self._framing = 0
@@ -168,7 +168,7 @@ class Protocol:
             # Some clients end a body with a line end of their own.
             unparsed[:] = unparsed.lstrip(b"\r\n")
             return True
-        self._is_answered, self._wants_body = False, True
+        self._is_answered, self._verb = False, b""
         if (end := unparsed.find(_BLANK_LINE, self._searched, limits.HEAD_BYTES)) < 0:
             self._searched = max(0, len(unparsed) - len(_BLANK_LINE))
             self._deadline = min(self._deadline, self._loop.time() + limits.HEAD_SECONDS)
@@ -192,13 +192,11 @@ class Protocol:
         return True
 
     def _begin(self, head: bytes | bytearray) -> None:
-        connection, self._url = self._connection, b""
         self._parser.feed_data(head)
-        url, headers, verb = (
-            httptools.parse_url(self._url),
-            self._headers,
-            self._parser.get_method(),
-        )
+        if not (verb := self._verb):
+            # The parser has not taken it for a whole head. HTTP/2's greeting is one such.
+            raise httptools.HttpParserError
+        connection, url, headers = self._connection, httptools.parse_url(self._url), self._headers
         given = headers.get(b"authorization")
         authorization = None if given is None else given.decode("latin-1")
         has_key = connection.identify(authorization)
@@ -206,7 +204,6 @@ class Protocol:
             self._body_left, self._framing = int(headers.get(b"content-length", 0)), 0
             self._deadline = self._loop.time() + limits.BODY_SECONDS
             self._awaits_continue = headers.get(b"expect", b"").lower() == b"100-continue"
-        self._wants_body = verb != b"HEAD"
         path, query = url.path or b"/", url.query or b""
         request = Request(verb, path, query, headers, authorization, has_key, self._read_body)
         self.task = self._loop.create_task(self._answer(request))
@@ -286,7 +283,7 @@ class Protocol:
         if self._awaits_continue or not self._keeps_alive:
             self._keeps_alive = False
             framing += b"connection: close\r\n"
-        start, body = _start_of(code, int(time.time())), body if self._wants_body else b""
+        start, body = _start_of(code, int(time.time())), b"" if self._verb == b"HEAD" else body
         self._connection.write_soon(b"".join((start, response.headers, framing, b"\r\n", body)))
         return stream
 
@@ -294,7 +291,7 @@ class Protocol:
         connection, is_chunked = self._connection, self._is_chunkable
         async with aclosing(parts):
             async for part in parts:
-                if connection.is_closing() or not self._wants_body:
+                if connection.is_closing() or self._verb == b"HEAD":
                     return
                 connection.write(b"%x\r\n%b\r\n" % (len(part), part) if is_chunked else part)
                 while connection.is_blocked:

@@ -157,10 +157,10 @@ async def test_a_stream_to_an_old_proxy_has_no_chunks(site, send):
 
 
 @asynccontextmanager
-async def serving_only(handle):
+async def serving_only(handle, verb="GET"):
     with wiring.listen(wiring.Port("127.0.0.1", 0, "")) as listener:
         port = listener.getsockname()[1]
-        async with serving_http(listener, bool, list, routes=[Route("GET", "/", handle)]):
+        async with serving_http(listener, bool, list, routes=[Route(verb, "/", handle)]):
             yield port
 
 
@@ -178,6 +178,26 @@ async def test_a_server_that_stops_sends_the_replies_under_way(send):
         await begun.wait()
     assert (await reading).partition(b"connection: close\r\n\r\n")[2] == large
     assert await all_of(idle) == b""
+
+
+@pytest.mark.parametrize("verb", ["GET", "POST"])
+async def test_only_a_post_outlives_its_caller(verb):
+    tasks, go_on = [], asyncio.Event()
+
+    async def waiting(_):
+        tasks.append(asyncio.current_task())
+        await go_on.wait()
+        return Response(204, b"")
+
+    async with serving_only(waiting, verb) as port:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with closing(writer):
+            writer.write(request(verb, "/"))
+            await eventually(lambda: tasks)
+            writer.write_eof()
+            assert await all_of(reader) == b""
+        go_on.set()
+    assert tasks[0].cancelled() == (verb == "GET")
 
 
 async def test_a_handler_that_fails_gives_an_error_without_its_details(send, caplog):
@@ -205,6 +225,7 @@ async def test_a_watch_with_a_request_behind_it_ends_with_its_connection(site):
         b"\x16\x03\x01",
         b"GET / HTTP/1.1\n\n",
         b"GET / HTTP/1.1\r\n\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
         request("GET", "/", "no colon"),
         request("GET", "/", "host: another"),
         request("POST", "/v1/ranks", "content-length: 5", "transfer-encoding: chunked"),
