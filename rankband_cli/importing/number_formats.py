@@ -2,9 +2,9 @@
 
     python -m rankband_cli.importing.number_formats DESCRIPTOR SHEET COLUMN... < WORKBOOK
 
-For each number that may not be shown as it is, it pickles (row, column, text, format) to
-DESCRIPTOR, in the sheet's order. Rows count from 1 and columns from 0. Either the text that the
-cell shows is known, or else its format is given.
+For each number that may not be shown as it is, it gives (row, column, text, format), in the
+sheet's order. Rows count from 1 and columns from 0, and the text is None where it is not known.
+It pickles lists of those to DESCRIPTOR, and then an empty list.
 """
 
 import os
@@ -13,16 +13,20 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import batched
 from typing import IO
 from xml.etree.ElementTree import Element, fromstring, iterparse
 
-import openpyxl  # type: ignore[import-untyped]
 import xlrd  # type: ignore[import-untyped]
+from openpyxl.reader.workbook import WorkbookParser  # type: ignore[import-untyped]
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format  # type: ignore[import-untyped]
 from openpyxl.styles.stylesheet import Stylesheet  # type: ignore[import-untyped]
+from openpyxl.utils import column_index_from_string  # type: ignore[import-untyped]
 
 type Shown = tuple[int, int, str | None, str]
 
+_CELLS_AT_ONCE = 2_048
 _PLAIN = {"general", "@"}
 # Colours and padding, which leave no trace in an id.
 _LOOKS = re.compile(r"\[[A-Za-z]+[0-9]*\]|[_*].|\\(?= )")
@@ -32,10 +36,14 @@ _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _PARAGRAPH = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}p"
 
 
+@lru_cache(1 << 10)
+def _sections(format: str) -> list[str]:
+    return [_LOOKS.sub("", one).strip() for one in format.split(";")]
+
+
 def _text_of(value: float, format: str) -> str | None:
     """Where that is a whole number's digits, with or without zeros in front."""
-    first, *others = format.split(";")
-    first = _LOOKS.sub("", first).strip()
+    first, *others = _sections(format)
     if value % 1 or value < 0 or (others[1:] and not value) or not _DIGITS_ONLY.fullmatch(first):
         return None
     digits = f"{value:.0f}".zfill(first.count("0"))
@@ -43,26 +51,33 @@ def _text_of(value: float, format: str) -> str | None:
 
 
 def _in_xlsx(file: IO[bytes], sheet: str, columns: Sequence[int]) -> Iterator[Shown]:
-    if not _has_number_formats(zipfile.ZipFile(file)):
+    """openpyxl's own reader would convert every cell, which takes several times as long."""
+    archive = zipfile.ZipFile(file)
+    if not (formats := _formats_by_style(archive)):
         return
-    cells = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)[sheet]
-    # Some programs save a wrong size.
-    cells.reset_dimensions()
-    for number, row in enumerate(cells.iter_rows(max_col=columns[-1] + 1), 1):
-        for column in columns:
-            value, format = row[column].value, row[column].number_format
-            if type(value) in (int, float) and format.casefold() not in _PLAIN:
-                yield number, column, _text_of(value, format), format
+    (workbook := WorkbookParser(archive, "xl/workbook.xml", keep_links=False)).parse()
+    [path] = (link.target for one, link in workbook.find_sheets() if one.name == sheet)
+    number = 0
+    for _, row in _rows(archive.open(path), ("worksheet", "row")):
+        # A row or a cell that gives no address follows the one before it.
+        number, column = int(row.get("r", number + 1)), -1
+        for cell in row:
+            letters = cell.get("r", "").rstrip("0123456789")
+            column = column_index_from_string(letters) - 1 if letters else column + 1
+            if column in columns and cell.get("t", "n") == "n":
+                format, value = formats.get(int(cell.get("s", 0))), cell.findtext("{*}v")
+                if format and value:
+                    yield number, column, _text_of(float(value), format), format
 
 
-def _has_number_formats(archive: zipfile.ZipFile) -> bool:
-    """Most workbooks have none, and reading their cells again would double the import's time."""
+def _formats_by_style(archive: zipfile.ZipFile) -> dict[int, str]:
+    """Those that can change how a number looks. Most workbooks have none."""
     if "xl/styles.xml" not in archive.namelist():
-        return False
+        return {}
     styles = Stylesheet.from_tree(fromstring(archive.read("xl/styles.xml")))
     known = BUILTIN_FORMATS | styles.custom_formats
-    used = {known.get(style.numFmtId, "General") for style in styles.cellXfs.xf}
-    return any(one.casefold() not in _PLAIN and not is_date_format(one) for one in used)
+    used = enumerate(known.get(style.numFmtId, "General") for style in styles.cellXfs.xf)
+    return {at: one for at, one in used if one.casefold() not in _PLAIN and not is_date_format(one)}
 
 
 def _in_xls(file: IO[bytes], sheet: str, columns: Sequence[int]) -> Iterator[Shown]:
@@ -79,22 +94,26 @@ def _in_xls(file: IO[bytes], sheet: str, columns: Sequence[int]) -> Iterator[Sho
 
 def _in_ods(file: IO[bytes], sheet: str, columns: Sequence[int]) -> Iterator[Shown]:
     """This format saves each cell's text beside its value."""
+    number, archive = 1, zipfile.ZipFile(file)
+    for table, row in _rows(archive.open("content.xml"), ("table", "table-row")):
+        if table.get(f"{_TABLE}name") == sheet:
+            first, number = number, number + _repeats(row, "rows")
+            if texts := list(_ods_texts(row, columns)):
+                yield from ((at, *one, "") for at in range(first, number) for one in texts)
+
+
+def _rows(xml: IO[bytes], names: tuple[str, str]) -> Iterator[tuple[Element, Element]]:
+    """Each row with its sheet, given the names of those two elements. No row is kept."""
+    sheet_ending, row_ending = (f"}}{name}" for name in names)
     parents: list[Element] = []
-    number, is_wanted = 1, False
-    archive = zipfile.ZipFile(file)
-    for event, element in iterparse(archive.open("content.xml"), ("start", "end")):
+    for event, element in iterparse(xml, ("start", "end")):
         if event == "start":
             parents.append(element)
-            if element.tag == f"{_TABLE}table":
-                is_wanted = element.get(f"{_TABLE}name") == sheet
-            continue
-        parents.pop()
-        if element.tag == f"{_TABLE}table-row":
+            if element.tag.endswith(sheet_ending):
+                sheet = element
+        elif parents.pop().tag.endswith(row_ending):
             parents[-1].remove(element)
-            if is_wanted:
-                first, number = number, number + _repeats(element, "rows")
-                if texts := list(_ods_texts(element, columns)):
-                    yield from ((row, *one, "") for row in range(first, number) for one in texts)
+            yield sheet, element
 
 
 def _ods_texts(row: Element, columns: Sequence[int]) -> Iterator[tuple[int, str]]:
@@ -118,8 +137,10 @@ def _main(descriptor: str, sheet: str, *columns: str) -> None:
     file.seek(0)
     with os.fdopen(int(descriptor), "wb") as output:
         try:
-            for shown in read(file, sheet, sorted(map(int, columns))):
-                pickle.dump(shown, output)
+            found = read(file, sheet, sorted(map(int, columns)))
+            for some in batched(found, _CELLS_AT_ONCE, strict=False):
+                pickle.dump(some, output)
+            pickle.dump((), output)
         # These libraries have no common error for a file that they cannot read.
         except Exception as error:
             sys.exit(

@@ -57,7 +57,7 @@ class Workbook(Table):
         self._file, self._scratch = file, scratch
         starts, openings, headers = _unpack(file, scratch, sheet), [], {}
         for name, (start, _) in starts.items():
-            for number, values in islice(self._values_from(start), HEADER_WITHIN_ROWS):
+            for number, values in islice(_unpickled(scratch, start), HEADER_WITHIN_ROWS):
                 cells = _cells_of(values)
                 if columns := as_header(cells, needed, f"row {number} of {quoted(name)}"):
                     headers[name] = number, columns
@@ -84,7 +84,7 @@ class Workbook(Table):
         """A number that names something is what its format shows, as in the sheet's CSV."""
         position, text, format = (0, 0), None, ""
         with closing(self._formatted_cells()) as formatted:
-            for number, values in self._values_from(self._start):
+            for number, values in _unpickled(self._scratch, self._start):
                 if number <= self._header_row:
                     continue
                 cells = _cells_of(values)
@@ -93,8 +93,7 @@ class Workbook(Table):
                         while position < (number, index):
                             position, text, format = next(formatted)
                         if position == (number, index):
-                            unclear = Formatted(f"{cells[index]} as {format}")
-                            cells[index] = unclear if text is None else plain_cell(text)
+                            cells[index] = _as_shown(cells[index], text, format)
                 yield number, cells
 
     def _formatted_cells(self) -> Generator[tuple[tuple[int, int], str | None, str]]:
@@ -102,16 +101,15 @@ class Workbook(Table):
         columns = [str(self._first_column + index) for index in self.naming_indexes]
         with TemporaryFile() as found:
             _run("number_formats", self._file, found, self._sheet, *columns)
-            found.seek(0)
-            while found.peek(1):
-                number, column, text, format = pickle.load(found)
+            for number, column, text, format in _unpickled(found, 0):
                 yield (number, column - self._first_column), text, format
         yield (sys.maxsize, 0), None, ""
 
-    def _values_from(self, start: int) -> Iterator[tuple[int, list[Any]]]:
-        self._scratch.seek(start)
-        while rows := pickle.load(self._scratch):
-            yield from rows
+
+def _unpickled(file: IO[bytes], start: int) -> Iterator[Any]:
+    file.seek(start)
+    while some := pickle.load(file):
+        yield from some
 
 
 def _unpack(file: IO[bytes], scratch: IO[bytes], sheet: str | None) -> dict[str, list[int]]:
@@ -159,6 +157,10 @@ def _watch(reader: psutil.Popen) -> tuple[str, str]:
 
 def _too_large(cause: str) -> InvalidArgument:
     return InvalidArgument(f"{cause}; save the sheet as CSV, which may have any size")
+
+
+def _as_shown(cell: str, text: str | None, format: str) -> str:
+    return Formatted(f"{cell} as {format}") if text is None else plain_cell(text)
 
 
 def _cells_of(values: list[Any]) -> list[str]:
