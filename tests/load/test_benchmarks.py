@@ -206,3 +206,10 @@ def test_many_boards_are_made_restarted_and_frozen():
     median, p99 = figures["each of those, p50 / p99"]
     assert median <= p99
     assert "all frozen and read, from the rollover" in figures
+
+
+@pytest.mark.long
+def test_the_retention_benchmark_compares_its_last_stage_with_its_first():
+    printed = CliRunner().invoke(main, ["retention", "--events", "8000", "--players", "1000"])
+    assert printed.exit_code == 0, printed.output
+    assert re.search(r"(?m)^\| 8,000 \|(.|\n)*of the first one's rate", printed.output)
