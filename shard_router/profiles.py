@@ -35,8 +35,7 @@ async def put_profiles(router: Router, request: pb.PutProfilesRequest) -> pb.Put
         except InvalidArgument as error:
             raise InvalidArgument(f"profiles[{index}]: {error}") from None
     if changes:
-        catalog, backends = router.catalog, router.backends
-        no_homes_at = None if catalog.with_homes else catalog.tick
+        backends, no_homes_at = router.backends, router.catalog.no_homes_at
         if jobs := await backends.ledger.profiles.put(changes, backends.clock(), no_homes_at):
             await router.results_of(jobs)
             await router.following.take_in_heads()

@@ -175,7 +175,8 @@ class Freezer:
     async def _refolded(self) -> AsyncIterator[AsyncIterator[dict[bytes, Standing]]]:
         pruning = Pruning(self._backends, self._leaderboard)
         async with pruning.turn:
-            yield self._ledger.restoring.refold(self._leaderboard, self.board, pruning.events_in)
+            read = partial(pruning.events_in, self.board.period)
+            yield self._ledger.restoring.refold(self._leaderboard, self.board, read)
 
     @asynccontextmanager
     async def _putting_back(

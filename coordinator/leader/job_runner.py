@@ -133,7 +133,7 @@ class JobRunner:
                     case JobKind.UNPRUNE:
                         await case.unprune(leaderboards)
                     case JobKind.MERGE:
-                        result = b"%d" % await case.merge(leaderboards)
+                        result = b"%d" % await case.merge(leaderboards, self._catalog.no_homes_at)
                     case _:
                         result = b"%d" % await case.refold(leaderboards)
         except OutOfRange as error:

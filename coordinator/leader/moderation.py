@@ -57,7 +57,7 @@ class PlayerCase:
         await self._each("putting events back", played, partial(self._unprune, self._player))
         self._report_damage()
 
-    async def merge(self, leaderboards: Sequence[Leaderboard]) -> int:
+    async def merge(self, leaderboards: Sequence[Leaderboard], no_homes_at: int | None) -> int:
         """Gives the number of revisions."""
         guest, merging, clock = self._player, self._ledger.merging, self._backends.clock
         # An erasure may have ended the merge.
@@ -76,7 +76,7 @@ class PlayerCase:
             await merging.delete_events(leaderboard, guest)
 
         with self._retention.sparing(account):
-            rehoming = await merging.move_profile(guest, account, clock())
+            rehoming = await merging.move_profile(guest, account, clock(), no_homes_at)
             await self._each(
                 "copying events", played := await self._played_among(leaderboards), copy
             )

@@ -13,8 +13,8 @@ from rankband.errors import UnknownLeaderboard
 from rankband.model.periods import ALL_TIME
 from rankband.model.rules import Leaderboard
 
-# Each pruning reads all of a leaderboard's events, and adds files that corrections must read.
-_PRUNINGS_PER_KEEP, _SHORTEST_PAUSE_US = 13, 45 * SECOND_US
+# How long after `keep_events` an event may still be in the ledger: a share of it, or at least this.
+_LAGS_PER_KEEP, _SHORTEST_LAG_US = 10, 60 * SECOND_US
 # A commit that has judged an event new by its horizon ends within this time.
 _MARGIN_US = 10 * SECOND_US
 
@@ -44,12 +44,13 @@ class Retention:
         if (look := (now // SECOND_US, self._catalog.tick)) == self._looked_at:
             return
         self._looked_at, workers = look, self._runner.workers
-        for id in self._begun_at.keys() - self._catalog.leaderboards.keys():
+        for id in self._begun_at.keys() - self._catalog.with_retention:
             del self._begun_at[id]
             self._pruned_before.pop(id, None)
-        for one in self._catalog.leaderboards.values():
-            pause = max(one.keep_us // _PRUNINGS_PER_KEEP, _SHORTEST_PAUSE_US)
-            if one.keep_us and abs(now - self._begun_at.get(one.id, 0)) >= pause:
+        for one in map(self._catalog.leaderboards.__getitem__, self._catalog.with_retention):
+            # An event may just miss one pruning, and the next may take as long as the pause.
+            pause = (max(one.keep_us // _LAGS_PER_KEEP, _SHORTEST_LAG_US) - _MARGIN_US) // 2
+            if abs(now - self._begun_at.get(one.id, 0)) >= pause:
                 self._begun_at[one.id] = now
                 name, work = f"pruning {one.name}", partial(self._prune, one.id)
                 workers.request(workers.pruning, Subject("events", one.id), name, work)
@@ -68,10 +69,24 @@ class Retention:
             if leaderboard.keep_us and before != self._pruned_before.get(id):
                 await pruning.prune(before, all_time, self._spared)
                 self._pruned_before[id] = before
+                # Apart, since a large one would hold up the next pruning.
+                workers, name = self._runner.workers, f"compacting the events of {leaderboard.name}"
+                work = partial(_compact, pruning)
+                workers.request(workers.compacting, Subject("event files", id), name, work)
 
     def _cutoff(self, leaderboard: Leaderboard, now: int) -> int:
         """The events of a period that has not frozen stay."""
+        calendar, horizon = leaderboard.calendar, now - leaderboard.keep_us - _MARGIN_US
         boards = self._catalog.boards_of(leaderboard.id)
-        periods = {one.period for one in boards if one.is_indexed and one.kind != ALL_TIME}
-        starts = (leaderboard.calendar.named(name).start for name in periods)
-        return min((now - leaderboard.keep_us - _MARGIN_US, *starts))
+        names = {one.period for one in boards if one.is_indexed and one.kind != ALL_TIME}
+        periods = list(map(calendar.named, names))
+        if leaderboard.has_homes:
+            # While a period can take a backfill, its events say what each player's home was.
+            kinds = (kind for kind in calendar.kinds if kind != ALL_TIME)
+            periods += filter(None, (calendar.at(kind, horizon) for kind in kinds))
+        return min((horizon, *(period.start for period in periods)))
+
+
+async def _compact(pruning: Pruning) -> None:
+    with suppress(UnknownLeaderboard):
+        await pruning.compact()

@@ -17,7 +17,7 @@ Work = Callable[[], Awaitable[None]]
 class Subject(NamedTuple):
     """What a piece of work has to itself while it runs."""
 
-    kind: Literal["board", "leaderboard", "player", "events", "homes"]
+    kind: Literal["board", "leaderboard", "player", "events", "event files", "homes"]
     id: int | bytes
 
 
@@ -48,7 +48,7 @@ class Workers:
         self.backfills, self.reopenings = Lane(4), Lane(4)
         # Most jobs about players only wait, and the more of them do, the fewer revisions they take.
         self.moderation, self.corrections = Lane(1_000), Lane(2)
-        self.pruning, self.rehoming = Lane(2), Lane(1)
+        self.pruning, self.compacting, self.rehoming = Lane(2), Lane(1), Lane(1)
         self._lanes = [lane for lane in vars(self).values() if isinstance(lane, Lane)]
         self._tasks = tasks
         self.busy: dict[Subject, str] = {}

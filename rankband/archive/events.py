@@ -1,11 +1,12 @@
 """Files of pruned events, each in the order of their identities. All of this blocks.
 
 In a file, an event names its boards by period and region, since ids do not outlast a move into a
-cluster. Here its `board_ids` has those names, with line feeds between.
+cluster. From `events_of`, its `board_ids` has those names, with line feeds between.
 """
 
 import secrets
-from functools import cache
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rankband.archive.store import Store, damaged, decoding, folder_of
-from rankband.ledger.event_files import END, EventFile, Events
+from rankband.ledger.event_files import EventFile, Events
 from rankband.model.boards import Slot
-from rankband.model.events import ID_SEPARATOR, SEAT, StoredEvent
+from rankband.model.events import ID_SEPARATOR, SEAT, StoredEvent, identity_range
 from rankband.model.rules import Leaderboard
 
 _SCHEMA = pa.schema(
@@ -39,28 +40,27 @@ _SCHEMA = pa.schema(
 _SEPARATOR = "\n"
 
 
-def named_boards(slots: list[Slot]) -> str:
-    return _SEPARATOR.join("/".join(filter(None, slot)) for slot in slots)
-
-
 def slots_in(named: str) -> list[Slot]:
     return [one.partition("/")[::2] for one in named.split(_SEPARATOR) if one]
 
 
-def table_of(events: Events) -> Any:
+def table_of(events: Events, slots: Mapping[str, list[Slot]]) -> Any:
+    """`slots` has the boards of each of their `board_ids`."""
     identities, rows = zip(*events, strict=True)
-    players, _, matches = zip(*(one.partition(ID_SEPARATOR) for one in identities), strict=True)
+    players, _, matches = zip(*map(bytes.partition, identities, repeat(ID_SEPARATOR)), strict=True)
     points, subscores, times, boards, only, regions, metadata, states, groups = zip(
         *rows, strict=True
     )
+    is_seat = pc.starts_with(matches := pa.array(matches), SEAT)
+    named = {ids: ["/".join(filter(None, slot)) for slot in some] for ids, some in slots.items()}
     columns = [
         players,
-        [None if match.startswith(SEAT) else match for match in matches],
-        [match[1:] if match.startswith(SEAT) else None for match in matches],
+        pc.if_else(is_seat, None, matches),
+        pc.if_else(is_seat, pc.binary_replace_slice(matches, 0, 1, b""), None),
         points,
         subscores,
         times,
-        list(map(cache(lambda named: named.split(_SEPARATOR) if named else []), boards)),
+        list(map(named.__getitem__, boards)),
         only,
         regions,
         metadata,
@@ -104,15 +104,36 @@ def write(store: Store, file: EventFile, table: Any) -> None:
         raise damaged(file.name, "it differs from what was written")
 
 
-def read(store: Store, file: EventFile, after: bytes = b"", before: bytes = END) -> Any:
-    """Its events between two identities, without those in its gap."""
+def read(store: Store, file: EventFile) -> Any:
+    """Without the events in its gap."""
     with store.open(file.name) as source, decoding(file.name):
         parquet = pq.ParquetFile(source, page_checksum_verification=True)
         table = parquet.read(use_threads=False).cast(_SCHEMA)
-    id = _identities(table)
-    is_in_gap = pc.and_(pc.greater(id, file.gap_after), pc.less_equal(id, file.gap_through))
-    is_wanted = pc.and_(pc.greater(id, after), pc.less(id, before))
-    return table.filter(pc.and_not(is_wanted, is_in_gap))
+    if not file.has_gap:
+        return table
+    return table.filter(pc.invert(_is_within(table, file.gap_after, file.gap_through)))
+
+
+def of_player(table: Any, player: bytes) -> Any:
+    return table.filter(_is_within(table, *identity_range(player)))
+
+
+def of_period(table: Any, period: str) -> Any:
+    boards = table["boards"].combine_chunks()
+    periods = pc.list_element(pc.split_pattern(pc.list_flatten(boards), "/"), 0)
+    return table.take(pc.unique(pc.list_parent_indices(boards).filter(pc.equal(periods, period))))
+
+
+def merged(tables: Sequence[Any]) -> Any:
+    """In order. Of a match id that has counted again, the earliest event comes first."""
+    table = pa.concat_tables(tables).combine_chunks()
+    keys = pa.table({"id": _identities(table), "at": table["played_at"]})
+    return table.take(pc.sort_indices(keys, [("id", "ascending"), ("at", "ascending")]))
+
+
+def _is_within(table: Any, after: bytes, through: bytes) -> Any:
+    identities = _identities(table)
+    return pc.and_(pc.greater(identities, after), pc.less_equal(identities, through))
 
 
 def _identities(table: Any) -> Any:

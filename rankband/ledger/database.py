@@ -124,6 +124,9 @@ class Database(Protocol):
     def snapshot(self) -> AbstractAsyncContextManager[Run]:
         """Reads that all see the database as the first of them did, while writes go on."""
 
+    async def flush(self) -> None:
+        """Afterwards any statement sees all that was stored before. Commits go on meanwhile."""
+
     def flushed(self) -> AbstractAsyncContextManager[None]:
         """Inside this, any statement sees all that has been stored. Commits may wait, so be quick.
 

@@ -9,6 +9,7 @@ meets that row, and has them put back first.
 """
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
@@ -23,7 +24,6 @@ from rankband.ledger.servers import Servers
 from rankband.model.boards import Board
 from rankband.model.events import (
     ID_SEPARATOR,
-    PRUNED,
     PRUNED_MATCH,
     SEAT,
     StoredEvent,
@@ -34,8 +34,10 @@ from rankband.model.rules import Leaderboard
 
 # It sorts after every identity.
 END = ID_SEPARATOR
-_ROWS_PER_READ = 2_000
-_PRUNED_ROW = StoredEvent(0, 0, 0, "", state=PRUNED)
+# At first. A read takes more while it stays short.
+_ROWS_PER_READ, _READ_SECONDS = 2_000, 0.2
+# The level of a full file of one player's events, which no compaction would improve.
+FINAL_LEVEL = -1
 
 # With their identities, in order.
 Events = Sequence[tuple[bytes, StoredEvent]]
@@ -51,6 +53,14 @@ class EventFile(NamedTuple):
     gap_through: bytes = b""
     # How often its events have been through a compaction.
     level: int = 0
+
+    @property
+    def first_player(self) -> bytes:
+        return self.first_identity.partition(ID_SEPARATOR)[0]
+
+    @property
+    def last_player(self) -> bytes:
+        return self.last_identity.partition(ID_SEPARATOR)[0]
 
     @property
     def has_gap(self) -> bool:
@@ -93,7 +103,7 @@ class EventFiles:
 class PartitionFiles:
     def __init__(self, servers: Servers, leaderboard: Leaderboard, partition: int) -> None:
         self._servers, self.leaderboard, self.partition = servers, leaderboard, partition
-        self._where = leaderboard.id, partition
+        self._where, self._rows_per_read = (leaderboard.id, partition), _ROWS_PER_READ
 
     def around(self, player: bytes) -> Awaitable[list[EventFile]]:
         """Those that may have some of their events."""
@@ -107,19 +117,29 @@ class PartitionFiles:
         row = player + ID_SEPARATOR + PRUNED_MATCH
         return bool(await self._scan(lambda rows: rows.events([row])))
 
-    def old_events(
+    def at_level(self, level: int) -> Awaitable[list[EventFile]]:
+        """By their first identity."""
+        return self._files("event_files_at_level", level)
+
+    async def old_events(
         self, after: bytes, before: int, all_time: Sequence[Board]
-    ) -> Awaitable[tuple[bytes, Events]]:
+    ) -> tuple[bytes, Events]:
         """How far it has read, and the events that can go. The ledger must have been flushed."""
 
         def read(rows: PartitionRows) -> tuple[bytes, Events]:
-            values = *self._where, after, before, _ROWS_PER_READ
+            values = *self._where, after, before, self._rows_per_read
             [(last, found)] = rows.tx.rows("old_events", *values)
             events = events_from(found)
             kept = self._seats_in_use(events, before) | _shown(rows, events, all_time)
-            return last or END, [one for one in events if one[0] not in kept]
+            return last or END, [one for one in events if one[0] not in kept] if kept else events
 
-        return self._scan(read)
+        began = time.monotonic()
+        last, events = await self._scan(read)
+        # Few rows are old, and each read queues behind writes. But the rows may be on a slow disk.
+        is_light = time.monotonic() - began < _READ_SECONDS and len(events) <= 2 * _ROWS_PER_READ
+        wanted = self._rows_per_read * 2 if is_light else self._rows_per_read // 2
+        self._rows_per_read = min(max(wanted, _ROWS_PER_READ), 16 * _ROWS_PER_READ)
+        return last, events
 
     def save(self, *files: EventFile) -> Awaitable[None]:
         return self._change(files, lambda _: None)
@@ -132,21 +152,27 @@ class PartitionFiles:
         """Whatever changes an old event raises it."""
         return self._scan(lambda rows: int(rows.tx.value("epoch", *self._where) or 0))
 
-    def prune(self, file: EventFile, events: Events, epoch: int) -> Awaitable[None]:
-        """Deletes them from the ledger, as `file` says that it has them. `epoch` was read first."""
+    async def prune(self, file: EventFile, events: Events, epoch: int) -> float:
+        """Deletes them from the ledger, as `file` says that it has them. `epoch` was read first.
+
+        Gives the seconds that it waited for other writes.
+        """
+        identities = [identity for identity, _ in events]
+        players = dict.fromkeys(identity.partition(ID_SEPARATOR)[0] for identity in identities)
+        marks = [player + ID_SEPARATOR + PRUNED_MATCH for player in players]
+        asked_at = began = time.monotonic()
 
         def delete(rows: PartitionRows) -> None:
-            identities = [identity for identity, _ in events]
+            nonlocal began
+            began = time.monotonic()
             may_differ = rows.tx.value("epoch", *self._where) != epoch
             if may_differ and rows.events(identities) != dict(events):
                 raise Unavailable("some events were changed while they were being pruned")
             rows.tx.keyed("delete_events", identities, *self._where)
-            players = {identity.partition(ID_SEPARATOR)[0] for identity in identities}
-            marks = [player + ID_SEPARATOR + PRUNED_MATCH for player in sorted(players)]
-            held = rows.events(marks)
-            rows.save_events({mark: _PRUNED_ROW for mark in marks if mark not in held})
+            rows.tx.keyed("insert_pruned_rows", marks, *self._where)
 
-        return self._change([file], delete)
+        await self._change([file], delete)
+        return began - asked_at
 
     def put_back(self, file: EventFile, events: Events) -> Awaitable[None]:
         """Into the ledger, as `file` says that it no longer has them."""
@@ -154,12 +180,11 @@ class PartitionFiles:
         def insert(rows: PartitionRows) -> None:
             # Once an event is pruned, its match id can count again. Both must stay.
             taken = known_events(rows.tx, *self._where, [identity for identity, _ in events])
-            rows.save_events(
-                {
-                    identity + b" (%d)" % event.played_at if identity in taken else identity: event
-                    for identity, event in events
-                }
-            )
+            new: dict[bytes, StoredEvent] = {}
+            for identity, event in events:
+                is_taken = identity in taken or identity in new
+                new[identity + b" (%d)" % event.played_at if is_taken else identity] = event
+            rows.save_events(new)
             # A commit without a lock may have found such an id free.
             rows.lock()
 

@@ -77,8 +77,7 @@ class Servers:
 
     async def flush(self, leaderboard: Leaderboard) -> None:
         for number in leaderboard.partitions_by_server:
-            async with self[number].flushed():
-                pass
+            await self[number].flush()
 
     async def purge(self, leaderboard: Leaderboard, table: str, owner_id: int) -> None:
         """Deletes a partitioned table's rows in steps, so that other writes get in between."""

@@ -1,6 +1,7 @@
 """REGION_RULE_HOME. test_years.py compares it with a model."""
 
 import asyncio
+from datetime import timedelta
 
 from support.harness import event, eventually, refused
 from support.marks import long_on_a_cluster
@@ -79,3 +80,47 @@ async def test_a_region_that_is_added_gets_those_who_live_there(shared_site):
     await site.let_the_leader_work()
     await api.UnbanPlayer(player_id="hidden")
     assert await scores(board, regions=["fr"]) == [[7, 5]]
+
+
+async def backfill(board, at):
+    await board.submit_all([event("mover", 1, at=at)], backfill=True)
+
+
+@long_on_a_cluster
+async def test_a_backfill_keeps_the_home_that_the_one_just_before_gave(shared_site):
+    site, api = shared_site, shared_site.api
+    board = await api.create(periods=["PERIOD_DAILY"], **HOME)
+    await site.move_clock("2026-08-04T01:00Z")
+    await move(api, "mover", "ro")
+    await site.let_the_leader_work()
+
+    async def has_moved():
+        return (await api.GetProfiles(player_ids=["mover"])).profiles[0].region == "de"
+
+    # Or the move would flush the first one's event into its table.
+    async with site.occupied(site.leader.workers.rehoming):
+        await backfill(board, f"{DAY}T09:00Z")
+        moving = asyncio.ensure_future(move(api, "mover", "de"))
+        await eventually(has_moved)
+        await backfill(board, f"{DAY}T10:00Z")
+    await moving
+    await api.PublishRevisions(leaderboard=board.name)
+    assert await scores(board, DAY) == [[2], []]
+
+
+@long_on_a_cluster
+async def test_a_backfill_keeps_the_home_of_events_beyond_the_horizon(shared_site):
+    site, api = shared_site, shared_site.api
+    board = await api.create(periods=["PERIOD_DAILY"], keep_events=timedelta(hours=6), **HOME)
+    await move(api, "mover", "ro")
+    await board.submit("mover", 1)
+    for minute in "00", "30":
+        await site.move_clock(f"2026-08-04T01:{minute}Z")
+        await site.let_the_leader_work()
+    await move(api, "mover", "de")
+    await backfill(board, f"{DAY}T23:00Z")
+    await api.PublishRevisions(leaderboard=board.name)
+    assert await scores(board, DAY) == [[2], []]
+    await site.move_clock("2026-08-04T07:00Z")
+    await site.let_the_leader_work()
+    assert not (await board.history("mover")).events

@@ -172,3 +172,25 @@ async def test_through_the_command_line(shared_site):
     await board.submit(guest, 1)
     assert "Merged" in (await command(shared_site, "merge", guest, main, "--yes")).stdout
     assert await board.listing() == [(main, 1, 1)]
+
+
+@long_on_a_cluster
+async def test_a_merge_that_would_lose_friends_is_refused(shared_site, monkeypatch):
+    api, (guest, main) = shared_site.api, new_ids()
+    monkeypatch.setattr(limits, "BATCH_PLAYERS", 3)
+
+    async def lists():
+        found = await api.GetProfiles(player_ids=[guest, main], include_friends=True)
+        return [one.friend_ids for one in found.profiles]
+
+    def befriend(player, *friends):
+        return api.PutProfiles(profiles=[{"player_id": player, "friend_ids": friends}])
+
+    await befriend(guest, "a", "b", main)
+    await befriend(main, "b", "c", "d")
+    with refused("FAILED_PRECONDITION", "4 friends"):
+        await merge(api, guest, main)
+    assert await lists() == [sorted(["a", "b", main]), ["b", "c", "d"]]
+    await befriend(main, "b", "c", guest)
+    await merge(api, guest, main)
+    assert await lists() == [["a", "b", "c"]]

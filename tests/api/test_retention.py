@@ -3,11 +3,13 @@
 import asyncio
 from datetime import timedelta
 
+import msgpack
 import pyarrow.parquet as pq
 import pytest
 
 from coordinator.leader import pruning
 from rankband.archive import events as archived
+from rankband.archive.store import Store
 from rankband.clock import SECOND_US
 from rankband.errors import Unavailable
 from rankband.ledger.event_files import PartitionFiles
@@ -95,7 +97,47 @@ async def test_a_period_keeps_its_events_and_seats_until_it_has_frozen(shared_si
 
 
 @long_on_a_cluster
-async def test_a_match_id_that_counts_again_beyond_the_horizon_stays_counted(shared_site):
+async def test_a_league_keeps_only_each_players_last_cohort(shared_site):
+    site, ladder = shared_site, {"divisions": ["low", "high"], "cohort_size": 2, "promote": 1}
+    board = await site.api.create(periods=["PERIOD_DAILY"], league=ladder, **HOUR)
+    await board.submit_all([event(one, points, "m") for points, one in enumerate("abcd", 1)])
+    await wait(site, 24)
+    await board.submit_all([event(one, 1) for one in "acd"])
+    for hours in 24, 1:
+        await wait(site, hours)
+    await site.ledger.servers.flush(site.router.catalog.named(board.name))
+    rows = await rows_in(site.ledger, "league_rows")
+    values = [one for row in rows for one in row if isinstance(one, bytes)]
+    first_day = [one for one in values if one[1:].startswith(f"{DAY}/".encode())]
+    assert first_day == [f"c{DAY}/low-1".encode()]
+    assert msgpack.packb(([b"b"], False, [1])) in values
+    await board.void("b", "m")
+    assert (await board.join("b")).board.division == "low"
+
+
+@long_on_a_cluster
+async def test_files_are_compacted_so_that_a_correction_reads_few(shared_site, monkeypatch):
+    site, board, players = shared_site, await shared_site.api.create(**HOUR), "abcdef"
+    monkeypatch.setattr(pruning, "_FILES_PER_COMPACTION", 3)
+    monkeypatch.setattr(pruning, "EVENTS_PER_FILE", 20)
+    for number in range(9):
+        await board.submit_all([event(one, 1, f"m{number}") for one in players])
+        await wait(site, 2)
+    assert in_archive(site, board) == [(one, f"m{n}") for one in players for n in range(9)]
+    original, read = archived.read, []
+    monkeypatch.setattr(archived, "read", lambda *given: read.append(1) or original(*given))
+    await board.void("a", "m0")
+    assert len(read) == 1
+    assert (await board.listing())[-2:] == [("f", 1, 9), ("a", 6, 8)]
+
+
+@pytest.mark.parametrize("compacted_at", [2, 6])
+@long_on_a_cluster
+async def test_a_match_id_that_counts_again_beyond_the_horizon_stays_counted(
+    shared_site, monkeypatch, compacted_at
+):
+    monkeypatch.setattr(pruning, "_FILES_PER_COMPACTION", compacted_at)
+    monkeypatch.setattr(pruning, "_EVENTS_PER_STEP", 1)
     board = await shared_site.api.create(**HOUR)
     for _ in range(3):
         await board.submit("a", 1, match="bonus")
@@ -133,6 +175,33 @@ async def test_an_interrupted_step_leaves_each_event_once(shared_site, monkeypat
     await wait(site, 1)
     assert (failed, await board.listing()) == ([step], [("b", 1, 5), ("a", 2, 4)])
     assert in_archive(site, board) == events
+
+
+@pytest.mark.parametrize("step", ["write", "delete"])
+@long_on_a_cluster
+async def test_an_interrupted_compaction_leaves_each_event_once(shared_site, monkeypatch, step):
+    site, board, calls = shared_site, await shared_site.api.create(**HOUR), []
+    owner = archived if step == "write" else Store
+    original = getattr(owner, step)
+
+    def fail_once(*arguments):
+        original(*arguments)
+        calls.append(step)
+        # The first write is the pruning's.
+        if len(calls) == 2:
+            raise Unavailable("interrupted")
+
+    monkeypatch.setattr(pruning, "_FILES_PER_COMPACTION", 2)
+    for match in "m0", "m1":
+        await board.submit_all([event(player, 1, match) for player in "ab"])
+        await wait(site, 2)
+        if match == "m0":
+            monkeypatch.setattr(owner, step, fail_once)
+    await board.void("a", "m0")
+    await wait(site, 1)
+    assert len(calls) > 2
+    assert await board.listing() == [("b", 1, 2), ("a", 2, 1)]
+    assert in_archive(site, board) == [(player, match) for player in "ab" for match in ("m0", "m1")]
 
 
 @long_on_a_cluster

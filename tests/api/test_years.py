@@ -156,6 +156,7 @@ async def test_every_board_is_what_all_the_events_give(shared_site, monkeypatch,
     for module, name in (pruning, "EVENTS_PER_FILE"), (event_files, "_ROWS_PER_READ"):
         monkeypatch.setattr(module, name, 7)
     monkeypatch.setattr(pruning, "_EVENTS_PER_STEP", 3)
+    monkeypatch.setattr(pruning, "_FILES_PER_COMPACTION", 3)
     monkeypatch.setattr(restoring, "_EVENTS_PER_READ", 5)
     monkeypatch.setattr("coordinator.leader.freezing._READERS_MOVE_ON_SECONDS", 0)
     rules = {"grouping": "GROUPING_BESIDE_GLOBAL", "group_totals": True}

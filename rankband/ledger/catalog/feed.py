@@ -90,8 +90,8 @@ class Catalog:
         self.head_positions: dict[int, FeedPosition] = {}
         self.leaderboards: dict[int, Leaderboard] = {}
         self.by_name: dict[str, Leaderboard] = {}
-        # The ids of those that have home regions.
-        self.with_homes: set[int] = set()
+        # The ids of those that have home regions, and of those that have `keep_events`.
+        self.with_homes, self.with_retention = set[int](), set[int]()
         self.boards: dict[int, Board] = {}
         self._by_leaderboard: dict[int, dict[int, Board]] = {}
         self._live_boards: dict[int, dict[Slot | int, Board]] = {}
@@ -104,6 +104,11 @@ class Catalog:
         async with self._turn:
             with urgently():
                 yield
+
+    @property
+    def no_homes_at(self) -> int | None:
+        """A tick at which no leaderboard had home regions."""
+        return None if self.with_homes else self.tick
 
     def named(self, name: str) -> Leaderboard:
         if (leaderboard := self.by_name.get(name)) is None:
@@ -141,7 +146,7 @@ class Catalog:
             if changes.whole:
                 self.leaderboards, self.by_name, self.boards, self.keys = {}, {}, {}, {}
                 self._by_leaderboard, self._live_boards, self.head_positions = {}, {}, {}
-                self.with_homes = set()
+                self.with_homes, self.with_retention = set(), set()
             self._note_leaderboards(changes.leaderboards)
             for board in changes.boards:
                 self._live_boards.pop(board.leaderboard_id, None)
@@ -189,6 +194,8 @@ class Catalog:
     def _note_leaderboards(self, changed: dict[int, Leaderboard | None]) -> None:
         self.with_homes -= changed.keys()
         self.with_homes |= {id for id, one in changed.items() if one and one.has_homes}
+        self.with_retention -= changed.keys()
+        self.with_retention |= {id for id, one in changed.items() if one and one.keep_us}
         for id in changed:
             if outdated := self.leaderboards.pop(id, None):
                 del self.by_name[outdated.name]

@@ -1,16 +1,19 @@
 """Finds recorded events by their identity, which is how a commit detects duplicates."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
+
+import orjson
 
 from rankband.ledger.database import Row, Rows, Transaction
 from rankband.ledger.servers import Servers
 from rankband.model.events import ID_SEPARATOR, StoredEvent, identity_range
 from rankband.model.refold import board_ids_in
 from rankband.model.rules import Leaderboard
+
+_as_event = partial(tuple.__new__, StoredEvent)
 
 
 def known_events(
@@ -32,25 +35,31 @@ def read_events(
 
 
 def events_from(found: str | None) -> list[tuple[bytes, StoredEvent]]:
-    """Of a statement that gives each with its identity."""
-    return [
-        (bytes.fromhex(id), StoredEvent._make(row)) for id, row in numbered_events(found or "[]")
-    ]
+    """Of a statement that gives each with its identity. It goes by columns, which is faster."""
+    if not (rows := orjson.loads(found or "[]")):
+        return []
+    identities, *columns, metadata, states, groups = zip(*rows, strict=True)
+    unhex = partial(map, bytes.fromhex)
+    events = map(_as_event, zip(*columns, unhex(metadata), states, unhex(groups), strict=True))
+    return list(zip(unhex(identities), events, strict=True))
 
 
 def boards_played_on(
     leaderboard_id: int, partition: int, players: Iterable[bytes], tx: Transaction
 ) -> dict[bytes, set[int]]:
-    """It reads only the table."""
     found: dict[bytes, set[int]] = defaultdict(set)
-    ranges = [end for player in players for end in identity_range(player)]
+    target, ranges = ("insert_events", leaderboard_id, partition), list[bytes]()
+    for player in players:
+        ranges += (ends := identity_range(player))
+        for listed in {_as_event(row).board_ids for _, row in tx.unmerged_between(target, *ends)}:
+            found[player].update(board_ids_in(listed))
     for first, listed in tx.bulk("boards_played_on", ranges, 2, leaderboard_id, partition):
         found[first.removesuffix(ID_SEPARATOR)].update(board_ids_in(listed))
     return found
 
 
 def numbered_events(found: str) -> Iterator[tuple[Any, Row]]:
-    for number, *row, metadata, state, groups in json.loads(found):
+    for number, *row, metadata, state, groups in orjson.loads(found):
         yield number, (*row, bytes.fromhex(metadata), state, bytes.fromhex(groups))
 
 

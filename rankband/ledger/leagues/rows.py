@@ -38,6 +38,12 @@ def pool_row(period: str, pool: str) -> bytes:
     return f"f{period}/{pool}".encode()
 
 
+def period_in(row: bytes) -> tuple[str, bytes]:
+    """Of a cohort's row or a pool's, with the name of that."""
+    period, _, name = row[1:].partition(b"/")
+    return period.decode(), name
+
+
 def count_row(period: str) -> bytes:
     """It holds the number of cohorts that the partition has begun."""
     return b"n" + period.encode()
@@ -104,7 +110,11 @@ class LeagueRows:
                 self.put(cohort_row(*seat), cohort._replace(players=others))
         # Straight into the table, or the old rows could stay there for a while.
         self._tx.bulk("save_league_rows", flatten(self._packed().items()), 2, *self._where)
-        self._tx.change("delete_league_row", *self._where, player_row(player))
+        self.delete([player_row(player)])
+
+    def delete(self, names: Sequence[bytes]) -> None:
+        """From the table. One that has been stored and not flushed comes back."""
+        self._tx.keyed("delete_league_rows", names, *self._where)
 
     def _packed(self) -> Rows:
         return {name: (msgpack.packb(self._values[name]),) for name in self._changed}

@@ -5,7 +5,7 @@ new board, so that a correction or a rebuild finds them there.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import batched
 
@@ -64,6 +64,12 @@ class Homes:
         return changed
 
 
+def with_homes(boards: Iterable[Board], homes: Mapping[str, Board | None]) -> list[Board]:
+    """An event's boards, given the regional one that it belongs on in some periods."""
+    kept = [one for one in boards if not (one.region and one.period in homes)]
+    return kept + [home for one in kept if (home := homes.get(one.period))]
+
+
 def _all_time_places(players: list[bytes], partition: PartitionRows) -> list[Place]:
     slot = partition.leaderboard.id, (ALL_TIME, "")
     boards = partition.read_home(partial(rows.boards_in, slots=[slot]))
@@ -97,12 +103,11 @@ class _Move:
         left: dict[Place, set[Board]] = defaultdict(set)
         for player, listed, groups in on:
             boards = [self._by_id[id] for id in board_ids_in(listed)]
-            kept = [one for one in boards if not (one.region and one.period in self._open)]
-            whole = [one for one in kept if one.period in self._open]
+            whole = [one for one in boards if one.period in self._open and not one.region]
             home = self._homes.get(player)
-            new = [self._by_slot[one.period, home] for one in whole] if home else []
-            if {*kept, *new} != set(boards):
-                lists[player, listed] = listed_boards(one.id for one in kept + new)
+            homes = {one.period: self._by_slot[one.period, home] if home else None for one in whole}
+            if set(new := with_homes(boards, homes)) != set(boards):
+                lists[player, listed] = listed_boards(one.id for one in new)
             for board in whole:
                 old = {one for one in boards if one.region and one.period == board.period}
                 for member, _ in grouping.members_and_heads(player, groups):

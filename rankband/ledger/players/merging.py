@@ -17,11 +17,12 @@ from rankband.ledger.database import Transaction
 from rankband.ledger.jobs import JobKind, PlayerJob, insert_job
 from rankband.ledger.leagues.rows import LastSeat, LeagueRows, player_row
 from rankband.ledger.players import blocklist
+from rankband.ledger.players.homes import with_homes
 from rankband.ledger.players.partition_rows import PartitionRows, Range, scanning
 from rankband.ledger.players.player_rows import PlayerRows, with_player
 from rankband.ledger.players.profiles import (
     ProfileChange,
-    ProfileStore,
+    read_friends,
     read_profiles,
     write_profiles,
 )
@@ -52,6 +53,7 @@ class Merging:
             guests = {guest, *guests_of(guest, tx), *guests_of(account, tx)}
             if len(guests) > limits.MERGED_IDS:
                 raise FailedPrecondition(f"an account takes at most {limits.MERGED_IDS:,} ids")
+            _check_friends(account, guests, tx)
             own, theirs = blocklist.digests(blocklist.writing_key(tx), [guest, account])
             tx.change("insert_merge", guest, account)
             tx.change("pass_guests_on", guest, account)
@@ -89,10 +91,11 @@ class Merging:
         while await with_player(self._servers, leaderboard, guest, step):
             pass
 
-    async def move_profile(self, guest: bytes, account: bytes, now: int) -> list[int]:
+    async def move_profile(
+        self, guest: bytes, account: bytes, now: int, no_homes_at: int | None
+    ) -> list[int]:
         """The account takes what it lacks, and both lists of friends. Gives jobs as `put` does."""
         home, step = self._servers.home, (guest, account, ROWS_PER_DELETE)
-        own, more = await ProfileStore(self._servers).friends_of([account, guest])
 
         def pass_friend_on(tx: Transaction) -> int:
             tx.change("pass_friend_on", *step)
@@ -102,14 +105,19 @@ class Merging:
 
         def write(tx: Transaction) -> list[int]:
             found, jobs = read_profiles([guest, account], tx), []
-            for statement in "delete_profile", "delete_friends_of":
-                tx.change(statement, guest)
             if guest in found:
+                # Their locks come before those of their friendships, and in order, as in `put`.
+                tx.keyed("touch_profiles", sorted([guest, account]))
+                [friends] = read_friends([guest], tx)
+                for statement in "delete_profile", "delete_friends_of":
+                    tx.change(statement, guest)
+                # All of them, even if a list has grown too long since the merge began.
+                others = (one for one in friends if one not in (guest, account))
+                tx.bulk("insert_friendships", [id for one in others for id in (account, one)], 2)
                 pairs = zip(found[guest], found.get(account, (b"",) * 3), strict=True)
                 name, url, region = (None if held else offered for offered, held in pairs)
-                friends = [one for one in dict.fromkeys(own + more) if one not in (guest, account)]
-                change = ProfileChange(name, url, region, friends[: limits.BATCH_PLAYERS])
-                jobs = write_profiles({account: change}, now, None, tx)
+                change = ProfileChange(name, url, region, None)
+                jobs = write_profiles({account: change}, now, no_homes_at, tx)
             _require_merged(guest, account, tx, locking=True)
             return jobs
 
@@ -124,6 +132,17 @@ def accounts_of(players: Collection[bytes], tx: Transaction) -> dict[bytes, byte
 
 def guests_of(account: bytes, tx: Transaction) -> list[bytes]:
     return [guest for (guest,) in tx.rows("guests_of", account)]
+
+
+def _check_friends(account: bytes, guests: Collection[bytes], tx: Transaction) -> None:
+    """Earlier guests still have theirs if their merges are under way."""
+    own, *others = read_friends([account, *guests], tx)
+    friends = set(own).union(*others) - {account, *guests}
+    if len(friends) > max(limits.BATCH_PLAYERS, len(own)):
+        raise FailedPrecondition(
+            f"together they have {len(friends):,} friends, and a player can have"
+            f" {limits.BATCH_PLAYERS:,}; shorten one of the lists first"
+        )
 
 
 def _require_merged(guest: bytes, account: bytes, tx: Transaction, locking: bool = False) -> None:
@@ -255,15 +274,12 @@ class _Copy:
         homes = self._homes | {one.period: "" for one in boards.values() if one.state is State.LIVE}
         slots = [(self._leaderboard.id, slot) for slot in homes.items() if slot[1]]
         found = rows.read_home(partial(catalog_rows.boards_in, slots=slots))
-        home_in = {board.period: board.id for board in found.values()}
-
-        def moved(listed: str) -> str:
-            named = [boards[id] for id in board_ids_in(listed)]
-            kept = [one for one in named if not (one.region and one.period in homes)]
-            added = [home_in[one.period] for one in kept if one.period in home_in]
-            return listed_boards([one.id for one in kept] + added)
-
-        return {listed: moved(listed) for listed in lists}
+        home_in = dict.fromkeys(homes) | {board.period: board for board in found.values()}
+        named = {listed: map(boards.__getitem__, board_ids_in(listed)) for listed in lists}
+        return {
+            listed: listed_boards(one.id for one in with_homes(some, home_in))
+            for listed, some in named.items()
+        }
 
     def _as_account(self, work: Callable[[PlayerRows], None]) -> Awaitable[None]:
         def checked(rows: PlayerRows) -> None:

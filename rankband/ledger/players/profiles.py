@@ -82,10 +82,8 @@ class ProfileStore:
         while await self._servers.home.read(lambda tx: tx.value("any_unindexed_name")):
             await self._servers.home.write(step)
 
-    async def friends_of(self, players: Sequence[bytes]) -> list[list[bytes]]:
-        rows = await self._servers.home.scan(lambda tx: tx.keyed("friends_of_each", players))
-        found = {player: sorted(joined.split(ID_SEPARATOR)) for player, joined in rows if joined}
-        return [found.get(player, []) for player in players]
+    def friends_of(self, players: Sequence[bytes]) -> Awaitable[list[list[bytes]]]:
+        return self._servers.home.scan(partial(read_friends, players))
 
     def prune_invalidations(self, through_tick: int) -> Awaitable[int]:
         return self._servers.edit(lambda tx: tx.change("prune_invalidations", through_tick))
@@ -103,6 +101,12 @@ def read_profiles(players: list[bytes], tx: Transaction) -> dict[bytes, Profile]
             profiles = zip(parts[1::4], parts[2::4], parts[3::4], strict=True)
             found.update(zip(parts[::4], profiles, strict=True))
     return found
+
+
+def read_friends(players: Sequence[bytes], tx: Transaction) -> list[list[bytes]]:
+    rows = tx.keyed("friends_of_each", players)
+    found = {player: sorted(joined.split(ID_SEPARATOR)) for player, joined in rows if joined}
+    return [found.get(player, []) for player in players]
 
 
 def homes_of(leaderboard: Leaderboard, players: list[bytes], tx: Transaction) -> dict[bytes, str]:

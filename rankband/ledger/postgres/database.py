@@ -193,6 +193,9 @@ class PostgresDatabase:
         finally:
             connection.terminate()
 
+    async def flush(self) -> None:
+        """Rows go straight into their tables."""
+
     def flushed(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 

@@ -1,5 +1,6 @@
--- name: delete_league_row
-DELETE FROM league_rows WHERE leaderboard = ? AND partition = ? AND name = ?;
+-- name: league_row_names
+SELECT name FROM league_rows
+WHERE leaderboard = ? AND partition = ? AND name > ? AND name < ? ORDER BY name LIMIT ?;
 
 -- name: next_league_rows_end
 SELECT name FROM (

@@ -9,6 +9,10 @@ WHERE leaderboard = ? AND partition = ? AND last_identity > ? AND first_identity
 SELECT {event_file_columns} FROM event_files
 WHERE leaderboard = ? AND partition = ? AND ',' || periods || ',' LIKE '%,' || ? || ',%' ORDER BY first_identity;
 
+-- name: event_files_at_level
+SELECT {event_file_columns} FROM event_files
+WHERE leaderboard = ? AND partition = ? AND level = ? ORDER BY first_identity;
+
 -- name: event_files_with_gaps
 SELECT partition, {event_file_columns} FROM event_files
 WHERE leaderboard = ? AND gap_after < gap_through;
@@ -31,6 +35,11 @@ DELETE FROM event_files WHERE leaderboard = ? AND partition = ? AND name = ?;
 DELETE FROM event_files WHERE (leaderboard, partition, name) IN (
     SELECT leaderboard, partition, name FROM event_files WHERE leaderboard = ? LIMIT ?
 );
+
+-- name: insert_pruned_rows
+WITH given (identity) AS ({given_keys})
+INSERT INTO events (leaderboard, partition, identity, points, subscore, played_at, boards, only_periods, counts)
+SELECT ?2, ?3, {packed}(identity), 0, 0, 0, '', '', 16 FROM given WHERE true ON CONFLICT DO NOTHING;
 
 -- name: is_prunable
 -- Neither a row that is PRUNED, nor an event that waits for a review.

@@ -106,6 +106,14 @@ class Backlog:
         async with self._turn:
             return await self._transact(work)
 
+    async def flush(self) -> None:
+        """Only what is here now, which under many writes takes far less time than `emptied`."""
+        wanted = await self.write(
+            lambda _: self._memtables_merged + bool(self._merging) + bool(self._fresh)
+        )
+        while self._memtables_merged < wanted:
+            await self._merge_one_memtable()
+
     @asynccontextmanager
     async def emptied(self) -> AsyncIterator[None]:
         """Inside this, the tables are whole and commits wait. Until then they go on."""

@@ -293,6 +293,9 @@ class SqliteDatabase:
             await session.close()
             self._checkpoints.scrub_alarm.ring()
 
+    async def flush(self) -> None:
+        await self._backlog.flush()
+
     def flushed(self) -> AbstractAsyncContextManager[None]:
         return self._backlog.emptied()
 

@@ -22,6 +22,8 @@ class Memtable:
         # Each key is in one sorted run, or among the newest. Tuples, which the collector skips.
         self._runs: list[tuple[bytes, ...]] = []
         self._newest: list[bytes] = []
+        # The newest and a sorted copy, as of the last read of a range.
+        self._last_read: tuple[list[bytes], list[bytes]] = self._newest, []
 
     def add(self, rows: Rows) -> None:
         new = list(filterfalse(self.rows.__contains__, rows))
@@ -32,9 +34,12 @@ class Memtable:
 
     def between(self, first: bytes, end: bytes) -> Iterator[tuple[bytes, Row]]:
         """In no order. A key may come twice, if the newest are sorted meanwhile."""
-        newest = [key for key in self._newest if first <= key < end]
-        found = (run[bisect_left(run, first) : bisect_left(run, end)] for run in self._runs)
-        return ((key, self.rows[key]) for key in chain(newest, chain.from_iterable(found)))
+        newest, (copied, in_order) = self._newest, self._last_read
+        if copied is not newest or len(in_order) != len(newest):
+            self._last_read = newest, (in_order := sorted(newest))
+        runs = chain([in_order], self._runs)
+        found = (run[bisect_left(run, first) : bisect_left(run, end)] for run in runs)
+        return ((key, self.rows[key]) for key in chain.from_iterable(found))
 
     def keys_in_order(self) -> Iterator[bytes]:
         """No more may be added."""

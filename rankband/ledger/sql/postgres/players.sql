@@ -130,5 +130,17 @@ SELECT json_agg((SELECT count(*) FROM friendships WHERE player = wanted) ORDER B
 FROM unnest(?1::bytea[]) WITH ORDINALITY AS given (wanted, number);
 
 -- name: delete_events
-DELETE FROM events
-WHERE identity = ANY (ARRAY(SELECT packed(unnest(?1::bytea[])))) AND leaderboard = ?2 AND partition = ?3;
+DELETE FROM events WHERE ctid = ANY (ARRAY(
+    SELECT place FROM unnest(?1::bytea[]) AS wanted, LATERAL (
+        SELECT ctid AS place FROM events
+        WHERE leaderboard = ?2 AND partition = ?3 AND identity = packed(wanted) LIMIT 1
+    ) AS found
+));
+
+-- name: delete_league_rows
+DELETE FROM league_rows WHERE ctid = ANY (ARRAY(
+    SELECT place FROM unnest(?1::bytea[]) AS wanted, LATERAL (
+        SELECT ctid AS place FROM league_rows
+        WHERE leaderboard = ?2 AND partition = ?3 AND name = wanted LIMIT 1
+    ) AS found
+));

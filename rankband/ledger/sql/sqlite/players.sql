@@ -92,3 +92,6 @@ SELECT json_group_array((SELECT count(*) FROM friendships WHERE player = value))
 
 -- name: delete_events
 DELETE FROM events WHERE identity IN carray(?1) AND leaderboard = ?2 AND partition = ?3;
+
+-- name: delete_league_rows
+DELETE FROM league_rows WHERE name IN carray(?1) AND leaderboard = ?2 AND partition = ?3;
