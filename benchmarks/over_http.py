@@ -28,7 +28,7 @@ _READS = "rank", "rank, 4 neighbors a side", "top 10"
 _ANY_KEY = "K" * 8
 # So many that none reaches a player's limit on calls.
 _TOKENS = 4_000
-_WARM_UP_SHARE = 0.2
+_WARM_UP_SHARE, _TOKEN_WARM_UP_SECONDS = 0.2, 0.5
 
 
 def submit_for(driver: Driver, player: str) -> Case:
@@ -47,8 +47,16 @@ def http_rate_of(
     address, tls = service.http_addresses[0], service.target().tls
     run = partial(http1.closed_loop, address, requests, tls=tls)
 
+    def warm_up(seconds: float) -> int:
+        return uvloop.run(run(callers=CALLERS // 4, seconds=seconds)).statuses.total()
+
+    # A router checks a token's signature only when it first sees it.
+    unseen = len(tokens)
+    while unseen > 0:
+        unseen -= warm_up(_TOKEN_WARM_UP_SECONDS)
+
     def rate() -> float:
-        uvloop.run(run(callers=CALLERS // 4, seconds=seconds * _WARM_UP_SHARE))
+        warm_up(seconds * _WARM_UP_SHARE)
         outcome = uvloop.run(run(callers=CALLERS, seconds=seconds))
         if outcome.statuses.keys() != {"200"}:
             raise click.ClickException(f"calls failed: {dict(outcome.statuses)}")
