@@ -38,6 +38,8 @@ from shard_router.tokens import is_token
 from shard_router.transport.keyless import KeylessGate
 
 _CACHED_JSON_BYTES = 16 << 20
+# What an entry takes beside its bytes.
+_OVERHEAD_BYTES = 512
 _ANY_ORIGIN = b"access-control-allow-origin: *\r\n"
 _OPEN = PRIVATE + _ANY_ORIGIN
 _SHARED = _ANY_ORIGIN + (
@@ -59,7 +61,7 @@ _EVENTS = text_type("event-stream") + b"x-accel-buffering: no\r\n"
 
 
 def api_routes(api: Api, gate: KeylessGate) -> list[Route]:
-    converted = _Converted(_CACHED_JSON_BYTES, lambda found: 2 * len(found[0]))
+    converted = _Converted(_CACHED_JSON_BYTES)
     api.router.on_forgetting += converted.clear, remembered_url.cache_clear
     routes = []
     for route in routes_of(api):
@@ -73,8 +75,14 @@ def api_routes(api: Api, gate: KeylessGate) -> list[Route]:
 class _Converted(FIFOCache[tuple[Descriptor, bytes], tuple[bytes, bytes]]):
     """From an encoded reply to its JSON and ETag, so that a top is converted once for all."""
 
+    @staticmethod
+    def getsizeof(value: tuple[bytes, bytes]) -> int:
+        """Its key is no longer than its JSON."""
+        return 2 * len(value[0]) + _OVERHEAD_BYTES
+
     def __missing__(self, key: tuple[Descriptor, bytes]) -> tuple[bytes, bytes]:
-        content = as_json(GetMessageClass(key[0]).FromString(key[1]))
+        # A copy, since orjson leaves its result in a buffer of 4 KiB or more.
+        content = bytes(memoryview(as_json(GetMessageClass(key[0]).FromString(key[1]))))
         found = content, tag_of(content)
         if self.getsizeof(found) <= self.maxsize:
             self[key] = found

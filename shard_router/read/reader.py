@@ -30,7 +30,7 @@ _TURNS = 2
 # Nothing after a usual top, and some milliseconds after a long one.
 _PAUSE_SECONDS_PER_ENTRY = 4e-6
 # What a cached top takes beside its bytes.
-_OVERHEAD_BYTES = 512
+_OVERHEAD_BYTES = 1_024
 _LOOKUPS, _MISSES = metrics.cache_lookups.labels("top"), metrics.cache_misses.labels("top")
 
 
