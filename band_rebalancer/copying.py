@@ -14,7 +14,7 @@ from typing import Any
 from zlib import crc32
 
 from band_rebalancer.filling import Filling, confirm
-from band_rebalancer.source import Source
+from band_rebalancer.source import CopySource
 from rankband import progress
 from rankband.index import replicas
 from rankband.index.apply import Step, copying_step
@@ -36,7 +36,7 @@ _Chunks = AsyncIterator[tuple[dict[str, Step], int]]
 
 
 async def copy(
-    nodes: Nodes, source: Source, table: BandTable, names: Collection[str], used: bool
+    nodes: Nodes, source: CopySource, table: BandTable, names: Collection[str], used: bool
 ) -> bytes:
     """Gives the state that the replicas are left in."""
     shards = {shard for name in names for shard in table.shards_on[name]}
@@ -88,7 +88,7 @@ async def _read_counts(
 
 
 async def _band_chunks(
-    source: Source, table: BandTable, band: int, targets: Sequence[str]
+    source: CopySource, table: BandTable, band: int, targets: Sequence[str]
 ) -> _Chunks:
     async def ask(old_band: int, start: bytes, query: Query) -> list[bytes]:
         name = query.source_of(old_band)
@@ -107,7 +107,7 @@ async def _band_chunks(
 
 
 async def _directory_chunks(
-    source: Source, shard: int, at_once: int, table: BandTable, targets: Sequence[Sequence[str]]
+    source: CopySource, shard: int, at_once: int, table: BandTable, targets: Sequence[Sequence[str]]
 ) -> _Chunks:
     old, scanned_on, connection = source.table, "", 0
 

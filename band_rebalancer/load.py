@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Collection
 
 from band_rebalancer.copying import copy
 from band_rebalancer.filling import Filling, Sent, confirm
-from band_rebalancer.source import NoCopyLeft, Source
+from band_rebalancer.source import CopySource, NoCopyLeft
 from rankband.errors import Unavailable
 from rankband.index import replicas
 from rankband.index.apply import catch_up, send_batches, steps_of
@@ -41,7 +41,7 @@ async def load(
     table: BandTable,
     names: Collection[str],
     used: bool,
-    source: Source | None,
+    source: CopySource | None,
 ) -> None:
     """`used` replicas are emptied first. The caller keeps the board's batches from being pruned."""
     where, state = (nodes, ledger, leaderboard, board, table, names), b""

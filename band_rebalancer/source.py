@@ -23,7 +23,7 @@ class NoCopyLeft(Unavailable):
     """No replica of some shard can be read."""
 
 
-class Source:
+class CopySource:
     def __init__(
         self,
         nodes: Nodes,

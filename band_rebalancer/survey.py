@@ -6,7 +6,7 @@ from functools import partial
 from itertools import accumulate, batched
 
 from band_rebalancer.plan import SMALL_BOARD, Sample, as_prefixes
-from band_rebalancer.source import Source
+from band_rebalancer.source import CopySource
 from rankband.index.query import Extent, Query
 from rankband.index.slices import read_slices
 from rankband.model.keys import beyond_all
@@ -18,7 +18,7 @@ _SAMPLES_PER_READ = 1_000
 _SLICES_PER_READ = 200
 
 
-async def sample_board(source: Source, bands: int) -> Sample:
+async def sample_board(source: CopySource, bands: int) -> Sample:
     width = source.table.prefix_bytes
     starts = [0, *accumulate(extent.players for extent in await source.read(Query.extents))]
 

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from band_rebalancer.load import load
 from band_rebalancer.plan import SMALL_BOARD, make_table
-from band_rebalancer.source import Source
+from band_rebalancer.source import CopySource
 from coordinator.backends import Backends
 from rankband.errors import Unavailable
 from rankband.index import replicas
@@ -63,8 +63,8 @@ class Generations:
         how = where, placement.copies, first_node, old_buckets
         return make_table(generation, width, edges, players, *how)
 
-    def source(self) -> Source:
-        return Source(*self._where, self.current())
+    def source(self) -> CopySource:
+        return CopySource(*self._where, self.current())
 
     async def catch_up(self) -> list[ReplicaProblem]:
         """Sends the current generation the batches that it lacks. Gives where that failed."""
@@ -143,7 +143,7 @@ class Generations:
         """
         backends, old = self.backends, (as_of or self.layout()).current
         names = set(table.replicas) - replicas.shared_by(table, old)
-        source = Source(*self._where, old) if old and may_copy else None
+        source = CopySource(*self._where, old) if old and may_copy else None
         backends.nodes.require_up(map(node_of, names))
         async with backends.placement.room_for(table, players, names):
             await self._change(lambda layout: layout.start_loading(table, old, as_of))

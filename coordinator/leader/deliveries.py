@@ -30,11 +30,11 @@ class Deliveries:
                 self._tasks.start(f"delivering to webhook {webhook.id}", self._deliver(webhook))
 
     async def count(self) -> None:
-        backlogs = (await self._store.backlogs()).values()
+        undelivered = (await self._store.undelivered()).values()
         self.undelivered = {
-            "waiting": sum(one.waiting - one.failing for one in backlogs),
-            "failing": sum(one.failing for one in backlogs),
-            "given_up": sum(one.given_up for one in backlogs),
+            "waiting": sum(one.waiting - one.failing for one in undelivered),
+            "failing": sum(one.failing for one in undelivered),
+            "given_up": sum(one.given_up for one in undelivered),
         }
 
     async def _deliver(self, webhook: Webhook) -> None:

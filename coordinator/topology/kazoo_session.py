@@ -39,7 +39,7 @@ class Ensemble:
     ca_file: str | None = None
 
 
-class Session:
+class ZooKeeperSession:
     """A call gives None where the path or its version was not as expected."""
 
     def __init__(

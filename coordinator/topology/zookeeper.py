@@ -13,7 +13,7 @@ import logging
 from dataclasses import asdict, fields, replace
 
 from coordinator.topology import NO_BOARD, Member, Running, Topology
-from coordinator.topology.kazoo_session import Ensemble, Session
+from coordinator.topology.kazoo_session import Ensemble, ZooKeeperSession
 from rankband.errors import Unavailable
 from rankband.ledger.catalog.records import Record
 from rankband.tasks import Alarm, Tasks, complain
@@ -33,7 +33,7 @@ class ZooKeeperTopology(Topology):
         self._ensemble = ensemble
         # Apart for each ledger, so that one's band tables are never taken for another's.
         self.root = f"{ensemble.root}/{ledger_id}"
-        self._session: Session | None = None
+        self._session: ZooKeeperSession | None = None
         self._my_path = ""
         self._unread: set[str] = set()
         self._alarm = Alarm()
@@ -84,7 +84,7 @@ class ZooKeeperTopology(Topology):
     async def leave(self) -> None:
         await self._tasks.stop()
 
-    def _open_session(self) -> Session:
+    def _open_session(self) -> ZooKeeperSession:
         if not (self._session and self.connected):
             raise Unavailable("ZooKeeper does not answer")
         return self._session
@@ -92,7 +92,7 @@ class ZooKeeperTopology(Topology):
     async def _keep_a_session(self) -> None:
         last_problem = ""
         while True:
-            session = self._session = Session(self._ensemble, self._mark, self._disconnect)
+            session = self._session = ZooKeeperSession(self._ensemble, self._mark, self._disconnect)
             try:
                 await self._join(session)
                 log.info("Connected to ZooKeeper")
@@ -122,7 +122,7 @@ class ZooKeeperTopology(Topology):
         self._unread.add(path.removeprefix(f"{self.root}/"))
         self._alarm.ring()
 
-    async def _join(self, session: Session) -> None:
+    async def _join(self, session: ZooKeeperSession) -> None:
         await session.open()
         await session.own_root(self._ensemble.root)
         for path in (self.root, *(f"{self.root}/{name}" for name in _FOLDERS)):
@@ -140,7 +140,7 @@ class ZooKeeperTopology(Topology):
         self._mark("trouble")
         self.on_members()
 
-    async def _read_marked(self, session: Session) -> None:
+    async def _read_marked(self, session: ZooKeeperSession) -> None:
         while self._unread and not session.ended:
             paths = [self._unread.pop() for _ in range(min(len(self._unread), _READS_AT_ONCE))]
             await asyncio.gather(*(self._read(session, *path.split("/")) for path in paths))
@@ -153,7 +153,7 @@ class ZooKeeperTopology(Topology):
         self._mark("trouble")
         self.on_members()
 
-    async def _read(self, session: Session, folder: str, name: str = "") -> None:
+    async def _read(self, session: ZooKeeperSession, folder: str, name: str = "") -> None:
         if folder == "trouble":
             await self._take_reports(session)
         elif not name:
@@ -168,7 +168,7 @@ class ZooKeeperTopology(Topology):
         else:
             self._by_znode.pop(name, None)
 
-    async def _read_record(self, session: Session, name: str) -> None:
+    async def _read_record(self, session: ZooKeeperSession, name: str) -> None:
         if found := await session.watch(f"{self.root}/records/{name}"):
             serial, _, value = found[0].partition(b"\n")
             self._versions[name] = found[1]
@@ -177,7 +177,7 @@ class ZooKeeperTopology(Topology):
             self._versions.pop(name, None)
             self._note_record(name, None)
 
-    async def _take_reports(self, session: Session) -> None:
+    async def _take_reports(self, session: ZooKeeperSession) -> None:
         folder = f"{self.root}/trouble"
         names = await session.watch_children(folder) if self.leads else []
         # Deleted first, so that a report that finds its znode there is still to be acted on.

@@ -49,7 +49,7 @@ class NodeDown(NodeError):
         super().__init__(node, f"{node} {why}")
 
 
-class Connection(asyncio.Protocol):
+class NodeConnection(asyncio.Protocol):
     """Writes a command at once if the node is idle, so that it works while Python goes on.
 
     redis-py writes only when a task gets its turn, and waits for one pipeline before the next.

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgpack
 
-from rankband.index.connection import DIGESTS, SCRIPTS, Connection, NodeDown, NodeError, Refusal
+from rankband.index.connection import DIGESTS, SCRIPTS, NodeConnection, NodeDown, NodeError, Refusal
 from rankband.model.bands import node_of
 from rankband.model.roster import NodeEntry, NodeState, Roster, split_address
 from rankband.tasks import Tasks
@@ -74,7 +74,7 @@ class Node:
         # What it last said of itself.
         self.info: dict[str, str] = {}
         self._access = access
-        self._connection: Connection | None = None
+        self._connection: NodeConnection | None = None
         self._is_checking = False
         self._loop = asyncio.get_running_loop()
 
@@ -159,9 +159,9 @@ class Node:
     def _is_local(self) -> bool:
         return self.entry.address.startswith("/")
 
-    async def _connect(self) -> tuple[Connection, str]:
+    async def _connect(self) -> tuple[NodeConnection, str]:
         """With the problem of a node that is full."""
-        connection, factory = None, partial(Connection, self.name)
+        connection, factory = None, partial(NodeConnection, self.name)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 if self._is_local():
@@ -181,7 +181,7 @@ class Node:
                 raise NodeError(self.name, f"{self.name} is down: {why}") from None
             raise
 
-    async def _greet(self, connection: Connection) -> str:
+    async def _greet(self, connection: NodeConnection) -> str:
         """A stalled node accepts connections too, so it is up only once it has answered."""
 
         async def ask(*command: str | bytes) -> Any:
@@ -208,7 +208,7 @@ class Node:
             await ask("SCRIPT", "LOAD", source)
         return self._judge_writes(await connection.send(_CHECK_WRITES))
 
-    async def _use(self, connection: Connection, problem: str) -> str:
+    async def _use(self, connection: NodeConnection, problem: str) -> str:
         """Says why, once the node has closed the connection, stopped answering or become unfit."""
         self._note_problem(problem)
         self._connection = connection
@@ -241,7 +241,7 @@ class Node:
             self._connection = None
             connection.transport.abort()
 
-    def _check_writes(self, connection: Connection, refusal: asyncio.Future[str]) -> None:
+    def _check_writes(self, connection: NodeConnection, refusal: asyncio.Future[str]) -> None:
         def note(reply: asyncio.Future[Any]) -> None:
             self._is_checking = False
             if self._connection is connection and not isinstance(reply.result(), NodeDown):

@@ -71,7 +71,7 @@ async def _failing_webhooks(backends: Backends) -> list[str]:
     return [
         f"delivering to webhook {id}, with {one.waiting:,} waiting and {one.given_up:,} given up:"
         f" {one.problem}"
-        for id, one in (await backends.ledger.webhooks.backlogs()).items()
+        for id, one in (await backends.ledger.webhooks.undelivered()).items()
         if one.failing or one.given_up
     ]
 

@@ -5,7 +5,7 @@ import secrets
 from coordinator import webhooks
 from rankband.clock import set_time
 from rankband.errors import InvalidArgument
-from rankband.ledger.results.webhooks import Backlog
+from rankband.ledger.results.webhooks import Undelivered
 from rankband.model.notices import Webhook
 from rankband.model.rules import check_name
 from rankband.v1 import admin_pb2 as pb
@@ -20,12 +20,15 @@ class WebhookAdmin(AdminCalls):
         secret, only = webhooks.new_secret(), frozenset(request.leaderboards)
         webhook = Webhook(secrets.token_hex(6), request.url, secret, only, self._clock())
         await self._ledger.webhooks.add(webhook)
-        return pb.CreateWebhookResponse(webhook=_describe(webhook, Backlog()), secret=secret)
+        return pb.CreateWebhookResponse(webhook=_describe(webhook, Undelivered()), secret=secret)
 
     async def ListWebhooks(self, request: pb.ListWebhooksRequest) -> pb.ListWebhooksResponse:
-        listed, backlogs = await self._ledger.webhooks.all(), await self._ledger.webhooks.backlogs()
+        listed, undelivered = (
+            await self._ledger.webhooks.all(),
+            await self._ledger.webhooks.undelivered(),
+        )
         return pb.ListWebhooksResponse(
-            webhooks=[_describe(one, backlogs.get(one.id, Backlog())) for one in listed]
+            webhooks=[_describe(one, undelivered.get(one.id, Undelivered())) for one in listed]
         )
 
     async def DeleteWebhook(self, request: pb.DeleteWebhookRequest) -> pb.DeleteWebhookResponse:
@@ -54,14 +57,14 @@ class WebhookAdmin(AdminCalls):
         return pb.RedeliverNoticesResponse(notices=queued)
 
 
-def _describe(webhook: Webhook, backlog: Backlog) -> pb.Webhook:
+def _describe(webhook: Webhook, waiting: Undelivered) -> pb.Webhook:
     described = pb.Webhook(
         id=webhook.id,
         url=webhook.url,
         leaderboards=sorted(webhook.leaderboards),
-        waiting=backlog.waiting,
-        given_up=backlog.given_up,
-        problem=backlog.problem,
+        waiting=waiting.waiting,
+        given_up=waiting.given_up,
+        problem=waiting.problem,
     )
     set_time(described.created_at, webhook.created_at)
     return described

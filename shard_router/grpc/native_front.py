@@ -29,15 +29,15 @@ _SMALL_REPLY_BYTES = 2 << 10
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.25
 
 # Takes the encoded request and the authorization header.
-Answer = Callable[[bytes, str | None], Any]
+Handler = Callable[[bytes, str | None], Any]
 
 
 class Endpoint(NamedTuple):
     name: str
     # None for a stream, whose answers are asynchronous generators. The others' are awaited.
     room: Room | None
-    keyed: Answer
-    keyless: Answer
+    keyed: Handler
+    keyless: Handler
     # It has no effect, so it can still be refused when its reply is ready.
     is_read: bool = False
 
@@ -123,7 +123,7 @@ class NativeFront:
     async def _run(
         self,
         call: int,
-        answer: Answer,
+        answer: Handler,
         request: bytes,
         key: str | None,
         room: Room,

@@ -11,7 +11,7 @@ from coordinator.backends import Backends
 from rankband import limits
 from rankband.archive.read import Cache, FrozenBoard
 from rankband.batcher import Batcher, LetNextStart
-from rankband.ledger.players.history import Source
+from rankband.ledger.players.history import ScoringEvent
 from rankband.model.rules import Leaderboard
 from rankband.tasks import Tasks
 from rankband.v1 import leaderboard_pb2 as pb
@@ -36,7 +36,9 @@ class Metadata:
         self.forget()
 
     def forget(self) -> None:
-        self._cache: TTLCache[tuple[int, bytes], Source] = TTLCache(_CACHED_EVENTS, _CACHE_SECONDS)
+        self._cache: TTLCache[tuple[int, bytes], ScoringEvent] = TTLCache(
+            _CACHED_EVENTS, _CACHE_SECONDS
+        )
         self._footers = Cache(_FOOTER_CACHE_BYTES)
         self._tops = WeakValueDictionary[tuple[int, bytes], Batcher[None, bytes]]()
 
@@ -89,7 +91,7 @@ class Metadata:
 
     async def _look_up(
         self, leaderboard: Leaderboard, board_id: int, is_frozen: bool, keys: list[bytes]
-    ) -> dict[bytes, Source]:
+    ) -> dict[bytes, ScoringEvent]:
         history = self._history
         find = self._archived_matches if is_frozen else history.matches_of_standings
         matches = await find(leaderboard, board_id, keys)
@@ -98,7 +100,7 @@ class Metadata:
             earlier = await history.matches_by_time(leaderboard, board_id, left)
             found |= await history.sources(leaderboard, earlier)
         if leaderboard.may_be_pruned:
-            return {key: Source(match, b"") for key, match in matches.items()} | found
+            return {key: ScoringEvent(match, b"") for key, match in matches.items()} | found
         return found
 
     async def _archived_matches(

@@ -20,10 +20,10 @@ from shard_router.feed_follower import FeedFollower
 from shard_router.live_board import BoardGone, LiveBoard
 
 # A member, and how many neighbors on each side.
-Around = tuple[bytes, int]
+Neighborhood = tuple[bytes, int]
 # Each with the sizes of the groups that they are in, and of those whose tags were given.
 FoundRanks = tuple[dict[bytes, RankedKey], Sizes]
-Windows = tuple[dict[Around, Window], Sizes]
+Windows = tuple[dict[Neighborhood, Window], Sizes]
 Tags = Collection[bytes]
 # With the state that they are of.
 Slices = tuple[list[BoardSlice], object]
@@ -69,7 +69,7 @@ class Source(ABC):
 
     @abstractmethod
     def windows(
-        self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart
+        self, asked: Sequence[Neighborhood], tags: Tags, halfway: LetNextStart
     ) -> Awaitable[Windows]: ...
 
     @abstractmethod
@@ -122,7 +122,7 @@ class IndexSource(Source):
         return self._live.read(ask)
 
     def windows(
-        self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart
+        self, asked: Sequence[Neighborhood], tags: Tags, halfway: LetNextStart
     ) -> Awaitable[Windows]:
         async def ask(query: Query) -> Windows:
             return await find_windows(query, self._recent, asked, halfway), await sizes_of(
@@ -172,7 +172,7 @@ class ArchiveSource(Source):
         return self._read(lambda board: (board.ranks(members), board.sizes(tags)))
 
     def windows(
-        self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart
+        self, asked: Sequence[Neighborhood], tags: Tags, halfway: LetNextStart
     ) -> Awaitable[Windows]:
         return self._read(lambda board: (board.windows(asked), board.sizes(tags)))
 
@@ -199,7 +199,9 @@ class EmptySource(Source):
     ) -> FoundRanks:
         return {}, {}
 
-    async def windows(self, asked: Sequence[Around], tags: Tags, halfway: LetNextStart) -> Windows:
+    async def windows(
+        self, asked: Sequence[Neighborhood], tags: Tags, halfway: LetNextStart
+    ) -> Windows:
         return {}, {}
 
     async def slices(self, wanted: Sequence[Wanted]) -> Slices:

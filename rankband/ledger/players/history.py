@@ -20,7 +20,7 @@ from rankband.model.rules import Leaderboard
 Moment = tuple[int, bytes]
 
 
-class Source(NamedTuple):
+class ScoringEvent(NamedTuple):
     """The event that set a standing."""
 
     match: bytes
@@ -143,11 +143,13 @@ class HistoryStore:
 
     def sources(
         self, leaderboard: Leaderboard, matches: Mapping[bytes, bytes]
-    ) -> Awaitable[dict[bytes, Source]]:
+    ) -> Awaitable[dict[bytes, ScoringEvent]]:
         """For each key, the event of that match, if it counts."""
         width, player_of = leaderboard.key_format.prefix_bytes, leaderboard.grouping.player_of
 
-        def read(by_partition: dict[int, list[bytes]], tx: Transaction) -> dict[bytes, Source]:
+        def read(
+            by_partition: dict[int, list[bytes]], tx: Transaction
+        ) -> dict[bytes, ScoringEvent]:
             identities: dict[bytes, bytes] = {}
             metadata: dict[bytes, bytes] = {}
             asked: list[object] = []
@@ -164,7 +166,7 @@ class HistoryStore:
                 found = map(ID_SEPARATOR.join, zip(parts[::3], parts[1::3], strict=True))
                 metadata.update(zip(found, parts[2::3], strict=True))
             return {
-                key: Source(matches[key], metadata[id])
+                key: ScoringEvent(matches[key], metadata[id])
                 for key, id in identities.items()
                 if id in metadata
             }

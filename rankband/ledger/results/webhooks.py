@@ -27,7 +27,7 @@ class Failure(NamedTuple):
     problem: str
 
 
-class Backlog(NamedTuple):
+class Undelivered(NamedTuple):
     waiting: int = 0
     given_up: int = 0
     # Of those that wait.
@@ -61,10 +61,10 @@ class WebhookStore:
         await self._edit(lambda tx: tx.change("delete_webhook", webhook.id))
         await delete_in_steps(self._home, "delete_deliveries", webhook.id)
 
-    async def backlogs(self) -> dict[str, Backlog]:
+    async def undelivered(self) -> dict[str, Undelivered]:
         """By id, for those that have one."""
         found = await self._home.scan(lambda tx: tx.rows("webhook_states"))
-        return {id: Backlog(*state) for id, *state in found}
+        return {id: Undelivered(*state) for id, *state in found}
 
     async def with_work(self, now: int) -> list[Webhook]:
         found = await self._home.read(lambda tx: tx.rows("webhooks_with_work", now))
