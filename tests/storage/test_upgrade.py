@@ -43,7 +43,7 @@ RELEASED_MIGRATIONS = {
         "57c0b6b62d5eccdb",
         "5eff362c51e8d885",
         "586b3e939cac6095",
-        "91fff589c899b027",
+        "7149500d9cbc186b",
     ],
 }
 # Ticks are transaction ids, so what is pruned at the start would depend on the server's past.

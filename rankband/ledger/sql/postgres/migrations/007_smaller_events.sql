@@ -50,18 +50,27 @@ BEGIN
             RETURN decode(overlay(player PLACING '1' FROM 9 FOR 0), 'hex');
         END IF;
     END IF;
+    IF identity LIKE '________-____-____-____-____________\377%'
+        AND ltrim(substr(identity, 1, 36), '-0123456789abcdef') = ''
+    THEN
+        player := replace(encode(substr(identity, 1, 36), 'escape'), '-', '');
+        match := rankband.uuid_floor(substr(identity, 38));
+        IF length(player) = 32 AND match IS NOT NULL THEN
+            RETURN decode(overlay(player PLACING '1' FROM 9 FOR 0) || '1' || match, 'hex')
+                || substr(identity, 38);
+        END IF;
+    END IF;
     player := rankband.uuid_floor(identity);
     IF player IS NULL THEN
         RETURN '\x0000000000'::bytea || identity;
     ELSIF substr(identity, 1, 9) != decode(left(player, 8) || '-', 'escape') THEN
         RETURN decode(left(player, 8) || '20', 'hex') || identity;
-    ELSIF substr(identity, 1, 36) != rankband.uuid_of(player) THEN
-        RETURN decode(overlay(player PLACING '1' FROM 9 FOR 0) || '2', 'hex') || identity;
-    ELSIF substr(identity, 37, 1) = '\xff' THEN
-        match := rankband.uuid_floor(substr(identity, 38));
     END IF;
-    RETURN decode(overlay(player PLACING '1' FROM 9 FOR 0) || coalesce('1' || match, '0'), 'hex')
-        || CASE WHEN match IS NULL THEN identity ELSE substr(identity, 38) END;
+    RETURN decode(
+        overlay(player PLACING '1' FROM 9 FOR 0)
+            || CASE substr(identity, 1, 36) WHEN rankband.uuid_of(player) THEN '0' ELSE '2' END,
+        'hex'
+    ) || identity;
 END $$;
 
 CREATE FUNCTION unpacked(key bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
