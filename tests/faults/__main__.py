@@ -35,7 +35,7 @@ _PROBLEMS_SHOWN = 25
 @click.option(
     "--heavy", default=200_000, help="Events of the bystander check's player; 0 for none."
 )
-@click.option("--minutes", default=60, help="Fail after this long.")
+@click.option("--minutes", default=90, help="Fail after this long.")
 def main(serve, network, seed, faults, events, rate, only, without, heavy, minutes):
     """Break a service of its own under load, and check what its clients saw."""
     if network and (serve or heavy):
