@@ -8,7 +8,7 @@ from coordinator.generations import Generations
 from coordinator.leader.board_runner import BoardRunner
 from coordinator.leader.corrections import Corrections
 from coordinator.leader.jobs import run_job, tidy_up
-from coordinator.leader.moderation import PlayerCase
+from coordinator.leader.moderation import PlayerCase, Turn
 from coordinator.leader.rehoming import fill_new_regions, rehome_those_who_moved
 from coordinator.leader.repairs import Repairs
 from coordinator.leader.retention import Retention
@@ -116,14 +116,20 @@ class JobRunner:
         await self._ledger.jobs.finish(job.id, result)
 
     async def _run_player_job(self, job: Job) -> None:
+        turn = Turn(self._ledger_turns)
+        try:
+            await turn.take()
+            await self._follow_up(job, turn)
+        finally:
+            turn.give_back()
+
+    async def _follow_up(self, job: Job, turn: Turn) -> None:
         """What it follows up is already recorded, so it gives up for no outage and no damage."""
         await self._catalog.refresh()
         asked = PlayerJob.decode(job.request)
         known = self._catalog.leaderboards.items()
         leaderboards = [one for id, one in known if asked.leaderboard_id in (0, id)]
-        case = PlayerCase(
-            self._backends, self._corrections, self._retention, self._ledger_turns, job
-        )
+        case = PlayerCase(self._backends, self._corrections, self._retention, turn, job)
         result: bytes | RankbandError = b""
         try:
             with self._retention.sparing(asked.player):

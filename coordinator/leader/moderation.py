@@ -22,19 +22,39 @@ from rankband.model.rules import Leaderboard
 _AT_A_TIME = 3
 
 
+class Turn:
+    """One job's right to work on the ledger. It keeps that from step to step.
+
+    If each step queued anew, a long line of jobs would all advance together, and none would end
+    before the next change of leader made them all start again.
+    """
+
+    def __init__(self, turns: asyncio.Semaphore) -> None:
+        self._turns, self._is_held = turns, False
+
+    async def take(self) -> None:
+        if not self._is_held:
+            self._is_held = await self._turns.acquire()
+
+    def give_back(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._turns.release()
+
+
 class PlayerCase:
     def __init__(
         self,
         backends: Backends,
         corrections: Corrections,
         retention: Retention,
-        ledger_turns: asyncio.Semaphore,
+        turn: Turn,
         job: Job,
     ) -> None:
-        """It holds one of the `ledger_turns` except while it waits for revisions."""
+        """The caller has taken the `turn`. Others get it while this waits for revisions."""
         self._backends, self._ledger = backends, backends.ledger
         self._moderation = backends.ledger.moderation
-        self._corrections, self._retention, self._turns = corrections, retention, ledger_turns
+        self._corrections, self._retention, self._turn = corrections, retention, turn
         self._job = job
         self._request = PlayerJob.decode(job.request)
         self._player = self._request.player
@@ -48,7 +68,7 @@ class PlayerCase:
         if len(leaderboards) > 1:
             leaderboards = await self._played_among(leaderboards)
         await self._each("folding leaderboards", leaderboards, partial(self._refold, self._player))
-        revised = await self._correct(self._over)
+        revised = await self._correct(self._over, then_works=False)
         self._report_damage()
         return revised
 
@@ -84,6 +104,7 @@ class PlayerCase:
         self._report_damage()
         # Last, since it is the guest's events that tell of their boards.
         await self._each("deleting events", played, delete)
+        self._turn.give_back()
         await self._ledger.jobs.results(rehoming, lambda: None)
         return revised
 
@@ -105,8 +126,7 @@ class PlayerCase:
                 [one for one in leaderboards if one.id in with_gaps],
                 lambda one: Pruning(self._backends, one).close_gaps(),
             )
-        async with self._turns:
-            await self._moderation.finish_erasing(self._player)
+        await self._moderation.finish_erasing(self._player)
         self._report_damage()
 
     async def _refold(self, player: bytes, leaderboard: Leaderboard) -> None:
@@ -163,8 +183,7 @@ class PlayerCase:
             board_ids=sorted({*request.board_ids, *(board.id for board in found)}),
             replaced_on=sorted({*request.replaced_on, *over.difference(self._damage)}),
         )
-        async with self._turns:
-            await self._ledger.jobs.save_request(self._job.id, self._request.encode())
+        await self._ledger.jobs.save_request(self._job.id, self._request.encode())
         await self._each("erasing events", list(boards), erase)
         return again
 
@@ -173,10 +192,14 @@ class PlayerCase:
         token = "" if board_id in self._request.replaced_on else self._request.token
         return Correction(self._player, True, token, is_last)
 
-    async def _correct(self, by_board: Mapping[int, Sequence[Correction]]) -> int:
+    async def _correct(
+        self, by_board: Mapping[int, Sequence[Correction]], then_works: bool = True
+    ) -> int:
         """Gives the number of boards that were revised."""
         made, revised = progress.begin("revising frozen boards", len(by_board)), 0
         waiting = {id: self._corrections.make(id, some) for id, some in by_board.items()}
+        if waiting:
+            self._turn.give_back()
         try:
             for board_id, done in waiting.items():
                 try:
@@ -188,15 +211,16 @@ class PlayerCase:
             for done in waiting.values():
                 # Another failure than the one that is raised counts as seen.
                 _ = done.cancel() or done.cancelled() or done.exception()
+        if then_works:
+            await self._turn.take()
         return revised
 
     def _report_damage(self) -> None:
         for damage in self._damage.values():
             raise damage
 
-    async def _played_among(self, leaderboards: Sequence[Leaderboard]) -> list[Leaderboard]:
-        async with self._turns:
-            return await self._moderation.leaderboards_of(self._player, leaderboards)
+    def _played_among(self, leaderboards: Sequence[Leaderboard]) -> Awaitable[list[Leaderboard]]:
+        return self._moderation.leaderboards_of(self._player, leaderboards)
 
     async def _catch_up(self, leaderboard: Leaderboard, boards: Iterable[Board]) -> None:
         for board in boards:
@@ -222,7 +246,7 @@ class PlayerCase:
                 made.done += 1
 
         try:
-            async with self._turns, asyncio.TaskGroup() as group:
+            async with asyncio.TaskGroup() as group:
                 for _ in range(_AT_A_TIME):
                     group.create_task(take_turns())
         except ExceptionGroup as errors:
